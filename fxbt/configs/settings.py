@@ -1,0 +1,116 @@
+"""Every setting, with its type, range and default. docs/settings.md explains them."""
+
+from fractions import Fraction
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+# Every float has both bounds, which also refuses TOML's nan and inf.
+Positive = Annotated[float, Meta(gt=0, le=1e18)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e18)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Ticks = Annotated[int, Meta(ge=0, le=10**12)]
+Width = Annotated[int, Meta(ge=1, le=8192)]
+OrderKind = Literal["market", "limit", "ioc"]
+Session = Literal["utc", "cme"]
+
+
+def exact(number: float) -> Fraction:
+    """The decimal that the user wrote, not the nearest binary fraction."""
+    return Fraction(repr(number))
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Instrument(Section, frozen=True):
+    symbol: str = ""
+    tick_size: Annotated[float, Meta(ge=1e-15, le=1e9)] | None = None
+    multiplier: Positive = 1.0
+    lot_size: Positive = 1.0
+    session: Session = "utc"
+
+    @property
+    def tick(self) -> Fraction:
+        assert self.tick_size is not None, "the tick size is known once the data has been read"
+        return exact(self.tick_size)
+
+
+class Account(Section, frozen=True):
+    cash: Positive = 100_000.0
+    max_position: Positive = 1.0
+
+
+class Costs(Section, frozen=True):
+    fee_per_unit: NonNegative = 0.0
+    fee_rate: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    spread_ticks: Ticks = 0
+    # The ledger counts half-ticks.
+    slippage_ticks: Annotated[float, Meta(ge=0, le=1e12, multiple_of=0.5)] = 0.0
+
+
+class Actions(Section, frozen=True):
+    levels: Literal[3, 5, 7, 9] = 5
+    orders: Annotated[tuple[OrderKind, ...], Meta(min_length=1)] = ("market", "limit", "ioc")
+    offsets_ticks: Annotated[tuple[Ticks, ...], Meta(min_length=1, max_length=8)] = (0, 2, 4)
+
+
+class Features(Section, frozen=True):
+    columns: tuple[str, ...] = ()
+
+
+class Data(Section, frozen=True):
+    timezone: str = "UTC"
+    stamp: Literal["open", "close"] = "open"
+    date_order: Literal["auto", "dmy", "mdy"] = "auto"
+    decimal: Literal["auto", "point", "comma"] = "auto"
+
+
+class Network(Section, frozen=True):
+    width: Width = 64
+    head_width: Width = 64
+    atoms: Annotated[int, Meta(ge=2, le=255)] = 21
+    value_range: Annotated[float, Meta(gt=0, le=1e6)] = 12.0
+
+
+class Train(Section, frozen=True):
+    updates: Annotated[int, Meta(ge=1, le=10**9)] = 4000
+    batch: Annotated[int, Meta(ge=1, le=65536)] = 256
+    learning_rate: Share = 2e-3
+    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.95
+    target_rate: Annotated[float, Meta(gt=0, le=1)] = 0.05
+    priority_exponent: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    validation_share: Share = 0.2
+    validations: Annotated[int, Meta(ge=1, le=10**6)] = 10
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+
+class Policy(Section, frozen=True):
+    min_q_gap: NonNegative = 0.0
+
+
+class Feed(Section, frozen=True):
+    timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 20.0
+
+
+class Report(Section, frozen=True):
+    periods_per_year: Positive | None = None
+
+
+class Settings(Section, frozen=True):
+    instrument: Instrument = Instrument()
+    account: Account = Account()
+    costs: Costs = Costs()
+    actions: Actions = Actions()
+    features: Features = Features()
+    data: Data = Data()
+    network: Network = Network()
+    train: Train = Train()
+    policy: Policy = Policy()
+    feed: Feed = Feed()
+    report: Report = Report()
+
+    @property
+    def max_lots(self) -> int:
+        return int(exact(self.account.max_position) / exact(self.instrument.lot_size))

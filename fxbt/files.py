@@ -1,0 +1,67 @@
+"""Reading text as people save it, and writing files so that a crash leaves no half of one."""
+
+import codecs
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fxbt.errors import InputError
+
+
+def to_utf8(raw: bytes) -> bytes:
+    """Text saved as UTF-8, UTF-16 or Windows-1252, as UTF-8 with no byte-order mark."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace").encode()
+    for encoding, zeros in (("utf-16-le", raw[1:8:2]), ("utf-16-be", raw[0:8:2])):
+        if zeros == bytes(4):
+            return raw.decode(encoding, errors="replace").encode()
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    try:
+        if not raw.isascii():
+            raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace").encode()
+    return raw
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot make this folder: {error.strerror}") from None
+    if not os.access(path, os.W_OK):
+        raise InputError(f"{path}: cannot write to this folder")
+
+
+@contextmanager
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Yield a draft for each path. Only when all are written do they replace the paths."""
+    drafts = [path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp") for path in paths]
+    try:
+        yield drafts
+        for draft in drafts:
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+        for draft, path in zip(drafts, paths, strict=True):
+            draft.replace(path)
+    except OSError as error:
+        where = paths[0] if len(paths) == 1 else paths[0].parent
+        raise InputError(f"{where}: cannot write it: {error.strerror or error}") from None
+    finally:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    make_folder(path.parent)
+    with replacing(path) as (draft,):
+        draft.write_bytes(content)

@@ -1,0 +1,76 @@
+// The three branches of an action, the greedy choice among them, and the order that it sends.
+#pragma once
+#include "step.h"
+
+constexpr i32 MAX_URGENCIES = 8;
+
+// A row of Q values is exposures, then orders, then urgencies. A branch with a single choice has
+// no Q values: its size here is 0 and its choice is entry 0.
+struct ActionSpace {
+  i64 levels, orders, urgencies;
+  i64 order_kinds[3];
+  i64 offsets_ticks[MAX_URGENCIES];
+};
+
+struct Action {
+  u8 exposure, order, urgency;
+  u8 held;  // the level that this choice was made from
+};
+
+// Marks a choice among non-finite Q values. The ledger refuses it.
+constexpr u8 NO_EXPOSURE = 255;
+
+FXBT_FN i64 action_count(const ActionSpace& space) {
+  return space.levels + space.orders + space.urgencies;
+}
+
+// Levels are evenly spaced from fully short to fully long, rounded toward zero to whole lots.
+FXBT_FN i64 level_lots(const ActionSpace& space, const Terms& terms, i64 level) {
+  const i64 flat = space.levels / 2;
+  return (level - flat) * terms.max_lots / flat;
+}
+
+// The level nearest the position. Walking outward from flat sends ties toward flat.
+FXBT_FN i64 held_level(const ActionSpace& space, const Terms& terms, i64 position_lots) {
+  const i64 flat = space.levels / 2, side = position_lots < 0 ? -1 : 1;
+  i64 held = flat, held_distance = magnitude(position_lots);
+  for (i64 i = 1; i <= flat && held_distance != 0; ++i) {
+    const i64 distance = magnitude(position_lots - level_lots(space, terms, flat + side * i));
+    if (distance < held_distance) held = flat + side * i, held_distance = distance;
+  }
+  return held;
+}
+
+FXBT_FN Order order_for(const ActionSpace& space, const Terms& terms, i64 position_lots,
+                        Action action) {
+  return Order{
+      action.exposure == action.held ? position_lots : level_lots(space, terms, action.exposure),
+      space.order_kinds[action.order], space.offsets_ticks[action.urgency]};
+}
+
+// Ties go to the lowest index.
+FXBT_FN u8 best_of(const f32* q, i64 count, i64 except = -1) {
+  i64 best = except == 0 ? 1 : 0;
+  for (i64 i = best + 1; i < count; ++i)
+    if (i != except && q[i] > q[best]) best = i;
+  return u8(best);
+}
+
+FXBT_FN Action greedy_action(const ActionSpace& space, const f32* q, i64 held) {
+  return Action{best_of(q, space.levels), best_of(q + space.levels, space.orders),
+                best_of(q + space.levels + space.orders, space.urgencies), u8(held)};
+}
+
+// Fills cell `cell` of the table [bars, levels]. The first `hold_bars` bars always hold.
+FXBT_FN void select_action(i64 cell, const ActionSpace& space, const f32* q_table, i64 hold_bars,
+                           f32 min_q_gap, Action* actions, f32* q_gaps) {
+  const i64 held = cell % space.levels;
+  const f32* q = q_table + cell * action_count(space);
+  Action action = greedy_action(space, q, held);
+  const f32 q_gap = q[action.exposure] - q[held];
+  if (q_gap < min_q_gap || cell / space.levels < hold_bars) action.exposure = u8(held);
+  for (i64 i = 0; i < action_count(space); ++i)
+    if (!is_finite(q[i])) action.exposure = NO_EXPOSURE;
+  actions[cell] = action;
+  q_gaps[cell] = q_gap;
+}

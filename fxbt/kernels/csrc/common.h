@@ -1,0 +1,38 @@
+// Types and helpers for code that compiles both for the CPU and through NVRTC.
+// NVRTC has no system headers, so nothing shared may include one.
+#pragma once
+
+#ifdef __CUDACC__
+#define FXBT_FN __device__ __forceinline__
+#else
+#include <math.h>
+#include <string.h>
+#define FXBT_FN inline __attribute__((always_inline))
+#endif
+
+using u8 = unsigned char;
+using i32 = int;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+template <class T> FXBT_FN T smaller(T a, T b) { return b < a ? b : a; }
+template <class T> FXBT_FN T larger(T a, T b) { return b > a ? b : a; }
+template <class T> FXBT_FN T clamped(T x, T low, T high) { return smaller(larger(x, low), high); }
+template <class T> FXBT_FN T magnitude(T x) { return x < 0 ? -x : x; }
+
+// False for NaN too, since every comparison with NaN is.
+FXBT_FN bool is_finite(f32 x) { return magnitude(x) <= 3.402823466e38f; }
+
+#ifdef __CUDACC__
+FXBT_FN f32 float_from_bits(i32 bits) { return __int_as_float(bits); }
+FXBT_FN i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
+#else
+FXBT_FN f32 float_from_bits(i32 bits) {
+  f32 value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+#endif

@@ -1,0 +1,83 @@
+// CPU twins of the CUDA entry points: the same names and arguments, with loops for threads.
+#pragma once
+#include "forward.h"
+#include "priorities.h"
+#include "targets.h"
+#include "walk.h"
+
+bool uses_avx2();
+void forward(const NetworkShape* shape, const f32* flat_weights, const f32* features, i64 bars,
+             i64 workers, f32* scratch, i64 span, f32* q);
+// What `forward` runs on other processors, exposed so that tests cover it on any machine.
+void forward_portable(const NetworkShape* shape, const f32* flat_weights, const f32* features,
+                      i64 bars, i64 workers, f32* scratch, i64 span, f32* q);
+
+inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i64 hold_bars,
+                           f32 min_q_gap, Action* actions, f32* q_gaps) {
+  for (i64 cell = 0; cell < cells; ++cell)
+    select_action(cell, *space, q, hold_bars, min_q_gap, actions, q_gaps);
+}
+
+inline void walk_targets(const Terms* terms, const Bar* bars, i64 count, const i64* target_lots,
+                         Walk* walk, Mark* marks, Fill* fills) {
+  walk_target_lots(*terms, bars, count, target_lots, *walk, marks, fills);
+}
+
+inline void walk_table(const Terms* terms, const ActionSpace* space, const Bar* bars, i64 count,
+                       const Action* table, Walk* walk, Mark* marks, Fill* fills, Action* chosen) {
+  walk_action_table(*terms, *space, bars, count, table, *walk, marks, fills, chosen);
+}
+
+inline void counterfactual_targets(const Terms* terms, const ActionSpace* space,
+                                   const Support* support, const Bar* bars,
+                                   const f32* volatility_ticks, const i64* slots, i64 rows,
+                                   const f32* q_t, const f32* q_next,
+                                   const f32* probabilities_next, f32* targets, i64* fault) {
+  for (i64 row = 0; row < rows; ++row)
+    counterfactual_target(row, *terms, *space, *support, bars, volatility_ticks, slots, q_t,
+                          q_next, probabilities_next, targets, fault);
+}
+
+inline void draw_noise(i64 seed, const i64* update, i64 count, f32* factors) {
+  for (i64 index = 0; index < count; ++index) factors[index] = noise_factor(seed, *update, index);
+}
+
+inline void scan_tiles(const i64* tile_sums, i64 tiles, i64* tile_ends, i64* group_ends) {
+  for (i64 group = 0; group < group_count(tiles); ++group) {
+    i64 end = 0;
+    for (i64 tile = group * GROUP_TILES; tile < smaller(tiles, (group + 1) * GROUP_TILES); ++tile)
+      tile_ends[tile] = end += tile_sums[tile];
+    group_ends[group] = end;
+  }
+}
+
+inline void scan_groups(i64 groups, i64* group_ends) {
+  for (i64 group = 1; group < groups; ++group) group_ends[group] += group_ends[group - 1];
+}
+
+inline void draw_slots(const i32* priorities, const i64* tile_ends, i64 tiles,
+                       const i64* group_ends, i64 seed, const i64* update, i64 batch, i64* slots) {
+  for (i64 index = 0; index < batch; ++index)
+    slots[index] = draw_slot(index, batch, seed, *update, priorities, tile_ends, tiles, group_ends);
+}
+
+inline void weigh_draws(const i32* priorities, const i64* slots, i64 batch, const f32* beta,
+                        f32* weights) {
+  i32 lowest = priorities[slots[0]];
+  for (i64 i = 1; i < batch; ++i) lowest = smaller(lowest, priorities[slots[i]]);
+  for (i64 i = 0; i < batch; ++i)
+    weights[i] = importance_weight(priorities[slots[i]], lowest, *beta);
+}
+
+inline void update_priorities(const i64* slots, const f32* errors, i64 batch, f32 exponent,
+                              i32* priorities, i64* tile_sums, i64* refused) {
+  for (i64 index = 0; index < batch; ++index) {
+    if (!is_valid_error(errors[index])) {
+      ++*refused;
+    } else if (is_last_draw_of_slot(slots, index, batch)) {
+      const i32 priority = priority_of(errors[index], exponent);
+      tile_sums[slots[index] / TILE_SLOTS] += i64(priority) - priorities[slots[index]];
+      priorities[slots[index]] = priority;
+    }
+  }
+}

@@ -1,0 +1,6 @@
+#include "random.h"
+
+extern "C" __global__ void draw_noise(i64 seed, const i64* update, i64 count, f32* factors) {
+  const i64 index = thread_index();
+  if (index < count) factors[index] = noise_factor(seed, *update, index);
+}

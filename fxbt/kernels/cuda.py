@@ -1,0 +1,85 @@
+"""The CUDA device: torch owns the memory and the stream, and our kernels run on that stream."""
+
+import ctypes
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from cuda.bindings import driver
+from numpy.typing import DTypeLike
+
+from fxbt.kernels import nvrtc
+from fxbt.kernels.device import Buffer
+from fxbt.kernels.records import Records, as_bytes
+from fxbt.kernels.signatures import signatures
+
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+
+class Cuda:
+    name = "cuda"
+
+    def __init__(self) -> None:
+        self._place = torch.device("cuda", torch.cuda.current_device())
+        properties = torch.cuda.get_device_properties(self._place)
+        self.workers: int = BLOCKS_PER_MULTIPROCESSOR * properties.multi_processor_count
+        # Makes torch's context current on this thread, which loading a module needs.
+        torch.cuda.synchronize(self._place)
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        kind = np.dtype(dtype)
+        dimensions = (shape,) if isinstance(shape, int) else shape
+        if kind.names is not None:
+            dimensions, kind = (math.prod(dimensions), kind.itemsize), np.dtype(np.uint8)
+        return torch.empty(dimensions, dtype=getattr(torch, kind.name), device=self._place)
+
+    def upload(self, array: Records) -> Buffer:
+        host = np.require(as_bytes(np.ascontiguousarray(array)), requirements=["A", "W"])
+        return torch.from_numpy(host).to(self._place)
+
+    def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
+        host = buffer.cpu().numpy()
+        return host if struct is None else np.frombuffer(host.reshape(-1), struct)
+
+    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
+        signature = signatures()[kernel]
+        signature.check(arguments)
+        values = []
+        for parameter, argument in zip(signature.parameters, arguments, strict=True):
+            if parameter.is_pointer and argument.device != self._place:
+                raise TypeError(f"{kernel}: {parameter.name} is on {argument.device}")
+            values.append(parameter.c_value(argument))
+        if threads == 0:
+            return
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        _result(
+            driver.cuLaunchKernel(
+                _function(self._place.index, kernel),
+                *(-(-threads // block), 1, 1),
+                *(block, 1, 1),
+                0,
+                torch.cuda.current_stream(self._place).cuda_stream,
+                ctypes.addressof(pointers),
+                0,
+            )
+        )
+
+
+@cache
+def _module(gpu: int, source: str) -> Any:
+    major, minor = torch.cuda.get_device_capability(gpu)
+    return _result(driver.cuModuleLoadData(nvrtc.cubin(source, f"sm_{major}{minor}")))
+
+
+@cache
+def _function(gpu: int, kernel: str) -> Any:
+    module = _module(gpu, signatures()[kernel].source)
+    return _result(driver.cuModuleGetFunction(module, kernel.encode()))
+
+
+def _result(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise RuntimeError(f"the CUDA driver reported {returned[0]!r}")
+    return returned[-1]

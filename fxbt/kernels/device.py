@@ -1,0 +1,98 @@
+"""Where kernels run. Code above this package holds buffers and never asks which device it has."""
+
+import ctypes
+import logging
+import os
+import sys
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fxbt.errors import InputError
+from fxbt.kernels import _cpu
+from fxbt.kernels.records import Records, as_bytes
+
+# A NumPy array on the CPU, a torch tensor on CUDA. Structs are held as bytes: see `as_bytes`.
+Buffer = Any
+
+log = logging.getLogger(__name__)
+
+
+class Device(Protocol):
+    name: str
+    workers: int  # how many CPU threads or CUDA blocks fill it
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
+
+    def upload(self, array: Records) -> Buffer:
+        """On the CPU the result may share memory with `array`."""
+
+    def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
+        """On the CPU the result may share memory with `buffer`."""
+
+    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
+        """Run a kernel. A CPU twin loops by itself, and ignores `threads` and `block`."""
+
+
+class Cpu:
+    name = "cpu"
+
+    def __init__(self) -> None:
+        if hasattr(os, "sched_getaffinity"):
+            self.workers = len(os.sched_getaffinity(0))
+        else:
+            self.workers = os.cpu_count() or 1
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        return as_bytes(np.empty(shape, dtype))
+
+    def upload(self, array: Records) -> Buffer:
+        return as_bytes(np.require(array, requirements=["C", "A"]))
+
+    def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
+        array = np.asarray(buffer)
+        return array if struct is None else array.view(struct)[:, 0]
+
+    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
+        getattr(_cpu, kernel)(*arguments)
+
+
+def driver_gpu_count() -> int:
+    """Asks the driver directly, because importing torch to ask takes seconds."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return 0 if failed else count.value
+
+
+def cuda_obstacle() -> str | None:
+    """Why CUDA cannot be used here and what to do about it, or None if it can."""
+    if not driver_gpu_count():
+        return "no NVIDIA GPU was found (nvidia-smi should list one; it needs driver 580 or later)"
+    import torch
+
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is a CPU build; install one for CUDA 13 from pytorch.org"
+    if not torch.cuda.is_available():
+        return f"torch's CUDA {torch.version.cuda} cannot use this driver; update the driver"
+    return None
+
+
+def pick_device(choice: str) -> Device:
+    if choice not in ("auto", "cpu", "cuda"):
+        raise InputError(f"unknown device {choice!r}; choose from auto, cpu, cuda")
+    if choice == "cpu" or (choice == "auto" and not driver_gpu_count()):
+        return Cpu()
+    obstacle = cuda_obstacle()
+    if obstacle is None:
+        from fxbt.kernels.cuda import Cuda
+
+        return Cuda()
+    if choice == "cuda":
+        raise InputError(f"--device cuda: {obstacle}")
+    log.warning("using the CPU although there is a GPU: %s", obstacle)
+    return Cpu()

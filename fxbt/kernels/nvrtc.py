@@ -1,0 +1,88 @@
+"""Compiles the CUDA sources to cubins, and caches them on disk. Needs neither nvcc nor a GPU."""
+
+import hashlib
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from fxbt.errors import InputError
+from fxbt.files import write_bytes
+from fxbt.kernels.signatures import CSRC
+
+# Without --fmad=false the compiler fuses a * b + c, and results differ from the CPU's.
+FLAGS = ("--std=c++17", "--fmad=false")
+
+log = logging.getLogger(__name__)
+
+
+def version() -> tuple[int, int]:
+    try:
+        from cuda.bindings import nvrtc
+
+        major, minor = _values(nvrtc.nvrtcVersion())
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"NVRTC did not load ({str(error).splitlines()[0]}); "
+            "pip install 'cuda-bindings>=13,<14' 'nvidia-cuda-nvrtc>=13,<14'"
+        ) from None
+    return major, minor
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FXBT_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fxbt"
+
+
+def cubin(source: str, architecture: str) -> bytes:
+    """Machine code for one .cu file, from the cache when it is there and whole."""
+    texts = {path.name: path.read_bytes() for path in [CSRC / source, *sorted(CSRC.glob("*.h"))]}
+    key = hashlib.sha256(repr((texts, FLAGS, architecture, version())).encode()).hexdigest()
+    path = cache_folder() / "cubins" / f"{Path(source).stem}-{architecture}-{key[:32]}"
+    if os.access(path, os.R_OK):
+        stored = path.read_bytes()
+        # The driver takes a bare pointer, so it would read past the end of a cut-off file.
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    code = compile_source(source, texts, architecture)
+    try:
+        write_bytes(path, hashlib.sha256(code).digest() + code)
+    except InputError as error:
+        log.warning("kernels are compiled on every run until FXBT_CACHE is writable: %s", error)
+    return code
+
+
+def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> bytes:
+    from cuda.bindings import nvrtc
+
+    (supported,) = _values(nvrtc.nvrtcGetSupportedArchs())
+    if int(architecture.removeprefix("sm_")) not in supported:
+        raise InputError(
+            f"NVRTC {version()[0]}.{version()[1]} cannot compile for this GPU ({architecture}); "
+            "use --device cpu"
+        )
+    headers = {name.encode(): text for name, text in texts.items() if name != source}
+    (program,) = _values(
+        nvrtc.nvrtcCreateProgram(
+            texts[source], source.encode(), len(headers), list(headers.values()), list(headers)
+        )
+    )
+    try:
+        options = [flag.encode() for flag in (*FLAGS, f"--gpu-architecture={architecture}")]
+        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if failed:
+            messages = bytearray(*_values(nvrtc.nvrtcGetProgramLogSize(program)))
+            _values(nvrtc.nvrtcGetProgramLog(program, messages))
+            raise RuntimeError(f"{source} did not compile:\n{messages.decode(errors='replace')}")
+        code = bytearray(*_values(nvrtc.nvrtcGetCUBINSize(program)))
+        _values(nvrtc.nvrtcGetCUBIN(program, code))
+        return bytes(code)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _values(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    if result[0]:
+        raise RuntimeError(f"NVRTC failed: {result[0]!r}")
+    return result[1:]

@@ -1,0 +1,8 @@
+"""Kernels index raw memory, so each wrapper checks its buffers' shapes first."""
+
+from fxbt.kernels.device import Buffer
+
+
+def require_shape(name: str, buffer: Buffer, *shape: int) -> None:
+    if tuple(buffer.shape) != shape:
+        raise ValueError(f"{name} has shape {tuple(buffer.shape)}, not {shape}")

@@ -1,0 +1,81 @@
+"""Kernel signatures, read from the CUDA sources. The driver checks nothing, so we check here."""
+
+import ctypes
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fxbt.kernels.records import DTYPES
+
+CSRC = Path(__file__).with_name("csrc")
+
+_ELEMENTS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
+_SCALARS: dict[str, tuple[type, Any]] = {
+    "i64": (int, ctypes.c_int64),
+    "f32": (float, ctypes.c_float),
+    "f64": (float, ctypes.c_double),
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    is_pointer: bool
+
+    def mismatch(self, argument: Any) -> str | None:
+        if not self.is_pointer:
+            fits = type(argument) is _SCALARS[self.type][0]
+            if fits and (self.type != "i64" or -(2**63) <= argument < 2**63):
+                return None
+            return f"{type(argument).__name__} {argument!r}"
+        if not hasattr(argument, "shape"):
+            return type(argument).__name__
+        element, shape = str(argument.dtype).removeprefix("torch."), tuple(argument.shape)
+        if self.type in DTYPES:
+            fits = element == "uint8" and shape[1:] == (DTYPES[self.type].itemsize,)
+        else:
+            fits = element == _ELEMENTS[self.type]
+        if not fits:
+            return f"{element}{list(shape)}"
+        is_numpy = hasattr(argument, "flags")
+        contiguous = argument.flags.c_contiguous if is_numpy else argument.is_contiguous()
+        return None if contiguous else "an array that is not contiguous"
+
+    def c_value(self, argument: Any) -> Any:
+        if self.is_pointer:
+            return ctypes.c_void_p(argument.data_ptr())
+        return _SCALARS[self.type][1](argument)
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    source: str
+    parameters: tuple[Parameter, ...]
+
+    def check(self, arguments: tuple[Any, ...]) -> None:
+        if len(arguments) != len(self.parameters):
+            raise TypeError(
+                f"{self.name} takes {len(self.parameters)} arguments, not {len(arguments)}"
+            )
+        for parameter, argument in zip(self.parameters, arguments, strict=True):
+            if found := parameter.mismatch(argument):
+                wanted = parameter.type + "*" * parameter.is_pointer
+                raise TypeError(f"{self.name}: {parameter.name} is {wanted}, but got {found}")
+
+
+@cache
+def signatures() -> dict[str, Signature]:
+    found = {}
+    for path in sorted(CSRC.glob("*.cu")):
+        entry_points = re.findall(r"__global__ void (\w+)\((.*?)\)", path.read_text(), re.DOTALL)
+        for name, listed in entry_points:
+            parameters = (
+                Parameter(parameter, kind, bool(star))
+                for kind, star, parameter in re.findall(r"(\w+)(\*?) (\w+)(?:,|$)", listed)
+            )
+            found[name] = Signature(name, path.name, tuple(parameters))
+    return found

@@ -1,0 +1,59 @@
+"""Counterfactual targets: one sampled bar teaches every action from every held level."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fxbt.configs.settings import Settings
+from fxbt.errors import InputError
+from fxbt.kernels.actions import ActionSpace
+from fxbt.kernels.device import Buffer, Device
+from fxbt.kernels.ledger import OVERFLOW_ADVICE, terms
+from fxbt.kernels.records import Records, record
+from fxbt.kernels.shapes import require_shape
+
+
+class CounterfactualTargets:
+    """Slot t is the decision at the close of bar t, so the last bar is not a slot."""
+
+    def __init__(
+        self,
+        device: Device,
+        settings: Settings,
+        bars: Records,
+        volatility_ticks: NDArray[np.float32],
+    ) -> None:
+        require_shape("volatility", volatility_ticks, len(bars))
+        self._device, self._space = device, ActionSpace.of(settings)
+        self._atoms = settings.network.atoms
+        support = record(
+            "Support",
+            atoms=self._atoms,
+            value_range=settings.network.value_range,
+            discount=settings.train.discount,
+        )
+        market = (terms(settings), self._space.record(), support, bars, volatility_ticks)
+        self._market = [device.upload(array) for array in market]
+        self._fault = device.upload(np.zeros(1, np.int64))
+
+    def build(
+        self, slots: Buffer, q_t: Buffer, q_next: Buffer, probabilities_next: Buffer
+    ) -> Buffer:
+        """Target distributions [batch, levels, actions, atoms]. targets.h explains the inputs."""
+        batch, levels, actions = len(slots), self._space.levels, self._space.size
+        require_shape("q_t", q_t, batch, levels, actions)
+        require_shape("q_next", q_next, batch, levels, levels)
+        require_shape("probabilities_next", probabilities_next, batch, levels, levels, self._atoms)
+        targets = self._device.empty((batch, levels, actions, self._atoms), np.float32)
+        rows = batch * levels * actions
+        self._device.launch(
+            "counterfactual_targets",
+            *(*self._market, slots, rows, q_t, q_next, probabilities_next),
+            *(targets, self._fault),
+            threads=rows,
+        )
+        return targets
+
+    def raise_on_fault(self) -> None:
+        """Separate from `build`, because reading the flag waits for the device."""
+        if self._device.download(self._fault)[0]:
+            raise InputError(OVERFLOW_ADVICE)
