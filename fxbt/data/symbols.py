@@ -1,0 +1,75 @@
+"""What a symbol says about its instrument, and which rows belong to the one that is wanted."""
+
+import re
+
+import numpy as np
+
+from fxbt.data.rows import Ints, Rows
+from fxbt.errors import InputError
+
+MONTH_CODES = "FGHJKMNQUVXZ"
+
+_OUTRIGHT = rf"([A-Z0-9]{{1,4}}?)([{MONTH_CODES}])(\d{{1,2}}|20\d\d)"
+_CONTINUOUS = r"([A-Z0-9]+)\.[cnv]\.\d+(#\d+)?"
+# How Yahoo, TradingView, Databento and some brokers write "the front contract".
+_FRONT = r"([A-Z0-9]+)(?:=F|\.FUT)|([A-Z0-9]+)\d!|[/@]([A-Z0-9]+)"
+
+
+def is_outright(symbol: str) -> bool:
+    return re.fullmatch(_OUTRIGHT, symbol) is not None
+
+
+def is_continuous(symbol: str) -> bool:
+    return re.fullmatch(_CONTINUOUS, symbol) is not None
+
+
+def is_spread(symbol: str) -> bool:
+    return re.match(rf"{_OUTRIGHT}-{_OUTRIGHT}|UD:|[A-Z0-9]+:[A-Z0-9]{{1,2}} ", symbol) is not None
+
+
+def futures_root(symbol: str) -> str | None:
+    """NQ for NQH3, NQ.v.0 or NQ=F. None for a bare name: CL may be crude oil or a stock."""
+    for pattern in (_OUTRIGHT, _CONTINUOUS, _FRONT):
+        if match := re.fullmatch(pattern, symbol):
+            return next(group for group in match.groups() if group)
+    return None
+
+
+def instrument_of(symbol: str) -> str:
+    return futures_root(symbol) or symbol
+
+
+def same_symbol(first: str, second: str) -> bool:
+    """EUR/USD is eurusd."""
+    return re.sub(r"[\s/_-]", "", first).upper() == re.sub(r"[\s/_-]", "", second).upper()
+
+
+def expiry_months(symbol: str, time_ns: Ints) -> Ints:
+    """Months since 1970. NQH3 is the next March that ends in 3, so the name recurs each decade."""
+    match = re.fullmatch(_OUTRIGHT, symbol)
+    assert match
+    years = time_ns.astype("M8[ns]").astype("M8[Y]").astype(np.int64) + 1970
+    years += (int(match[3]) - years) % 10 ** len(match[3])
+    return (years - 1970) * 12 + MONTH_CODES.index(match[2])
+
+
+def select_instrument(rows: Rows, wanted: str, source: str) -> Rows:
+    """The rows of `wanted`, or of the only instrument there is. Spreads are dropped."""
+    names = {symbol: instrument_of(symbol) for symbol in rows.symbols if not is_spread(symbol)}
+    found = sorted(set(names.values()))
+    listed = ", ".join(repr(name) for name in found[:8]) + ", ..." * (len(found) > 8)
+    if not found:
+        raise InputError(f"{source}: holds only spreads, which fxbt does not trade")
+    kept = [
+        symbol
+        for symbol, name in names.items()
+        if same_symbol(wanted, name) or same_symbol(wanted, symbol)
+    ]
+    if not (wanted and kept):
+        # A file that names no symbol, or only Databento's id, is taken to be what the user says.
+        if wanted and not (len(found) == 1 and found[0][:1] in ("", "#")):
+            raise InputError(f"{source}: has no bars of {wanted}, only of {listed}")
+        if len(found) > 1:
+            raise InputError(f"{source}: holds {listed}; choose one with --instrument")
+        kept = list(names)
+    return rows.take(np.isin(rows.symbols, kept)[rows.symbol_ids])

@@ -1,0 +1,187 @@
+"""Timestamps as people and spreadsheets write them, as UTC nanoseconds."""
+
+from collections.abc import Callable
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fxbt.configs.settings import Data
+from fxbt.data.numbers import is_text, matches
+from fxbt.data.rows import Ints, Locate, Mask, refuse
+from fxbt.data.sessions import DAY_NS, SECOND_NS
+from fxbt.errors import InputError
+
+FIRST_YEAR, LAST_YEAR = 1900, 2199
+EARLIEST_NS, LATEST_NS = (
+    int(np.datetime64(str(year), "ns").astype(np.int64)) for year in (FIRST_YEAR, LAST_YEAR + 1)
+)
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_SPREADSHEET_DAY_OF_1970 = 25_569
+_TIME = (
+    r"^(?P<a>\d{1,4}|[a-z]{3,9})[-/. ]+(?P<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?P<c>\d{1,4})"
+    r"(?:(?:t|,? +)(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
+    r"(?:[.,](?P<fraction>\d{1,9}))?)?)?[ -]?(?P<half>[ap]m)?)?"
+    r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<ahead_h>\d\d?):?(?P<ahead_m>\d\d)?)?$"
+)
+
+# Raises for the first flagged row, quoting its cell before the given words.
+Refuse = Callable[[Mask, str], None]
+
+
+def parse_times(column: pa.Array, data: Data, locate: Locate) -> Ints:
+    def bad(flagged: Mask, cause: str) -> None:
+        refuse(flagged, locate, lambda row: f"the time {str(column[row])[:40]!r} {cause}")
+
+    refuse(column.is_null().to_numpy(zero_copy_only=False), locate, lambda _: "the time is missing")
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        zone = getattr(column.type, "tz", None)
+        unit = getattr(column.type, "unit", "ms")
+        counts = pc.cast(pc.cast(column, pa.timestamp(unit, zone)), pa.int64()).to_numpy()
+        time_ns = _to_ns(counts, int(np.timedelta64(1, unit) // np.timedelta64(1, "ns")), bad)
+        naive = np.full(len(column), zone is None)
+    elif is_text(column) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        time_ns, naive = _from_text(pc.utf8_trim_whitespace(pc.cast(column, pa.string())), data, bad)
+    else:
+        raise InputError(f"{locate(0)}: the time column holds {column.type} values")
+    _to_ns(time_ns, 1, bad)
+    if data.timezone == "UTC" or not naive.any():
+        return time_ns
+    bad(naive != naive[0], "differs from the first row in whether it has a UTC offset")
+    return _from_local(time_ns, data.timezone, bad)
+
+
+def parse_instant(text: str, flag: str, timezone: str) -> int:
+    """A date or time given on the command line."""
+    try:
+        instant = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{flag} {text!r} is not like 2023-06-01 or 2023-06-01T14:30") from None
+    if instant.tzinfo is None:
+        instant = instant.replace(tzinfo=ZoneInfo(timezone))
+    seconds = int(instant.replace(microsecond=0).timestamp())
+    return min(max(seconds * SECOND_NS + instant.microsecond * 1000, EARLIEST_NS), LATEST_NS)
+
+
+def _to_ns(counts: Ints, unit_ns: int, bad: Refuse) -> Ints:
+    outside = (counts < EARLIEST_NS // unit_ns) | (counts >= LATEST_NS // unit_ns)
+    bad(outside, f"is outside the years {FIRST_YEAR} to {LAST_YEAR}")
+    return counts * unit_ns
+
+
+def _from_text(text: pa.Array, data: Data, bad: Refuse) -> tuple[Ints, Mask]:
+    """Nanoseconds, and which of them are still local wall-clock time."""
+    # 8, 12 or 14 digits that spell a date are one: as epochs they would be before 1977 or after 2500.
+    compact_date = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
+    sample = text[:1000]
+    if matches(sample, r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
+        if matches(sample, compact_date).mean() <= 0.5:
+            return _from_count(text, bad)
+    else:
+        for zone in ("UTC", None):
+            try:
+                stamps = pc.cast(text, pa.timestamp("ns", zone))
+            except pa.ArrowInvalid:
+                continue  # not all ISO 8601 of this kind
+            return pc.cast(stamps, pa.int64()).to_numpy(), np.full(len(text), zone is None)
+    return _from_fields(text, data.date_order, bad)
+
+
+def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
+    bad(~matches(text, r"^\d{1,19}(\.\d+)?(e\+?\d+)?$"), "is not a number, as the other times are")
+    values = pc.cast(text, pa.float64()).to_numpy()
+    if 10_000 < np.median(values) < 100_000:
+        bad((values < 10_000) | (values > 100_000), "is not a spreadsheet date, as the others are")
+        seconds = np.rint((values - _SPREADSHEET_DAY_OF_1970) * 86_400).astype(np.int64)
+        return seconds * SECOND_NS, np.ones(len(text), bool)
+    # From 1980 to 2099 the four units do not overlap. Binance changes unit between its files.
+    units_ns = np.select([values < 1e11, values < 1e14, values < 1e17], [10**9, 10**6, 10**3], 1)
+    seconds_f = values * units_ns / SECOND_NS
+    bad((seconds_f < 315_532_800) | (seconds_f > 4_102_444_800), "is not a date or an epoch time")
+    try:
+        time_ns = pc.cast(text, pa.int64()).to_numpy() * units_ns
+    except pa.ArrowInvalid:
+        time_ns = np.rint(seconds_f * 1e6).astype(np.int64) * 1000
+    return time_ns, np.zeros(len(text), bool)
+
+
+def _from_fields(text: pa.Array, date_order: str, bad: Refuse) -> tuple[Ints, Mask]:
+    text = pc.utf8_lower(text)
+    for compact, spelled in (
+        (r"^(\d{4})(\d\d)(\d\d)[ t]?", r"\1-\2-\3 "),
+        (r"^([\d./-]{8,10})[ t]+(\d\d)(\d\d)(\d\d)$", r"\1 \2:\3:\4"),
+        (r"^([\d./-]{8,10})[ t]+(\d\d)(\d\d)$", r"\1 \2:\3"),
+    ):
+        text = pc.replace_substring_regex(text, compact, spelled)
+    fields = pc.extract_regex(text, _TIME)
+    bad(fields.is_null().to_numpy(zero_copy_only=False), "is not in a form that fxbt reads")
+
+    def number(values: pa.Array) -> Ints:
+        return pc.cast(pc.utf8_lpad(values, 1, "0"), pa.int64()).to_numpy()
+
+    def date_part(name: str) -> tuple[Ints, Mask]:
+        """Its value, and whether it was the name of a month."""
+        named = matches(fields.field(name), "^[a-z]")
+        month = pc.index_in(pc.utf8_slice_codeunits(fields.field(name), 0, 3), pa.array(_MONTHS.split()))
+        digits = number(pc.if_else(pa.array(named), "0", fields.field(name)))
+        return np.where(named, month.fill_null(-1).to_numpy() + 1, digits), named
+
+    (a, a_named), (b, b_named), c = date_part("a"), date_part("b"), number(fields.field("c"))
+    year_first = matches(fields.field("a"), r"^\d{3,4}$")
+    short_year = ~year_first & matches(fields.field("c"), r"^\d\d?$")
+    unsure = ~year_first & ~a_named & ~b_named
+    if date_order == "auto":
+        advice = "set data.date_order to dmy or mdy"
+        bad(unsure & short_year, f"could be read in more than one order; {advice}")
+        days_first, months_first = np.sum(unsure & (a > 12)), np.sum(unsure & (b > 12))
+        if days_first == months_first == 0:
+            bad(unsure & (a != b), f"could have the day or the month first; {advice}")
+        date_order = "dmy" if days_first > months_first else "mdy"
+    month_first = a_named | (unsure & (date_order == "mdy"))
+    year = np.where(year_first, a, c + short_year * np.where(c < 69, 2000, 1900))
+    month = np.where(month_first, a, b)
+    day = np.where(year_first, c, np.where(month_first, b, a))
+
+    hour, minute, second = (number(fields.field(name)) for name in ("hour", "minute", "second"))
+    twelve_hour = matches(fields.field("half"), "m")
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    dates = months.astype("M8[D]") + (day - 1)
+    wrong_date = (month < 1) | (month > 12) | (dates.astype("M8[M]") != months)
+    wrong_clock = (hour > np.where(twelve_hour, 12, 23)) | (minute > 59) | (second > 59)
+    bad(wrong_date | wrong_clock, "is not a real date and time")
+
+    hour = np.where(twelve_hour, hour % 12 + 12 * matches(fields.field("half"), "p"), hour)
+    ahead_minutes = 60 * number(fields.field("ahead_h")) + number(fields.field("ahead_m"))
+    ahead_minutes *= np.where(matches(fields.field("sign"), "-"), -1, 1)
+    seconds = (hour * 60 + minute - ahead_minutes) * 60 + second
+    time_ns = _to_ns(dates.astype(np.int64), DAY_NS, bad) + seconds * SECOND_NS
+    time_ns += number(pc.utf8_rpad(fields.field("fraction"), 9, "0"))
+    return time_ns, ~matches(fields.field("utc"), ".") & ~matches(fields.field("sign"), ".")
+
+
+def _from_local(wall_ns: Ints, timezone: str, bad: Refuse) -> Ints:
+    import pandas as pd
+
+    wall = pd.DatetimeIndex(wall_ns.astype("M8[ns]"))
+    summer, winter = (
+        wall.tz_localize(timezone, ambiguous=np.full(len(wall), flag), nonexistent="NaT")
+        for flag in (True, False)
+    )
+    bad(np.asarray(summer.isna()), f"does not exist in {timezone}: the clocks skipped it")
+    time_ns, late_ns = np.minimum(summer.asi8, winter.asi8), np.maximum(summer.asi8, winter.asi8)
+    # The hour when the clocks go back comes twice. Its second pass starts where time steps back.
+    twice = np.flatnonzero(time_ns != late_ns)
+    if wall_ns[0] > wall_ns[-1]:
+        twice = twice[::-1]
+    for day in np.unique(wall_ns[twice] // DAY_NS):
+        rows = twice[wall_ns[twice] // DAY_NS == day]
+        steps = np.diff(wall_ns[rows])
+        back = np.flatnonzero(steps < 0 if (steps < 0).any() else steps == 0)
+        bad(
+            np.isin(np.arange(len(wall)), rows) & (len(back) != 1),
+            f"occurs twice in {timezone} and the file does not show which; save it with offsets",
+        )
+        time_ns[rows[back[0] + 1 :]] = late_ns[rows[back[0] + 1 :]]
+    return time_ns
