@@ -53,10 +53,17 @@ def parse_times(column: pa.Array, data: Data, locate: Locate) -> Ints:
     return _from_local(time_ns, data.timezone, bad)
 
 
-def parse_instant(text: str, flag: str, timezone: str) -> int:
-    """A date or time given on the command line."""
+def parse_span(start: str | None, end: str | None, timezone: str) -> tuple[int, int]:
+    """--start and --end, read in the same zone as the files."""
+    return (
+        EARLIEST_NS if start is None else _instant(start, "--start", timezone),
+        LATEST_NS if end is None else _instant(end, "--end", timezone),
+    )
+
+
+def _instant(text: str, flag: str, timezone: str) -> int:
     try:
-        instant = datetime.fromisoformat(text)
+        instant = datetime.fromisoformat(str(text))
     except ValueError:
         raise InputError(f"{flag} {text!r} is not like 2023-06-01 or 2023-06-01T14:30") from None
     if instant.tzinfo is None:

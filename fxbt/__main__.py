@@ -1,0 +1,3 @@
+from fxbt.cli.main import main
+
+main()

@@ -1,0 +1,42 @@
+"""The `fxbt` command. Heavy imports wait inside the commands, so that --help is instant."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from fxbt.cli import commands
+from fxbt.cli.terminal import complain, log_to_stderr
+from fxbt.errors import InputError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="fxbt", message="fxbt %(version)s")
+def app() -> None:
+    """Train, export and backtest a Rainbow DQN trader. Start with: fxbt demo"""
+
+
+for command in (
+    *(commands.demo, commands.doctor, commands.data),
+    *(commands.train, commands.export, commands.backtest, commands.replay),
+):
+    app.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    try:
+        with log_to_stderr():
+            status = app.main(arguments, prog_name="fxbt", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = 2
+    except click.ClickException as error:
+        complain("error", error.format_message())
+        status = 2
+    except InputError as error:
+        complain("error", str(error))
+        status = 2
+    except click.Abort:
+        complain("error", "interrupted")
+        status = 130
+    sys.exit(status or 0)

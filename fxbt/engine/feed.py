@@ -1,0 +1,120 @@
+"""Takes bars from a replay server, a few chunks ahead of the engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import TypeVar
+
+import numpy as np
+import zmq
+
+from fxbt.data.columns import extra_column
+from fxbt.data.market import Chunk, MarketInfo, Span
+from fxbt.data.ticks import MAX_TICKS, scaled, snap
+from fxbt.engine import wire
+from fxbt.errors import InputError
+
+# Requests in flight. This bounds the memory of both sides, however slow the engine is.
+CREDIT = 4
+
+Reply = TypeVar("Reply", bound=wire.Message)
+
+
+class Feed:
+    def __init__(self, socket: zmq.Socket[bytes], endpoint: str, timeout_s: float) -> None:
+        self._socket, self._endpoint, self._timeout_s = socket, endpoint, timeout_s
+        self.warnings: list[str] = []  # raised while reading; the server's own are in `info`
+        socket.send(wire.encode(wire.Describe()))
+        self._about, _ = self._receive(wire.Description)
+        about = self._about
+        if about.instrument.tick_size is None:
+            raise wire.WireError("a description with no tick_size")
+        self.info = MarketInfo(
+            about.instrument, about.known_contract, about.contracts, about.bar_ns, about.warnings
+        )
+
+    def chunks(
+        self,
+        tick: Fraction,
+        columns: Sequence[str],
+        span: Span,
+        chunk_bars: int = wire.MAX_CHUNK_BARS,
+    ) -> Iterator[Chunk]:
+        """Every bar of `span`, in order and in ticks of `tick`, or an error."""
+        about = self._about
+        offered = [about.columns[extra_column(about.columns, c, self._endpoint)] for c in columns]
+        firsts = range(0, about.bars, chunk_bars)
+
+        def fetch(ahead: range) -> None:
+            for first in ahead:
+                request = wire.Fetch(first=first, count=chunk_bars, columns=offered)
+                self._socket.send(wire.encode(request))
+
+        fetch(firsts[:CREDIT])
+        last_close_ns, snapped = None, 0
+        for index, first in enumerate(firsts):
+            head, frames = self._receive(wire.Bars)
+            fetch(firsts[index + CREDIT :][:1])
+            count = min(chunk_bars, about.bars - first)
+            if head.stream != about.stream:
+                raise InputError(f"{self._endpoint}: the replay was restarted during the backtest")
+            if (head.first, head.count) != (first, count):
+                raise wire.WireError(f"{head.count} bars from {head.first}, not {count} from {first}")
+            chunk = wire.frames_chunk(frames, count, columns, len(about.contracts))
+            if last_close_ns is not None and chunk.bars["open_ns"][0] < last_close_ns:
+                raise wire.WireError("bars that overlap or are out of order")
+            last_close_ns = chunk.bars["close_ns"][-1]
+            chunk = chunk[span.of(chunk.bars)]
+            if len(chunk) and tick != about.instrument.tick:
+                chunk, off_grid = _regridded(chunk, about.instrument.tick, tick)
+                snapped += off_grid
+            if len(chunk):
+                yield chunk
+            if last_close_ns >= span.end_ns:
+                break
+        if snapped:
+            self.warnings.append(f"{snapped:,} bars were snapped to ticks of {float(tick):g}")
+
+    def _receive(self, expected: type[Reply]) -> tuple[Reply, list[memoryview]]:
+        if not self._socket.poll(int(self._timeout_s * 1000)):
+            raise InputError(
+                f"{self._endpoint}: no reply in {self._timeout_s:g} s (feed.timeout_s); "
+                "is fxbt replay running there?"
+            )
+        head, *frames = (frame.buffer for frame in self._socket.recv_multipart(copy=False))
+        message = wire.decode(head)
+        if isinstance(message, wire.Refusal):
+            raise InputError(f"{self._endpoint}: {message.cause}")
+        if not isinstance(message, expected):
+            raise wire.WireError("a reply of the wrong type")
+        return message, frames
+
+
+@contextmanager
+def open_feed(endpoint: str, timeout_s: float) -> Iterator[Feed]:
+    with zmq.Context.instance().socket(zmq.DEALER) as socket:
+        socket.linger = 0
+        socket.maxmsgsize = wire.MAX_FRAME_BYTES
+        socket.ipv6 = "[" in endpoint
+        try:
+            socket.connect(endpoint)
+        except zmq.ZMQError:
+            raise InputError(
+                f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5555 or ipc://PATH"
+            ) from None
+        try:
+            yield Feed(socket, endpoint, timeout_s)
+        except wire.WireError as error:
+            raise InputError(f"{endpoint}: the feed sent {error}") from None
+
+
+def _regridded(chunk: Chunk, sent: Fraction, wanted: Fraction) -> tuple[Chunk, int]:
+    """Goes back through prices, so that ticks round just as they would from the file."""
+    bars, off_grid = chunk.bars.copy(), np.zeros(len(chunk), bool)
+    for name in wire.TICK_FIELDS:
+        ticks, off = snap(scaled(bars[name], sent), wanted)
+        if np.abs(ticks).max() > MAX_TICKS:
+            raise InputError(f"a price is over {MAX_TICKS:.0e} ticks of {float(wanted):g}")
+        bars[name] = ticks
+        off_grid |= off
+    return Chunk(bars, chunk.extra), int(np.count_nonzero(off_grid))

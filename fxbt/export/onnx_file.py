@@ -1,0 +1,88 @@
+"""A model as one self-describing ONNX file, and back.
+
+The graph is written by hand rather than traced. It needs no torch, and its initializers keep
+their names, so the `native` runtime can take its weights from the same file.
+"""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from onnx import helper, numpy_helper
+
+from fxbt.errors import InputError
+from fxbt.files import read_bytes
+from fxbt.kernels.forward import INPUT_LIMIT, NORM_EPSILON
+from fxbt.model.bundle import METADATA_KEY, Model, model_from
+
+OPSET, IR_VERSION = 18, 8
+
+
+def to_onnx(model: Model) -> bytes:
+    shape = model.shape
+    nodes: list[onnx.NodeProto] = []
+    constants: dict[str, Any] = {
+        **model.weights,
+        "lowest_input": np.float32(-INPUT_LIMIT),
+        "highest_input": np.float32(INPUT_LIMIT),
+        "norm_epsilon": np.float32(NORM_EPSILON),
+        "axis_1": np.array([1], np.int64),
+        "axis_3": np.array([3], np.int64),
+        "logits_shape": np.array([-1, shape.levels, shape.actions, shape.atoms], np.int64),
+    }
+
+    def op(kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{kind.lower()}_{len(nodes)}"
+        nodes.append(helper.make_node(kind, list(inputs), [output], output, **attributes))
+        return output
+
+    x = op("Mul", op("Sub", "features", "input_mean"), "input_scale")
+    x = op("Clip", x, "lowest_input", "highest_input")
+    for layer in ("trunk0", "trunk1"):
+        x = op("Add", op("MatMul", x, f"{layer}_weight"), f"{layer}_bias")
+        mean_square = op("ReduceMean", op("Mul", x, x), "axis_1")
+        x = op("Div", x, op("Sqrt", op("Add", mean_square, "norm_epsilon")))
+        x = op("Relu", op("Mul", x, f"{layer}_gain"))
+    x = op("Unsqueeze", op("MatMul", x, "head_weight"), "axis_1")
+    x = op("Relu", op("Add", x, "head_bias"))
+    x = op("Add", op("MatMul", x, "output_weight"), "output_bias")
+    x = op("Softmax", op("Reshape", x, "logits_shape"), axis=3)
+    op("ReduceSum", op("Mul", x, "support"), "axis_3", keepdims=0, output="q")
+
+    single = onnx.TensorProto.FLOAT
+    graph = helper.make_graph(
+        nodes,
+        "fxbt_rainbow",
+        [helper.make_tensor_value_info("features", single, ["bars", shape.features])],
+        [helper.make_tensor_value_info("q", single, ["bars", shape.levels, shape.actions])],
+        [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
+    )
+    proto = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="fxbt",
+        producer_version=version("fxbt"),
+    )
+    helper.set_model_props(proto, {METADATA_KEY: model.metadata()})
+    onnx.checker.check_model(proto, full_check=True)
+    return proto.SerializeToString()
+
+
+def load_onnx(path: Path) -> tuple[Model, bytes]:
+    content = read_bytes(path)
+    try:
+        proto = onnx.load_model_from_string(content)
+        # Only inline tensors: a stranger's file must not make us open other files.
+        tensors = {
+            tensor.name: numpy_helper.to_array(tensor)
+            for tensor in proto.graph.initializer
+            if tensor.data_location != onnx.TensorProto.EXTERNAL
+        }
+    except (DecodeError, ValueError, TypeError, KeyError):
+        raise InputError(f"{path}: not an ONNX file, or a damaged one") from None
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    return model_from(metadata.get(METADATA_KEY), tensors, path), content

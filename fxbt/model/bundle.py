@@ -1,0 +1,159 @@
+"""A trained model: its weights, and all that is needed to use them as they were trained."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from fxbt.configs.layers import Layer, resolve, section_layer, checked
+from fxbt.configs.settings import Settings
+from fxbt.data.features import FEATURE_VERSION, feature_names
+from fxbt.data.symbols import instrument_of, same_symbol
+from fxbt.errors import InputError
+from fxbt.files import write_bytes
+from fxbt.kernels.actions import ActionSpace
+from fxbt.kernels.forward import NetworkShape, Weights
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+METADATA_KEY = "fxbt"
+
+# The weights mean nothing under other values of these.
+_FIXED_SECTIONS = ("instrument", "actions", "features")
+_STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "policy", "network", "train")
+
+
+class Provenance(Struct, frozen=True):
+    """What the model has seen, so that a backtest can tell whether it is out of sample."""
+
+    bar_ns: int
+    first_open_ns: int
+    last_close_ns: int
+    update: int  # the one that these weights are from
+
+
+class Metadata(Struct, frozen=True):
+    version: int
+    architecture: str
+    feature_version: int
+    features: list[str]
+    exposures: list[float]
+    settings: dict[str, dict[str, Any]]
+    provenance: Provenance
+    weights_sha256: str
+
+
+def network_shape(settings: Settings) -> NetworkShape:
+    space, network = ActionSpace.of(settings), settings.network
+    features = len(feature_names(settings.features.columns))
+    return NetworkShape(
+        features, network.width, network.head_width, space.levels, space.size, network.atoms
+    )
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: Settings
+    weights: Weights
+    provenance: Provenance
+    # Real feature rows, on which an export checks itself. A run has them; an ONNX file does not.
+    sample_features: NDArray[np.float32] | None = None
+
+    @property
+    def space(self) -> ActionSpace:
+        return ActionSpace.of(self.settings)
+
+    @property
+    def shape(self) -> NetworkShape:
+        return network_shape(self.settings)
+
+    def under(self, user: Layer, source: str) -> Layer:
+        """The model's settings with the user's on top, where the model allows a change."""
+        own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
+        own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
+        for key, value in user.items():
+            if key == "instrument.symbol":
+                differs = not same_symbol(instrument_of(value.upper()), own[key])
+            else:
+                differs = key.startswith(_FIXED_SECTIONS) and value != own[key]
+            if differs:
+                raise InputError(
+                    f"{source}: was trained with {key} = {own[key]!r}, so it cannot be {value!r}"
+                )
+        return own | user
+
+    def metadata(self) -> str:
+        settings = msgspec.to_builtins(self.settings)
+        metadata = Metadata(
+            FORMAT_VERSION,
+            "rainbow",
+            FEATURE_VERSION,
+            feature_names(self.settings.features.columns),
+            self.space.exposures,
+            {name: settings[name] for name in _STORED_SECTIONS},
+            self.provenance,
+            _digest(self.weights, self.shape),
+        )
+        return msgspec.json.encode(metadata).decode()
+
+
+def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Model:
+    if metadata_json is None:
+        raise InputError(f"{source}: was not made by fxbt (it has no fxbt metadata)")
+    try:
+        fields = msgspec.json.decode(metadata_json, type=dict)
+        for key, known in (
+            ("version", FORMAT_VERSION),
+            ("architecture", "rainbow"),
+            ("feature_version", FEATURE_VERSION),
+        ):
+            if fields.get(key) != known:
+                raise InputError(
+                    f"{source}: has {key} {fields.get(key)!r}, and this fxbt reads {known!r}; "
+                    "upgrade fxbt"
+                )
+        metadata = msgspec.convert(fields, Metadata)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{source}: its metadata is damaged: {error}") from None
+    settings = resolve(checked(metadata.settings, str(source)))
+    shape = network_shape(settings)
+    for name, wanted in shape.weight_shapes().items():
+        if name not in tensors or (tensors[name].shape, tensors[name].dtype) != (wanted, "float32"):
+            raise InputError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
+    if _digest(tensors, shape) != metadata.weights_sha256:
+        raise InputError(f"{source}: its weights are damaged or were changed after training")
+    weights = {name: tensors[name] for name in shape.weight_shapes()}
+    return Model(settings, weights, metadata.provenance, tensors.get("sample_features"))
+
+
+def save_run(model: Model, run: Path) -> None:
+    """One file holds weights and settings, so no crash can leave them from different models."""
+    assert model.sample_features is not None
+    tensors = {**model.weights, "sample_features": model.sample_features}
+    write_bytes(run / MODEL_FILE, safetensors.numpy.save(tensors, {METADATA_KEY: model.metadata()}))
+
+
+def load_run(run: Path) -> Model:
+    path = run / MODEL_FILE
+    if not path.is_file():
+        cause = f"it has no {MODEL_FILE}" if run.is_dir() else "no such folder"
+        raise InputError(f"{run}: not a run made by fxbt train ({cause})")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = (file.metadata() or {}).get(METADATA_KEY)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise InputError(f"{path}: is damaged or cut off: {error}") from None
+    return model_from(metadata, tensors, path)
+
+
+def _digest(weights: Weights, shape: NetworkShape) -> str:
+    parts = (weights[name].astype("<f4").tobytes() for name in shape.weight_shapes())
+    return hashlib.sha256(b"".join(parts)).hexdigest()
