@@ -49,10 +49,10 @@ FXBT_FN Order order_for(const ActionSpace& space, const Terms& terms, i64 positi
 }
 
 // Ties go to the lowest index.
-FXBT_FN u8 best_of(const f32* q, i64 count, i64 except = -1) {
-  i64 best = except == 0 ? 1 : 0;
-  for (i64 i = best + 1; i < count; ++i)
-    if (i != except && q[i] > q[best]) best = i;
+FXBT_FN u8 best_of(const f32* q, i64 count) {
+  i64 best = 0;
+  for (i64 i = 1; i < count; ++i)
+    if (q[i] > q[best]) best = i;
   return u8(best);
 }
 

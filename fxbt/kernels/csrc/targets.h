@@ -34,16 +34,26 @@ FXBT_FN void project(const Support& support, f32 reward, const f32* probabilitie
   for (atom += 2; atom <= last; ++atom) out[atom] = 0.0f;
 }
 
+// The level, other than the one held, that is worth most to hold. `q` is [levels, actions].
+// The exposure branch cannot say: under an order that never fills, all its trades look alike.
+FXBT_FN u8 best_trade(const ActionSpace& space, const f32* q, i64 held) {
+  const i64 diagonal = action_count(space) + 1;
+  i64 best = held == 0 ? 1 : 0;
+  for (i64 level = best + 1; level < space.levels; ++level)
+    if (level != held && q[level * diagonal] > q[best * diagonal]) best = level;
+  return u8(best);
+}
+
 // The whole action behind output `index`: its own branch is forced and the others are the online
 // network's choice. Order and urgency are tried on the best trade, since holding sends no order
 // and would teach them nothing.
 FXBT_FN Action action_to_try(const ActionSpace& space, const f32* q, i64 held, i64 index) {
-  Action action = greedy_action(space, q, held);
+  Action action = greedy_action(space, q + held * action_count(space), held);
   if (index < space.levels) {
     action.exposure = u8(index);
     return action;
   }
-  action.exposure = best_of(q, space.levels, held);
+  action.exposure = best_trade(space, q, held);
   index -= space.levels;
   if (index < space.orders)
     action.order = u8(index);
@@ -63,7 +73,8 @@ FXBT_FN void counterfactual_target(i64 row, const Terms& terms, const ActionSpac
                                    i64* fault) {
   const i64 actions = action_count(space), cell = row / actions;
   const i64 sample = cell / space.levels, held = cell % space.levels, t = slots[sample];
-  const Action action = action_to_try(space, q_t + cell * actions, held, row % actions);
+  const Action action =
+      action_to_try(space, q_t + sample * space.levels * actions, held, row % actions);
 
   Ledger ledger = ledger_at_close(bars[t], level_lots(space, terms, held));
   auto ignore_fill = [](const Fill&) {};
