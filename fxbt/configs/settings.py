@@ -81,6 +81,7 @@ class Train(Section, frozen=True):
     discount: Annotated[float, Meta(ge=0, lt=1)] = 0.95
     target_rate: Annotated[float, Meta(gt=0, le=1)] = 0.05
     priority_exponent: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    huber_weight: Annotated[float, Meta(ge=0, le=1e6)] = 2.0
     validation_share: Share = 0.2
     validations: Annotated[int, Meta(ge=1, le=10**6)] = 10
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0

@@ -10,7 +10,9 @@ from torch.nn import functional
 
 from fxbt.kernels.forward import NORM_EPSILON, NetworkShape, Weights
 
-NOISE_SIGMA = 0.5
+# A fifth of the paper's. The noise only regularises here, since every action is tried anyway,
+# and at the paper's size it drowns the small gaps between actions.
+NOISE_SIGMA = 0.1
 
 
 def _uniform(generator: torch.Generator, bound: float, *shape: int) -> nn.Parameter:
@@ -83,6 +85,10 @@ class Network(nn.Module):
         self.output = NoisyLayer(shape.head_width, (1 + shape.actions) * shape.atoms, generator)
         self.noise_size = self.hidden.noise_size + self.output.noise_size
         self.register_buffer("support", torch.linspace(-value_range, value_range, shape.atoms))
+        # Start from a bell that the support covers to six deviations. From a flat start, the
+        # trunk spends itself on the distribution's shape and can miss a weak signal altogether.
+        with torch.no_grad():
+            self.output.bias[: shape.atoms] -= 0.5 * (6 * self.support / value_range) ** 2
 
     def head(self, noise: Tensor) -> Head:
         weight, bias = self.hidden(noise[: self.hidden.noise_size])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from fxbt.configs.settings import Settings
 from fxbt.errors import InputError
@@ -20,6 +21,7 @@ from fxbt.model.network import Network
 
 MAX_GRADIENT_NORM = 10.0
 FIRST_BETA = 0.4
+HUBER_DELTA = 3.0  # in bar volatilities: wide, so that the term still seeks the mean
 
 
 class Learner:
@@ -66,18 +68,20 @@ class Learner:
 
         head = online.head(online_noise)
         log_probabilities_t = head.logits(online.trunk(self._inputs[slots])).log_softmax(-1)
+        q_t = log_probabilities_t.exp() @ online.support
         with torch.no_grad():
             inputs_next, levels = self._inputs[slots + 1], online.shape.levels
-            q_t = log_probabilities_t.exp() @ online.support
             # Only the exposure branch is bootstrapped from.
             q_next = head.logits(online.trunk(inputs_next), levels).softmax(-1) @ online.support
             logits_next = target.head(target_noise).logits(target.trunk(inputs_next), levels)
-            built = self._targets.build(slots, q_t, q_next, logits_next.softmax(-1))
+            built = self._targets.build(slots, q_t.detach(), q_next, logits_next.softmax(-1))
             targets = torch.as_tensor(built)
 
         losses = cross_entropy(targets, log_probabilities_t)
+        # Actions are chosen by the mean, which the categorical loss pulls on only weakly.
+        mean_errors = huber_loss(q_t, targets @ online.support, "none", HUBER_DELTA).mean((1, 2))
         self._optimiser.zero_grad(set_to_none=True)
-        (weights * losses).mean().backward()
+        (weights * (losses + train.huber_weight * mean_errors)).mean().backward()
         torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
         self._optimiser.step()
 
