@@ -25,6 +25,7 @@ from fxbt.model.bundle import MODEL_FILE, load_run
 from fxbt.report.folder import write_results
 from fxbt.report.wording import terms_in_force
 from fxbt.strategies.choice import choose_strategy
+from fxbt.train.dataset import split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,12 +89,13 @@ def train(
     span = Span(*parse_span(start, end, asked.data.timezone))
     market = load_market(paths, layer, asked.features.columns, span)
     resolved = market.info.settings(layer)
-    warnings = _announce(resolved, market.info)
+    dataset = split(market, resolved)
     make_folder(run)
+    warnings = _announce(resolved, market.info)
 
     from fxbt.train.trainer import fit
 
-    return Outcome(run, fit(market, resolved, place, run, warnings, _on_progress))
+    return Outcome(run, fit(dataset, resolved, place, run, warnings, _on_progress))
 
 
 def export(run: PathName, *, out: PathName, format: str = "onnx") -> Outcome:
@@ -144,11 +146,12 @@ def backtest(
         source = stack.enter_context(open_feed(feed, asked.feed.timeout_s))
         _check_instrument(feed, source.info, choice.layer)
         resolved = source.info.settings(choice.layer)
-        announced = _announce(resolved, source.info)
+        decider = choice.build(resolved, place)
         if out is not None:
             make_folder(Path(out).expanduser())
+        announced = _announce(resolved, source.info)
         chunks = source.chunks(resolved.instrument.tick, choice.columns, span)
-        history = run_backtest(chunks, choice.build(resolved, place), place, resolved)
+        history = run_backtest(chunks, decider, place, resolved)
 
     results = Results(history, resolved, source.info)
     summary = results.summary(choice.space)

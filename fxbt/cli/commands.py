@@ -141,7 +141,9 @@ def inspect(
     for warning in facts.pop("warnings"):
         complain("warning", warning)
     symbols = facts["symbols"]
-    facts["symbols"] = ", ".join(symbols[:10]) + f" and {len(symbols) - 10} more" * (len(symbols) > 10)
+    facts["symbols"] = ", ".join(symbols[:10]) + f" and {len(symbols) - 10} more" * (
+        len(symbols) > 10
+    )
     say_table({name: "none" if value in (None, "") else value for name, value in facts.items()})
 
 

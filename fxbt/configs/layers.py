@@ -113,7 +113,9 @@ def _converted(value: Any, kind: Any) -> Any:
             value = value.strip("\"'")
         else:
             try:
-                value = int(value) if value.lstrip("+-").replace("_", "").isdigit() else float(value)
+                value = (
+                    int(value) if value.lstrip("+-").replace("_", "").isdigit() else float(value)
+                )
             except ValueError:
                 raise msgspec.ValidationError("Not a number") from None
     return msgspec.convert(value, kind, strict=False)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,9 +41,13 @@ def named_by_contract(symbols: list[str], ids: Ints, instruments: Ints) -> tuple
     continuous = np.array([is_continuous(symbol) or not symbol for symbol in symbols])
     if not continuous.any():
         return symbols, ids
-    pairs, ids = np.unique(ids << 32 | np.where(continuous[ids], instruments, 0), return_inverse=True)
+    pairs, ids = np.unique(
+        ids << 32 | np.where(continuous[ids], instruments, 0), return_inverse=True
+    )
     names = [
-        f"{symbols[pair >> 32]}#{pair & 0xFFFFFFFF}" if continuous[pair >> 32] else symbols[pair >> 32]
+        f"{symbols[pair >> 32]}#{pair & 0xFFFFFFFF}"
+        if continuous[pair >> 32]
+        else symbols[pair >> 32]
         for pair in pairs.tolist()
     ]
     return names, ids
@@ -97,7 +102,7 @@ def read_dbn(content: bytes, name: str) -> Rows:
 
 
 def _symbols(
-    mappings: dict[str, list[dict[str, object]]],
+    mappings: dict[str, Any],
     instruments: Ints,
     days: Ints,
     locate: Callable[[int], str],

@@ -94,7 +94,12 @@ def _layout(lines: list[str], name: str) -> tuple[str, list[str], int, bool]:
             for first in range(index + 1, len(lines)):
                 cells = _cells(lines[first], separator)
                 if _is_data(cells) and not cells[0].startswith("#"):
-                    return separator, _fitted(names, cells, f"{name}, line {first + 1}"), first, True
+                    return (
+                        separator,
+                        _fitted(names, cells, f"{name}, line {first + 1}"),
+                        first,
+                        True,
+                    )
             raise InputError(f"{name}: has a header but no bars")
 
     filled = [index for index, line in enumerate(lines) if line.strip()] or [0]

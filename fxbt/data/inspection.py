@@ -28,7 +28,9 @@ def inspect_files(paths: Sequence[Path], layer: Layer) -> dict[str, Any]:
 
     order = np.lexsort((rows.stamp_ns, rows.symbol_ids))
     repeats = np.zeros(len(rows), bool)
-    repeats[order[1:]] = (np.diff(rows.stamp_ns[order]) == 0) & (np.diff(rows.symbol_ids[order]) == 0)
+    repeats[order[1:]] = (np.diff(rows.stamp_ns[order]) == 0) & (
+        np.diff(rows.symbol_ids[order]) == 0
+    )
     rows.warn(repeats, "repeat an earlier time")
     rows.warn(rows.inconsistent(), "have a price outside their high and low")
     first, last = rows.stamp_ns.argmin(), len(rows) - 1 - rows.stamp_ns[::-1].argmax()

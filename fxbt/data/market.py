@@ -99,7 +99,7 @@ def load_market(
     kept = _tradable(rows, contracts, open_ns, instrument.session)
     ticks, off_grid = snap(rows.prices, instrument.tick)
     refuse(
-        (np.abs(ticks) > MAX_TICKS).any(axis=0),
+        np.abs(ticks).max(axis=0) > MAX_TICKS,
         rows.locate,
         lambda _: f"the price is over {MAX_TICKS:.0e} ticks of {instrument.tick_size:g}",
     )
@@ -124,7 +124,9 @@ def load_market(
         )
     rows = rows.take(np.arange(len(rows))[part])
     rows.warnings.extend(rolled.warnings)
-    rows.warn(off_grid.any(axis=0)[kept][part], f"were snapped to ticks of {instrument.tick_size:g}")
+    rows.warn(
+        np.any(off_grid, axis=0)[kept][part], f"were snapped to ticks of {instrument.tick_size:g}"
+    )
     _check_values(rows, extra or ())
     unnamed = instrument.symbol or paths[0].name.partition(".")[0]
     names = [rows.symbols[index] or unnamed for index in used]

@@ -33,7 +33,9 @@ def decimal_mark(columns: Sequence[pa.Array], setting: str, locate: Locate) -> s
     # one wins, so that a single garbled cell is the one reported.
     points, commas = (
         sum(
-            np.count_nonzero(matches(text, rf"[{m}](\d{{1,2}}|\d{{4,}})\D*$|(^\D*0|\d{{4}}|[{o}]\d+)[{m}]\d"))
+            np.count_nonzero(
+                matches(text, rf"[{m}](\d{{1,2}}|\d{{4,}})\D*$|(^\D*0|\d{{4}}|[{o}]\d+)[{m}]\d")
+            )
             for text in texts
         )
         for m, o in (".,", ",.")
@@ -84,7 +86,9 @@ def _from_text(column: pa.Array, name: str, mark: str, locate: Locate) -> Floats
         locate,
         lambda row: f"{name} is {column[row].as_py()[:40]!r}, which is not a number",
     )
-    plain = pc.replace_substring(pc.replace_substring_regex(text, f"{group}|[$€£kmb]", ""), mark, ".")
+    plain = pc.replace_substring(
+        pc.replace_substring_regex(text, f"{group}|[$€£kmb]", ""), mark, "."
+    )
     values = _floats(pc.if_else(pa.array(missing), None, plain)).copy()
     for suffix, multiple in _MULTIPLES.items():
         values[matches(text, f"{suffix}$")] *= multiple

@@ -54,7 +54,9 @@ def stitch(open_ns: Ints, contracts: Ints, opens: Ints, closes: Ints, kept: Mask
             roll_opens[bar] = opens[later[0]]
         else:
             roll_opens[bar] = closes[last]
-            warnings.append(f"{when} the old contract has no next bar, so it trades at its last close")
+            warnings.append(
+                f"{when} the old contract has no next bar, so it trades at its last close"
+            )
     if len(warnings) > 4:
         warnings[2:] = [f"{len(warnings) - 2} more such gaps at later rolls"]
     return Rolled(kept, shifts.cumsum(), roll_opens, warnings)

@@ -29,12 +29,13 @@ def find_files(data: Iterable[str | Path]) -> list[Path]:
     found: dict[Path, Path] = {}
     for item in data:
         path = Path(item).expanduser()
-        # A glob may have wildcards in any part, which pathlib cannot match from an absolute path.
-        matches = [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        matches = [str(path)] if path.exists() else glob.glob(str(path), recursive=True)
         files = []
-        for match in matches:
-            listed = sorted(match.iterdir()) if match.is_dir() else []
-            files += [p for p in listed if _is_data(p.name)] if match.is_dir() else [match]
+        for match in sorted(map(Path, matches)):
+            if match.is_dir():
+                files += [file for file in sorted(match.iterdir()) if _is_data(file.name)]
+            else:
+                files.append(match)
         if not files:
             cause = "holds no data files" if path.is_dir() else "no such file"
             raise InputError(f"{item}: {cause}")
@@ -57,7 +58,7 @@ def read_rows(paths: Sequence[Path], data: Data, extra: Sequence[str] | None = (
 def priced(rows: Rows) -> Rows:
     """Some vendors write a row with no prices for a holiday. Half a bar is damage."""
     absent = np.isnan(rows.prices)
-    empty = absent.all(axis=0)
+    empty = np.all(absent, axis=0)
     refuse(
         absent.any(axis=0) & ~empty,
         rows.locate,
@@ -92,7 +93,9 @@ def _unpacked(path: Path) -> bytes:
         for magic, codec in _CODECS.items():
             if content.startswith(magic):
                 return bytes(pa.input_stream(pa.py_buffer(content), compression=codec).read())
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: the archive is damaged or cut off: {error}") from None
     return content
 

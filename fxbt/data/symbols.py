@@ -69,6 +69,8 @@ def select_instrument(rows: Rows, wanted: str, source: str) -> Rows:
         # A file that names no symbol, or only Databento's id, is taken to be what the user says.
         if wanted and not (len(found) == 1 and found[0][:1] in ("", "#")):
             raise InputError(f"{source}: has no bars of {wanted}, only of {listed}")
+        if len(found) > 1 and found[0].startswith("#"):
+            raise InputError(f"{source}: has several instrument ids but no symbols for them")
         if len(found) > 1:
             raise InputError(f"{source}: holds {listed}; choose one with --instrument")
         kept = list(names)

@@ -116,7 +116,9 @@ def _time_cells(names: list[str], cells: list[pa.Array], source: str) -> tuple[s
 def _symbols(column: pa.Array | None, count: int) -> tuple[Ints, list[str]]:
     if column is None:
         return np.zeros(count, np.int64), [""]
-    encoded = pc.utf8_trim_whitespace(pc.cast(column, pa.string())).fill_null("").dictionary_encode()
+    encoded = (
+        pc.utf8_trim_whitespace(pc.cast(column, pa.string())).fill_null("").dictionary_encode()
+    )
     return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
 
 
@@ -139,4 +141,6 @@ def _as_databento(rows: Rows, rtypes: Floats, instruments: Floats) -> Rows:
         rows.symbols, rows.symbol_ids, instruments.astype(np.int64)
     )
     bar_ns = databento.BAR_NS[int(rtypes[0])]
-    return replace(rows, prices=prices, symbols=symbols, symbol_ids=ids, bar_ns=bar_ns, stamp="open")
+    return replace(
+        rows, prices=prices, symbols=symbols, symbol_ids=ids, bar_ns=bar_ns, stamp="open"
+    )

@@ -33,7 +33,9 @@ def infer_tick(prices: Floats) -> float:
     tolerance = 2.0**-23 if np.allclose(single, values, rtol=1e-14, atol=0) else 1e-14
     finest = min(15, max(0, MAX_DIGITS - 1 - top_digit))
     exact_and_short = _decimals(values, 1e-14, min(finest, 8 - top_digit))
-    decimals = exact_and_short if exact_and_short is not None else _decimals(values, tolerance, finest)
+    decimals = (
+        exact_and_short if exact_and_short is not None else _decimals(values, tolerance, finest)
+    )
     if decimals is None:
         return 10.0 ** -min(15, max(0, 8 - top_digit))
     counts = np.rint(np.minimum(values * 10**decimals, MAX_TICKS)).astype(np.int64)

@@ -19,6 +19,7 @@ EARLIEST_NS, LATEST_NS = (
     int(np.datetime64(str(year), "ns").astype(np.int64)) for year in (FIRST_YEAR, LAST_YEAR + 1)
 )
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPREADSHEET_DAY_OF_1970 = 25_569
 _TIME = (
     r"^(?P<a>\d{1,4}|[a-z]{3,9})[-/. ]+(?P<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?P<c>\d{1,4})"
@@ -40,10 +41,12 @@ def parse_times(column: pa.Array, data: Data, locate: Locate) -> Ints:
         zone = getattr(column.type, "tz", None)
         unit = getattr(column.type, "unit", "ms")
         counts = pc.cast(pc.cast(column, pa.timestamp(unit, zone)), pa.int64()).to_numpy()
-        time_ns = _to_ns(counts, int(np.timedelta64(1, unit) // np.timedelta64(1, "ns")), bad)
+        time_ns = _to_ns(counts, _UNIT_NS[unit], bad)
         naive = np.full(len(column), zone is None)
     elif is_text(column) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        time_ns, naive = _from_text(pc.utf8_trim_whitespace(pc.cast(column, pa.string())), data, bad)
+        time_ns, naive = _from_text(
+            pc.utf8_trim_whitespace(pc.cast(column, pa.string())), data, bad
+        )
     else:
         raise InputError(f"{locate(0)}: the time column holds {column.type} values")
     _to_ns(time_ns, 1, bad)
@@ -80,7 +83,7 @@ def _to_ns(counts: Ints, unit_ns: int, bad: Refuse) -> Ints:
 
 def _from_text(text: pa.Array, data: Data, bad: Refuse) -> tuple[Ints, Mask]:
     """Nanoseconds, and which of them are still local wall-clock time."""
-    # 8, 12 or 14 digits that spell a date are one: as epochs they would be before 1977 or after 2500.
+    # 8, 12 or 14 digits that spell a date are one: as an epoch they would be out of range.
     compact_date = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
     sample = text[:1000]
     if matches(sample, r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
@@ -131,7 +134,9 @@ def _from_fields(text: pa.Array, date_order: str, bad: Refuse) -> tuple[Ints, Ma
     def date_part(name: str) -> tuple[Ints, Mask]:
         """Its value, and whether it was the name of a month."""
         named = matches(fields.field(name), "^[a-z]")
-        month = pc.index_in(pc.utf8_slice_codeunits(fields.field(name), 0, 3), pa.array(_MONTHS.split()))
+        month = pc.index_in(
+            pc.utf8_slice_codeunits(fields.field(name), 0, 3), pa.array(_MONTHS.split())
+        )
         digits = number(pc.if_else(pa.array(named), "0", fields.field(name)))
         return np.where(named, month.fill_null(-1).to_numpy() + 1, digits), named
 

@@ -12,6 +12,7 @@ from fxbt.data.columns import extra_column
 from fxbt.data.market import Chunk, MarketInfo, Span
 from fxbt.data.ticks import MAX_TICKS, scaled, snap
 from fxbt.engine import wire
+from fxbt.engine.sockets import ENDPOINT_FORM, new_socket
 from fxbt.errors import InputError
 
 # Requests in flight. This bounds the memory of both sides, however slow the engine is.
@@ -59,7 +60,9 @@ class Feed:
             if head.stream != about.stream:
                 raise InputError(f"{self._endpoint}: the replay was restarted during the backtest")
             if (head.first, head.count) != (first, count):
-                raise wire.WireError(f"{head.count} bars from {head.first}, not {count} from {first}")
+                raise wire.WireError(
+                    f"{head.count} bars from {head.first}, not {count} from {first}"
+                )
             chunk = wire.frames_chunk(frames, count, columns, len(about.contracts))
             if last_close_ns is not None and chunk.bars["open_ns"][0] < last_close_ns:
                 raise wire.WireError("bars that overlap or are out of order")
@@ -92,16 +95,11 @@ class Feed:
 
 @contextmanager
 def open_feed(endpoint: str, timeout_s: float) -> Iterator[Feed]:
-    with zmq.Context.instance().socket(zmq.DEALER) as socket:
-        socket.linger = 0
-        socket.maxmsgsize = wire.MAX_FRAME_BYTES
-        socket.ipv6 = "[" in endpoint
+    with new_socket(zmq.DEALER, endpoint, wire.MAX_FRAME_BYTES) as socket:
         try:
             socket.connect(endpoint)
         except zmq.ZMQError:
-            raise InputError(
-                f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5555 or ipc://PATH"
-            ) from None
+            raise InputError(f"{endpoint}: {ENDPOINT_FORM}") from None
         try:
             yield Feed(socket, endpoint, timeout_s)
         except wire.WireError as error:

@@ -10,6 +10,7 @@ import zmq
 
 from fxbt.data.market import Market
 from fxbt.engine import wire
+from fxbt.engine.sockets import ENDPOINT_FORM, new_socket
 from fxbt.errors import InputError
 
 MAX_REQUEST_BYTES = 1 << 20
@@ -23,7 +24,7 @@ def local_endpoint(endpoint: str) -> str:
         return endpoint
     host, _, port = address.rpartition(":")
     if scheme != "tcp" or not host or not (port == "*" or (port.isdecimal() and int(port) < 65536)):
-        raise InputError(f"{endpoint}: an endpoint looks like tcp://127.0.0.1:5555 or ipc://PATH")
+        raise InputError(f"{endpoint}: {ENDPOINT_FORM}")
     host = "127.0.0.1" if host == "localhost" else host
     try:
         if ipaddress.ip_address(host.strip("[]")).is_loopback:
@@ -51,16 +52,13 @@ class ReplayServer:
             columns=list(market.series.extra),
             warnings=info.warnings,
         )
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
-        self._socket.linger = 0
-        self._socket.maxmsgsize = MAX_REQUEST_BYTES
-        self._socket.ipv6 = "[" in endpoint
+        self._socket = new_socket(zmq.ROUTER, endpoint, MAX_REQUEST_BYTES)
         try:
             self._socket.bind(endpoint)
         except zmq.ZMQError as error:
             self._socket.close()
             raise InputError(f"{endpoint}: cannot bind: {zmq.strerror(error.errno or 0)}") from None
-        self.endpoint = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.endpoint: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def serve(self, stopped: Callable[[], bool]) -> None:
         with self._socket as socket:
@@ -95,8 +93,7 @@ def embedded_replay(market: Market, endpoint: str | None = None) -> Iterator[str
     try:
         yield server.endpoint
     finally:
-        with zmq.Context.instance().socket(zmq.DEALER) as waker:
-            waker.linger = 0
+        with new_socket(zmq.DEALER, server.endpoint, MAX_REQUEST_BYTES) as waker:
             waker.connect(server.endpoint)
             stop.set()
             # Any message ends the server's wait at once.

@@ -53,14 +53,15 @@ class Results:
 
     def write_fills(self, path: Path) -> None:
         table, open_ns = self.fills_table(), self.history.fills["open_ns"]
-        unit = "ns" if np.any(open_ns % 10**9) else "s"
+        times = open_ns.view("M8[ns]").astype("M8[ns]" if np.any(open_ns % 10**9) else "M8[s]")
         columns = {name: table[name].to_pylist() for name in table.column_names[1:]}
         columns["symbol"] = list(map(_inert, columns["symbol"]))
         with path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(table.column_names)
-            times = np.datetime_as_string(open_ns.astype("M8[ns]"), unit, "UTC")  # type: ignore[call-overload,arg-type,unused-ignore]
-            writer.writerows(zip(times, *columns.values(), strict=True))
+            writer.writerows(
+                zip(np.datetime_as_string(times, timezone="UTC"), *columns.values(), strict=True)
+            )
 
     def ledger_sha256(self) -> str:
         """Over the reported values, so it does not depend on how the ledger holds them."""
@@ -121,9 +122,13 @@ class Results:
         sent = chosen[chosen["exposure"] != chosen["held"]]
         priced = sent[np.array(space.orders)[sent["order"]] != "market"]
         shares = {
-            "exposure": _shares([f"{e:+.3g}" if e else "0" for e in space.exposures], chosen["exposure"]),
+            "exposure": _shares(
+                [f"{e:+.3g}" if e else "0" for e in space.exposures], chosen["exposure"]
+            ),
             "order": _shares(list(space.orders), sent["order"]),
-            "urgency": _shares([f"{ticks} ticks" for ticks in space.offsets_ticks], priced["urgency"]),
+            "urgency": _shares(
+                [f"{ticks} ticks" for ticks in space.offsets_ticks], priced["urgency"]
+            ),
         }
         return {branch: values for branch, values in shares.items() if values}
 

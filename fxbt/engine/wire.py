@@ -101,7 +101,9 @@ def frames_chunk(
     frames: Sequence[memoryview], count: int, columns: Sequence[str], contracts: int
 ) -> Chunk:
     """Kernels trust their input, so whatever they rely on is checked here."""
-    if [frame.nbytes for frame in frames] != [count * WIRE_BAR.itemsize] + [count * 8] * len(columns):
+    if [frame.nbytes for frame in frames] != [count * WIRE_BAR.itemsize] + [count * 8] * len(
+        columns
+    ):
         raise WireError(f"frames of the wrong size for {count} bars")
     bars = np.frombuffer(frames[0], WIRE_BAR).astype(BAR, copy=False)
     opens_ns, closes_ns = bars["open_ns"], bars["close_ns"]

@@ -12,7 +12,7 @@ import safetensors.numpy
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from fxbt.configs.layers import Layer, resolve, section_layer, checked
+from fxbt.configs.layers import Layer, checked, resolve, section_layer
 from fxbt.configs.settings import Settings
 from fxbt.data.features import FEATURE_VERSION, feature_names
 from fxbt.data.symbols import instrument_of, same_symbol
@@ -125,7 +125,7 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
     settings = resolve(checked(metadata.settings, str(source)))
     shape = network_shape(settings)
     for name, wanted in shape.weight_shapes().items():
-        if name not in tensors or (tensors[name].shape, tensors[name].dtype) != (wanted, "float32"):
+        if name not in tensors or tensors[name].shape != wanted or tensors[name].dtype != "float32":
             raise InputError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
     if _digest(tensors, shape) != metadata.weights_sha256:
         raise InputError(f"{source}: its weights are damaged or were changed after training")

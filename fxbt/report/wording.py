@@ -35,15 +35,20 @@ def training_verdict(summary: dict[str, Any]) -> str:
     best, tried = summary["best"], len(summary["history"])
     kept = f"Kept update {best['update']:,}, the best of {tried} on the held-out bars."
     amount = money(abs(best["net_pnl"]))
-    return f"{kept} " + {
-        "flat": "It stayed flat there: it found no trade worth its costs.",
-        "profit": (
-            f"It earned {amount} there from {best['fills']:,} fills. Picking the best flatters "
-            "that figure, so judge the model on later data."
-        ),
-        "loss": f"It lost {amount} there, so staying flat was better. It shows no edge.",
-        "even": "It broke even there. It shows no edge.",
-    }[summary["outcome"]]
+    judgement = (
+        "Picking the best flatters that figure, so judge the model on later data."
+        if summary["beats_luck"]
+        else "Luck alone can give that much, so it shows no edge."
+    )
+    return (
+        f"{kept} "
+        + {
+            "flat": "It stayed flat there: it found no trade worth its costs.",
+            "profit": f"It earned {amount} there (t = {best['t_statistic']:.1f}). {judgement}",
+            "loss": f"It lost {amount} there, so staying flat was better. It shows no edge.",
+            "even": "It broke even there. It shows no edge.",
+        }[summary["outcome"]]
+    )
 
 
 def headline_figures(summary: dict[str, Any]) -> dict[str, str]:

@@ -73,7 +73,10 @@ class ModelChoice:
             )
         if bars <= WARM_UP_BARS + 1:
             caveats.append(f"the agent cannot trade in its first {WARM_UP_BARS + 1} bars")
-        for side, held in (("long", history.position_lots > 0), ("short", history.position_lots < 0)):
+        for side, held in (
+            ("long", history.position_lots > 0),
+            ("short", history.position_lots < 0),
+        ):
             if held.mean() >= ONE_SIDED_SHARE:
                 caveats.append(
                     f"the agent was {side} on {held.mean():.0%} of bars, "

@@ -6,10 +6,11 @@ import numpy as np
 
 from fxbt.configs.settings import Settings
 from fxbt.data.features import WARM_UP_BARS, FeatureStream, Singles
-from fxbt.data.market import Chunk
+from fxbt.data.market import Market
 from fxbt.errors import InputError
 from fxbt.kernels.forward import INPUT_LIMIT
 from fxbt.kernels.records import Records
+from fxbt.model.bundle import Provenance
 
 MIN_SPAN_BARS = 16
 
@@ -27,13 +28,15 @@ class Dataset:
     validation: Part
     input_mean: Singles
     input_scale: Singles
+    seen: Provenance  # with no update yet
 
     def training_inputs(self) -> Singles:
         inputs = (self.training.features - self.input_mean) * self.input_scale
         return np.clip(inputs, -INPUT_LIMIT, INPUT_LIMIT, out=inputs)
 
 
-def split(series: Chunk, settings: Settings) -> Dataset:
+def split(market: Market, settings: Settings) -> Dataset:
+    series = market.series
     held_out = round(len(series) * settings.train.validation_share)
     boundary = len(series) - held_out
     if min(boundary - WARM_UP_BARS, held_out) < MIN_SPAN_BARS:
@@ -47,7 +50,9 @@ def split(series: Chunk, settings: Settings) -> Dataset:
         Part(series.bars[span], features[span], volatility_ticks[span])
         for span in (slice(WARM_UP_BARS, boundary), slice(boundary, None))
     )
-    return Dataset(training, validation, *normalisation(training.features))
+    first_open_ns, last_close_ns = series.bars["open_ns"][0], series.bars["close_ns"][-1]
+    seen = Provenance(market.info.bar_ns, int(first_open_ns), int(last_close_ns), update=0)
+    return Dataset(training, validation, *normalisation(training.features), seen)
 
 
 def normalisation(features: Singles) -> tuple[Singles, Singles]:

@@ -45,8 +45,8 @@ class Learner:
         shape, value_range = network_shape(settings), settings.network.value_range
         self.online = Network(shape, value_range, self._train.seed).to(place)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self._parameters = list(self.online.parameters())
-        self._target_parameters = list(self.target.parameters())
+        self._parameters: list[Tensor] = list(self.online.parameters())
+        self._target_parameters: list[Tensor] = list(self.target.parameters())
         self._learning_rate = torch.tensor(self._train.learning_rate, device=place)
         self._optimiser = torch.optim.Adam(
             self._parameters, self._learning_rate, fused=True, capturable=place.type == "cuda"

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from fxbt.configs.settings import Settings
-from fxbt.data.market import Market
 from fxbt.data.rows import iso
 from fxbt.engine.results import outcome
 from fxbt.engine.wire import MAX_CHUNK_BARS
@@ -19,8 +20,8 @@ from fxbt.files import write_bytes
 from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Device
 from fxbt.kernels.ledger import Ledger
-from fxbt.model.bundle import Model, Provenance, save_run
-from fxbt.train.dataset import Part, split
+from fxbt.model.bundle import Model, save_run
+from fxbt.train.dataset import Dataset, Part
 from fxbt.train.graphs import Graphed
 from fxbt.train.learner import Learner
 
@@ -36,6 +37,7 @@ class Validation:
     loss: float
     net_pnl: float
     fills: int
+    t_statistic: float  # the profit in standard errors
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Progress:
 
 
 def fit(
-    market: Market,
+    dataset: Dataset,
     settings: Settings,
     device: Device,
     run: Path,
@@ -56,8 +58,7 @@ def fit(
     on_progress: Callable[[Progress], None],
 ) -> dict[str, Any]:
     """Train into the folder `run`, and return the summary that is also saved there."""
-    dataset, train = split(market.series, settings), settings.train
-    training, held_out = dataset.training, dataset.validation
+    train, training, held_out = settings.train, dataset.training, dataset.validation
     learner = Learner(
         device, settings, training.bars, dataset.training_inputs(), training.volatility_ticks
     )
@@ -65,8 +66,6 @@ def fit(
     count = min(train.validations, train.updates)
     validate_at = {train.updates * (index + 1) // count for index in range(count)}
     sample = held_out.features[:: -(-len(held_out.bars) // SAMPLE_BARS)].copy()
-    bars = market.series.bars
-    seen = (market.info.bar_ns, int(bars["open_ns"][0]), int(bars["close_ns"][-1]))
 
     validations: list[Validation] = []
     summary: dict[str, Any] = {}
@@ -80,7 +79,7 @@ def fit(
         if done in validate_at:
             # The target network is an average of recent weights, and steadier than the latest.
             weights = learner.target.frozen(dataset.input_mean, dataset.input_scale)
-            model = Model(settings, weights, Provenance(*seen, done), sample)
+            model = Model(settings, weights, replace(dataset.seen, update=done), sample)
             validations.append(Validation(done, loss, *_backtest(model, held_out, device)))
             # On a tie the later weights win: they have learned more.
             best = max(reversed(validations), key=lambda validation: validation.net_pnl)
@@ -89,6 +88,7 @@ def fit(
             summary = {
                 "version": LOG_VERSION,
                 "outcome": outcome(best.fills, best.net_pnl),
+                "beats_luck": best.t_statistic > _luck(len(validations)),
                 "device": device.name,
                 "updates": done,
                 "finished": done == train.updates,
@@ -106,18 +106,26 @@ def fit(
     return summary
 
 
-def _backtest(model: Model, part: Part, device: Device) -> tuple[float, int]:
-    """Net profit and fills, by the same kernels as `fxbt backtest` on features already made."""
+def _backtest(model: Model, part: Part, device: Device) -> tuple[float, int, float]:
+    """By the same kernels as `fxbt backtest`, on features that are already made."""
     settings = model.settings
     runtime, ledger = make_runtime("native", model, device), Ledger(device, settings)
-    fills, equity = 0, np.float64(settings.account.cash)
+    fills, equity = 0, []
     for first in range(0, len(part.bars), MAX_CHUNK_BARS):
         chunk = slice(first, first + MAX_CHUNK_BARS)
         q = runtime(part.features[chunk])
         table = select_actions(device, model.space, q, settings.policy.min_q_gap)
         steps = ledger.advance(part.bars[chunk], table)
-        fills, equity = fills + len(steps.fills), steps.marks["equity"][-1]
-    return float(equity - settings.account.cash), fills
+        fills += len(steps.fills)
+        equity.append(steps.marks["equity"])
+    curve = np.concatenate(equity)
+    net_pnl, error = float(curve[-1] - curve[0]), float(np.linalg.norm(np.diff(curve)))
+    return net_pnl, fills, net_pnl / error if error else 0.0
+
+
+def _luck(tried: int) -> float:
+    """With no edge, the best of `tried` t-statistics passes this at most 1 time in 20."""
+    return NormalDist().inv_cdf(1 - 0.05 / tried)
 
 
 def _describe(part: Part) -> dict[str, Any]:

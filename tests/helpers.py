@@ -1,0 +1,68 @@
+"""Builders of small inputs."""
+
+import numpy as np
+
+from fxbt.configs.layers import checked, resolve
+from fxbt.data.market import load_market
+from fxbt.kernels.actions import ActionTable
+from fxbt.kernels.records import ACTION, BAR
+
+MINUTE_NS = 60 * 10**9
+START_NS = 1_700_000_040 * 10**9
+SYNTHETIC = {
+    "instrument.symbol": "SYN",
+    "instrument.tick_size": 0.25,
+    "account.max_position": 2,
+    "costs.fee_per_unit": 0.1,
+    "costs.spread_ticks": 1,
+    "features.columns": ["signal"],
+}
+
+
+def make_settings(**sections):
+    return resolve({"instrument.tick_size": 1.0}, checked(sections))
+
+
+def make_bars(*ohlc):
+    bars = np.zeros(len(ohlc), BAR)
+    bars["open_ns"] = START_NS + MINUTE_NS * np.arange(len(ohlc))
+    bars["close_ns"] = bars["open_ns"] + MINUTE_NS
+    for name, values in zip(("open", "high", "low", "close"), np.array(ohlc).T, strict=True):
+        bars[f"{name}_ticks"] = values
+    return bars
+
+
+def random_bars(random, count, rolls=0, start_ticks=50):
+    """A random walk with gaps, which wanders through zero."""
+    path = (start_ticks + random.integers(-3, 4, count * 4).cumsum()).reshape(count, 4)
+    bars = make_bars(*np.c_[path[:, 0], path.max(1), path.min(1), path[:, -1]])
+    bars["volume"] = random.integers(0, 100, count)
+    for roll in sorted(random.choice(np.arange(1, count), min(rolls, count - 1), replace=False)):
+        premium = random.integers(-30, 30)
+        bars["roll_open_ticks"][roll] = bars["open_ticks"][roll] + random.integers(-2, 3)
+        for name in ("open", "high", "low", "close"):
+            bars[f"{name}_ticks"][roll:] += premium
+        bars["adjust_ticks"][roll:] -= premium
+        bars["contract"][roll:] += 1
+    return bars
+
+
+def make_table(device, space, choices):
+    """`choices` is [bars, levels, (exposure, order, urgency)]."""
+    actions = np.zeros(np.shape(choices)[:2], ACTION)
+    for index, name in enumerate(("exposure", "order", "urgency")):
+        actions[name] = np.asarray(choices)[..., index]
+    return ActionTable(space, device.upload(actions), None)
+
+
+def load(path, extra=(), **sections):
+    return load_market(path if isinstance(path, list) else [path], checked(sections), extra)
+
+
+def write_bars_csv(path, ohlc, **columns):
+    lines = [",".join(["timestamp,open,high,low,close", *columns])]
+    for index, prices in enumerate(ohlc):
+        stamp = np.datetime64("2024-01-02T09:30") + np.timedelta64(index, "m")
+        lines.append(",".join(map(str, [stamp, *prices, *(c[index] for c in columns.values())])))
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return path

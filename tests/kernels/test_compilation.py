@@ -1,0 +1,76 @@
+"""What can be checked of the CUDA side with no GPU."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from fxbt.kernels import _cpu, nvrtc
+from fxbt.kernels.records import as_bytes, record
+from fxbt.kernels.signatures import CSRC, signatures
+
+needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no macOS build")
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_90", "sm_120"])
+@pytest.mark.parametrize("source", sorted(path.name for path in CSRC.glob("*.cu")))
+def test_every_kernel_compiles(source, architecture):
+    code = nvrtc.cubin(source, architecture)
+    kernels = [name for name, signature in signatures().items() if signature.source == source]
+    assert code.startswith(b"\x7fELF")
+    assert len(kernels) == (CSRC / source).read_text().count("__global__")
+    for kernel in kernels:
+        assert f".text.{kernel}\0".encode() in code
+        assert hasattr(_cpu, kernel)
+
+
+@needs_nvrtc
+def test_cache_is_used_keyed_by_flags_and_rebuilt_when_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("FXBT_CACHE", str(tmp_path))
+    compiled, compile_source = [], nvrtc.compile_source
+    monkeypatch.setattr(
+        nvrtc, "compile_source", lambda *a: compiled.append(a) or compile_source(*a)
+    )
+    code = nvrtc.cubin("random.cu", "sm_80")
+    assert (nvrtc.cubin("random.cu", "sm_80"), len(compiled)) == (code, 1)
+
+    (stored,) = (tmp_path / "cubins").iterdir()
+    stored.write_bytes(stored.read_bytes()[:100])
+    assert (nvrtc.cubin("random.cu", "sm_80"), len(compiled)) == (code, 2)
+
+    monkeypatch.setattr(nvrtc, "FLAGS", (*nvrtc.FLAGS, "-DOTHER"))
+    nvrtc.cubin("random.cu", "sm_80")
+    assert len(compiled) == 3
+
+
+@needs_nvrtc
+def test_a_compile_error_shows_the_compilers_words():
+    with pytest.raises(RuntimeError, match="undefined"):
+        nvrtc.compile_source("bad.cu", {"bad.cu": b"__global__ void f() { g(); }"}, "sm_80")
+
+
+@pytest.mark.parametrize(
+    ("index", "wrong"),
+    [
+        (0, as_bytes(record("Terms"))),
+        (1, np.zeros(9, np.float64)),
+        (1, np.zeros(18, np.float32)[::2]),
+        (1, 0),
+        (2, 3.0),
+        (2, 2**63),
+        (4, 0),
+    ],
+)
+def test_both_devices_refuse_a_wrong_argument(index, wrong):
+    space, actions = as_bytes(record("ActionSpace", levels=3)), np.zeros((3, 4), np.uint8)
+    arguments = [space, np.zeros(9, np.float32), 3, 0, 0.0, actions, np.zeros(3, np.float32)]
+    signature = signatures()["select_actions"]
+    signature.check(tuple(arguments))
+    with pytest.raises(TypeError, match="takes 7 arguments"):
+        signature.check(tuple(arguments[1:]))
+    arguments[index] = wrong
+    with pytest.raises(TypeError, match=signature.parameters[index].name):
+        signature.check(tuple(arguments))
+    with pytest.raises(TypeError):
+        _cpu.select_actions(*arguments)

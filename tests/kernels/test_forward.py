@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from fxbt.kernels import _cpu
+from fxbt.kernels.device import Cpu, pick_device
+from fxbt.kernels.forward import Forward, NetworkShape
+from tests.kernels import references
+
+SHAPES = [
+    NetworkShape(1, 1, 1, 3, 3, 2),
+    NetworkShape(23, 37, 19, 5, 11, 21),
+    NetworkShape(7, 16, 1100, 3, 3, 5),  # a head far wider than the trunk
+    NetworkShape(300, 8, 8, 9, 20, 51),  # inputs and logits wider than any hidden layer
+]
+
+
+def random_network(shape, bars):
+    random = np.random.default_rng(bars)
+    weights = {
+        name: random.normal(0, 1.5 * size[0] ** -0.5 if "weight" in name else 1, size).astype("f4")
+        for name, size in shape.weight_shapes().items()
+    }
+    # Wide enough that some inputs are clipped.
+    return weights, random.normal(0, 4, (bars, shape.features)).astype("f4")
+
+
+def q_values(device, shape, weights, features):
+    return device.download(Forward(device, shape, weights)(device.upload(features)))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("bars", [1, 17, 131])
+def test_forward_matches_float64(device, shape, bars):
+    weights, features = random_network(shape, bars)
+    expected = references.forward(shape, weights, features)
+    np.testing.assert_allclose(q_values(device, shape, weights, features), expected, 0, 2e-5)
+
+
+def test_logits_far_apart_stay_finite(device):
+    weights, features = random_network(SHAPES[1], 5)
+    weights["output_bias"] *= 300
+    expected = references.forward(SHAPES[1], weights, features)
+    np.testing.assert_allclose(q_values(device, SHAPES[1], weights, features), expected, 0, 1e-4)
+
+
+def test_a_nan_input_spoils_its_own_bar_only(device):
+    weights, features = random_network(SHAPES[1], 5)
+    features[2, 3] = np.nan
+    spoiled = np.isnan(q_values(device, SHAPES[1], weights, features)).mean((1, 2))
+    assert spoiled.tolist() == [0, 0, 1, 0, 0]
+
+
+def test_batch_size_changes_no_bit(device):
+    weights, features = random_network(SHAPES[1], 37)
+    singly = [q_values(device, SHAPES[1], weights, features[t : t + 1]) for t in range(37)]
+    whole = q_values(device, SHAPES[1], weights, features)
+    assert np.concatenate(singly).tobytes() == whole.tobytes()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_portable_code_has_the_same_bits_as_avx2(shape, monkeypatch):
+    weights, features = random_network(shape, 50)
+    chosen = q_values(Cpu(), shape, weights, features)
+    monkeypatch.setattr(_cpu, "forward", _cpu.forward_portable)
+    assert q_values(Cpu(), shape, weights, features).tobytes() == chosen.tobytes()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("bars", [1, 20_011])
+def test_cuda_has_the_same_bits_as_the_cpu(shape, bars):
+    weights, features = random_network(shape, bars)
+    cpu, cuda = (q_values(d, shape, weights, features) for d in (Cpu(), pick_device("cuda")))
+    assert cpu.tobytes() == cuda.tobytes()
