@@ -88,6 +88,11 @@ class Results:
                 f"equity was at or below zero by {iso(history.close_ns[np.argmax(equity <= 0)])}: "
                 "a broker would have closed this account, and its ratios are undefined"
             )
+        if net_pnl < 0 < (sharpe or 0):
+            warnings.append(
+                "the Sharpe ratio is positive despite the loss, because it averages returns and "
+                "these were large against the equity left; judge this run by its profit"
+            )
         return {
             "version": SUMMARY_VERSION,
             "outcome": outcome(len(history.fills), net_pnl),

@@ -9,6 +9,8 @@ from fxbt.engine.results import Results
 from fxbt.report import wording
 from fxbt.report.charts import history_figure
 
+# Listed, because the default set has a button that shares the chart online.
+_TOOLS = ["zoom2d", "pan2d", "resetScale2d", "toImage"]
 _BRANCH_TITLES = {
     "position": "Position held, share of bars",
     "exposure": "Exposure chosen, share of bars",
@@ -22,7 +24,7 @@ def render_report(results: Results, summary: dict[str, Any]) -> str:
 
     chart = plotly.io.to_html(
         history_figure(results),
-        config={"displaylogo": False, "responsive": True},
+        config={"displaylogo": False, "responsive": True, "modeBarButtons": [_TOOLS]},
         include_plotlyjs=True,
         full_html=False,
         validate=False,

@@ -135,6 +135,14 @@ def test_ruin_and_zero_costs_are_warned_of(tmp_path):
     assert [warning[:11] for warning in summary["warnings"]] == ["costs are 0", "equity was "]
 
 
+def test_a_loss_with_a_positive_sharpe_ratio_is_warned_of(tmp_path):
+    path = write_bars_csv(tmp_path / "t.csv", [(p,) * 4 for p in (100, 100, 10, 50)])
+    settings = {"account.cash": 100, "report.periods_per_year": 252}
+    summary = fxbt.backtest(path, strategy="hold", settings=settings).summary
+    assert summary["net_pnl"] < 0 < summary["sharpe"]
+    assert "positive despite the loss" in summary["warnings"][-1]
+
+
 def test_users_text_stays_text(tmp_path):
     symbol = "=1+1<img src=x onerror=alert(1)>$title"
     path = write_bars_csv(tmp_path / "t.csv", [(5, 5, 5, 5)] * 2, symbol=[symbol] * 2)
