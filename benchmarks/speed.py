@@ -1,26 +1,31 @@
-"""Times the default network's update, inference and ledger, each beside a baseline.
+"""Times the default network's update and inference, the ledger and sweeps, each beside a baseline.
 
 Results are checked before they are timed. Each figure is the median of five runs after a warm-up.
 """
 
 import argparse
+import logging
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
 import torch
 
+import fxbt
 from fxbt.configs.settings import Settings
 from fxbt.data.market import load_market
 from fxbt.data.synthetic import synthetic_bars
+from fxbt.engine.account import Holding, account_records
+from fxbt.engine.schedule import batch_of
 from fxbt.export.runtimes import Q_TOLERANCE, make_runtime
 from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Cpu, Device, pick_device
-from fxbt.kernels.ledger import Ledger
+from fxbt.kernels.scan import Backtester
 from fxbt.model.bundle import Model
 from fxbt.train.dataset import Dataset, split
 from fxbt.train.graphs import Graphed
@@ -54,8 +59,9 @@ def time_updates(device: Device, settings: Settings, dataset: Dataset) -> Model:
     return Model(settings, weights, dataset.seen)
 
 
-def time_backtest(devices: list[Device], model: Model, dataset: Dataset) -> None:
+def time_backtest(devices: list[Device], holding: Holding, model: Model, dataset: Dataset) -> None:
     bars, features = dataset.training.bars, dataset.training.features
+    batch = batch_of([holding], [bars])
     onnx = make_runtime("onnx", model, Cpu())
     q_onnx, ledgers = onnx(features), set()
     report("forward.cpu.onnxruntime", lambda: onnx(features), len(bars), "bars")
@@ -68,14 +74,29 @@ def time_backtest(devices: list[Device], model: Model, dataset: Dataset) -> None
         table = select_actions(device, model.space, q)
 
         def walk(device: Device = device, table: object = table) -> np.ndarray:
-            return Ledger(device, model.settings).advance(bars, table).marks
+            return Backtester(device, *account_records([holding])).advance(batch, [table]).marks
 
         ledgers.add(walk().tobytes())
         assert len(ledgers) == 1
         report(f"ledger.{device.name}", walk, len(bars), "bars")
 
 
+def time_sweeps(devices: list[Device]) -> None:
+    """The whole of `fxbt.sweep` on loaded bars, beside one `fxbt.backtest` for each run."""
+    data = fxbt.load(synthetic_bars(BARS, seed=0, edge=0), instrument="NQ")
+    single = partial(fxbt.backtest, data, strategy="sma:fast=2,slow=100", device="cpu")
+    expected = single().summary["net_pnl"]
+    report("sweep.cpu.one_by_one", single, BARS, "steps")
+    for device in devices:
+        side = 320 if device.name == "cuda" else 20
+        grid = {"fast": range(2, 2 + side), "slow": range(100, 100 + side)}
+        sweep = partial(fxbt.sweep, data, strategy="sma", grid=grid, device=device.name)
+        assert sweep().results["net_pnl"][0] == expected
+        report(f"sweep.{device.name}.{side * side}_runs", sweep, BARS * side * side, "steps")
+
+
 def main() -> None:
+    logging.disable(logging.WARNING)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     device = pick_device(parser.parse_args().device)
@@ -93,7 +114,9 @@ def main() -> None:
     gpu = f", {torch.cuda.get_device_name()}" if device.name == "cuda" else ""
     print(f"torch {torch.__version__}, {Cpu().workers} CPU threads{gpu}")
     model = time_updates(device, settings, dataset)
-    time_backtest([Cpu(), device] if gpu else [device], model, dataset)
+    devices = [Cpu(), device] if gpu else [device]
+    time_backtest(devices, Holding(market.info, settings), model, dataset)
+    time_sweeps(devices)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from fxbt.errors import InputError
 
 if TYPE_CHECKING:
-    from fxbt.api import backtest, export, train
+    from fxbt.api import backtest, export, load, sweep, train
 
-__all__ = ["InputError", "backtest", "export", "train"]
+__all__ = ["InputError", "backtest", "export", "load", "sweep", "train"]
 
 
 class _Package(ModuleType):

@@ -1,104 +1,91 @@
 """The public functions. `fxbt` exports them, and docs/python.md describes them."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fxbt.configs.layers import Layer, resolve, user_layer
-from fxbt.configs.settings import Costs, Settings
-from fxbt.data.market import MarketInfo, Span, load_market
-from fxbt.data.sources import find_files
-from fxbt.data.symbols import instrument_of, same_symbol
-from fxbt.data.times import parse_span
+from fxbt.configs.layers import unchecked, user_layer
+from fxbt.data.market import Chunk, Market
+from fxbt.desk import Desk, Request, listed, warn
 from fxbt.engine.backtest import run_backtest
-from fxbt.engine.feed import open_feed
-from fxbt.engine.replay import embedded_replay
+from fxbt.engine.grid import parse_grid
 from fxbt.engine.results import Results
+from fxbt.engine.summary import summarise
+from fxbt.engine.sweep import run_sweep
+from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.errors import InputError
 from fxbt.files import make_folder, write_bytes
 from fxbt.kernels.device import pick_device
 from fxbt.model.bundle import MODEL_FILE, load_run
-from fxbt.report.folder import write_results
-from fxbt.report.wording import terms_in_force
-from fxbt.strategies.choice import choose_strategy
+from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep
+from fxbt.report.folder import write_backtest, write_sweep
+from fxbt.strategies.choice import Choice
+from fxbt.strategies.variants import strategy_keys, variant_groups
 from fxbt.train.dataset import split
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from fxbt.train.trainer import Progress
 
 PathName = str | PathLike[str]
-PathNames = PathName | Iterable[PathName]
-
-log = logging.getLogger(__name__)
-
-
-class Outcome:
-    """What `train` or `export` made. `summary` is what the command prints with --json."""
-
-    def __init__(self, path: Path, summary: dict[str, Any]) -> None:
-        self.path, self.summary = path, summary
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def __repr__(self) -> str:
-        return f"<fxbt wrote {self.path}>"
+Configs = PathName | Sequence[PathName]
+Symbols = str | Sequence[str] | None
+Values = Mapping[str, Any] | None
 
 
-class Backtest:
-    def __init__(self, results: Results, summary: dict[str, Any]) -> None:
-        self._results, self.summary = results, summary
-
-    @cached_property
-    def fills(self) -> "pd.DataFrame":
-        return self._results.fills_table().to_pandas()
-
-    @cached_property
-    def equity(self) -> "pd.DataFrame":
-        return self._results.equity_table().to_pandas()
-
-    def __repr__(self) -> str:
-        return f"<fxbt backtest: {self.summary['fills']} fills, net_pnl {self.summary['net_pnl']}>"
+def load(
+    data: Any,
+    *,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+) -> Bars:
+    """Read and roll one instrument's bars, from paths or a pandas, Polars or Arrow table."""
+    request = Request(data, None, instrument, user_layer(listed(config), settings), start, end)
+    layer = request.only_layer()
+    bars = Bars(request.market(layer, None))
+    warn(bars.summary["warnings"])
+    if any({"account", "costs", "risk"} & set(key.split(".")) for key in layer):
+        warn(["account, costs and risk settings do not travel with bars; give them to each run"])
+    return bars
 
 
 def train(
-    data: PathNames,
+    data: Any,
     *,
     out: PathName,
-    instrument: str | None = None,
-    config: PathNames = (),
-    settings: Mapping[str, Any] | None = None,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
     start: str | None = None,
     end: str | None = None,
     device: str = "auto",
     seed: int | None = None,
     _on_progress: Callable[["Progress"], None] = lambda _: None,
-) -> Outcome:
+) -> Run:
     """Train an agent on `data` and save it in the folder `out`."""
     seeded = {**(settings or {}), **({} if seed is None else {"train.seed": seed})}
-    layer, run = user_layer(_paths(config), seeded, instrument), Path(out).expanduser()
+    request = Request(data, None, instrument, user_layer(listed(config), seeded), start, end)
+    layer, run, place = request.only_layer(), Path(out).expanduser(), pick_device(device)
     if (run / MODEL_FILE).exists():
         raise InputError(f"{run}: already holds a trained model; choose another --out or delete it")
-    asked, paths, place = resolve(layer), find_files(_paths(data)), pick_device(device)
-    span = Span(*parse_span(start, end, asked.data.timezone))
-    market = load_market(paths, layer, asked.features.columns, span)
-    resolved = market.info.settings(layer)
-    dataset = split(market, resolved)
+    with ExitStack() as stack:
+        (desk,) = request.open(stack, [layer], [unchecked(layer).features.columns])
+        holding, series = desk.holding, desk.series()
+    holding.require_volume(bool(series.bars["volume"].any()))
+    dataset = split(Market(holding.info, series), holding.settings)
     make_folder(run)
-    warnings = _announce(resolved, market.info)
+    warnings = request.announce([holding]) + warn(desk.feed.warnings)
 
     from fxbt.train.trainer import fit
 
-    return Outcome(run, fit(dataset, resolved, place, run, warnings, _on_progress))
+    return Run(run, fit(dataset, holding, place, run, warnings, _on_progress))
 
 
-def export(run: PathName, *, out: PathName, format: str = "onnx") -> Outcome:
+def export(run: PathName, *, out: PathName, format: str = "onnx") -> Export:
     """Write the model in the folder `run` as one ONNX file, after checking that it agrees."""
     from fxbt.export.onnx_file import to_onnx
     from fxbt.export.verify import verify_onnx
@@ -112,84 +99,118 @@ def export(run: PathName, *, out: PathName, format: str = "onnx") -> Outcome:
     graph = to_onnx(model)
     check = verify_onnx(model, graph)
     write_bytes(path, graph)
-    return Outcome(path, {"format": format, "path": str(path), "bytes": len(graph), **check})
+    return Export(path, {"format": format, "path": str(path), "bytes": len(graph), **check})
 
 
 def backtest(
-    data: PathNames = (),
+    data: Any = None,
     *,
-    feed: str | None = None,
-    model: PathName | None = None,
-    strategy: str | None = None,
+    feed: str | Sequence[str] | None = None,
+    model: Any = None,
+    strategy: Any = None,
     runtime: str | None = None,
     out: PathName | None = None,
-    instrument: str | None = None,
-    config: PathNames = (),
-    settings: Mapping[str, Any] | None = None,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
     start: str | None = None,
     end: str | None = None,
     device: str = "auto",
 ) -> Backtest:
-    """Backtest a model or a rule, on files or on the replay server at `feed`."""
-    files = _paths(data)
-    if bool(files) == (feed is not None):
-        raise InputError("give either data files or --feed")
-    layer = user_layer(_paths(config), settings, instrument)
-    choice = choose_strategy(None if model is None else Path(model), strategy, runtime, layer)
-    asked, place = resolve(choice.layer), pick_device(device)
-    span = Span(*parse_span(start, end, asked.data.timezone))
-
+    """Backtest models or strategies on one account, on `data` or on replay servers."""
+    request = Request(data, feed, instrument, user_layer(listed(config), settings), start, end)
+    choices, place = request.choose(model, strategy, runtime), pick_device(device)
     with ExitStack() as stack:
-        if feed is None:
-            market = load_market(find_files(files), choice.layer, choice.columns, span)
-            feed = stack.enter_context(embedded_replay(market))
-        source = stack.enter_context(open_feed(feed, asked.feed.timeout_s))
-        _check_instrument(feed, source.info, choice.layer)
-        resolved = source.info.settings(choice.layer)
-        decider = choice.build(resolved, place)
-        if out is not None:
-            make_folder(Path(out).expanduser())
-        announced = _announce(resolved, source.info)
-        chunks = source.chunks(resolved.instrument.tick, choice.columns, span)
-        history = run_backtest(chunks, decider, place, resolved)
+        desks = _open(request, stack, choices, [choice.columns for choice in choices])
+        holdings, strategies = [desk.holding for desk in desks], []
+        streams: list[Iterable[Chunk]] = []
+        for choice, desk in zip(choices, desks, strict=True):
+            series = desk.series() if choice.needs_history else None
+            strategies.append(choice.build(desk.holding, place, series, {}))
+            streams.append(desk.chunks() if series is None else series.split(MAX_CHUNK_BARS))
+        folder = _folder(out)
+        warnings = request.announce(holdings)
+        history = run_backtest(holdings, streams, strategies, place)
 
-    results = Results(history, resolved, source.info)
-    summary = results.summary(choice.space)
-    late = [*source.warnings, *choice.caveats(history, source.info), *summary["warnings"]]
-    for warning in late:
-        log.warning(warning)
-    summary |= {
-        "strategy": choice.name,
-        "device": place.name,
-        "runtime": choice.runtime,
-        "warnings": announced + late,
-    }
-    if out is not None:
-        write_results(Path(out).expanduser(), results, summary)
+    results = Results(history, holdings)
+    summary = summarise(results, [choice.space for choice in choices])
+    for choice, desk, leg in zip(choices, desks, history.legs, strict=True):
+        caveats = choice.caveats(desk.holding, leg.open_ns, leg.close_ns) + choice.remarks(leg)
+        warnings += warn(desk.feed.warnings + caveats, desk.holding, len(desks))
+    warnings += warn(summary["warnings"])
+    summary |= _about(choices, desks, place.name, runtime, warnings)
+    if folder:
+        write_backtest(folder, results, summary)
     return Backtest(results, summary)
 
 
-def _paths(names: PathNames) -> list[Path]:
-    if hasattr(names, "columns"):
-        raise InputError("pass the path of a file, not a table; save it with to_parquet first")
-    return [Path(name) for name in ([names] if isinstance(names, str | PathLike) else names)]
+def sweep(
+    data: Any,
+    *,
+    grid: Mapping[str, Any],
+    model: Any = None,
+    strategy: Any = None,
+    runtime: str | None = None,
+    out: PathName | None = None,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+) -> Sweep:
+    """Backtest every combination in `grid`, whose keys are settings or strategy parameters."""
+    values = parse_grid(grid)
+    request = Request(data, None, instrument, user_layer(listed(config), settings), start, end)
+    choices, place = request.choose(model, strategy, runtime), pick_device(device)
+    outer, inner = strategy_keys(values, choices)
+    with ExitStack() as stack:
+        desks = _open(request, stack, choices, [choice.columns_for(values) for choice in choices])
+        holdings, series = [desk.holding for desk in desks], [desk.series() for desk in desks]
+    folder = _folder(out)
+    warnings = request.announce(holdings, list(values))
+    for choice, desk, chunk in zip(choices, desks, series, strict=True):
+        caveats = choice.caveats(desk.holding, chunk.bars["open_ns"], chunk.bars["close_ns"])
+        warnings += warn(desk.feed.warnings + caveats, desk.holding, len(desks))
+
+    groups = variant_groups(values, choices, holdings, series, place)
+    table, summary = run_sweep(holdings, series, values, outer + inner, groups, place)
+    warnings += warn(summary["warnings"])
+    summary |= _about(choices, desks, place.name, runtime, warnings)
+    if folder:
+        write_sweep(folder, table, summary, holdings)
+    return Sweep(table, summary)
 
 
-def _check_instrument(feed: str, info: MarketInfo, layer: Layer) -> None:
-    served, wanted = info.instrument.symbol, layer.get("instrument.symbol", "")
-    if served and wanted and not same_symbol(*(instrument_of(s.upper()) for s in (served, wanted))):
-        raise InputError(f"{feed}: has no bars of {wanted}, only of {served}")
+def _open(
+    request: Request,
+    stack: ExitStack,
+    choices: Sequence[Choice],
+    columns: Sequence[Sequence[str] | None],
+) -> list[Desk]:
+    layers = [choice.under(layer) for choice, layer in zip(choices, request.layers(), strict=True)]
+    return request.open(stack, layers, columns)
 
 
-def _announce(settings: Settings, info: MarketInfo) -> list[str]:
-    """Say what is in force before the long part starts, and return the warnings given."""
-    log.info(terms_in_force(settings))
-    warnings = list(info.warnings)
-    if settings.costs == Costs():
-        warnings.append(
-            "costs are 0, so results are better than real trading would give; "
-            "name a known contract with --instrument, or set costs.fee_per_unit and the rest"
-        )
-    for warning in warnings:
-        log.warning(warning)
-    return warnings
+def _folder(out: PathName | None) -> Path | None:
+    """Made before the run, so that a folder that cannot be written does not waste one."""
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        make_folder(folder)
+    return folder
+
+
+def _about(
+    choices: Sequence[Choice],
+    desks: Sequence[Desk],
+    device: str,
+    runtime: str | None,
+    warnings: list[str],
+) -> dict[str, Any]:
+    pairs = zip(choices, desks, strict=True)
+    return {
+        "title": "; ".join(f"{choice.name} on {desk.holding.symbol}" for choice, desk in pairs),
+        "device": device,
+        "runtime": runtime or "native",
+        "warnings": warnings,
+    }

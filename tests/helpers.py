@@ -3,9 +3,13 @@
 import numpy as np
 
 from fxbt.configs.layers import checked, resolve
-from fxbt.data.market import load_market
+from fxbt.data.market import Chunk, MarketInfo, load_market
+from fxbt.engine.account import Holding, account_records
+from fxbt.engine.backtest import run_backtest
+from fxbt.engine.schedule import batch_of
 from fxbt.kernels.actions import ActionTable
 from fxbt.kernels.records import ACTION, BAR
+from fxbt.kernels.scan import Backtester
 
 MINUTE_NS = 60 * 10**9
 START_NS = 1_700_000_040 * 10**9
@@ -52,17 +56,48 @@ def make_table(device, space, choices):
     actions = np.zeros(np.shape(choices)[:2], ACTION)
     for index, name in enumerate(("exposure", "order", "urgency")):
         actions[name] = np.asarray(choices)[..., index]
-    return ActionTable(space, device.upload(actions), None)
+    return ActionTable(space, device.upload(actions))
+
+
+def make_holding(settings, bar_ns=MINUTE_NS):
+    return Holding(MarketInfo(settings.instrument, "", ["A"] * 9, bar_ns, []), settings)
+
+
+def advance(device, settings, bars, decisions):
+    holdings = [make_holding(settings)]
+    account = Backtester(device, *account_records(holdings))
+    return account.advance(batch_of(holdings, [bars]), [decisions])
+
+
+class Scripted:
+    """A strategy that follows a list of exposures, or of tables of choices if given a space."""
+
+    def __init__(self, device, script, space=None):
+        self.device, self.script, self.space = device, np.asarray(script), space
+
+    def decide(self, chunk):
+        part, self.script = self.script[: len(chunk)], self.script[len(chunk) :]
+        return make_table(self.device, self.space, part) if self.space else part.astype(float)
+
+
+def run_scripts(device, legs, chunk_bars=10**6):
+    """Each leg is (holding, bars, script, space)."""
+    return run_backtest(
+        [holding for holding, *_ in legs],
+        [Chunk(bars, {}).split(chunk_bars) for _, bars, *_ in legs],
+        [Scripted(device, *leg[2:]) for leg in legs],
+        device,
+    )
 
 
 def load(path, extra=(), **sections):
     return load_market(path if isinstance(path, list) else [path], checked(sections), extra)
 
 
-def write_bars_csv(path, ohlc, **columns):
+def write_bars_csv(path, ohlc, start="2024-01-02T09:30", minutes=1, **columns):
     lines = [",".join(["timestamp,open,high,low,close", *columns])]
     for index, prices in enumerate(ohlc):
-        stamp = np.datetime64("2024-01-02T09:30") + np.timedelta64(index, "m")
+        stamp = np.datetime64(start) + np.timedelta64(index * minutes, "m")
         lines.append(",".join(map(str, [stamp, *prices, *(c[index] for c in columns.values())])))
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path

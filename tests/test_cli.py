@@ -33,7 +33,7 @@ def test_the_three_commands(cli, synthetic_file, tmp_path):
         < 1e-4
     )
     ran = cli("backtest", synthetic_file, "--model", model, "--out", tmp_path / "results", "--json")
-    assert (ran.json()["bars"], ran.json()["instrument"]["multiplier"]) == (12_000, 20)
+    assert (ran.json()["bars"], ran.json()["title"]) == (12_000, "nq.onnx on NQ")
     assert "Costs: fee 2.25 a unit" in ran.err
 
 
@@ -50,7 +50,7 @@ def test_inspect(cli, synthetic_file):
         ("backtest missing.csv --strategy hold", "missing.csv: no such file"),
         ("train missing.csv --out new", "missing.csv: no such file"),
         ("train DATA --out new --set train.update=1", "did you mean train.updates"),
-        ("train DATA --out new --set train.updates", "section.key=value"),
+        ("train DATA --out new --set train.updates", "KEY=VALUE"),
         ("train DATA --out new --config smok", "no such config file or preset"),
         ("train DATA --out new --instrument NQ --end 2021-01-01T01:00", "too few to train"),
         ("train DATA --out RUN", "already holds a trained model"),
@@ -64,11 +64,21 @@ def test_inspect(cli, synthetic_file):
         ("backtest DATA --model RUN --strategy hold", "either --model or --strategy"),
         ("backtest --strategy hold", "either data files or --feed"),
         ("backtest DATA --strategy smaa", "did you mean sma"),
-        ("backtest DATA --strategy sma:fast=30,slow=10", "fast < slow"),
+        ("backtest DATA --strategy sma:fast=0", "fast is a whole number"),
         ("backtest DATA --strategy targets:column=nope", "has no column nope"),
         ("backtest DATA --strategy hold --start 2030-01-01", "the data runs from 2021-01-01"),
         ("backtest DATA --strategy hold --start soon", "--start 'soon'"),
-        ("backtest DATA --strategy hold --instrument NQ --instrument ES", "one instrument"),
+        ("train DATA --out new --instrument NQ --instrument ES", "one instrument"),
+        ("backtest DATA --strategy hold --instrument NQ --instrument ES", "as in NQ=FILE"),
+        ("backtest DATA --strategy hold --instrument XBTUSD", "inverse contract"),
+        ("backtest DATA --strategy missing.py:Mine", "missing.py: no such file"),
+        ("sweep DATA --strategy sma --grid fasst=1,2", "did you mean fast"),
+        ("sweep DATA --strategy sma --grid fast=9:1:1", "LO:HI:STEP"),
+        ("sweep DATA --strategy sma --grid fast=1,2 --grid fast=3", "twice"),
+        ("sweep DATA --strategy sma --grid fast=1:9999:1 --grid slow=1:9999:1", "the most is"),
+        ("sweep DATA --strategy sma --grid risk.stop_tick=1,2", "did you mean risk.stop_ticks"),
+        ("sweep DATA --strategy sma --grid data.stamp=open,close", "cannot be swept"),
+        ("sweep DATA --strategy sma --grid policy.min_q_gap=0,1", "applies to a model"),
         ("backtest DATA --strategy hold --out DATA", "cannot make this folder"),
         ("backtest --feed nonsense --strategy hold", "an endpoint looks like"),
         ("backtset", "No such command"),

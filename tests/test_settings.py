@@ -60,7 +60,7 @@ def test_bad_settings(values, message):
     {"ES": 12.5, "MES": 1.25, "NQ": 5, "6E": 6.25, "CL": 10, "ZN": 15.625, "GC": 10}.items(),
 )
 def test_contract_tick_values(symbol, tick_value):
-    instrument = resolve(contract_layer(symbol)).instrument
+    instrument = resolve(contract_layer(symbol, {})).instrument
     assert instrument.tick * int(instrument.multiplier) == tick_value
 
 

@@ -13,7 +13,7 @@ from fxbt.cli.terminal import complain, say, say_json, say_table, training_progr
 
 
 @click.command()
-@click.argument("data", nargs=-1, required=True)
+@options.data()
 @click.option("--out", required=True, metavar="RUN", help="A folder for the trained model.")
 @click.option("--seed", type=int, help="Seeds the weights, the noise and the sampling.")
 @options.settings
@@ -41,35 +41,30 @@ def train(as_json: bool, **arguments: Any) -> None:
 def export(as_json: bool, **arguments: Any) -> None:
     """Write the model in the folder RUN as one self-describing file."""
     from fxbt import api
+    from fxbt.report.wording import export_verdict
 
     summary = api.export(**arguments).summary
     if as_json:
         return say_json(summary)
-    say(
-        f"Wrote {summary['path']} ({summary['bytes'] / 1000:,.0f} kB). On "
-        f"{summary['checked_bars']} held-out bars its Q values are within "
-        f"{summary['max_q_error']:.1e} of the model's, and "
-        f"{summary['decisions_differing']:.2%} of decisions differ."
-    )
+    say(export_verdict(summary))
 
 
 @click.command()
-@click.argument("data", nargs=-1)
-@click.option("--feed", metavar="ENDPOINT", help="Take bars from fxbt replay instead of DATA.")
-@click.option("--model", metavar="RUN|FILE.onnx", help="A trained agent.")
+@options.data(required=False)
 @click.option(
-    "--strategy",
-    metavar="SPEC",
-    help="A rule: flat, hold, sma:fast=10,slow=30 or targets:column=NAME.",
+    "--feed", multiple=True, metavar="ENDPOINT", help="Take bars from fxbt replay, not DATA."
 )
-@click.option("--runtime", metavar="native|onnx", help="What runs the model. Default: native.")
+@options.deciders
 @click.option("--out", metavar="DIR", help="Write the summary, fills, equity and report here.")
 @options.settings
 @options.span
 @options.device
 @options.as_json
 def backtest(as_json: bool, **arguments: Any) -> None:
-    """Backtest a model or a rule on the bars in DATA, or on a feed."""
+    """Backtest a model or a strategy on the bars in DATA, or on a feed.
+
+    With several instruments, write SYMBOL=FILE for a file that names no symbol.
+    """
     from fxbt import api
     from fxbt.report.folder import REPORT_FILE
 
@@ -82,31 +77,46 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@click.argument("data", nargs=-1, required=True)
+@options.data()
+@options.grid
+@options.deciders
+@click.option("--out", metavar="DIR", help="Write results.parquet and a heat map here.")
+@options.settings
+@options.span
+@options.device
+@options.as_json
+def sweep(as_json: bool, **arguments: Any) -> None:
+    """Backtest every combination of the --grid values on the bars in DATA."""
+    from fxbt import api
+    from fxbt.report import wording
+    from fxbt.report.folder import REPORT_FILE
+
+    summary = api.sweep(**arguments).summary
+    if as_json:
+        return say_json(summary)
+    say(wording.sweep_verdict(summary), bold=True)
+    say(f"{wording.span_covered(summary)}, on {summary['device']}")
+    if summary["best"]:
+        say_table(wording.run_figures(summary["best"]))
+    out = arguments["out"]
+    say(
+        f"Report: {Path(out, REPORT_FILE)}"
+        if out
+        else "Add --out DIR for every run and a heat map."
+    )
+
+
+@click.command()
+@options.data()
 @click.option("--bind", required=True, metavar="ENDPOINT", help="Such as tcp://127.0.0.1:5555.")
 @options.settings
 @options.span
-def replay(
-    data: tuple[str, ...],
-    bind: str,
-    instrument: str | None,
-    config: tuple[str, ...],
-    settings: dict[str, str],
-    start: str | None,
-    end: str | None,
-) -> None:
+def replay(bind: str, **arguments: Any) -> None:
     """Serve the bars in DATA over ZeroMQ to any number of backtests, until stopped."""
-    from fxbt.configs.layers import resolve, user_layer
-    from fxbt.data.market import Span, load_market
-    from fxbt.data.sources import find_files
-    from fxbt.data.times import parse_span
+    from fxbt import api
     from fxbt.engine.replay import ReplayServer, local_endpoint
 
-    endpoint, layer = local_endpoint(bind), user_layer(config, settings, instrument)
-    span = Span(*parse_span(start, end, resolve(layer).data.timezone))
-    market = load_market(find_files(data), layer, None, span)
-    for warning in market.info.warnings:
-        complain("warning", warning)
+    endpoint, market = local_endpoint(bind), api.load(**arguments)._market
     server, stop = ReplayServer(market, endpoint), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -125,7 +135,7 @@ def data() -> None:
 @options.as_json
 def inspect(
     data: tuple[str, ...],
-    instrument: str | None,
+    instrument: tuple[str, ...],
     config: tuple[str, ...],
     settings: dict[str, str],
     as_json: bool,
@@ -135,7 +145,10 @@ def inspect(
     from fxbt.data.inspection import inspect_files
     from fxbt.data.sources import find_files
 
-    facts = inspect_files(find_files(data), user_layer(config, settings, instrument))
+    if len(instrument) > 1:
+        raise click.UsageError("inspect takes one --instrument, or none for all")
+    named = {"instrument.symbol": instrument[0]} if instrument else {}
+    facts = inspect_files(find_files(data), user_layer(config, settings | named))
     if as_json:
         return say_json(facts)
     for warning in facts.pop("warnings"):
@@ -191,4 +204,9 @@ def _say_backtest(summary: dict[str, Any]) -> None:
 
     say(wording.backtest_verdict(summary), bold=True)
     say(f"{wording.span_covered(summary)}, on {summary['device']}")
-    say_table(wording.headline_figures(summary))
+    rows, instruments = wording.headline_figures(summary), summary["instruments"]
+    for symbol, instrument in instruments.items() if len(instruments) > 1 else ():
+        rows[f"Profit on {symbol}"] = wording.money(instrument["net_pnl"], "+")
+    if causes := summary["intervention_causes"]:
+        rows["Interventions"] = ", ".join(f"{cause} {count:,}" for cause, count in causes.items())
+    say_table(rows)

@@ -18,7 +18,7 @@ def app() -> None:
 
 for command in (
     *(commands.demo, commands.doctor, commands.data),
-    *(commands.train, commands.export, commands.backtest, commands.replay),
+    *(commands.train, commands.export, commands.backtest, commands.sweep, commands.replay),
 ):
     app.add_command(command)
 

@@ -1,5 +1,7 @@
 """Options that several commands share. Their names match the API's keywords."""
 
+import glob
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,18 +10,68 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def _assignments(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
     for item in given:
         if "=" not in item:
-            raise click.BadParameter(f"{item!r} is not like section.key=value")
-    return {key.strip(): value for key, _, value in (item.partition("=") for item in given)}
+            raise click.BadParameter(f"{item!r} is not like KEY=VALUE")
+    values = {key.strip(): value for key, _, value in (item.partition("=") for item in given)}
+    # A later --set wins, but a second --grid for a key would drop runs without a word.
+    if option.name == "grid" and len(values) < len(given):
+        raise click.BadParameter("a key is given twice")
+    return values
 
 
-def _one_instrument(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> str | None:
-    # Left to itself, Click would keep the last and drop the others without a word.
-    if len(set(given)) > 1:
-        raise click.BadParameter("this version trades one instrument at a time")
-    return given[0] if given else None
+def _by_symbol(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> dict[str, list[str]]:
+    """ES=sma is for ES alone. A path that exists is never split, nor is sma:fast=5."""
+    items: dict[str, list[str]] = {}
+    for item in given:
+        named = re.fullmatch(r"([A-Z0-9][A-Z0-9._-]*)=(.+)", item)
+        symbol, value = named.groups() if named and not glob.glob(item) else ("", item)
+        items.setdefault(symbol, []).append(value)
+    return items
+
+
+def data(required: bool = True) -> Callable[[Command], Command]:
+    return click.argument("data", nargs=-1, required=required, callback=_by_symbol)
+
+
+def deciders(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--runtime", metavar="native|onnx", help="What runs a model. Default: native."
+        ),
+        click.option(
+            "--strategy",
+            multiple=True,
+            metavar="[SYMBOL=]SPEC",
+            callback=_by_symbol,
+            help="flat, hold, sma:fast=10,slow=30, breakout:entry=20,exit=10, "
+            "meanrev:window=20,entry=2,exit=0, targets:column=NAME or file.py:Class.",
+        ),
+        click.option(
+            "--model",
+            multiple=True,
+            metavar="RUN|FILE.onnx",
+            callback=_by_symbol,
+            help="A trained agent. Several for one instrument vote.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+grid = click.option(
+    "--grid",
+    multiple=True,
+    required=True,
+    metavar="KEY=V1,V2|KEY=LO:HI:STEP",
+    callback=_assignments,
+    help="Values of a setting or a strategy's parameter; HI is included. Repeatable.",
+)
 
 
 def settings(command: Command) -> Command:
@@ -42,8 +94,7 @@ def settings(command: Command) -> Command:
             "--instrument",
             multiple=True,
             metavar="SYMBOL",
-            callback=_one_instrument,
-            help="What to trade. A known contract such as NQ brings its tick and costs.",
+            help="What to trade. A known contract such as NQ brings its costs. Repeatable.",
         ),
     ):
         command = option(command)

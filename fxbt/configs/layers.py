@@ -5,21 +5,24 @@ import tomllib
 import zoneinfo
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_origin
 
 import msgspec
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 
-from fxbt.configs.settings import Section, Settings, exact
+from fxbt.configs.settings import ACCOUNT_WIDE, Section, Settings, exact
 from fxbt.errors import InputError, suggestion
 from fxbt.files import read_bytes, to_utf8
 
-# Checked values by dotted key, such as {"costs.spread_ticks": 1}.
+# Checked values by dotted key, such as {"costs.spread_ticks": 1}. A key may start with a scope
+# and a symbol, as in "portfolio.ES.risk.stop_ticks"; it then takes effect only through `scoped`.
 Layer = dict[str, Any]
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_LOTS = 10**15
+_SCOPED_KEY = re.compile(r"(contracts|portfolio)\.(.+)\.(\w+\.\w+)")
 
 
 @cache
@@ -34,33 +37,68 @@ def setting_types() -> dict[str, Any]:
 def user_layer(
     configs: Iterable[str | Path] = (),
     values: Mapping[str, Any] | None = None,
-    instrument: str | None = None,
 ) -> Layer:
-    """What the user asked for: config files in order, then single values, then the instrument."""
+    """What the user asked for: config files in order, then single values."""
     layer: Layer = {}
     for config in configs:
         layer |= _config_layer(config)
-    layer |= checked(values or {})
-    if instrument is not None:
-        layer |= checked({"instrument.symbol": instrument})
-    return layer
+    return layer | checked(values or {})
 
 
 def checked(values: Mapping[str, Any], source: str = "") -> Layer:
     """A layer from nested tables or dotted keys. Any value may also be given as text."""
     prefix = f"{source}: " if source else ""
     layer: Layer = {}
-    for key, value in _flattened(values):
+    for whole_key, value in _flattened(values):
+        key, scope = whole_key, ""
+        if parts := _SCOPED_KEY.fullmatch(whole_key):
+            key, scope = parts[3], f"{parts[1]}.{plain_symbol(parts[2])}."
+            if key in ACCOUNT_WIDE or key == "instrument.symbol":
+                raise InputError(f"{prefix}{key} cannot be set for one instrument ({whole_key})")
         if key not in setting_types():
-            raise InputError(f"{prefix}unknown setting {key}; {_nearest(key)}")
+            raise InputError(f"{prefix}unknown setting {whole_key}; {_nearest(key)}")
         try:
-            layer[key] = _converted(value, setting_types()[key])
+            layer[scope + key] = _converted(value, setting_types()[key])
         except msgspec.ValidationError as error:
             cause = re.sub(r" - at `.*", "", str(error)).replace("`", "")
             choices = re.search(r"Literal\[(.*?)\]", str(setting_types()[key]))
             cause = f"choose from {choices[1]}" if choices else cause[0].lower() + cause[1:]
-            raise InputError(f"{prefix}{key} cannot be {value!r}: {cause}") from None
+            raise InputError(f"{prefix}{whole_key} cannot be {value!r}: {cause}") from None
     return layer
+
+
+def plain_symbol(symbol: str) -> str:
+    """EUR/USD is eurusd."""
+    return re.sub(r"[\s/_-]", "", symbol).upper()
+
+
+def scoped(layer: Layer, scope: str, symbol: str) -> Layer:
+    prefix = f"{scope}.{plain_symbol(symbol)}."
+    return {
+        parts[3]: value
+        for key, value in layer.items()
+        if (parts := _SCOPED_KEY.fullmatch(key)) and key == prefix + parts[3]
+    }
+
+
+def scoped_symbols(layer: Layer, scope: str) -> set[str]:
+    return {
+        parts[2] for key in layer if (parts := _SCOPED_KEY.fullmatch(key)) and parts[1] == scope
+    }
+
+
+def value_of(settings: Settings, key: str) -> Any:
+    return attrgetter(key)(settings)
+
+
+def changed(settings: Settings, values: Layer) -> Settings:
+    """`settings` with a few checked values replaced: much quicker than resolving again."""
+    for key, value in values.items():
+        section, name = key.split(".")
+        updated = replace(getattr(settings, section), **{name: value})
+        settings = replace(settings, **{section: updated})
+    _check_together(settings)
+    return settings
 
 
 def section_layer(**sections: Section) -> Layer:
@@ -72,13 +110,27 @@ def section_layer(**sections: Section) -> Layer:
 
 
 def resolve(*layers: Layer) -> Settings:
+    settings = unchecked(*layers)
+    _check_together(settings)
+    return settings
+
+
+def unchecked(*layers: Layer) -> Settings:
+    """For a look at settings that the data has yet to complete, such as with its lot size."""
     sections: dict[str, dict[str, Any]] = {}
     for layer in layers:
         for key, value in layer.items():
-            section, name = key.split(".")
-            sections.setdefault(section, {})[name] = value
+            if key in setting_types():
+                section, name = key.split(".")
+                sections.setdefault(section, {})[name] = value
     settings = msgspec.convert(sections, Settings)
-    _check_together(settings)
+    try:
+        zoneinfo.ZoneInfo(settings.data.timezone)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(
+            f"data.timezone cannot be {settings.data.timezone!r}: "
+            "use a name such as America/New_York or Etc/GMT-2"
+        ) from None
     return settings
 
 
@@ -136,12 +188,18 @@ def _config_layer(config: str | Path) -> Layer:
 
 
 def _check_together(settings: Settings) -> None:
-    position, lot = settings.account.max_position, settings.instrument.lot_size
-    if exact(position) % exact(lot):
+    instrument = settings.instrument
+    if instrument.inverse:
         raise InputError(
-            f"account.max_position {position:g} is not a whole number of lots "
-            f"(instrument.lot_size is {lot:g})"
+            f"{instrument.symbol or 'this'} is an inverse contract, whose profit is not linear "
+            "in its price; fxbt cannot simulate it"
         )
+    for key in ("account.max_position", "risk.position_limit"):
+        if (units := value_of(settings, key)) and exact(units) % exact(instrument.lot_size):
+            raise InputError(
+                f"{key} {units:g} is not a whole number of lots "
+                f"(instrument.lot_size is {instrument.lot_size:g})"
+            )
     if settings.max_lots > MAX_LOTS:
         raise InputError(f"account.max_position is over {MAX_LOTS:.0e} lots: use a larger lot_size")
     for key, items in (
@@ -151,10 +209,3 @@ def _check_together(settings: Settings) -> None:
     ):
         if len(set(items)) < len(items):
             raise InputError(f"{key} lists an entry twice: {list(items)}")
-    try:
-        zoneinfo.ZoneInfo(settings.data.timezone)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(
-            f"data.timezone cannot be {settings.data.timezone!r}: "
-            "use a name such as America/New_York or Etc/GMT-2"
-        ) from None

@@ -12,7 +12,9 @@ Share = Annotated[float, Meta(gt=0, lt=1)]
 Ticks = Annotated[int, Meta(ge=0, le=10**12)]
 Width = Annotated[int, Meta(ge=1, le=8192)]
 OrderKind = Literal["market", "limit", "ioc"]
-Session = Literal["utc", "cme"]
+Rate = Annotated[float, Meta(ge=-100, le=100)]
+Window = Annotated[int, Meta(ge=20, le=10**9)]
+Session = Literal["utc", "cme", "fx"]
 
 
 def exact(number: float) -> Fraction:
@@ -30,6 +32,8 @@ class Instrument(Section, frozen=True):
     multiplier: Positive = 1.0
     lot_size: Positive = 1.0
     session: Session = "utc"
+    currency: str = ""
+    inverse: bool = False
 
     @property
     def tick(self) -> Fraction:
@@ -40,6 +44,9 @@ class Instrument(Section, frozen=True):
 class Account(Section, frozen=True):
     cash: Positive = 100_000.0
     max_position: Positive = 1.0
+    margin_per_unit: NonNegative = 0.0
+    margin_rate: Annotated[float, Meta(ge=0, le=100)] = 0.0
+    maintenance_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
 
 
 class Costs(Section, frozen=True):
@@ -48,6 +55,30 @@ class Costs(Section, frozen=True):
     spread_ticks: Ticks = 0
     # The ledger counts half-ticks.
     slippage_ticks: Annotated[float, Meta(ge=0, le=1e12, multiple_of=0.5)] = 0.0
+    # A maker may be paid a rebate.
+    maker_fee_per_unit: Annotated[float, Meta(ge=-1e18, le=1e18)] | None = None
+    maker_fee_rate: Annotated[float, Meta(gt=-1, lt=1)] | None = None
+    funding_long_rate: Rate = 0.0
+    funding_short_rate: Rate = 0.0
+    max_volume_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+
+
+class Risk(Section, frozen=True):
+    """0 turns a rule off, so that a sweep can compare it with none."""
+
+    stop_ticks: Ticks = 0
+    target_ticks: Ticks = 0
+    position_limit: NonNegative = 0.0
+    max_daily_loss: NonNegative = 0.0
+    max_drawdown: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    max_var: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    target_volatility: Annotated[float, Meta(ge=0, le=5)] = 0.0
+    kelly_fraction: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    flatten_minutes: Annotated[int, Meta(ge=0, lt=1380)] = 0
+    volatility_bars: Window = 120
+    kelly_bars: Window = 5000
+    resize_band: Annotated[float, Meta(ge=0, lt=1)] = 0.1
+    bars_per_year: Positive | None = None
 
 
 class Actions(Section, frozen=True):
@@ -103,6 +134,7 @@ class Settings(Section, frozen=True):
     instrument: Instrument = Instrument()
     account: Account = Account()
     costs: Costs = Costs()
+    risk: Risk = Risk()
     actions: Actions = Actions()
     features: Features = Features()
     data: Data = Data()
@@ -114,4 +146,18 @@ class Settings(Section, frozen=True):
 
     @property
     def max_lots(self) -> int:
-        return int(exact(self.account.max_position) / exact(self.instrument.lot_size))
+        return self.lots(self.account.max_position)
+
+    def lots(self, units: float) -> int:
+        return int(exact(units) / exact(self.instrument.lot_size))
+
+
+# These belong to the whole account, so its instruments cannot differ in them.
+ACCOUNT_WIDE = (
+    "account.cash",
+    "account.maintenance_share",
+    "risk.max_daily_loss",
+    "risk.max_drawdown",
+    "risk.max_var",
+    "report.periods_per_year",
+)

@@ -1,30 +1,29 @@
 """Describes files as they were read, before rolls."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fxbt.configs.contracts import contract_layer
-from fxbt.configs.layers import Layer, resolve
+from fxbt.configs.layers import Layer, unchecked
 from fxbt.data import symbols
-from fxbt.data.market import contract_root
 from fxbt.data.rows import iso
-from fxbt.data.sources import priced, read_rows
+from fxbt.data.sources import Source, priced, read_rows
 from fxbt.data.ticks import infer_tick
 
 
-def inspect_files(paths: Sequence[Path], layer: Layer) -> dict[str, Any]:
-    rows = read_rows(paths, resolve(layer).data)
+def inspect_files(paths: Sequence[Source], layer: Layer) -> dict[str, Any]:
+    rows = read_rows(paths, unchecked(layer).data)
     wanted = layer.get("instrument.symbol", "")
     if wanted:
         rows = symbols.select_instrument(rows, wanted, str(paths[0]))
     count, rows = len(rows), priced(rows)
     names = sorted(rows.symbols[index] for index in np.unique(rows.symbol_ids))
-    roots = {symbols.futures_root(name) or "" for name in names if not symbols.is_spread(name)}
-    known = contract_root(wanted or (roots.pop() if len(roots) == 1 else ""))
-    tick_size = (contract_layer(known) | layer).get("instrument.tick_size")
+    tradable = [name for name in names if not symbols.is_spread(name)]
+    is_one = len(set(map(symbols.instrument_of, tradable))) == 1
+    known = symbols.known_contract(wanted, tradable[0] if is_one else "", layer)
+    tick_size = (contract_layer(known, layer) | layer).get("instrument.tick_size")
 
     order = np.lexsort((rows.stamp_ns, rows.symbol_ids))
     repeats = np.zeros(len(rows), bool)

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from fxbt.configs.contracts import contract_layer
-from fxbt.configs.layers import Layer, resolve, section_layer
+from fxbt.configs.layers import Layer, resolve, scoped, section_layer, unchecked
 from fxbt.configs.settings import Instrument, Session, Settings
 from fxbt.data import symbols
 from fxbt.data.rolls import front_month, stitch
 from fxbt.data.rows import PRICES, Floats, Ints, Mask, Rows, iso, refuse
 from fxbt.data.sessions import DAY_NS, sessions
-from fxbt.data.sources import priced, read_rows
+from fxbt.data.sources import Source, priced, read_rows
 from fxbt.data.ticks import MAX_TICKS, infer_tick, snap
 from fxbt.data.times import EARLIEST_NS, LATEST_NS
 from fxbt.errors import InputError
@@ -44,6 +43,16 @@ class Chunk:
     def __getitem__(self, part: slice) -> "Chunk":
         return Chunk(self.bars[part], {name: values[part] for name, values in self.extra.items()})
 
+    def split(self, bars: int) -> list["Chunk"]:
+        return [self[first : first + bars] for first in range(0, len(self), bars)]
+
+    @staticmethod
+    def joined(chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        extra = {name: np.concatenate([c.extra[name] for c in chunks]) for name in chunks[0].extra}
+        return Chunk(np.concatenate([chunk.bars for chunk in chunks]), extra)
+
 
 @dataclass(frozen=True)
 class MarketInfo:
@@ -57,12 +66,15 @@ class MarketInfo:
 
     def settings(self, layer: Layer) -> Settings:
         """The market's own settings under those that the model and the user chose."""
-        named = contract_root(layer.get("instrument.symbol", ""))
+        symbol = layer.get("instrument.symbol") or self.instrument.symbol
+        named = symbols.known_contract(layer.get("instrument.symbol", ""), "", layer)
         return resolve(
-            contract_layer(self.known_contract),
+            contract_layer(self.known_contract, layer),
             section_layer(instrument=self.instrument),
-            contract_layer(named) if named != self.known_contract else {},
+            scoped(layer, "contracts", self.known_contract),
+            {} if self.known_contract else contract_layer(named, layer),
             layer,
+            scoped(layer, "portfolio", symbol),
         )
 
 
@@ -72,23 +84,21 @@ class Market:
     series: Chunk
 
 
-def contract_root(named: str) -> str:
-    """The known contract that a user means by a name such as nq or NQH3, or ""."""
-    root = symbols.instrument_of(named.upper())
-    return root if contract_layer(root) else ""
-
-
 def load_market(
-    paths: Sequence[Path], layer: Layer, extra: Sequence[str] | None = (), span: Span | None = None
+    sources: Sequence[Source],
+    layer: Layer,
+    extra: Sequence[str] | None = (),
+    span: Span | None = None,
+    must_be_named: bool = False,
 ) -> Market:
     """`extra` names columns that must be complete; None takes every numeric one as it is."""
-    source = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    source = str(sources[0]) + (f" and {len(sources) - 1} more" if len(sources) > 1 else "")
     wanted = layer.get("instrument.symbol", "")
-    rows = read_rows(paths, resolve(layer).data, extra)
-    rows = priced(symbols.select_instrument(rows, wanted, source))
+    rows = read_rows(sources, unchecked(layer).data, extra)
+    rows = priced(symbols.select_instrument(rows, wanted, source, must_be_named))
     found = rows.symbols[rows.symbol_ids[0]]
-    known = contract_root(wanted or symbols.futures_root(found) or "")
-    layer = contract_layer(known) | layer
+    known = symbols.known_contract(wanted, found, layer)
+    layer = contract_layer(known, layer) | layer
     layer["instrument.symbol"] = wanted or symbols.instrument_of(found)
 
     rows, contracts = _in_order(rows)
@@ -128,7 +138,7 @@ def load_market(
         np.any(off_grid, axis=0)[kept][part], f"were snapped to ticks of {instrument.tick_size:g}"
     )
     _check_values(rows, extra or ())
-    unnamed = instrument.symbol or paths[0].name.partition(".")[0]
+    unnamed = instrument.symbol or sources[0].name.partition(".")[0]
     names = [rows.symbols[index] or unnamed for index in used]
     info = MarketInfo(instrument, known, names, bar_ns, rows.warnings)
     return Market(info, Chunk(bars[part], rows.extra))
@@ -174,10 +184,12 @@ def _bar_times(rows: Rows, source: str) -> tuple[Ints, Ints, int]:
             raise InputError(f"{source}: has one bar only, so its length is unknown")
         lengths, counts = np.unique(gaps_ns, return_counts=True)
         bar_ns = min(int(lengths[counts.argmax()]), 366 * DAY_NS)
+    # The day that the clocks go back lasts 25 hours.
+    is_longer_day = (gaps_ns == bar_ns + DAY_NS // 24) & (bar_ns >= DAY_NS)
+    lengths_ns = np.where(is_longer_day, gaps_ns, np.minimum(gaps_ns, bar_ns))
     if rows.stamp == "close":
-        length_ns = np.minimum(np.r_[bar_ns, gaps_ns], bar_ns)[position]
-        return rows.stamp_ns - length_ns, rows.stamp_ns, bar_ns
-    length_ns = np.minimum(np.r_[gaps_ns, bar_ns], bar_ns)[position]
+        return rows.stamp_ns - np.r_[bar_ns, lengths_ns][position], rows.stamp_ns, bar_ns
+    length_ns = np.r_[lengths_ns, bar_ns][position]
     return rows.stamp_ns, rows.stamp_ns + length_ns, bar_ns
 
 

@@ -1,5 +1,6 @@
 """Trading sessions. They group bars and never drop one, so there is no holiday list to go stale."""
 
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
@@ -15,11 +16,28 @@ DAY_NS = 86_400 * SECOND_NS
 Ints = NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class Hours:
+    """A session runs from `start_hour` on the eve of its date, for `length_h` hours."""
+
+    zone: str
+    start_hour: int
+    length_h: int
+    days_per_year: float
+
+
+HOURS: dict[Session, Hours] = {
+    "utc": Hours("UTC", 24, 24, 365.25),
+    "cme": Hours("America/Chicago", 17, 23, 252),
+    "fx": Hours("America/New_York", 17, 24, 260),
+}
+
+
 @cache
-def _cme_start_ns(day: int) -> int:
-    """A CME session starts at 17:00 in Chicago on the eve of its date."""
-    eve = date(1970, 1, 1) + timedelta(days=day - 1)
-    return int(datetime.combine(eve, time(17), ZoneInfo("America/Chicago")).timestamp()) * SECOND_NS
+def _start_ns(session: Session, day: int) -> int:
+    hours, eve = HOURS[session], date(1970, 1, 1) + timedelta(days=day - 1)
+    start = datetime.combine(eve, time(hours.start_hour), ZoneInfo(hours.zone))
+    return int(start.timestamp()) * SECOND_NS
 
 
 def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
@@ -28,7 +46,19 @@ def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
     if session == "utc" or not len(time_ns):
         return days, days * DAY_NS
     first = int(days.min())
-    starts_ns = np.array([_cme_start_ns(day) for day in range(first, int(days.max()) + 2)])
+    starts_ns = np.array([_start_ns(session, day) for day in range(first, int(days.max()) + 2)])
     # A session starts late on the UTC date before its own.
     index = days - first + (time_ns >= starts_ns[days - first + 1])
     return first + index, starts_ns[index]
+
+
+def session_length_ns(session: Session) -> int:
+    """Clocks change on Sunday mornings, when no session that follows them is open."""
+    return HOURS[session].length_h * 3600 * SECOND_NS
+
+
+def nominal_bars_per_year(session: Session, bar_ns: int) -> float:
+    """From the calendar, not the data, since sizing may not know how many bars are to come."""
+    if bar_ns > DAY_NS:
+        return HOURS["utc"].days_per_year * DAY_NS / bar_ns
+    return HOURS[session].days_per_year * max(1, session_length_ns(session) / bar_ns)

@@ -5,8 +5,10 @@ import io
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,44 @@ from fxbt.files import read_bytes
 # What is taken from a folder or a zip. A file that is named outright may be called anything.
 SUFFIXES = (".dbn", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".zip")
 _CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd", b"\x1f\x8b": "gzip"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Bars that are in memory already."""
+
+    content: pa.Table
+    name: str = "table"
+
+    def __str__(self) -> str:
+        return f"the {self.name}"
+
+
+Source = Path | Table
+
+
+def is_table(item: object) -> bool:
+    return hasattr(item, "__arrow_c_stream__")
+
+
+def find_sources(data: Sequence[Any]) -> list[Source]:
+    """Files, folders and globs, and pandas, Polars or Arrow tables."""
+    for item in data:
+        if not (is_table(item) or isinstance(item, str | PathLike)):
+            raise InputError(f"data is a path or a table, not a {type(item).__name__}")
+    tables = [_as_table(item) for item in data if is_table(item)]
+    names = [item for item in data if not is_table(item)]
+    return [*tables, *(find_files(names) if names or not tables else [])]
+
+
+def _as_table(item: Any) -> Table:
+    try:
+        # Arrow takes only text as a pandas column's name; yfinance gives (field, ticker) pairs.
+        if getattr(getattr(item, "columns", None), "nlevels", 1) > 1:
+            item = item.set_axis(item.columns.get_level_values(0), axis=1)
+        return Table(pa.table(item))
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise InputError(f"the table cannot be read: {error}") from None
 
 
 def find_files(data: Iterable[str | Path]) -> list[Path]:
@@ -45,7 +85,7 @@ def find_files(data: Iterable[str | Path]) -> list[Path]:
     return list(found.values())
 
 
-def read_rows(paths: Sequence[Path], data: Data, extra: Sequence[str] | None = ()) -> Rows:
+def read_rows(paths: Sequence[Source], data: Data, extra: Sequence[str] | None = ()) -> Rows:
     """Every bar in the files. `extra` names more columns to read; None takes all numeric ones."""
     parts = [_read_file(path, data, extra) for path in paths]
     parts = [replace(part, stamp=part.stamp or data.stamp) for part in parts]
@@ -100,7 +140,9 @@ def _unpacked(path: Path) -> bytes:
     return content
 
 
-def _read_file(path: Path, data: Data, extra: Sequence[str] | None) -> Rows:
+def _read_file(path: Source, data: Data, extra: Sequence[str] | None) -> Rows:
+    if isinstance(path, Table):
+        return rows_from_table(path.content, str(path), None, data, extra)
     content, name = _unpacked(path), str(path)
     if is_dbn(content):
         for wanted in extra or ():

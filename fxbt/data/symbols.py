@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from fxbt.configs.contracts import contract_layer
+from fxbt.configs.layers import Layer, plain_symbol, scoped
 from fxbt.data.rows import Ints, Rows
 from fxbt.errors import InputError
 
@@ -40,8 +42,23 @@ def instrument_of(symbol: str) -> str:
 
 
 def same_symbol(first: str, second: str) -> bool:
-    """EUR/USD is eurusd."""
-    return re.sub(r"[\s/_-]", "", first).upper() == re.sub(r"[\s/_-]", "", second).upper()
+    return plain_symbol(first) == plain_symbol(second)
+
+
+def same_instrument(first: str, second: str) -> bool:
+    return same_symbol(instrument_of(first.upper()), instrument_of(second.upper()))
+
+
+def known_contract(wanted: str, found: str, user: Layer) -> str:
+    """The contract meant by the user's name for a market and the file's, or "" if none is."""
+    name = instrument_of(wanted.upper() or found)
+    if futures_root(wanted.upper()) or futures_root(found):
+        candidates = [f"{name}.FUT", name]  # BTC futures are not spot BTC
+    elif wanted or len(plain_symbol(found)) >= 6 or scoped(user, "contracts", name):
+        candidates = [name]
+    else:
+        candidates = []  # a short bare name in a file may be a stock
+    return next((candidate for candidate in candidates if contract_layer(candidate, user)), "")
 
 
 def expiry_months(symbol: str, time_ns: Ints) -> Ints:
@@ -53,7 +70,7 @@ def expiry_months(symbol: str, time_ns: Ints) -> Ints:
     return (years - 1970) * 12 + MONTH_CODES.index(match[2])
 
 
-def select_instrument(rows: Rows, wanted: str, source: str) -> Rows:
+def select_instrument(rows: Rows, wanted: str, source: str, must_be_named: bool = False) -> Rows:
     """The rows of `wanted`, or of the only instrument there is. Spreads are dropped."""
     names = {symbol: instrument_of(symbol) for symbol in rows.symbols if not is_spread(symbol)}
     found = sorted(set(names.values()))
@@ -66,6 +83,8 @@ def select_instrument(rows: Rows, wanted: str, source: str) -> Rows:
         if same_symbol(wanted, name) or same_symbol(wanted, symbol)
     ]
     if not (wanted and kept):
+        if must_be_named and found[0] == "":
+            raise InputError(f"{source}: names no symbol; say whose it is, as in {wanted}=FILE")
         # A file that names no symbol, or only Databento's id, is taken to be what the user says.
         if wanted and not (len(found) == 1 and found[0][:1] in ("", "#")):
             raise InputError(f"{source}: has no bars of {wanted}, only of {listed}")

@@ -24,12 +24,14 @@ Reply = TypeVar("Reply", bound=wire.Message)
 class Feed:
     def __init__(self, socket: zmq.Socket[bytes], endpoint: str, timeout_s: float) -> None:
         self._socket, self._endpoint, self._timeout_s = socket, endpoint, timeout_s
+        self._source = "the data" if endpoint.startswith("inproc://") else endpoint
         self.warnings: list[str] = []  # raised while reading; the server's own are in `info`
         socket.send(wire.encode(wire.Describe()))
         self._about, _ = self._receive(wire.Description)
         about = self._about
         if about.instrument.tick_size is None:
             raise wire.WireError("a description with no tick_size")
+        self.columns = about.columns
         self.info = MarketInfo(
             about.instrument, about.known_contract, about.contracts, about.bar_ns, about.warnings
         )
@@ -43,7 +45,7 @@ class Feed:
     ) -> Iterator[Chunk]:
         """Every bar of `span`, in order and in ticks of `tick`, or an error."""
         about = self._about
-        offered = [about.columns[extra_column(about.columns, c, self._endpoint)] for c in columns]
+        offered = [about.columns[extra_column(about.columns, c, self._source)] for c in columns]
         firsts = range(0, about.bars, chunk_bars)
 
         def fetch(ahead: range) -> None:
@@ -52,7 +54,7 @@ class Feed:
                 self._socket.send(wire.encode(request))
 
         fetch(firsts[:CREDIT])
-        last_close_ns, snapped = None, 0
+        last_close_ns, snapped, is_empty = None, 0, True
         for index, first in enumerate(firsts):
             head, frames = self._receive(wire.Bars)
             fetch(firsts[index + CREDIT :][:1])
@@ -72,9 +74,12 @@ class Feed:
                 chunk, off_grid = _regridded(chunk, about.instrument.tick, tick)
                 snapped += off_grid
             if len(chunk):
+                is_empty = False
                 yield chunk
             if last_close_ns >= span.end_ns:
                 break
+        if is_empty:
+            raise InputError(f"{self._source}: no bar is between --start and --end")
         if snapped:
             self.warnings.append(f"{snapped:,} bars were snapped to ticks of {float(tick):g}")
 

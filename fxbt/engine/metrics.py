@@ -1,50 +1,134 @@
-"""Figures from an equity curve. One that is undefined is None, never a guess."""
+"""A run's figures. Backtests and sweeps share these formulas. An undefined figure is NaN."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fxbt.configs.settings import Settings
 from fxbt.data.rows import Floats, Ints
-from fxbt.data.sessions import DAY_NS, sessions
+from fxbt.data.sessions import DAY_NS, HOURS, sessions
+from fxbt.engine.account import Holding, account_session
+from fxbt.kernels.records import Records, record
 
-CME_SESSIONS_PER_YEAR = 252.0
-DAYS_PER_YEAR = 365.25
 # Dividing two equities leaves an error of about 2e-16, and a ratio over that is just noise.
 ROUNDING = 1e-15
+TAIL_SHARE = 0.05
 
 
 def drawdowns(equity: Floats) -> Floats:
     return 1 - equity / np.maximum.accumulate(equity)
 
 
-def period_ends(
-    open_ns: Ints, bar_ns: int, equity: Floats, settings: Settings
-) -> tuple[Floats, float]:
-    """Equity at the start and after each period, and how many periods make a year."""
-    if settings.report.periods_per_year is not None:
-        return equity, settings.report.periods_per_year
-    session = settings.instrument.session
-    days, _ = sessions(session, open_ns)
-    is_cme = session == "cme" and bar_ns <= DAY_NS
+def period_ends(open_ns: Ints, holdings: Sequence[Holding]) -> tuple[Ints, float]:
+    """Which closes end a period of returns, and how many periods make a year."""
+    if (per_year := holdings[0].settings.report.periods_per_year) is not None:
+        return np.arange(1, len(open_ns)), per_year
+    bar_ns = min(holding.info.bar_ns for holding in holdings)
+    is_cme = account_session(holdings) == "cme" and bar_ns <= DAY_NS
+    days, _ = sessions("cme" if is_cme else "utc", open_ns)
     if is_cme and bar_ns == DAY_NS:
         # Daily bars cut at midnight UTC make Sunday evening a sixth day. It belongs to Monday.
         days = days + ((days + 3) % 7 == 6)
     ends = np.r_[np.flatnonzero(np.diff(days)), len(days) - 1]
     spanned_days = days[-1] - days[0] + max(1, bar_ns // DAY_NS)
-    per_year = CME_SESSIONS_PER_YEAR if is_cme else len(ends) * DAYS_PER_YEAR / spanned_days
+    observed = len(ends) * HOURS["utc"].days_per_year / spanned_days
     # The first bar cannot trade, so a period made of it alone has no return to count.
-    return equity[np.unique(np.r_[0, ends])], float(per_year)
+    return ends[ends > 0], float(HOURS["cme"].days_per_year if is_cme else observed)
 
 
-def ratios(equity: Floats, periods_per_year: float) -> tuple[float | None, float | None]:
-    """Sharpe and Sortino from simple returns, with no risk-free rate."""
-    if len(equity) < 3 or equity.min() <= 0:
-        return None, None
-    returns = equity[1:] / equity[:-1] - 1
-    annual_mean = float(returns.mean()) * math.sqrt(periods_per_year)
-    deviation = float(returns.std(ddof=1))
-    downside = math.sqrt(np.mean(np.minimum(returns, 0) ** 2))
-    if deviation <= ROUNDING:
-        return None, None
-    return annual_mean / deviation, annual_mean / downside if downside > ROUNDING else None
+def period_returns(equity: Floats, ends: Ints) -> Floats:
+    """Empty if the account was ever wiped out: a return on nothing means nothing."""
+    points = equity[np.r_[0, ends]] if equity.min() > 0 else equity[:1]
+    return points[1:] / points[:-1] - 1
+
+
+def tally_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: int) -> Records:
+    """What a sweep's kernel keeps as it goes, worked out from a whole history instead."""
+    mean = returns.mean() if len(returns) else 0.0
+    return record(
+        "Tally",
+        **counts,
+        trips=len(trip_pnls),
+        winning_trips=np.count_nonzero(trip_pnls > 0),
+        trip_gains=trip_pnls[trip_pnls > 0].sum(),
+        trip_losses=-trip_pnls[trip_pnls < 0].sum(),
+        max_drawdown=drawdowns(equity).max(),
+        ruined=equity.min() <= 0,
+        periods=len(returns),
+        mean=mean,
+        m2=np.sum((returns - mean) ** 2),
+        downside=np.sum(np.minimum(returns, 0) ** 2),
+    )
+
+
+def leg_money(legs: Records, terms: Records) -> dict[str, Floats]:
+    """Profit and each kind of cost, for every leg."""
+    money, notional = terms["money_per_halftick"], legs["ledger.traded_notional"].astype(float)
+    fees = legs["ledger.traded_lots"] * terms["fee_per_lot"] + notional * terms["fee_per_notional"]
+    costs = {
+        "spread_cost": legs["ledger.spread_paid_halfticks"] * money,
+        "slippage_cost": legs["ledger.slippage_paid_halfticks"] * money,
+        "fees": fees.sum(-1),
+        "funding": legs["ledger.funding_paid"],
+    }
+    return {
+        "gross_pnl": legs["net_pnl"] + sum(costs.values()),
+        **costs,
+        "net_pnl": legs["net_pnl"],
+        "traded_notional": notional.sum(-1) * money,
+    }
+
+
+def period_sharpe(tallies: Records) -> Floats:
+    with np.errstate(all="ignore"):
+        deviation = np.sqrt(tallies["m2"] / (tallies["periods"] - 1))
+        defined = (tallies["periods"] > 1) & (tallies["ruined"] == 0) & (deviation > ROUNDING)
+        return np.where(defined, tallies["mean"] / deviation, np.nan)
+
+
+def figures(
+    tallies: Records, legs: Records, terms: Records, cash: Floats, closes: int, per_year: float
+) -> dict[str, Records]:
+    """One entry for each run. `legs` and `terms` are [runs, legs]."""
+    # Added in the kernel's order, so that the last bit matches the equity curve.
+    money = {name: np.cumsum(values, 1)[:, -1] for name, values in leg_money(legs, terms).items()}
+    notional, sharpe = money.pop("traded_notional"), period_sharpe(tallies)
+    final_equity, periods = cash + money["net_pnl"], tallies["periods"]
+
+    def ratio(top: Any, bottom: Any, least: float = 0) -> Floats:
+        return np.where(np.isfinite(top) & (bottom > least), top / bottom, np.nan)
+
+    with np.errstate(all="ignore"):
+        downside = np.where(np.isnan(sharpe), np.nan, np.sqrt(tallies["downside"] / periods))
+        growth = np.where(
+            np.isnan(sharpe), np.nan, (final_equity / cash) ** (per_year / periods) - 1
+        )
+        return {
+            "fills": tallies["fills"],
+            **money,
+            "final_equity": final_equity,
+            "max_drawdown": tallies["max_drawdown"],
+            "sharpe": sharpe * math.sqrt(per_year),
+            "sortino": ratio(tallies["mean"], downside, ROUNDING) * math.sqrt(per_year),
+            "calmar": ratio(growth, tallies["max_drawdown"], ROUNDING),
+            "turnover": notional / cash,
+            "exposure": tallies["closes_in_market"] / closes,
+            "trades": tallies["trips"],
+            "hit_rate": ratio(tallies["winning_trips"], tallies["trips"]),
+            "profit_factor": ratio(tallies["trip_gains"], tallies["trip_losses"]),
+            "interventions": tallies["interventions"],
+            "ambiguous_bars": legs["ledger.ambiguous_bars"].sum(1),
+        }
+
+
+def tail_losses(returns: Floats) -> tuple[float, float]:
+    """Historical 95% value at risk and expected shortfall, as positive fractions."""
+    worst = np.sort(returns)[: int(len(returns) * TAIL_SHARE)]
+    return (0 - float(worst[-1]), 0 - float(worst.mean())) if len(worst) else (math.nan, math.nan)
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as JSON holds it."""
+    value = value.item() if hasattr(value, "item") else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -56,7 +56,7 @@ class ActionTable:
 
     space: ActionSpace
     actions: Buffer  # Action [bars * levels]
-    q_gaps: Buffer  # [bars, levels]: the value of the best exposure over holding
+    q_gaps: Buffer = None  # [bars, levels]: the value of the best exposure over holding
 
 
 def select_actions(

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -42,6 +43,9 @@ class Cuda:
     def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
         host = buffer.cpu().numpy()
         return host if struct is None else np.frombuffer(host.reshape(-1), struct)
+
+    def join(self, buffers: Sequence[Buffer]) -> Buffer:
+        return buffers[0] if len(buffers) == 1 else torch.cat(list(buffers))
 
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
         signature = signatures()[kernel]

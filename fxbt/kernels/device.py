@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,6 +32,8 @@ class Device(Protocol):
     def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
         """On the CPU the result may share memory with `buffer`."""
 
+    def join(self, buffers: Sequence[Buffer]) -> Buffer: ...
+
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
         """Run a kernel. A CPU twin loops by itself, and ignores `threads` and `block`."""
 
@@ -53,6 +56,9 @@ class Cpu:
     def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
         array = np.asarray(buffer)
         return array if struct is None else array.view(struct)[:, 0]
+
+    def join(self, buffers: Sequence[Buffer]) -> Buffer:
+        return buffers[0] if len(buffers) == 1 else np.concatenate(buffers)
 
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
         getattr(_cpu, kernel)(*arguments)

@@ -1,5 +1,6 @@
 """NumPy views of the structs in csrc/. The extension reports the layouts, so they cannot drift."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,17 @@ def _dtype(struct: str) -> np.dtype[np.void]:
 
 
 DTYPES = {struct: _dtype(struct) for struct in _cpu.LAYOUTS}
-ACTION, BAR, FILL, MARK = (DTYPES[struct] for struct in ("Action", "Bar", "Fill", "Mark"))
+ACTION, BAR, FILL, ROW = (DTYPES[struct] for struct in ("Action", "Bar", "Fill", "Row"))
 
-# In the order of the enums in step.h.
+# In the order of the enums in csrc/.
 ORDER_KINDS = ("market", "limit", "ioc")
 LIQUIDITIES = ("maker", "taker")
-REASONS = ("signal", "roll")
+REASONS = ("signal", "roll", "stop", "target", "risk")
+CAUSES = (
+    *("none", "volume_cap", "stop", "target", "volatility", "kelly", "position_limit", "var"),
+    *("margin", "session_end", "margin_call", "daily_loss", "drawdown"),
+)
+RULE_KINDS = ("sma", "breakout", "meanrev")
 OVERFLOWED, BAD_DECISION = 1, 2
 
 
@@ -38,6 +44,13 @@ def record(struct: str, **values: Any) -> Records:
     for name, value in values.items():
         result[name] = value
     return result
+
+
+def stacked(parts: Sequence[Records]) -> Records:
+    """np.concatenate would drop the bytes between the fields that Python knows."""
+    if len(parts) == 1 or parts[0].dtype.names is None:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return np.concatenate([as_bytes(part) for part in parts]).view(parts[0].dtype)[:, 0]
 
 
 def as_bytes(records: Records) -> Records:

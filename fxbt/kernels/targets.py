@@ -1,15 +1,16 @@
 """Counterfactual targets: one sampled bar teaches every action from every held level."""
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from fxbt.configs.settings import Settings
+from fxbt.configs.settings import Risk, Settings
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Buffer, Device
-from fxbt.kernels.ledger import OVERFLOW_ADVICE, terms
 from fxbt.kernels.records import Records, record
 from fxbt.kernels.shapes import require_shape
+from fxbt.kernels.terms import OVERFLOW_ADVICE, terms
 
 
 class CounterfactualTargets:
@@ -31,7 +32,9 @@ class CounterfactualTargets:
             value_range=settings.network.value_range,
             discount=settings.train.discount,
         )
-        market = (terms(settings), self._space.record(), support, bars, volatility_ticks)
+        # A stop depends on the path, and a sampled bar has none.
+        unguarded = terms(replace(settings, risk=Risk()))
+        market = (unguarded, self._space.record(), support, bars, volatility_ticks)
         self._market = [device.upload(array) for array in market]
         self._fault = device.upload(np.zeros(1, np.int64))
 

@@ -12,10 +12,10 @@ import safetensors.numpy
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from fxbt.configs.layers import Layer, checked, resolve, section_layer
+from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
 from fxbt.configs.settings import Settings
 from fxbt.data.features import FEATURE_VERSION, feature_names
-from fxbt.data.symbols import instrument_of, same_symbol
+from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.errors import InputError
 from fxbt.files import write_bytes
 from fxbt.kernels.actions import ActionSpace
@@ -27,7 +27,7 @@ METADATA_KEY = "fxbt"
 
 # The weights mean nothing under other values of these.
 _FIXED_SECTIONS = ("instrument", "actions", "features")
-_STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "policy", "network", "train")
+_STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "risk", "policy", "network", "train")
 
 
 class Provenance(Struct, frozen=True):
@@ -78,9 +78,10 @@ class Model:
         """The model's settings with the user's on top, where the model allows a change."""
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
         own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
+        user = user | scoped(user, "portfolio", own["instrument.symbol"])
         for key, value in user.items():
             if key == "instrument.symbol":
-                differs = not same_symbol(instrument_of(value.upper()), own[key])
+                differs = not same_instrument(value, own[key])
             else:
                 differs = key.startswith(_FIXED_SECTIONS) and value != own[key]
             if differs:

@@ -1,14 +1,19 @@
 """The report's charts, as Plotly figures."""
 
+from html import escape
+from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fxbt.data.rows import Floats, Ints
-from fxbt.engine.metrics import drawdowns
+from fxbt.engine.metrics import drawdowns, plain
 from fxbt.engine.results import Results
 
 MAX_POINTS = 4000
+MAX_CELLS_PER_AXIS = 250
+SERIES = ("#c47f17", "#2d7d46", "#7a4fa3", "#17909c", "#b03a77")
 INK, MUTED, LOSS, GRID = "#1f5fa8", "#8a929c", "#b5443c", "#e8eaed"
 
 Figure = dict[str, Any]
@@ -45,19 +50,21 @@ def history_figure(results: Results) -> Figure:
     def axis(title: str, low: float, high: float, **style: Any) -> dict[str, Any]:
         return {"title": {"text": title}, "domain": [low, high], "gridcolor": GRID, **style}
 
-    # Thousands of flips in a few pixels would paint a solid band, so long runs show the mean.
-    position, position_title = results.position, "Position"
-    if np.count_nonzero(np.diff(position)) > MAX_POINTS // 8:
-        width = -(-len(position) // (MAX_POINTS // 8))
-        stretch = np.arange(len(position)) // width
-        position = (np.bincount(stretch, position) / np.bincount(stretch))[stretch]
-        position_title = f"Position, mean<br>of {width:,} bars"
+    if len(results.holdings) == 1:
+        position, lowest_title = _readable_position(results.positions[0])
+        lowest = [line("Position", position, "y3", INK, fill="tozeroy", shape="hv")]
+    else:
+        lowest_title = "Profit by<br>instrument"
+        lowest = [
+            line(escape(holding.symbol), pnl, "y3", colour, showlegend=True)
+            for holding, pnl, colour in zip(results.holdings, results.pnls, cycle(SERIES))
+        ]
     return {
         "data": [
             line("Buy and hold", history.buy_and_hold_equity, "y", MUTED),
             line("Strategy", history.equity, "y", INK),
             line("Drawdown", -drawdowns(history.equity), "y2", LOSS, fill="tozeroy"),
-            line("Position", position, "y3", INK, fill="tozeroy", shape="hv"),
+            *lowest,
         ],
         "layout": {
             "height": 680,
@@ -67,6 +74,54 @@ def history_figure(results: Results) -> Figure:
             "xaxis": {"type": "date", "anchor": "y3", "gridcolor": GRID},
             "yaxis": axis("Equity", 0.46, 1),
             "yaxis2": axis("Drawdown", 0.24, 0.41, tickformat=".2~%", rangemode="tozero"),
-            "yaxis3": axis(position_title, 0, 0.19),
+            "yaxis3": axis(lowest_title, 0, 0.19),
+        },
+    }
+
+
+def _readable_position(position: Floats) -> tuple[Floats, str]:
+    """Thousands of flips in a few pixels would paint a solid band, so long runs show the mean."""
+    if np.count_nonzero(np.diff(position)) <= MAX_POINTS // 8:
+        return position, "Position"
+    width = -(-len(position) // (MAX_POINTS // 8))
+    stretch = np.arange(len(position)) // width
+    means = np.bincount(stretch, position) / np.bincount(stretch)
+    return means[stretch], f"Position, mean<br>of {width:,} bars"
+
+
+def heat_map(table: pa.Table, keys: list[str]) -> Figure:
+    """Sharpe over the first two keys that vary. A cell is the best run over any other keys."""
+    varied = [key for key in keys if len(table[key].unique()) > 1] or keys[:1]
+    coded = [table[key].combine_chunks().dictionary_encode() for key in varied[:2]]
+    # Wider axes are binned, so that the page stays small.
+    widths = [-(-len(axis.dictionary) // MAX_CELLS_PER_AXIS) for axis in coded]
+    labels = [
+        [escape(str(value)) for value in axis.dictionary.to_pylist()[::width]]
+        for axis, width in zip(coded, widths, strict=True)
+    ]
+    cells = np.full([len(names) for names in labels], np.nan)
+    places = tuple(a.indices.to_numpy() // w for a, w in zip(coded, widths, strict=True))
+    np.fmax.at(cells, places, table["sharpe"].to_numpy())
+    rows = np.atleast_2d(cells.T).round(3).tolist()
+    titles = [*map(escape, varied), ""]
+    is_pooled = len(varied) > 2 or max(widths) > 1
+    return {
+        "data": [
+            {
+                "type": "heatmap",
+                "x": labels[0],
+                "y": labels[1] if len(labels) > 1 else [""],
+                "z": [[plain(value) for value in row] for row in rows],
+                "zmid": 0,
+                "colorscale": [[0, LOSS], [0.5, "#f4f5f7"], [1, INK]],
+                "colorbar": {"title": {"text": "Best Sharpe" if is_pooled else "Sharpe"}},
+                "hovertemplate": "%{x}, %{y}: %{z}<extra></extra>",
+            }
+        ],
+        "layout": {
+            "height": 560 if len(labels) > 1 else 240,
+            "margin": {"l": 80, "r": 10, "t": 30, "b": 60},
+            "xaxis": {"type": "category", "title": {"text": titles[0]}, "showgrid": False},
+            "yaxis": {"type": "category", "title": {"text": titles[1]}, "showgrid": False},
         },
     }

@@ -1,13 +1,17 @@
-"""A backtest as one HTML file that opens with no network."""
+"""A backtest or a sweep as one HTML file that opens with no network."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
 from typing import Any
 
+import pyarrow as pa
+
+from fxbt.engine.account import Holding
 from fxbt.engine.results import Results
 from fxbt.report import wording
-from fxbt.report.charts import history_figure
+from fxbt.report.charts import Figure, heat_map, history_figure
 
 # Listed, because the default set has a button that shares the chart online.
 _TOOLS = ["zoom2d", "pan2d", "resetScale2d", "toImage"]
@@ -17,34 +21,110 @@ _BRANCH_TITLES = {
     "order": "Order type, share of orders",
     "urgency": "Offset, share of limit and ioc orders",
 }
+_PROFIT_STEPS = {
+    "Before costs": "gross_pnl",
+    "Spread": "spread_cost",
+    "Slippage": "slippage_cost",
+    "Fees": "fees",
+    "Funding": "funding",
+    "Net profit": "net_pnl",
+}
 
 
-def render_report(results: Results, summary: dict[str, Any]) -> str:
-    import plotly.io
-
-    chart = plotly.io.to_html(
-        history_figure(results),
-        config={"displaylogo": False, "responsive": True, "modeBarButtons": [_TOOLS]},
-        include_plotlyjs=True,
-        full_html=False,
-        validate=False,
-        div_id="history",
+def backtest_page(results: Results, summary: dict[str, Any]) -> str:
+    instruments = summary["instruments"]
+    rows = [*instruments.items(), *[("All", summary)] * (len(instruments) > 1)]
+    body = [
+        _figures(wording.headline_figures(summary)),
+        _chart(history_figure(results)),
+        "<h2>Profit and costs</h2>",
+        _table(
+            ["", *_PROFIT_STEPS],
+            (
+                [name, *(wording.money(row[k]) for k in _PROFIT_STEPS.values())]
+                for name, row in rows
+            ),
+        ),
+        "<h2>Trades and risk</h2>",
+        _figures(wording.more_figures(summary)),
+    ]
+    if causes := summary["intervention_causes"]:
+        body += [
+            "<h2>Interventions</h2>",
+            _table(list(causes), [[f"{n:,}" for n in causes.values()]]),
+        ]
+    for symbol, instrument in instruments.items():
+        shares = "".join(_shares(*branch) for branch in instrument["action_shares"].items())
+        body.append(f'<h2>Actions on {escape(symbol)}</h2><div class="shares">{shares}</div>')
+    return _page(
+        summary,
+        wording.backtest_verdict(summary),
+        summary["outcome"],
+        body,
+        results.holdings,
+        "Buy and hold takes the largest position, with the same costs and no risk rules.",
+        f"Ledger SHA-256: {summary['ledger_sha256']}",
     )
-    figures = wording.headline_figures(summary).items()
+
+
+def sweep_page(table: pa.Table, summary: dict[str, Any], holdings: Sequence[Holding]) -> str:
+    keys, best = summary["keys"], table.sort_by([("sharpe", "descending")])[:10].to_pylist()
+    shown = ("Sharpe", "Net profit", "Max drawdown", "Fills")
+    rows = [
+        [*(str(run[key]) for key in keys), *map(wording.run_figures(run).__getitem__, shown)]
+        for run in best
+    ]
+    body = [_chart(heat_map(table, keys)), "<h2>Best runs</h2>", _table([*keys, *shown], rows)]
+    swept = f"The sweep replaces {', '.join(keys)}."
+    return _page(summary, wording.sweep_verdict(summary), "", body, holdings, swept)
+
+
+def _page(
+    summary: dict[str, Any],
+    verdict: str,
+    outcome: str,
+    body: list[str],
+    holdings: Sequence[Holding],
+    *notes: str,
+) -> str:
+    assumptions = [
+        *(wording.terms_in_force(holding.settings) for holding in holdings),
+        "A decision made at a bar's close executes in the next bar. Orders move no prices.",
+        "A position still open at the end is marked at the last close and pays nothing to exit.",
+        f"Ratios assume {summary['periods_per_year']:,.0f} periods a year.",
+        *notes,
+    ]
     template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     return template.substitute(
-        title=escape(f"{summary['strategy']} on {summary['instrument']['symbol'] or 'your data'}"),
+        title=escape(summary["title"]),
         span=escape(wording.span_covered(summary)),
-        verdict=escape(wording.backtest_verdict(summary)),
-        outcome=summary["outcome"],
-        warnings="".join(f"<li>{escape(warning)}</li>" for warning in summary["warnings"]),
-        figures="".join(f"<div><dt>{k}</dt><dd>{escape(value)}</dd></div>" for k, value in figures),
-        chart=chart,
-        shares="".join(_shares(*branch) for branch in summary["action_shares"].items()),
-        terms=escape(wording.terms_in_force(results.settings)),
-        periods=f"{summary['periods_per_year']:,.0f}",
-        sha256=summary["ledger_sha256"],
+        verdict=escape(verdict),
+        outcome=outcome,
+        warnings=_tagged("li", summary["warnings"]),
+        body="\n".join(body),
+        assumptions=_tagged("li", assumptions),
     )
+
+
+def _tagged(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+
+def _chart(figure: Figure) -> str:
+    import plotly.io
+
+    config = {"displaylogo": False, "responsive": True, "modeBarButtons": [_TOOLS]}
+    return plotly.io.to_html(figure, config, full_html=False, validate=False, div_id="chart")
+
+
+def _figures(figures: Mapping[str, str]) -> str:
+    items = (f"<div>{_tagged('dt', [k])}{_tagged('dd', [v])}</div>" for k, v in figures.items())
+    return f"<dl>{''.join(items)}</dl>"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = "".join(f"<tr>{_tagged('td', row)}</tr>" for row in rows)
+    return f'<table class="numbers"><tr>{_tagged("th", header)}</tr>{lines}</table>'
 
 
 def _shares(branch: str, shares: dict[str, float]) -> str:

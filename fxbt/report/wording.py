@@ -2,7 +2,13 @@
 
 from typing import Any
 
+from fxbt.configs.layers import setting_types, value_of
 from fxbt.configs.settings import Settings
+
+_ALWAYS_SHOWN = (
+    *("account.max_position", "costs.fee_per_unit", "costs.fee_rate"),
+    *("costs.spread_ticks", "costs.slippage_ticks"),
+)
 
 
 def money(amount: float, sign: str = "") -> str:
@@ -12,12 +18,20 @@ def money(amount: float, sign: str = "") -> str:
 
 def terms_in_force(settings: Settings) -> str:
     instrument, costs = settings.instrument, settings.costs
+    others = [
+        f"{key} {value:,.12g}"
+        for key in setting_types()
+        if key.startswith(("account.ma", "costs.", "risk.")) and key not in _ALWAYS_SHOWN
+        if (value := value_of(settings, key)) != value_of(Settings(), key)
+    ]
+    currency = f", in {instrument.currency}" if instrument.currency else ""
     return (
-        f"{instrument.symbol or 'Unnamed instrument'}: tick {instrument.tick_size:g}, "
-        f"multiplier {instrument.multiplier:g}, position up to {settings.account.max_position:g}. "
+        f"{instrument.symbol or 'Unnamed instrument'}{currency}: tick {instrument.tick_size:.12g}, "
+        f"multiplier {instrument.multiplier:,.12g}, "
+        f"position up to {settings.account.max_position:,.12g}. "
         f"Costs: fee {costs.fee_per_unit:g} a unit + {costs.fee_rate:g} of notional, "
         f"spread {costs.spread_ticks} and slippage {costs.slippage_ticks:g} ticks."
-    )
+    ) + (f" Also {'; '.join(others)}." if others else "")
 
 
 def backtest_verdict(summary: dict[str, Any]) -> str:
@@ -51,24 +65,76 @@ def training_verdict(summary: dict[str, Any]) -> str:
     )
 
 
-def headline_figures(summary: dict[str, Any]) -> dict[str, str]:
-    def ratio(name: str) -> str:
-        return "undefined" if summary[name] is None else f"{summary[name]:.2f}"
+def export_verdict(summary: dict[str, Any]) -> str:
+    return (
+        f"Wrote {summary['path']} ({summary['bytes'] / 1000:,.0f} kB). On "
+        f"{summary['checked_bars']} held-out bars its Q values are within "
+        f"{summary['max_q_error']:.1e} of the model's, and "
+        f"{summary['decisions_differing']:.2%} of decisions differ."
+    )
 
-    position = summary["final_position"]
+
+def sweep_verdict(summary: dict[str, Any]) -> str:
+    best, runs, deflated = summary["best"], summary["runs"], summary["deflated_sharpe"]
+    if best is None:
+        return f"None of the {runs:,} runs has a Sharpe ratio: too few periods, no trades, or ruin."
+    values = ", ".join(f"{key}={best[key]}" for key in summary["keys"])
+    is_convincing = deflated is not None and deflated >= 0.95
+    return (
+        f"Best of {runs:,} runs: {values}, with Sharpe {best['sharpe']:.2f}. Luck alone would give "
+        f"the best about {summary['sharpe_by_luck']:.2f}. Deflated Sharpe "
+        f"{_number(deflated, '.2f')}: "
+        + (
+            "it stands out from the search."
+            if is_convincing
+            else "below 0.95, so no edge is shown."
+        )
+    )
+
+
+def _number(value: float | None, form: str) -> str:
+    return "undefined" if value is None else format(value, form)
+
+
+def run_figures(run: dict[str, Any]) -> dict[str, str]:
+    """What a backtest and a sweep's run both have."""
     return {
-        "Net profit": money(summary["net_pnl"], "+"),
+        "Net profit": money(run["net_pnl"], "+"),
+        "Sharpe": _number(run["sharpe"], ".2f"),
+        "Sortino": _number(run["sortino"], ".2f"),
+        "Max drawdown": f"{run['max_drawdown']:.2%}",
+        "Fills": f"{run['fills']:,}",
+        "Fees": money(run["fees"]),
+    }
+
+
+def headline_figures(summary: dict[str, Any]) -> dict[str, str]:
+    instruments = summary["instruments"]
+    still_open = ", ".join(
+        f"{position:+,.12g}" + f" {symbol}" * (len(instruments) > 1)
+        for symbol, instrument in instruments.items()
+        if (position := instrument["final_position"])
+    )
+    return run_figures(summary) | {
         "Buy and hold": money(summary["buy_and_hold_pnl"], "+"),
-        "Sharpe": ratio("sharpe"),
-        "Sortino": ratio("sortino"),
-        "Max drawdown": f"{summary['max_drawdown']:.2%}",
-        "Fills": f"{summary['fills']:,}",
-        "Fees": money(summary["fees"]),
-        "Final position": f"{position:+g}, left open" if position else "flat",
+        "Final position": f"{still_open}, left open" if still_open else "flat",
+    }
+
+
+def more_figures(summary: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Round trips": f"{summary['trades']:,}",
+        "Hit rate": _number(summary["hit_rate"], ".1%"),
+        "Profit factor": _number(summary["profit_factor"], ".2f"),
+        "Calmar": _number(summary["calmar"], ",.2f"),
+        "Time in the market": f"{summary['exposure']:.1%}",
+        "Turnover": f"{summary['turnover']:,.1f} x cash",
+        "95% VaR of a period": _number(summary["var_95"], ".2%"),
+        "Expected shortfall": _number(summary["expected_shortfall_95"], ".2%"),
     }
 
 
 def span_covered(summary: dict[str, Any]) -> str:
-    rolls = f", {summary['rolls']} rolls" if summary["rolls"] else ""
+    rolls = f", {summary['rolls']} rolls" if summary.get("rolls") else ""
     start, end = (summary[key][:16].replace("T", " ") for key in ("start", "end"))
     return f"{summary['bars']:,} bars{rolls}, {start} to {end} UTC"

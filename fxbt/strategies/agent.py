@@ -1,19 +1,17 @@
 """A trained model as a strategy."""
 
-from fxbt.configs.settings import Settings
 from fxbt.data.features import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import Chunk
 from fxbt.export.runtimes import Runtime
-from fxbt.kernels.actions import ActionSpace, ActionTable, select_actions
+from fxbt.kernels.actions import ActionTable, select_actions
 from fxbt.kernels.device import Device
+from fxbt.model.bundle import Model
 
 
 class Agent:
-    def __init__(
-        self, space: ActionSpace, runtime: Runtime, device: Device, settings: Settings
-    ) -> None:
-        self._space, self._runtime, self._device = space, runtime, device
-        self._min_q_gap = settings.policy.min_q_gap
+    def __init__(self, model: Model, runtime: Runtime, device: Device, min_q_gap: float) -> None:
+        self._space, self._runtime, self._device = model.space, runtime, device
+        self._min_q_gap, settings = min_q_gap, model.settings
         self._features = FeatureStream(settings.instrument.session, settings.features.columns)
 
     def decide(self, chunk: Chunk) -> ActionTable:

@@ -1,97 +1,213 @@
-"""What --model or --strategy means for a run: its settings, its columns and its caveats."""
+"""What --model or --strategy means for an instrument: its settings, columns and caveats."""
 
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fxbt.configs.layers import Layer
-from fxbt.configs.settings import Settings
 from fxbt.data.features import WARM_UP_BARS
-from fxbt.data.market import MarketInfo
-from fxbt.data.rows import iso
-from fxbt.engine.backtest import History, Strategy
-from fxbt.errors import InputError
+from fxbt.data.market import Chunk
+from fxbt.data.rows import Ints, iso
+from fxbt.engine.account import Holding
+from fxbt.engine.backtest import LegHistory, Strategy
+from fxbt.engine.grid import parameter_value
+from fxbt.errors import InputError, suggestion
 from fxbt.export.runtimes import make_runtime
+from fxbt.kernels.actions import ActionSpace
+from fxbt.kernels.decisions import Rule
 from fxbt.kernels.device import Device
-from fxbt.model.bundle import MODEL_FILE, load_run
+from fxbt.kernels.records import RULE_KINDS
+from fxbt.model.bundle import MODEL_FILE, Model, load_run
+from fxbt.strategies import rules, user
 from fxbt.strategies.agent import Agent
-from fxbt.strategies.spec import parse_rule
+from fxbt.strategies.vote import Vote
 
 ONE_SIDED_SHARE = 0.95
 
+Values = Mapping[str, Any]
 
-class RuleChoice:
-    runtime = "native"
-    space = None
 
-    def __init__(self, spec: str, layer: Layer) -> None:
-        self._rule = parse_rule(spec)
-        self.name, self.layer, self.columns = spec, layer, self._rule.columns
+class Choice(ABC):
+    name: str
+    parameters: Sequence[str] = ()
+    columns: Sequence[str] | None = ()  # None asks for all that there are
+    needs_history = False
+    space: ActionSpace | None = None
 
-    def build(self, settings: Settings, device: Device) -> Strategy:
-        return self._rule.build(settings.max_lots)
+    def under(self, layer: Layer) -> Layer:
+        return layer
 
-    def caveats(self, history: History, info: MarketInfo) -> list[str]:
+    def columns_for(self, grid: Mapping[str, Sequence[Any]]) -> Sequence[str] | None:
+        return self.columns
+
+    @abstractmethod
+    def build(
+        self, holding: Holding, device: Device, series: Chunk | None, values: Values
+    ) -> Strategy:
+        """`values` replaces some parameters. `series` is given if `needs_history` is set."""
+
+    def caveats(self, holding: Holding, open_ns: Ints, close_ns: Ints) -> list[str]:
+        return []
+
+    def remarks(self, history: LegHistory) -> list[str]:
         return []
 
 
-class ModelChoice:
-    def __init__(self, path: Path, runtime: str, layer: Layer) -> None:
-        self._graph = None
-        if path.name == MODEL_FILE or path.is_dir():
-            self._model = load_run(path if path.is_dir() else path.parent)
-        elif path.exists():
-            from fxbt.export.onnx_file import load_onnx
+class RuleChoice(Choice):
+    def __init__(self, spec: str, kind: str, values: Values) -> None:
+        self.name, self._kind, self._values = spec, kind, {**rules.PARAMETERS[kind], **values}
+        self.parameters = list(rules.PARAMETERS[kind])
+        self.is_windowed = kind in RULE_KINDS
+        if self.is_windowed:
+            self.rule({})
+        elif kind == "targets":
+            self.columns = [str(values["column"])] if "column" in values else []
 
-            self._model, self._graph = load_onnx(path)
-        else:
-            raise InputError(f"{path}: no such run or ONNX file")
-        self.name, self.runtime = path.resolve().name, runtime
-        self.layer = self._model.under(layer, str(path))
-        self.columns, self.space = self._model.settings.features.columns, self._model.space
+    def columns_for(self, grid: Mapping[str, Sequence[Any]]) -> Sequence[str] | None:
+        swept = self._kind == "targets" and "column" in grid
+        return list(map(str, grid["column"])) if swept else self.columns
 
-    def build(self, settings: Settings, device: Device) -> Strategy:
-        runtime = make_runtime(self.runtime, self._model, device, self._graph)
-        return Agent(self.space, runtime, device, settings)
+    def rule(self, values: Values) -> Rule:
+        return rules.make_rule(self._kind, {**self._values, **values})
 
-    def caveats(self, history: History, info: MarketInfo) -> list[str]:
-        seen, bars, caveats = self._model.provenance, len(history.equity), []
-        known = (history.close_ns > seen.first_open_ns) & (history.open_ns < seen.last_close_ns)
-        if known.any():
-            caveats.append(
-                f"{known.sum():,} of {bars:,} bars are from the span that the model was trained "
-                f"and chosen on ({iso(seen.first_open_ns)} to {iso(seen.last_close_ns)}), "
-                "so this is not an out-of-sample result"
-            )
-        if info.bar_ns != seen.bar_ns:
-            caveats.append(
-                f"these are {info.bar_ns / 1e9:g} s bars, "
-                f"but the model was trained on {seen.bar_ns / 1e9:g} s bars"
-            )
-        if info.instrument.symbol and not self._model.settings.instrument.symbol:
+    def build(
+        self, holding: Holding, device: Device, series: Chunk | None, values: Values
+    ) -> Strategy:
+        if self.is_windowed:
+            return rules.WindowRule([self.rule(values)])
+        if self._kind != "targets":
+            return rules.Constant(float(self._kind == "hold"))
+        if not (column := str(values.get("column", self._values["column"]))):
+            raise InputError("strategy targets needs a column, as in targets:column=signal")
+        return rules.TargetColumn(column)
+
+
+class UserChoice(Choice):
+    columns = None
+    needs_history = True
+
+    def __init__(self, given: Any, values: Values) -> None:
+        self._given, self._values = given, values
+        self.name = (given if isinstance(given, type) else type(given)).__name__
+        if not callable(getattr(given, "decide", None)):
+            raise InputError(f"the strategy {self.name} has no method decide(bars)")
+        if isinstance(given, type):
+            self.parameters = list(inspect.signature(given).parameters)
+
+    def build(
+        self, holding: Holding, device: Device, series: Chunk | None, values: Values
+    ) -> Strategy:
+        assert series is not None
+        return user.UserStrategy(
+            self._given, self.name, {**self._values, **values}, series, holding.settings.instrument
+        )
+
+
+class ModelChoice(Choice):
+    """One model, or a vote among several. The first brings the account, costs and risk."""
+
+    def __init__(self, files: Sequence["ModelFile"], runtime: str) -> None:
+        self._files, self._runtime, first = files, runtime, files[0].model
+        names = ", ".join(file.path.resolve().name for file in files)
+        self.name = names if len(files) == 1 else f"vote of {names}"
+        self.space = first.space
+        columns = (name for file in files for name in file.model.settings.features.columns)
+        self.columns = list(dict.fromkeys(columns))
+        for file in files[1:]:
+            other = file.model
+            if (other.space, other.settings.instrument) != (self.space, first.settings.instrument):
+                raise InputError(
+                    f"{file.path}: cannot vote with {files[0].path}, "
+                    "whose instrument or actions differ"
+                )
+
+    def under(self, layer: Layer) -> Layer:
+        return self._files[0].model.under(layer, str(self._files[0].path))
+
+    def build(
+        self, holding: Holding, device: Device, series: Chunk | None, values: Values
+    ) -> Strategy:
+        min_q_gap = holding.settings.policy.min_q_gap
+        agents = [
+            Agent(f.model, make_runtime(self._runtime, f.model, device, f.graph), device, min_q_gap)
+            for f in self._files
+        ]
+        return agents[0] if len(agents) == 1 else Vote(agents, device)
+
+    def caveats(self, holding: Holding, open_ns: Ints, close_ns: Ints) -> list[str]:
+        info, caveats = holding.info, []
+        for seen in dict.fromkeys(file.model.provenance for file in self._files):
+            known = (close_ns > seen.first_open_ns) & (open_ns < seen.last_close_ns)
+            if known.any():
+                caveats.append(
+                    f"{known.sum():,} of {len(known):,} bars are from the span that the model was "
+                    f"trained and chosen on ({iso(seen.first_open_ns)} to "
+                    f"{iso(seen.last_close_ns)}), so this is not an out-of-sample result"
+                )
+            if info.bar_ns != seen.bar_ns:
+                caveats.append(
+                    f"these are {info.bar_ns / 1e9:g} s bars, "
+                    f"but the model was trained on {seen.bar_ns / 1e9:g} s bars"
+                )
+        if info.instrument.symbol and not self._files[0].symbol:
             caveats.append(
                 f"the model was trained on an unnamed instrument, and its own tick, multiplier "
                 f"and costs were applied to {info.instrument.symbol}"
             )
-        if bars <= WARM_UP_BARS + 1:
+        if len(open_ns) <= WARM_UP_BARS + 1:
             caveats.append(f"the agent cannot trade in its first {WARM_UP_BARS + 1} bars")
-        for side, held in (
-            ("long", history.position_lots > 0),
-            ("short", history.position_lots < 0),
-        ):
-            if held.mean() >= ONE_SIDED_SHARE:
-                caveats.append(
-                    f"the agent was {side} on {held.mean():.0%} of bars, "
-                    "so its result is the market's direction rather than timing"
-                )
         return caveats
 
+    def remarks(self, history: LegHistory) -> list[str]:
+        sides = {"long": history.position_lots > 0, "short": history.position_lots < 0}
+        return [
+            f"the agent was {side} on {held.mean():.0%} of bars, "
+            "so its result is the market's direction rather than timing"
+            for side, held in sides.items()
+            if held.mean() >= ONE_SIDED_SHARE
+        ]
 
-def choose_strategy(
-    model: Path | None, rule: str | None, runtime: str | None, layer: Layer
-) -> RuleChoice | ModelChoice:
-    if model is not None and rule is None:
-        return ModelChoice(model.expanduser(), runtime or "native", layer)
-    if rule is None or model is not None:
-        raise InputError("give either --model or --strategy")
-    if runtime not in (None, "native"):
-        raise InputError(f"--runtime {runtime} runs a model, and {rule} is a rule")
-    return RuleChoice(rule, layer)
+
+class ModelFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self.graph = path, None
+        self.model: Model
+        if path.name == MODEL_FILE or path.is_dir():
+            self.model = load_run(path if path.is_dir() else path.parent)
+        elif path.exists():
+            from fxbt.export.onnx_file import load_onnx
+
+            self.model, self.graph = load_onnx(path)
+        else:
+            raise InputError(f"{path}: no such run or ONNX file")
+        self.symbol = self.model.settings.instrument.symbol
+
+
+def parse_strategy(given: Any) -> Choice:
+    """A spec such as sma:fast=10,slow=30 or file.py:Class:window=5, or a user's class or object."""
+    if not isinstance(given, str):
+        return UserChoice(given, {})
+    own = re.fullmatch(r"(.+?\.py)(?::(\w*))?(?::(.*))?", given)
+    kind, _, listed = (part.strip() for part in given.partition(":"))
+    if not own and kind not in rules.PARAMETERS:
+        raise InputError(f"unknown strategy {kind!r}; {suggestion(kind, rules.PARAMETERS)}")
+    items = [item.partition("=") for item in ((own[3] or "") if own else listed).split(",") if item]
+    values = {key.strip(): parameter_value(value) for key, _, value in items}
+    choice: Choice
+    if own:
+        choice = UserChoice(user.load_class(Path(own[1]).expanduser(), own[2] or ""), values)
+    else:
+        choice = RuleChoice(given, kind, values)
+    for key in values:
+        require_parameter(key, [choice])
+    return choice
+
+
+def require_parameter(key: str, choices: Sequence[Choice]) -> None:
+    known = list(dict.fromkeys(name for choice in choices for name in choice.parameters))
+    if key not in known:
+        hint = suggestion(key, known) if known else "it takes none"
+        raise InputError(f"{choices[0].name} has no parameter {key!r}; {hint}")

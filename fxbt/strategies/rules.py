@@ -1,58 +1,92 @@
-"""Strategies that are a rule. Each gives the lots to hold after every bar."""
+"""The built-in strategies that need no model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fxbt.data.market import Chunk
-from fxbt.data.rows import Ints, iso, refuse
+from fxbt.data.rows import Floats, iso, refuse
 from fxbt.errors import InputError
+from fxbt.kernels.decisions import Rule, RuleTrail, build_trails
+from fxbt.kernels.records import BAR, stacked
+
+MAX_WINDOW_BARS = 10**7
+
+# Each rule's parameters and their defaults.
+PARAMETERS: dict[str, dict[str, Any]] = {
+    "flat": {},
+    "hold": {},
+    "sma": {"fast": 10, "slow": 30},
+    "breakout": {"entry": 20, "exit": 10},
+    "meanrev": {"window": 20, "entry": 2.0, "exit": 0.0},
+    "targets": {"column": ""},
+}
+
+
+def make_rule(name: str, values: Mapping[str, Any]) -> Rule:
+    def window(key: str) -> int:
+        value = values[key]
+        if type(value) not in (int, float) or not 1 <= value <= MAX_WINDOW_BARS or value % 1:
+            raise InputError(f"{name}: {key} is a whole number of bars from 1 up, not {value!r}")
+        return int(value)
+
+    def level(key: str) -> float:
+        if type(values[key]) not in (int, float) or not 0 <= values[key] < math.inf:
+            raise InputError(f"{name}: {key} is 0 or more deviations, not {values[key]!r}")
+        return float(values[key])
+
+    if name == "meanrev":
+        return Rule(name, (window("window"),) * 2, (level("entry"), level("exit")))
+    first, second = map(window, PARAMETERS[name])
+    return Rule(name, (first, second))
+
+
+class WindowRule:
+    """Prepares what the first of `rules` reads. A sweep swaps in the others."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rule = rules[0]
+        self._lookback = max(max(rule.windows) for rule in rules)
+        self._window_product = max(math.prod(rule.windows) for rule in rules)
+        self._earlier = np.zeros(0, BAR)
+
+    def decide(self, chunk: Chunk) -> RuleTrail:
+        bars = stacked([self._earlier, chunk.bars]) if len(self._earlier) else chunk.bars
+        self._earlier = bars[-self._lookback :].copy()
+        reach = int(np.ptp(bars["close_ticks"] + bars["adjust_ticks"]))
+        largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[self._rule.kind]
+        if largest * self._window_product >= 2**63:
+            raise InputError(
+                f"{self._rule.kind}: windows this long overflow 64 bits; use a larger tick size"
+            )
+        is_breakout = self._rule.kind == "breakout"
+        return RuleTrail(self._rule, build_trails(bars, self._lookback if is_breakout else 0))
 
 
 class Constant:
-    def __init__(self, lots: int) -> None:
-        self._lots = lots
+    def __init__(self, exposure: float) -> None:
+        self._exposure = exposure
 
-    def decide(self, chunk: Chunk) -> Ints:
-        return np.full(len(chunk), self._lots, np.int64)
-
-
-class MovingAverageCross:
-    """Long while the fast average is above the slow one, otherwise short."""
-
-    def __init__(self, max_lots: int, fast: int, slow: int) -> None:
-        self._max_lots, self._fast, self._slow = max_lots, fast, slow
-        self._earlier_ticks = np.zeros(0, np.int64)
-
-    def decide(self, chunk: Chunk) -> Ints:
-        fast, slow, bars = self._fast, self._slow, chunk.bars
-        closes = np.concatenate([self._earlier_ticks, bars["close_ticks"] + bars["adjust_ticks"]])
-        self._earlier_ticks = closes[-(slow - 1) :]
-        target_lots = np.zeros(len(bars), np.int64)
-        if len(closes) < slow:
-            return target_lots
-        # Averages are compared as cross-multiplied integer sums, so a tie is exactly a tie.
-        moves = closes - closes[0]
-        if int(np.abs(moves).max()) * fast * slow >= 2**63:
-            raise InputError("sma: these windows overflow 64 bits; use a larger tick size")
-        # The running sum may wrap around, which leaves its differences right.
-        sums = np.concatenate([[0], moves.cumsum()])
-        fast_sums, slow_sums = sums[slow:] - sums[slow - fast : -fast], sums[slow:] - sums[:-slow]
-        is_long = fast_sums * slow > slow_sums * fast
-        target_lots[-len(is_long) :] = np.where(is_long, self._max_lots, -self._max_lots)
-        return target_lots
+    def decide(self, chunk: Chunk) -> Floats:
+        return np.full(len(chunk), self._exposure)
 
 
 class TargetColumn:
     """Exposures that the user worked out, each known at its bar's close."""
 
-    def __init__(self, max_lots: int, column: str) -> None:
-        self._max_lots, self._column = max_lots, column
+    def __init__(self, column: str) -> None:
+        self._column = column
 
-    def decide(self, chunk: Chunk) -> Ints:
-        exposures = chunk.extra[self._column]
-        refuse(
-            ~(np.abs(exposures) <= 1),
-            lambda row: f"{self._column} at {iso(chunk.bars['open_ns'][row])}",
-            lambda row: f"{exposures[row]:g} is not an exposure from -1 to 1",
-        )
-        # 0.29 * 100 is 28.999999999999996 in binary, and must not round down to 28.
-        return np.trunc(exposures * self._max_lots * (1 + 2.0**-51)).astype(np.int64)
+    def decide(self, chunk: Chunk) -> Floats:
+        return checked_exposures(chunk.extra[self._column], chunk, self._column)
+
+
+def checked_exposures(exposures: Floats, chunk: Chunk, source: str) -> Floats:
+    refuse(
+        ~(np.abs(exposures) <= 1),
+        lambda row: f"{source} at {iso(chunk.bars['open_ns'][row])}",
+        lambda row: f"{exposures[row]:g} is not an exposure from -1 to 1",
+    )
+    return exposures

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fxbt.configs.settings import Settings
 from fxbt.data.rows import iso
-from fxbt.engine.results import outcome
+from fxbt.engine.account import Holding, account_records
+from fxbt.engine.schedule import batch_of
+from fxbt.engine.summary import outcome
 from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.export.runtimes import make_runtime
 from fxbt.files import write_bytes
 from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Device
-from fxbt.kernels.ledger import Ledger
+from fxbt.kernels.scan import Backtester
 from fxbt.model.bundle import Model, save_run
 from fxbt.train.dataset import Dataset, Part
 from fxbt.train.graphs import Graphed
@@ -51,13 +52,14 @@ class Progress:
 
 def fit(
     dataset: Dataset,
-    settings: Settings,
+    holding: Holding,
     device: Device,
     run: Path,
     warnings: list[str],
     on_progress: Callable[[Progress], None],
 ) -> dict[str, Any]:
     """Train into the folder `run`, and return the summary that is also saved there."""
+    settings = holding.settings
     train, training, held_out = settings.train, dataset.training, dataset.validation
     learner = Learner(
         device, settings, training.bars, dataset.training_inputs(), training.volatility_ticks
@@ -80,7 +82,7 @@ def fit(
             # The target network is an average of recent weights, and steadier than the latest.
             weights = learner.target.frozen(dataset.input_mean, dataset.input_scale)
             model = Model(settings, weights, replace(dataset.seen, update=done), sample)
-            validations.append(Validation(done, loss, *_backtest(model, held_out, device)))
+            validations.append(Validation(done, loss, *_backtest(model, held_out, holding, device)))
             # On a tie the later weights win: they have learned more.
             best = max(reversed(validations), key=lambda validation: validation.net_pnl)
             if best.update == done:
@@ -106,16 +108,19 @@ def fit(
     return summary
 
 
-def _backtest(model: Model, part: Part, device: Device) -> tuple[float, int, float]:
+def _backtest(
+    model: Model, part: Part, holding: Holding, device: Device
+) -> tuple[float, int, float]:
     """By the same kernels as `fxbt backtest`, on features that are already made."""
     settings = model.settings
-    runtime, ledger = make_runtime("native", model, device), Ledger(device, settings)
+    runtime = make_runtime("native", model, device)
+    account = Backtester(device, *account_records([holding]))
     fills, equity = 0, []
     for first in range(0, len(part.bars), MAX_CHUNK_BARS):
         chunk = slice(first, first + MAX_CHUNK_BARS)
         q = runtime(part.features[chunk])
         table = select_actions(device, model.space, q, settings.policy.min_q_gap)
-        steps = ledger.advance(part.bars[chunk], table)
+        steps = account.advance(batch_of([holding], [part.bars[chunk]]), [table])
         fills += len(steps.fills)
         equity.append(steps.marks["equity"])
     curve = np.concatenate(equity)

@@ -99,6 +99,24 @@ def test_later_bars_change_no_earlier_decision(synthetic_file, small_run):
     assert early.equals(whole[: len(early)])
 
 
+def test_validation_includes_the_risk_rules_and_training_does_not(synthetic_file, tmp_path):
+    plain, stopped = (
+        fxbt.train(
+            synthetic_file,
+            out=tmp_path / str(stop),
+            config="smoke",
+            settings=SYNTHETIC | {"train.validations": 1, "risk.stop_ticks": stop},
+        )
+        for stop in (0, 3)
+    )
+    weights = [
+        json.loads(load_run(run.path).metadata())["weights_sha256"] for run in (plain, stopped)
+    ]
+    assert weights[0] == weights[1]
+    assert plain.summary["best"]["net_pnl"] != stopped.summary["best"]["net_pnl"]
+    assert "stop" in set(fxbt.backtest(synthetic_file, model=stopped).fills["reason"])
+
+
 def test_flags_override_the_account_costs_and_policy(synthetic_file, small_run):
     def backtest(**settings):
         return fxbt.backtest(synthetic_file, model=small_run, settings=settings)

@@ -102,3 +102,17 @@ def test_a_year_of_nq(shared, name, bars):
     assert len(market.series) == bars
     assert np.count_nonzero(np.diff(market.series.bars["contract"])) == 4
     assert market.info.warnings == []
+
+
+def test_bitcoin_futures_are_not_spot_bitcoin(tmp_path):
+    for symbol, multiplier in (("BTCH4", 5), ("BTC/USDT", 1)):
+        rows = [("04 12:00", symbol, 60_000, 1), ("05 12:00", symbol, 60_000, 1)]
+        settings = market_of(tmp_path, rows).info.settings({})
+        assert (settings.instrument.multiplier, settings.costs.spread_ticks) == (multiplier, 1)
+
+
+def test_daily_bars_follow_a_25_hour_day(tmp_path):
+    lines = [f"2024-11-0{day},1,1,1,1" for day in range(2, 6)]
+    (tmp_path / "d.csv").write_text("\n".join(["date,open,high,low,close", *lines]))
+    bars = load(tmp_path / "d.csv", data={"timezone": "America/New_York"}).series.bars
+    assert ((bars["close_ns"] - bars["open_ns"]) / 3600e9).tolist() == [24, 25, 24, 24]

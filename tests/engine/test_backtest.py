@@ -7,11 +7,9 @@ import pyarrow as pa
 import pytest
 
 import fxbt
-from fxbt.data.market import Chunk
 from fxbt.errors import InputError
 from fxbt.report.charts import extremes
-from fxbt.strategies.rules import MovingAverageCross
-from tests.helpers import random_bars, write_bars_csv
+from tests.helpers import write_bars_csv
 
 
 @pytest.mark.parametrize("index", [0, 1])
@@ -56,19 +54,6 @@ def test_holding_nq_through_a_year_of_rolls(shared, device_name):
     assert summary["net_pnl"] == summary["buy_and_hold_pnl"] == 20 * points - fills["fee"].sum()
 
 
-@pytest.mark.parametrize("size", [1, 9, 500])
-def test_sma_matches_its_definition_at_any_chunk_size(size):
-    bars = random_bars(np.random.default_rng(1), 500, rolls=4)
-    closes = (bars["close_ticks"] + bars["adjust_ticks"]).tolist()
-    expected = [0] * 9 + [
-        3 if sum(closes[t - 1 : t + 1]) * 10 > sum(closes[t - 9 : t + 1]) * 2 else -3
-        for t in range(9, 500)
-    ]
-    rule = MovingAverageCross(3, fast=2, slow=10)
-    decided = [rule.decide(Chunk(bars[t : t + size], {})) for t in range(0, 500, size)]
-    assert np.concatenate(decided).tolist() == expected
-
-
 def test_targets_round_toward_zero_and_must_be_exposures(tmp_path):
     def positions(exposures):
         path = write_bars_csv(tmp_path / "t.csv", [(5, 5, 5, 5)] * len(exposures), want=exposures)
@@ -102,8 +87,10 @@ def test_outputs(tmp_path):
     assert sorted(p.name for p in out.iterdir()) == [
         "equity.parquet",
         "fills.csv",
+        "interventions.csv",
         "report.html",
         "summary.json",
+        "trades.csv",
     ]
     assert json.loads((out / "summary.json").read_text()) == summary
     assert (out / "fills.csv").read_text().splitlines() == [
@@ -162,7 +149,7 @@ def test_a_failed_write_leaves_the_earlier_results_whole(tmp_path, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("fxbt.report.folder.render_report", full_disk)
+    monkeypatch.setattr("fxbt.report.folder._write_csv", full_disk)
     with pytest.raises(InputError, match="No space left"):
         fxbt.backtest(path, strategy="flat", out=out)
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
@@ -173,3 +160,60 @@ def test_thinning_keeps_the_extremes():
     kept = extremes(values, 200)
     assert len(kept) <= 202
     assert {0, values.argmin(), values.argmax(), 100_002} <= set(kept)
+
+
+def test_trades_costs_and_figures_by_hand(tmp_path):
+    opens = [100, 100, 90, 95, 80, 85]
+    path = write_bars_csv(
+        tmp_path / "t.csv", [(p,) * 4 for p in opens], want=[-0.5, 1, 0.5, 0, 1, 1]
+    )
+    result = fxbt.backtest(
+        path,
+        strategy="targets:column=want",
+        settings={
+            "instrument.tick_size": 1,
+            "account": {"max_position": 2, "cash": 1000},
+            "costs": {"fee_per_unit": 0.25, "spread_ticks": 1, "slippage_ticks": 1},
+            "report.periods_per_year": 5,
+        },
+    )
+    # Each unit traded costs 1.75. Short 1 from 100 to 90, then long 2 from 90 to 95 and 80.
+    assert result.trades[["quantity", "pnl"]].to_numpy().tolist() == [[-1, 6.5], [2, -12]]
+    assert result.trades["entry_time"].dt.minute.tolist() == [31, 32]
+    assert result.trades["exit_time"].dt.minute.tolist() == [32, 34]
+    expected = {
+        **{"gross_pnl": 5, "spread_cost": 4, "slippage_cost": 8, "fees": 2, "net_pnl": -9},
+        **{"trades": 2, "hit_rate": 0.5, "profit_factor": 6.5 / 12, "exposure": 4 / 6},
+        "turnover": (98.5 + 3 * 91.5 + 93.5 + 78.5 + 2 * 86.5) / 1000,
+        "max_drawdown": 1 - 991 / 1011.25,
+        "calmar": -0.009 / (1 - 991 / 1011.25),
+    }
+    assert {name: result.summary[name] for name in expected} == pytest.approx(expected)
+
+
+def test_an_order_on_friday_fills_on_sunday(tmp_path):
+    lines = ["05T21:58,100", "05T21:59,100", "07T23:00,103"]
+    rows = [f"2024-01-{line}" + line[-4:] * 3 + f",{int(n > 0)}" for n, line in enumerate(lines)]
+    (tmp_path / "t.csv").write_text("\n".join(["time,open,high,low,close,want", *rows]))
+    (fill,) = fxbt.backtest(tmp_path / "t.csv", strategy="targets:column=want").fills.itertuples()
+    assert (fill.price, fill.timestamp.day_name()) == (103, "Sunday")
+
+
+def test_a_missing_price_is_never_zero(tmp_path):
+    prices = [(p,) * 4 for p in (100, 100, "NaN", 122, 90)]
+    path = write_bars_csv(tmp_path / "t.csv", prices)
+    summary = fxbt.backtest(path, strategy="hold", settings={"account.cash": 100}).summary
+    assert summary["max_drawdown"] == pytest.approx(0.2623, abs=1e-4)
+    assert "have no prices" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize("day", ["2021-06-25", "2021-06-28"])
+def test_no_calendar_drops_a_bar(tmp_path, day):
+    """15:20 in Chicago fell in a daily pause until 2021-06-25. A bar that exists is kept."""
+    path = write_bars_csv(tmp_path / "t.csv", [(5,) * 4] * 3, start=f"{day}T20:19")
+    assert fxbt.backtest(path, strategy="hold", instrument="ES").summary["bars"] == 3
+
+
+def test_a_bar_is_visible_only_from_its_close(tmp_path):
+    path = write_bars_csv(tmp_path / "t.csv", [(5,) * 4] * 2, start="2024-01-02T09:30")
+    assert str(fxbt.load(path).bars.index[0]) == "2024-01-02 09:31:00+00:00"

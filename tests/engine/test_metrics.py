@@ -2,8 +2,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fxbt.engine.metrics import drawdowns, period_ends, ratios
-from tests.helpers import make_settings
+from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
+from fxbt.engine.metrics import (
+    drawdowns,
+    figures,
+    period_ends,
+    period_returns,
+    plain,
+    tail_losses,
+    tally_of,
+)
+from fxbt.kernels.records import record
+from tests.helpers import make_holding, make_settings
 
 HOUR_NS = 3600 * 10**9
 
@@ -11,8 +21,15 @@ HOUR_NS = 3600 * 10**9
 def periods(times, bar_h, session):
     open_ns = pd.DatetimeIndex(times).as_unit("ns").asi8
     settings = make_settings(instrument={"session": session})
-    equity, per_year = period_ends(open_ns, bar_h * HOUR_NS, np.arange(len(times)), settings)
-    return equity.tolist(), per_year
+    ends, per_year = period_ends(open_ns, [make_holding(settings, int(bar_h * HOUR_NS))])
+    return [0, *ends.tolist()], per_year
+
+
+def ratios(equity, per_year):
+    tally = tally_of(equity, period_returns(equity, np.arange(1, len(equity))), np.zeros(0))
+    legs, terms = record("Leg")[None], record("Terms")[None]
+    found = figures(tally, legs, terms, equity[:1], len(equity), per_year)
+    return plain(found["sharpe"][0]), plain(found["sortino"][0])
 
 
 def test_ratios_by_hand():
@@ -49,3 +66,32 @@ def test_other_markets_use_the_number_of_dates_observed_in_a_year():
     assert periods(hours[hours.day_of_week < 5], 1, "utc")[1] == pytest.approx(261, abs=2)
     weeks = pd.date_range("2023-01-02", periods=20, freq="7D")
     assert periods(weeks, 168, "cme")[1] == pytest.approx(52.18, abs=0.01)
+
+
+def test_bars_in_a_day_do_not_inflate_the_year():
+    opens = pd.bdate_range("2023-01-02", "2023-12-29") + pd.Timedelta(hours=15)
+    times = [day + pd.Timedelta(minutes=15 * n) for day in opens for n in range(26)]
+    ends, per_year = periods(times, 0.25, "cme")
+    assert (len(ends) - 1, per_year) == (260, 252)
+
+
+def test_tail_losses():
+    returns = np.r_[-0.1, -0.04, np.full(38, 0.01)]
+    assert tail_losses(returns) == pytest.approx((0.04, 0.07))
+    assert np.isnan(tail_losses(returns[:19])).all()
+
+
+@pytest.mark.parametrize(
+    ("trials", "skew", "kurtosis", "by_luck", "deflated"),
+    [
+        (100, -3, 10, 0.11317200, 0.9004),
+        (46, -3, 10, 0.10036237, 0.9505),
+        (88, 0, 3, 0.11114576, 0.9505),
+    ],
+)
+def test_deflated_sharpe_gives_the_published_values(trials, skew, kurtosis, by_luck, deflated):
+    """The example in Bailey and Lopez de Prado (2014)."""
+    luck = expected_best_sharpe(trials, 0.002)
+    assert luck == pytest.approx(by_luck, abs=1e-8)
+    found = probabilistic_sharpe(2.5 / 250**0.5, luck, 1250, skew, kurtosis)
+    assert found == pytest.approx(deflated, abs=5e-5)

@@ -1,8 +1,8 @@
 """Slow, plain versions of the kernels, written from the rules in docs/ and sharing no code."""
 
-from fractions import Fraction
-
 import numpy as np
+
+from tests.kernels.exact_ledger import Book, held_level, level_lots
 
 
 def philox(counter, key):
@@ -17,92 +17,6 @@ def philox(counter, key):
 
 def random_words(seed, stream, update, index):
     return philox([index, stream, update % 2**32, update >> 32], [seed % 2**32, seed >> 32])
-
-
-def level_lots(levels, max_lots):
-    return [int(Fraction(2 * level - levels + 1, levels - 1) * max_lots) for level in range(levels)]
-
-
-def held_level(levels, max_lots, position):
-    lots = level_lots(levels, max_lots)
-    return min(range(levels), key=lambda k: (abs(lots[k] - position), abs(k - levels // 2)))
-
-
-class Account:
-    """Cash and a position in exact fractions. Prices are in ticks."""
-
-    def __init__(self, settings):
-        exact = lambda number: Fraction(str(number))  # noqa: E731
-        self.costs, self.lot = settings.costs, exact(settings.instrument.lot_size)
-        instrument = settings.instrument
-        self.tick_value = exact(instrument.tick_size) * exact(instrument.multiplier) * self.lot
-        self.fee_per_unit, self.fee_rate = (
-            exact(self.costs.fee_per_unit),
-            exact(self.costs.fee_rate),
-        )
-        self.half_spread = Fraction(self.costs.spread_ticks, 2)
-        self.market_cost = self.half_spread + exact(self.costs.slippage_ticks)
-        self.cash, self.lots, self.fills = exact(settings.account.cash), 0, []
-
-    def equity(self, bar):
-        return self.cash + self.lots * int(bar["close_ticks"]) * self.tick_value
-
-    def fill(self, bar, contract, lots, price, liquidity, reason):
-        fee = abs(lots) * (
-            self.fee_per_unit * self.lot + self.fee_rate * abs(price) * self.tick_value
-        )
-        self.cash -= lots * price * self.tick_value + fee
-        self.lots += lots
-        self.fills.append((bar["open_ns"], contract, lots, price, fee, liquidity, reason))
-
-    def market_price(self, open_ticks, lots):
-        return int(open_ticks) + (self.market_cost if lots > 0 else -self.market_cost)
-
-    def run(self, before, bar, target, kind, offset):
-        """Execute in `bar` the order decided at the close of `before`."""
-        if bar["contract"] != before["contract"] and (held := self.lots):
-            price = self.market_price(bar["roll_open_ticks"], -held)
-            self.fill(bar, before["contract"], -held, price, "taker", "roll")
-            price = self.market_price(bar["open_ticks"], held)
-            self.fill(bar, bar["contract"], held, price, "taker", "roll")
-        if lots := target - self.lots:
-            close = int(before["close_ticks"] + before["adjust_ticks"] - bar["adjust_ticks"])
-            if filled := (self.buy if lots > 0 else self.sell)(bar, close, kind, offset):
-                self.fill(bar, bar["contract"], lots, *filled, "signal")
-
-    def buy(self, bar, close, kind, offset):
-        market, limit = self.market_price(bar["open_ticks"], 1), close - offset
-        if kind == "limit":
-            for name, liquidity in (("open_ticks", "taker"), ("low_ticks", "maker")):
-                if bar[name] < limit and int(bar[name]) + self.half_spread <= limit:
-                    return (min(market, limit) if liquidity == "taker" else limit), liquidity
-        elif kind == "market" or market <= close + self.half_spread + offset:
-            return market, "taker"
-        return None
-
-    def sell(self, bar, close, kind, offset):
-        market, limit = self.market_price(bar["open_ticks"], -1), close + offset
-        if kind == "limit":
-            for name, liquidity in (("open_ticks", "taker"), ("high_ticks", "maker")):
-                if bar[name] > limit and int(bar[name]) - self.half_spread >= limit:
-                    return (max(market, limit) if liquidity == "taker" else limit), liquidity
-        elif kind == "market" or market >= close - self.half_spread - offset:
-            return market, "taker"
-        return None
-
-
-def walk(settings, space, bars, choices):
-    account, order, marks = Account(settings), None, []
-    lots = level_lots(space.levels, settings.max_lots)
-    for t, bar in enumerate(bars):
-        if order:
-            account.run(bars[t - 1], bar, *order)
-        marks.append((account.lots, account.equity(bar)))
-        held = held_level(space.levels, settings.max_lots, account.lots)
-        exposure, kind, urgency = choices[t, held]
-        target = account.lots if exposure == held else lots[exposure]
-        order = target, space.orders[kind], space.offsets_ticks[urgency]
-    return marks, account.fills
 
 
 def greedy(space, q):
@@ -127,14 +41,12 @@ def counterfactual_targets(settings, space, bars, volatility, t, q_t, q_next, pr
             action = greedy(space, q_t[held])
             action[0] = max((k for k in range(space.levels) if k != held), key=lambda k: q_t[k, k])
             action[branch] = choice
-            account = Account(settings)
-            account.lots = lots[held]
-            before = account.equity(bars[t])
+            book = Book(settings)
+            book.hold_at(bars[t], lots[held])
             order = lots[action[0]], space.orders[action[1]], space.offsets_ticks[action[2]]
-            account.run(bars[t], bars[t + 1], *order)
-            profit_ticks = (account.equity(bars[t + 1]) - before) / account.tick_value
-            reward = float(profit_ticks) / settings.max_lots / float(volatility[t])
-            level = held_level(space.levels, settings.max_lots, account.lots)
+            book.run(bars[t + 1], *order, "signal")
+            reward = float(book.profit() / book.tick_value) / settings.max_lots / volatility[t]
+            level = held_level(space.levels, settings.max_lots, book.lots)
             ahead = probabilities_next[level, q_next[level].argmax()]
             targets[held, output] = project(
                 support, reward + settings.train.discount * support, ahead

@@ -12,7 +12,7 @@ SPACES = [FULL, ActionSpace(3, ("market",), (0,)), ActionSpace(9, ("limit",), (0
 
 @pytest.mark.parametrize("space", SPACES)
 @pytest.mark.parametrize("bars", [1, 43, 257])
-@pytest.mark.parametrize(("min_q_gap", "hold_bars"), [(0.0, 0), (0.5, 3)])
+@pytest.mark.parametrize(("min_q_gap", "hold_bars"), [(0.0, 0), (0.5, 3), (0.2, 0)])
 def test_selection_matches_numpy(device, space, bars, min_q_gap, hold_bars):
     # Few distinct values, so that ties and gaps of exactly min_q_gap are common.
     q = np.random.default_rng(bars).integers(-4, 5, (bars, space.levels, space.size)) / 4

@@ -5,9 +5,8 @@ import pytest
 
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
-from fxbt.kernels.ledger import Ledger
 from fxbt.kernels.records import LIQUIDITIES, REASONS
-from tests.helpers import make_bars, make_settings, make_table
+from tests.helpers import advance, make_bars, make_settings, make_table
 
 AT_100 = (100, 100, 100, 100)
 
@@ -20,7 +19,8 @@ def fills_of(steps):
 
 
 def follow(device, bars, target_lots, **sections):
-    return Ledger(device, make_settings(**sections)).advance(bars, np.array(target_lots))
+    settings = make_settings(**sections)
+    return advance(device, settings, bars, np.array(target_lots) / settings.max_lots)
 
 
 def test_a_decision_fills_at_the_next_open_and_the_last_one_never(device):
@@ -56,14 +56,12 @@ def test_a_market_order_pays_exactly_half_the_spread_plus_slippage(device):
 )
 def test_priced_orders(device, side, kind, offset, costs, bar, expected):
     """Cases are written for a buyer, and mirrored about 100 for a seller."""
-    if side < 0:
-        bar = tuple(200 - bar[index] for index in (0, 2, 1, 3))
     space = ActionSpace(3, (kind,), (offset,))
     hold = [(level, 0, 0) for level in range(3)]
     table = make_table(device, space, [[(1 + side, 0, 0)] * 3, hold, hold])
     # The last bar would fill any order that outlived its own.
-    bars = make_bars(AT_100, bar, (100, 200, 0, 100))
-    fills = fills_of(Ledger(device, make_settings(costs=costs)).advance(bars, table))
+    bars = make_bars(AT_100, mirrored(bar, side), (100, 200, 0, 100))
+    fills = fills_of(advance(device, make_settings(costs=costs), bars, table))
     wanted = [(side, 100 + side * (expected[0] - 100), expected[1], "signal")] if expected else []
     assert fills == wanted
 
@@ -135,3 +133,81 @@ def test_overflow_of_a_running_total_is_an_error(device):
 def test_a_target_beyond_the_largest_position_is_refused(device):
     with pytest.raises(InputError, match="22:15:00Z, the strategy gave no valid action"):
         follow(device, make_bars(*[AT_100] * 3), [1, 2, 1])
+
+
+STOP_AND_TARGET = {"stop_ticks": 5, "target_ticks": 5}
+
+
+def mirrored(bar, side):
+    return bar if side > 0 else tuple(200 - bar[index] for index in (0, 2, 1, 3))
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("bar", "expected"),
+    [
+        ((100, 105, 96, 100), None),  # a target is a limit order: a touch is not enough
+        ((100, 106, 96, 100), (105, "maker", "target")),
+        ((100, 101, 95, 100), (94, "taker", "stop")),  # a touch triggers a stop
+        ((98, 98, 90, 90), (94, "taker", "stop")),  # whatever the close
+        ((0, 100, 0, 100), (-1, "taker", "stop")),  # a gap fills at the open
+        ((100, 106, 94, 100), (94, "taker", "stop")),  # the stop wins a bar that holds both
+        ((93, 106, 92, 100), (92, "taker", "stop")),
+        ((107, 108, 94, 100), (106, "taker", "target")),  # unless the open comes first
+    ],
+)
+def test_stops_and_targets(device, side, bar, expected):
+    """Long from 100, with a tick of slippage."""
+    bars = make_bars(AT_100, mirrored((99,) * 4, side), mirrored(bar, side))
+    steps = follow(device, bars, [side] * 3, risk=STOP_AND_TARGET, costs={"slippage_ticks": 1})
+    exits = [(-side, 100 + side * (expected[0] - 100), *expected[1:])] if expected else []
+    assert fills_of(steps) == [(side, 100, "taker", "signal"), *exits]
+
+
+def test_a_stop_is_live_on_its_entry_bar_and_then_blocks_that_side(device):
+    bars = make_bars(AT_100, (100, 101, 94, 99), *[AT_100] * 4)
+    steps = follow(device, bars, [1, 1, 1, 0, 1, 1], risk=STOP_AND_TARGET)
+    assert [fill[::3] for fill in fills_of(steps)] == [(1, "signal"), (-1, "stop"), (1, "signal")]
+    assert steps.marks["position_lots"].tolist() == [0, 0, 0, 0, 0, 1]
+
+
+def test_a_stop_counts_from_the_average_entry(device):
+    bars = make_bars(AT_100, AT_100, (104,) * 4, (104, 104, 97, 104))
+    steps = follow(device, bars, [1, 2, 2, 2], risk={"stop_ticks": 5}, account={"max_position": 2})
+    assert fills_of(steps)[-1] == (-2, 97, "taker", "stop")
+
+
+@pytest.mark.parametrize(("close", "reasons"), [(100, ["signal"]), (104, ["signal", "target"])])
+def test_a_high_that_may_have_come_before_the_entry_is_no_target(device, close, reasons):
+    space = ActionSpace(3, ("limit",), (2,))
+    table = make_table(device, space, [[(2, 0, 0)] * 3] * 2)
+    bars = make_bars(AT_100, (100, 120, 97, close))
+    steps = advance(device, make_settings(risk={"target_ticks": 5}), bars, table)
+    assert [fill[3] for fill in fills_of(steps)] == reasons
+
+
+def test_a_maker_pays_the_maker_fee(device):
+    table = make_table(device, ActionSpace(3, ("limit",), (0,)), [[(2, 0, 0)] * 3] * 2)
+    settings = make_settings(costs={"fee_rate": 0.01, "maker_fee_rate": -0.005})
+    steps = advance(device, settings, make_bars(AT_100, (101, 101, 99, 100)), table)
+    assert (steps.fills["fee"].tolist(), steps.marks["equity"][-1]) == ([-0.5], 100_000.5)
+
+
+def test_a_volume_cap_fills_part_of_an_order(device):
+    bars = make_bars(*[AT_100] * 5)
+    bars["volume"] = [999, 39, 0, 40, 999]
+    steps = follow(
+        device, bars, [10] * 5, account={"max_position": 10}, costs={"max_volume_share": 0.1}
+    )
+    assert steps.fills["lots"].tolist() == [3, 4, 3]
+    assert steps.notes[["asked_lots", "allowed_lots"]].tolist() == [(10, 3), (10, 3), (10, 7)]
+
+
+@pytest.mark.parametrize(("side", "paid"), [(1, 10), (-1, -4)])
+def test_funding_accrues_by_the_clock_even_while_the_market_is_shut(device, side, paid):
+    bars = make_bars(AT_100, AT_100, AT_100)
+    bars["close_ns"][2] = bars["open_ns"][1] + 365 * 86_400 * 10**9
+    bars["open_ns"][2] = bars["close_ns"][2] - 60 * 10**9
+    costs = {"funding_long_rate": 0.1, "funding_short_rate": -0.04}
+    equity = follow(device, bars, [side] * 3, costs=costs).marks["equity"][-1]
+    assert equity == pytest.approx(100_000 - paid, abs=1e-9)

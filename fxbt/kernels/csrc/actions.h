@@ -25,27 +25,28 @@ FXBT_FN i64 action_count(const ActionSpace& space) {
 }
 
 // Levels are evenly spaced from fully short to fully long, rounded toward zero to whole lots.
-FXBT_FN i64 level_lots(const ActionSpace& space, const Terms& terms, i64 level) {
+FXBT_FN i64 level_lots(const ActionSpace& space, i64 size_lots, i64 level) {
   const i64 flat = space.levels / 2;
-  return (level - flat) * terms.max_lots / flat;
+  return (level - flat) * size_lots / flat;
 }
 
 // The level nearest the position. Walking outward from flat sends ties toward flat.
-FXBT_FN i64 held_level(const ActionSpace& space, const Terms& terms, i64 position_lots) {
+FXBT_FN i64 held_level(const ActionSpace& space, i64 size_lots, i64 position_lots) {
   const i64 flat = space.levels / 2, side = position_lots < 0 ? -1 : 1;
+  // The usual case, which needs no 64-bit division.
+  if (size_lots >= flat && magnitude(position_lots) >= size_lots) return flat + side * flat;
   i64 held = flat, held_distance = magnitude(position_lots);
   for (i64 i = 1; i <= flat && held_distance != 0; ++i) {
-    const i64 distance = magnitude(position_lots - level_lots(space, terms, flat + side * i));
+    const i64 distance = magnitude(position_lots - level_lots(space, size_lots, flat + side * i));
     if (distance < held_distance) held = flat + side * i, held_distance = distance;
   }
   return held;
 }
 
-FXBT_FN Order order_for(const ActionSpace& space, const Terms& terms, i64 position_lots,
-                        Action action) {
-  return Order{
-      action.exposure == action.held ? position_lots : level_lots(space, terms, action.exposure),
-      space.order_kinds[action.order], space.offsets_ticks[action.urgency]};
+FXBT_FN Order order_for(const ActionSpace& space, i64 size_lots, i64 position_lots, Action action) {
+  const bool holds = action.exposure == action.held;
+  return Order{holds ? position_lots : level_lots(space, size_lots, action.exposure),
+               space.order_kinds[action.order], space.offsets_ticks[action.urgency], SIGNAL};
 }
 
 // Ties go to the lowest index.

@@ -23,6 +23,11 @@ template <class T> FXBT_FN T larger(T a, T b) { return b > a ? b : a; }
 template <class T> FXBT_FN T clamped(T x, T low, T high) { return smaller(larger(x, low), high); }
 template <class T> FXBT_FN T magnitude(T x) { return x < 0 ? -x : x; }
 
+template <class T> FXBT_FN i64 sign(T x) { return (x > 0) - (x < 0); }
+
+// Rounds a size down. 0.29 * 100 is 28.999999999999996 in binary, and must not become 28.
+FXBT_FN i64 whole_lots(f64 lots) { return i64(smaller(lots * (1.0 + 0x1p-51), 0x1p61)); }
+
 // False for NaN too, since every comparison with NaN is.
 FXBT_FN bool is_finite(f32 x) { return magnitude(x) <= 3.402823466e38f; }
 

@@ -14,7 +14,8 @@ struct NetworkShape {
   i64 features, width, head_width, levels, actions, atoms;
 };
 
-// Views into one flat buffer, in the order of `weight_shapes` in forward.py. Matrices are [in][out].
+// Views into one flat buffer, in the order of `weight_shapes` in forward.py. Matrices are
+// [in][out].
 struct Weights {
   const f32 *input_mean, *input_scale;
   const f32 *trunk_weight[2], *trunk_bias[2], *trunk_gain[2];

@@ -42,8 +42,8 @@ extern "C" __global__ void scan_groups(i64 groups, i64* group_ends) {
 }
 
 extern "C" __global__ void draw_slots(const i32* priorities, const i64* tile_ends, i64 tiles,
-                                      const i64* group_ends, i64 seed, const i64* update,
-                                      i64 batch, i64* slots) {
+                                      const i64* group_ends, i64 seed, const i64* update, i64 batch,
+                                      i64* slots) {
   const i64 index = thread_index();
   if (index < batch)
     slots[index] = draw_slot(index, batch, seed, *update, priorities, tile_ends, tiles, group_ends);

@@ -76,16 +76,17 @@ FXBT_FN void counterfactual_target(i64 row, const Terms& terms, const ActionSpac
   const Action action =
       action_to_try(space, q_t + sample * space.levels * actions, held, row % actions);
 
-  Ledger ledger = ledger_at_close(bars[t], level_lots(space, terms, held));
-  auto ignore_fill = [](const Fill&) {};
+  Ledger ledger = ledger_at_close(bars[t], level_lots(space, terms.max_lots, held));
+  const Order order = order_for(space, terms.max_lots, ledger.position_lots, action);
+  NoSink sink;
   if (price_fits(terms, ledger, 2 * ledger.mark_ticks))
-    step(terms, ledger, order_for(space, terms, ledger.position_lots, action), bars[t + 1],
-         ignore_fill);
+    step(terms, ledger, order, bars[t + 1], sink);
   if (ledger.fault != NO_FAULT) *fault = ledger.fault;
   const f64 risk = 2.0 * terms.money_per_halftick * f64(terms.max_lots) * f64(volatility_ticks[t]);
 
   // Double Q: the online network picks the next exposure and the target network values it.
-  const i64 cell_next = sample * space.levels + held_level(space, terms, ledger.position_lots);
+  const i64 cell_next =
+      sample * space.levels + held_level(space, terms.max_lots, ledger.position_lots);
   const i64 exposure_next = best_of(q_next + cell_next * space.levels, space.levels);
   project(support, f32(net_profit(terms, ledger) / risk),
           probabilities_next + (cell_next * space.levels + exposure_next) * support.atoms,

@@ -1,10 +1,6 @@
 // The CPU twin of forward.cu: AVX2 and FMA where the processor has them, portable code elsewhere.
 #include "forward.h"
 
-#include <atomic>
-#include <thread>
-#include <vector>
-
 #include "twins.h"
 
 #ifdef __x86_64__
@@ -33,8 +29,8 @@ struct Portable {
 
 using TileFunction = void(const NetworkShape&, const Weights&, const f32*, i32, Unit*, i64, f32*);
 
-void portable_tile(const NetworkShape& shape, const Weights& weights, const f32* features,
-                   i32 rows, Unit* scratch, i64 span, f32* q) {
+void portable_tile(const NetworkShape& shape, const Weights& weights, const f32* features, i32 rows,
+                   Unit* scratch, i64 span, f32* q) {
   forward_tile(Portable{}, shape, weights, features, rows, scratch, span, q);
 }
 
@@ -74,9 +70,9 @@ struct Avx2 : Portable {
 };
 
 // `flatten` pulls the shared code in, so that all of it is compiled for AVX2.
-FXBT_AVX2 __attribute__((flatten)) void avx2_tile(const NetworkShape& shape,
-                                                  const Weights& weights, const f32* features,
-                                                  i32 rows, Unit* scratch, i64 span, f32* q) {
+FXBT_AVX2 __attribute__((flatten)) void avx2_tile(const NetworkShape& shape, const Weights& weights,
+                                                  const f32* features, i32 rows, Unit* scratch,
+                                                  i64 span, f32* q) {
   forward_tile(Avx2{}, shape, weights, features, rows, scratch, span, q);
 }
 #endif
@@ -84,18 +80,13 @@ FXBT_AVX2 __attribute__((flatten)) void avx2_tile(const NetworkShape& shape,
 void run_tiles(TileFunction* tile, const NetworkShape& shape, const f32* flat_weights,
                const f32* features, i64 bars, i64 workers, f32* scratch, i64 span, f32* q) {
   const Weights weights = unpack_weights(shape, flat_weights);
-  std::atomic<i64> next{0};
-  auto work = [&](i64 worker) {
-    Unit* own_scratch = reinterpret_cast<Unit*>(scratch) + worker * 3 * span;
-    for (i64 first; (first = next.fetch_add(TILE_ROWS)) < bars;)
-      tile(shape, weights, features + first * shape.features,
-           i32(smaller<i64>(TILE_ROWS, bars - first)), own_scratch, span,
-           q + first * shape.levels * shape.actions);
-  };
-  std::vector<std::thread> helpers;
-  for (i64 worker = 1; worker < workers; ++worker) helpers.emplace_back(work, worker);
-  work(0);
-  for (std::thread& helper : helpers) helper.join();
+  share_out((bars + TILE_ROWS - 1) / TILE_ROWS, workers, [&](i64 worker, i64 job) {
+    const i64 first = job * TILE_ROWS;
+    tile(shape, weights, features + first * shape.features,
+         i32(smaller<i64>(TILE_ROWS, bars - first)),
+         reinterpret_cast<Unit*>(scratch) + worker * 3 * span, span,
+         q + first * shape.levels * shape.actions);
+  });
 }
 
 }  // namespace

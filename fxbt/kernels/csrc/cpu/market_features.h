@@ -5,12 +5,28 @@
 #pragma once
 #include "bar.h"
 
-constexpr const char* FEATURE_NAMES[] = {
-    "return_1", "return_5", "return_15", "return_60", "return_240",
-    "average_distance_5", "average_distance_20", "average_distance_60", "average_distance_240",
-    "volatility_short", "volatility_long", "tick_over_volatility", "range", "close_in_range",
-    "volume_short", "volume_long", "session_sine", "session_cosine",
-    "adx", "directional_balance", "cusum_up", "cusum_down"};
+constexpr const char* FEATURE_NAMES[] = {"return_1",
+                                         "return_5",
+                                         "return_15",
+                                         "return_60",
+                                         "return_240",
+                                         "average_distance_5",
+                                         "average_distance_20",
+                                         "average_distance_60",
+                                         "average_distance_240",
+                                         "volatility_short",
+                                         "volatility_long",
+                                         "tick_over_volatility",
+                                         "range",
+                                         "close_in_range",
+                                         "volume_short",
+                                         "volume_long",
+                                         "session_sine",
+                                         "session_cosine",
+                                         "adx",
+                                         "directional_balance",
+                                         "cusum_up",
+                                         "cusum_down"};
 constexpr i32 FEATURE_COUNT = sizeof FEATURE_NAMES / sizeof *FEATURE_NAMES;
 
 constexpr i32 HISTORY_BARS = 256;

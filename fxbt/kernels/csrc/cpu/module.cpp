@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "market_features.h"
+#include "trails.h"
 #include "twins.h"
 
 namespace nb = nanobind;
@@ -17,6 +18,12 @@ namespace {
 template <class T> struct Argument {
   using Passed = T;
   static T unwrap(T value) { return value; }
+};
+
+// Taken as a double, since without conversion 0.2 is not accepted as a float.
+template <> struct Argument<f32> {
+  using Passed = f64;
+  static f32 unwrap(f64 value) { return f32(value); }
 };
 
 template <class T> struct Argument<T*> {
@@ -44,8 +51,9 @@ void bind(nb::module_& module, const char* name, void (*kernel)(Parameters...)) 
 
 template <class T> nb::tuple field(const char* name, size_t offset) {
   using Element = std::remove_extent_t<T>;
-  const char* code = std::is_same_v<Element, f64> ? "f8" : std::is_same_v<Element, u8> ? "u1" : "i8";
-  return nb::make_tuple(name, code, std::extent_v<T>, offset);
+  const char kind = std::is_floating_point_v<Element> ? 'f' : std::is_signed_v<Element> ? 'i' : 'u';
+  const char code[] = {kind, char('0' + sizeof(Element)), 0};
+  return nb::make_tuple(name, nb::str(code), std::extent_v<T>, offset);
 }
 
 }  // namespace
@@ -53,13 +61,15 @@ template <class T> nb::tuple field(const char* name, size_t offset) {
 #define KERNEL(name) bind(module, #name, name)
 #define CONSTANT(name) module.attr(#name) = name
 #define FIELD(name) field<decltype(Record::name)>(#name, offsetof(Record, name))
-#define LAYOUT(Type, ...)                                                       \
-  {                                                                             \
-    using Record = Type;                                                        \
+#define LAYOUT(Type, ...)                                                         \
+  {                                                                               \
+    using Record = Type;                                                          \
     layouts[#Type] = nb::make_tuple(sizeof(Record), nb::make_tuple(__VA_ARGS__)); \
   }
 
 NB_MODULE(_cpu, module) {
+  KERNEL(backtest_rows);
+  KERNEL(build_trails);
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
   KERNEL(draw_slots);
@@ -69,9 +79,8 @@ NB_MODULE(_cpu, module) {
   KERNEL(scan_groups);
   KERNEL(scan_tiles);
   KERNEL(select_actions);
+  KERNEL(sweep_rows);
   KERNEL(update_priorities);
-  KERNEL(walk_table);
-  KERNEL(walk_targets);
   KERNEL(weigh_draws);
   module.def("uses_avx2", uses_avx2);
 
@@ -87,22 +96,44 @@ NB_MODULE(_cpu, module) {
 
   // Only the fields that Python reads or writes are listed.
   nb::dict layouts;
+  LAYOUT(Account, FIELD(net_pnl))
   LAYOUT(Action, FIELD(exposure), FIELD(order), FIELD(urgency), FIELD(held))
   LAYOUT(ActionSpace, FIELD(levels), FIELD(orders), FIELD(urgencies), FIELD(order_kinds),
          FIELD(offsets_ticks))
   LAYOUT(Bar, FIELD(open_ns), FIELD(close_ns), FIELD(open_ticks), FIELD(high_ticks),
          FIELD(low_ticks), FIELD(close_ticks), FIELD(volume), FIELD(adjust_ticks),
          FIELD(roll_open_ticks), FIELD(contract))
+  LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(notes))
   LAYOUT(FeatureState, FIELD(bars))
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
-         FIELD(liquidity), FIELD(reason))
-  LAYOUT(Mark, FIELD(position_lots), FIELD(equity))
+         FIELD(liquidity), FIELD(reason), FIELD(ends_trip), FIELD(trip_pnl))
+  LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.traded_lots), FIELD(ledger.traded_notional),
+         FIELD(ledger.spread_paid_halfticks), FIELD(ledger.slippage_paid_halfticks),
+         FIELD(ledger.funding_paid), FIELD(ledger.ambiguous_bars), FIELD(ledger.fault),
+         FIELD(net_pnl), FIELD(forced_cause))
+  LAYOUT(Limits, FIELD(cash), FIELD(max_drawdown), FIELD(max_daily_loss), FIELD(max_var),
+         FIELD(maintenance_share), FIELD(any_rule), FIELD(position_limit_lots), FIELD(flatten_ns),
+         FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),
+         FIELD(kelly_fraction), FIELD(var_sigmas), FIELD(volatility_weight), FIELD(kelly_weight),
+         FIELD(resize_band))
+  LAYOUT(Mark, FIELD(position_lots), FIELD(net_pnl), FIELD(equity))
   LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),
          FIELD(actions), FIELD(atoms))
+  LAYOUT(Note, FIELD(time_ns), FIELD(leg), FIELD(cause), FIELD(asked_lots), FIELD(allowed_lots))
+  LAYOUT(Plan, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
+         FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
+         FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))
+  LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(session), FIELD(ends_time),
+         FIELD(ends_period))
   LAYOUT(Support, FIELD(atoms), FIELD(value_range), FIELD(discount))
+  LAYOUT(Tally, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
+         FIELD(trip_gains), FIELD(trip_losses), FIELD(closes_in_market), FIELD(max_drawdown),
+         FIELD(ruined), FIELD(periods), FIELD(mean), FIELD(m2), FIELD(m3), FIELD(m4),
+         FIELD(downside))
   LAYOUT(Terms, FIELD(max_lots), FIELD(half_spread_halfticks), FIELD(slippage_halfticks),
-         FIELD(max_price_halfticks), FIELD(cash), FIELD(money_per_halftick), FIELD(fee_per_lot),
-         FIELD(fee_per_notional))
-  LAYOUT(Walk, FIELD(ledger.fault), FIELD(chunk_bars), FIELD(chunk_fills))
+         FIELD(max_price_halfticks), FIELD(stop_ticks), FIELD(target_ticks),
+         FIELD(money_per_halftick), FIELD(fee_per_lot), FIELD(fee_per_notional),
+         FIELD(funding_per_ns), FIELD(lots_per_volume))
+  LAYOUT(Trail, FIELD(close_sum), FIELD(square_sum), FIELD(highs_below), FIELD(lows_above))
   module.attr("LAYOUTS") = layouts;
 }

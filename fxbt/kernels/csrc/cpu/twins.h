@@ -1,9 +1,11 @@
 // CPU twins of the CUDA entry points: the same names and arguments, with loops for threads.
 #pragma once
+#include "backtest.h"
 #include "forward.h"
 #include "priorities.h"
+#include "sweep.h"
 #include "targets.h"
-#include "walk.h"
+#include "threads.h"
 
 bool uses_avx2();
 void forward(const NetworkShape* shape, const f32* flat_weights, const f32* features, i64 bars,
@@ -18,24 +20,34 @@ inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i6
     select_action(cell, *space, q, hold_bars, min_q_gap, actions, q_gaps);
 }
 
-inline void walk_targets(const Terms* terms, const Bar* bars, i64 count, const i64* target_lots,
-                         Walk* walk, Mark* marks, Fill* fills) {
-  walk_target_lots(*terms, bars, count, target_lots, *walk, marks, fills);
+inline void backtest_rows(const Terms* terms, const Limits* limits, const Plan* plans,
+                          i64 leg_count, const Bar* bars, const Row* rows, const f64* exposures,
+                          const Action* table, const Trail* trails, i64 row_count, Leg* legs,
+                          Account* account, Mark* marks, Action* chosen, Fill* fills,
+                          i32* fill_legs, Note* notes, Counts* counts) {
+  const Scan in{terms, limits, plans, i32(leg_count), bars, rows, {exposures, table, trails}};
+  *counts = record_scan(in, row_count, legs, *account,
+                        Recorder{marks, chosen, fills, fill_legs, notes, {}, 0});
 }
 
-inline void walk_table(const Terms* terms, const ActionSpace* space, const Bar* bars, i64 count,
-                       const Action* table, Walk* walk, Mark* marks, Fill* fills, Action* chosen) {
-  walk_action_table(*terms, *space, bars, count, table, *walk, marks, fills, chosen);
+inline void sweep_rows(const Terms* terms, const Limits* limits, const Plan* plans, i64 leg_count,
+                       const Bar* bars, const Row* rows, const f64* exposures, const Action* table,
+                       const Trail* trails, i64 first_row, i64 end_row, i64 runs, i64 setting_count,
+                       i64 workers, Leg* legs, Account* accounts, Tally* tallies) {
+  const Scan in{terms, limits, plans, i32(leg_count), bars, rows, {exposures, table, trails}};
+  share_out(runs, workers, [&](i64, i64 run) {
+    sweep_run(in, run, setting_count, first_row, end_row, legs, accounts, tallies);
+  });
 }
 
 inline void counterfactual_targets(const Terms* terms, const ActionSpace* space,
                                    const Support* support, const Bar* bars,
                                    const f32* volatility_ticks, const i64* slots, i64 rows,
-                                   const f32* q_t, const f32* q_next,
-                                   const f32* probabilities_next, f32* targets, i64* fault) {
+                                   const f32* q_t, const f32* q_next, const f32* probabilities_next,
+                                   f32* targets, i64* fault) {
   for (i64 row = 0; row < rows; ++row)
-    counterfactual_target(row, *terms, *space, *support, bars, volatility_ticks, slots, q_t,
-                          q_next, probabilities_next, targets, fault);
+    counterfactual_target(row, *terms, *space, *support, bars, volatility_ticks, slots, q_t, q_next,
+                          probabilities_next, targets, fault);
 }
 
 inline void draw_noise(i64 seed, const i64* update, i64 count, f32* factors) {

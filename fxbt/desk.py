@@ -1,0 +1,194 @@
+"""From a user's arguments to instruments that are ready to run, each with its feed and strategy."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fxbt.configs.layers import Layer, checked, plain_symbol, scoped, scoped_symbols, unchecked
+from fxbt.data.market import Chunk, Market, Span, load_market
+from fxbt.data.sources import find_sources, is_table
+from fxbt.data.symbols import instrument_of, same_instrument
+from fxbt.data.times import parse_span
+from fxbt.engine.account import Holding, check_account
+from fxbt.engine.feed import Feed, open_feed
+from fxbt.engine.replay import embedded_replay
+from fxbt.errors import InputError
+from fxbt.outcomes import Bars
+from fxbt.report.wording import terms_in_force
+from fxbt.strategies.choice import Choice, ModelChoice, ModelFile, parse_strategy
+
+log = logging.getLogger(__name__)
+
+# Arguments by the instrument that they are for. "" is for any.
+BySymbol = dict[str, list[Any]]
+
+
+def listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    is_one = isinstance(given, str | PathLike) or is_table(given) or not isinstance(given, Sequence)
+    return [given] if is_one else list(given)
+
+
+def by_symbol(given: Any) -> BySymbol:
+    items = given.items() if isinstance(given, Mapping) else [("", given)]
+    return {symbol: listed(value) for symbol, value in items if listed(value)}
+
+
+@dataclass(frozen=True)
+class Desk:
+    """One instrument, ready to run."""
+
+    holding: Holding
+    feed: Feed
+    columns: Sequence[str]
+    span: Span
+
+    def chunks(self) -> Iterator[Chunk]:
+        return self.feed.chunks(self.holding.settings.instrument.tick, self.columns, self.span)
+
+    def series(self) -> Chunk:
+        return Chunk.joined(list(self.chunks()))
+
+
+class Request:
+    """The market side of a call: which data, for which instruments, over which span."""
+
+    def __init__(
+        self, data: Any, feed: Any, instrument: Any, layer: Layer, start: Any, end: Any
+    ) -> None:
+        self._data, self._endpoints, self._layer = by_symbol(data), listed(feed), layer
+        if bool(self._data) == bool(self._endpoints):
+            raise InputError("give either data files or --feed")
+        self._span = Span(*parse_span(start, end, unchecked(layer).data.timezone))
+        self.symbols: list[str] = []
+        self._name(*listed(instrument), *self._data)
+
+    def _name(self, *symbols: str) -> None:
+        for symbol in symbols:
+            if symbol and not any(same_instrument(symbol, known) for known in self.symbols):
+                self.symbols.append(symbol)
+
+    def choose(self, model: Any, strategy: Any, runtime: str | None) -> list[Choice]:
+        """A strategy for each instrument. Models and strategies may name more instruments."""
+        strategies = by_symbol(strategy)
+        files = {
+            symbol: [ModelFile(Path(path).expanduser()) for path in paths]
+            for symbol, paths in by_symbol(model).items()
+        }
+        if not (files or strategies):
+            raise InputError("give either --model or --strategy")
+        if runtime not in (None, "native") and not files:
+            raise InputError(f"--runtime {runtime} runs a model, and none was given")
+        was_named = bool(self.symbols)
+        self._name(*files, *strategies)
+        loose = files.pop("", [])
+        if not was_named and (self.symbols or len({file.symbol for file in loose}) > 1):
+            self._name(*(instrument_of(file.symbol) for file in loose))
+
+        choices: list[Choice] = []
+        unused: list[Any] = [*loose, *strategies.get("", [])]
+        for symbol in self.symbols or [""]:
+            is_alone = len(self.symbols) < 2
+            models = _own(files, symbol)
+            models += [f for f in loose if is_alone or same_instrument(f.symbol, symbol)]
+            rules = _own(strategies, symbol) or ([] if models else strategies.get("", []))
+            if len(rules) + bool(models) != 1:
+                raise InputError(f"give either --model or --strategy, once, for {symbol or 'it'}")
+            unused = [item for item in unused if not any(item is x for x in (*models, *rules))]
+            choices.append(
+                ModelChoice(models, runtime or "native") if models else parse_strategy(rules[0])
+            )
+        for item in unused:
+            if isinstance(item, ModelFile):
+                raise InputError(f"{item.path}: was not trained on {' or '.join(self.symbols)}")
+            raise InputError("give either --model or --strategy for an instrument, not both")
+        return choices
+
+    def layers(self) -> list[Layer]:
+        """The user's settings for each instrument."""
+        return [
+            self._layer | checked({"instrument.symbol": s}) | scoped(self._layer, "portfolio", s)
+            for s in self.symbols
+        ] or [self._layer]
+
+    def only_layer(self) -> Layer:
+        if len(self.symbols) > 1:
+            raise InputError(f"this takes one instrument, not {' and '.join(self.symbols)}")
+        return self.layers()[0]
+
+    def market(self, layer: Layer, columns: Sequence[str] | None) -> Market:
+        own = _own(self._data, layer.get("instrument.symbol", ""))
+        items = own or self._data.get("", [])
+        if not items:
+            raise InputError(f"no data was given for {layer['instrument.symbol']}")
+        loaded = [item._market for item in items if isinstance(item, Bars)]
+        if not loaded:
+            must_be_named = len(self.symbols) > 1 and not own
+            return load_market(find_sources(items), layer, columns, self._span, must_be_named)
+        if len(items) > 1:
+            raise InputError("give several loaded markets as a dict by symbol, one for each")
+        return loaded[0]
+
+    def open(
+        self, stack: ExitStack, layers: Sequence[Layer], columns: Sequence[Sequence[str] | None]
+    ) -> list[Desk]:
+        """Every instrument is read through ZeroMQ, from a server of our own if need be."""
+        endpoints = self._endpoints or [
+            stack.enter_context(embedded_replay(self.market(*wanted)))
+            for wanted in zip(layers, columns, strict=True)
+        ]
+        if len(endpoints) != len(layers):
+            raise InputError("give one --feed for each --instrument, in the same order")
+        desks = []
+        for endpoint, layer, wanted in zip(endpoints, layers, columns, strict=True):
+            feed = stack.enter_context(open_feed(endpoint, unchecked(layer).feed.timeout_s))
+            served, symbol = feed.info.instrument.symbol, layer.get("instrument.symbol", "")
+            if served and symbol and not same_instrument(served, symbol):
+                source = endpoint if self._endpoints else "the loaded data"
+                raise InputError(f"{source}: has no bars of {symbol}, only of {served}")
+            holding = Holding(feed.info, feed.info.settings(layer))
+            desks.append(
+                Desk(holding, feed, feed.columns if wanted is None else wanted, self._span)
+            )
+        check_account([desk.holding for desk in desks])
+        return desks
+
+    def announce(self, holdings: Sequence[Holding], swept: Sequence[str] = ()) -> list[str]:
+        """Say what is in force before the long part starts, and return the warnings given."""
+        warnings = []
+        for holding in holdings:
+            log.info(terms_in_force(holding.settings))
+            costs, notes = holding.settings.costs, list(holding.info.warnings)
+            paid = (
+                costs.fee_per_unit or costs.fee_rate or costs.spread_ticks or costs.slippage_ticks
+            )
+            if not (paid or any(key.startswith("costs.") for key in swept)):
+                notes.append(
+                    "costs are 0, so results are better than real trading would give; "
+                    "name a known contract with --instrument, or set costs.fee_per_unit and the rest"
+                )
+            warnings += warn(notes, holding, len(holdings))
+        traded = {plain_symbol(holding.symbol) for holding in holdings}
+        for symbol in sorted(scoped_symbols(self._layer, "portfolio") - traded):
+            warnings += warn(
+                [f"the settings under portfolio.{symbol} match no instrument in this run"]
+            )
+        return warnings
+
+
+def _own(items: BySymbol, symbol: str) -> list[Any]:
+    return [
+        item for key, own in items.items() if key and same_instrument(key, symbol) for item in own
+    ]
+
+
+def warn(warnings: Sequence[str], about: Holding | None = None, among: int = 1) -> list[str]:
+    named = [f"{about.symbol}: {text}" if about and among > 1 else text for text in warnings]
+    for warning in named:
+        log.warning(warning)
+    return named

@@ -1,0 +1,60 @@
+"""The instruments of one account, and what they must agree on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fxbt.configs.layers import value_of
+from fxbt.configs.settings import ACCOUNT_WIDE, Session, Settings
+from fxbt.data.market import MarketInfo
+from fxbt.data.sessions import HOURS, nominal_bars_per_year, session_length_ns
+from fxbt.errors import InputError
+from fxbt.kernels.records import Records, stacked
+from fxbt.kernels.terms import limits, terms
+
+
+@dataclass(frozen=True)
+class Holding:
+    """One instrument: its market, and the settings that it is traded under."""
+
+    info: MarketInfo
+    settings: Settings
+
+    @property
+    def symbol(self) -> str:
+        return self.settings.instrument.symbol or self.info.contracts[0]
+
+    def require_volume(self, has_volume: bool) -> None:
+        if self.settings.costs.max_volume_share and not has_volume:
+            raise InputError(f"costs.max_volume_share needs volume, and {self.symbol} has none")
+
+
+def account_session(holdings: Sequence[Holding]) -> Session:
+    """What a day is for the account: its instruments' session if they share one."""
+    kinds = {holding.settings.instrument.session for holding in holdings}
+    return kinds.pop() if len(kinds) == 1 else "utc"
+
+
+def check_account(holdings: Sequence[Holding]) -> None:
+    priced = [holding for holding in holdings if holding.settings.instrument.currency]
+    for key, members in (("instrument.currency", priced), *((k, holdings) for k in ACCOUNT_WIDE)):
+        values = {holding.symbol: value_of(holding.settings, key) for holding in members}
+        if len(set(values.values())) > 1:
+            listed = ", ".join(f"{symbol} has {value}" for symbol, value in values.items())
+            raise InputError(f"one account has one {key}, but {listed}")
+
+
+def account_records(holdings: Sequence[Holding]) -> tuple[Records, Records]:
+    """Each instrument's terms and limits."""
+    all_terms, all_limits = stacked([terms(holding.settings) for holding in holdings]), []
+    for holding, money_per_halftick in zip(holdings, all_terms["money_per_halftick"], strict=True):
+        settings, bar_ns = holding.settings, holding.info.bar_ns
+        session, lead_ns = settings.instrument.session, settings.risk.flatten_minutes * 60 * 10**9
+        if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(session):
+            raise InputError(f"risk.flatten_minutes leaves no bar of {holding.symbol} to trade in")
+        per_year = settings.risk.bars_per_year or nominal_bars_per_year(session, bar_ns)
+        all_limits.append(
+            limits(settings, money_per_halftick, per_year, HOURS[session].days_per_year)
+        )
+    joined = stacked(all_limits)
+    joined["any_rule"] = joined["any_rule"].any()
+    return all_terms, joined

@@ -1,0 +1,55 @@
+"""Puts the bars of several instruments into one order of close times."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from fxbt.data.market import Chunk
+from fxbt.data.rows import Ints
+from fxbt.data.sessions import session_length_ns, sessions
+from fxbt.engine.account import Holding, account_session
+from fxbt.kernels.records import BAR, ROW, Records, stacked
+from fxbt.kernels.scan import Batch
+
+
+def in_step(streams: Sequence[Iterable[Chunk]]) -> Iterator[list[Chunk]]:
+    """Cut each stream so that every list of chunks holds all bars that close up to some time."""
+    iterators = [iter(stream) for stream in streams]
+    waiting = [Chunk(np.zeros(0, BAR), {})] * len(iterators)
+    while True:
+        waiting = [
+            chunk if len(chunk) else next(iterator, chunk)
+            for chunk, iterator in zip(waiting, iterators, strict=True)
+        ]
+        if not any(map(len, waiting)):
+            return
+        horizon_ns = min(chunk.bars["close_ns"][-1] for chunk in waiting if len(chunk))
+        cuts = [np.searchsorted(chunk.bars["close_ns"], horizon_ns, "right") for chunk in waiting]
+        yield [chunk[:cut] for chunk, cut in zip(waiting, cuts, strict=True)]
+        waiting = [chunk[cut:] for chunk, cut in zip(waiting, cuts, strict=True)]
+
+
+def batch_of(holdings: Sequence[Holding], parts: Sequence[Records]) -> Batch:
+    bars, counts = stacked(parts), [len(part) for part in parts]
+    slack_ns = []
+    for holding, part in zip(holdings, parts, strict=True):
+        session = holding.settings.instrument.session
+        ends_ns = sessions(session, part["open_ns"])[1] + session_length_ns(session)
+        slack_ns.append(ends_ns - part["close_ns"] - holding.info.bar_ns)
+    # Stable, so that instruments that close together decide in the order they were named.
+    order = np.argsort(bars["close_ns"], kind="stable")
+    close_ns = bars["close_ns"][order]
+    rows = np.zeros(len(bars), ROW)
+    rows["bar"] = order
+    rows["leg"] = np.repeat(np.arange(len(parts)), counts)[order]
+    rows["slack_ns"] = np.concatenate(slack_ns)[order]
+    # A bar that closes on the boundary belongs to the session that it ends.
+    rows["session"] = sessions(account_session(holdings), close_ns - 1)[0]
+    rows["ends_time"] = np.r_[close_ns[1:] != close_ns[:-1], True]
+    return Batch(bars, counts, rows)
+
+
+def close_times(batch: Batch) -> tuple[Ints, Ints]:
+    """For each distinct close: the latest open of any bar so far, and that close."""
+    bars, order, last = batch.bars, batch.rows["bar"], batch.rows["ends_time"] != 0
+    return np.maximum.accumulate(bars["open_ns"][order])[last], bars["close_ns"][order][last]

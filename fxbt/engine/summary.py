@@ -1,0 +1,135 @@
+"""A backtest's summary, with the warnings that its figures call for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import to_builtins
+
+from fxbt.data.rows import iso
+from fxbt.data.sessions import sessions
+from fxbt.engine import metrics
+from fxbt.engine.backtest import LegHistory
+from fxbt.engine.results import Results
+from fxbt.kernels.actions import ActionSpace
+from fxbt.kernels.records import CAUSES, Records
+
+SUMMARY_VERSION = 1
+
+
+def outcome(fills: int, net_pnl: float) -> str:
+    if not fills:
+        return "flat"
+    return "profit" if net_pnl > 0 else "loss" if net_pnl < 0 else "even"
+
+
+def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str, Any]:
+    history, holdings = results.history, results.holdings
+    equity, fills, cash = history.equity, history.fills, holdings[0].settings.account.cash
+    ends, per_year = metrics.period_ends(history.open_ns, holdings)
+    returns = metrics.period_returns(equity, ends)
+    tally = metrics.tally_of(
+        equity,
+        returns,
+        fills["trip_pnl"][fills["ends_trip"] != 0],
+        fills=len(fills),
+        interventions=len(history.notes),
+        closes_in_market=int(np.count_nonzero(np.any(results.positions, axis=0))),
+    )
+    columns = metrics.figures(
+        tally,
+        history.final_legs[None],
+        history.terms[None],
+        np.array([cash]),
+        len(equity),
+        per_year,
+    )
+    figures = {name: metrics.plain(values[0]) for name, values in columns.items()}
+    var, shortfall = map(metrics.plain, metrics.tail_losses(returns))
+
+    money, instruments = metrics.leg_money(history.final_legs, history.terms), {}
+    for index, (holding, leg) in enumerate(zip(holdings, history.legs, strict=True)):
+        sections = ("instrument", "account", "costs", "risk")
+        instruments[holding.symbol] = {
+            "bars": len(leg.close_ns),
+            "rolls": int(np.count_nonzero(np.diff(leg.contracts))),
+            "fills": int(np.count_nonzero(history.fill_legs == index)),
+            **{name: float(values[index]) for name, values in money.items()},
+            "final_position": float(results.positions[index][-1]),
+            "action_shares": _action_shares(leg, spaces[index]),
+            "settings": {name: to_builtins(getattr(holding.settings, name)) for name in sections},
+        }
+    return {
+        "version": SUMMARY_VERSION,
+        "outcome": outcome(len(fills), figures["net_pnl"]),
+        "start": iso(min(leg.open_ns[0] for leg in history.legs)),
+        "end": iso(history.close_ns[-1]),
+        "bars": len(equity),
+        "rolls": sum(instrument["rolls"] for instrument in instruments.values()),
+        **figures,
+        "final_position": float(results.positions[0][-1]) if len(holdings) == 1 else None,
+        "var_95": var,
+        "expected_shortfall_95": shortfall,
+        "periods_per_year": per_year,
+        "buy_and_hold_pnl": float(history.buy_and_hold_equity[-1] - cash),
+        "intervention_causes": dict(Counter(CAUSES[c] for c in history.notes["cause"].tolist())),
+        "instruments": instruments,
+        "ledger_sha256": results.ledger_sha256(),
+        "warnings": _warnings(results, figures),
+    }
+
+
+def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
+    history, warnings = results.history, []
+    if history.equity.min() <= 0:
+        ruined_ns = history.close_ns[np.argmax(history.equity <= 0)]
+        warnings.append(
+            f"equity was at or below zero by {iso(ruined_ns)}: "
+            "a broker would have closed this account, and its ratios are undefined"
+        )
+    if figures["net_pnl"] < 0 < (figures["sharpe"] or 0):
+        warnings.append(
+            "the Sharpe ratio is positive despite the loss, because it averages returns and "
+            "these were large against the equity left; judge this run by its profit"
+        )
+    if CAUSES.index("drawdown") in history.final_legs["forced_cause"]:
+        limit = results.holdings[0].settings.risk.max_drawdown - metrics.ROUNDING
+        halted_ns = history.close_ns[np.argmax(metrics.drawdowns(history.equity) >= limit)]
+        warnings.append(f"risk.max_drawdown halted trading at {iso(halted_ns)}")
+    if figures["ambiguous_bars"]:
+        warnings.append(
+            f"{figures['ambiguous_bars']:,} bars held both the stop and the target, and the stop "
+            "was taken to come first; finer bars would tell"
+        )
+    for holding, leg in zip(results.holdings, history.legs, strict=True):
+        if holding.settings.risk.flatten_minutes:
+            days, _ = sessions(holding.settings.instrument.session, leg.open_ns)
+            if carried := np.count_nonzero(leg.position_lots[:-1][np.diff(days) != 0]):
+                warnings.append(
+                    f"{holding.symbol} was held through {carried:,} session ends despite "
+                    "risk.flatten_minutes: the market closed early, or had no bar or volume then"
+                )
+    return warnings
+
+
+def _action_shares(leg: LegHistory, space: ActionSpace | None) -> dict[str, dict[str, float]]:
+    """Exposure is a share of bars; order of orders sent; urgency of those with a price."""
+    if space is None:
+        return {"position": _shares(["short", "flat", "long"], np.sign(leg.position_lots) + 1)}
+    sent = leg.chosen[leg.chosen["exposure"] != leg.chosen["held"]]
+    priced = sent[np.array(space.orders)[sent["order"]] != "market"]
+    exposures = [f"{exposure:+.3g}" if exposure else "0" for exposure in space.exposures]
+    shares = {
+        "exposure": _shares(exposures, leg.chosen["exposure"]),
+        "order": _shares(list(space.orders), sent["order"]),
+        "urgency": _shares([f"{ticks} ticks" for ticks in space.offsets_ticks], priced["urgency"]),
+    }
+    return {branch: values for branch, values in shares.items() if values}
+
+
+def _shares(labels: list[str], choices: Records) -> dict[str, float]:
+    if not len(choices):
+        return {}
+    shares = np.bincount(choices, minlength=len(labels)) / len(choices)
+    return dict(zip(labels, shares.tolist(), strict=True))

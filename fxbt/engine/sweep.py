@@ -1,0 +1,140 @@
+"""Runs one market under many strategies and settings at once."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fxbt.configs.layers import changed
+from fxbt.configs.settings import exact
+from fxbt.data.market import Chunk
+from fxbt.data.rows import iso
+from fxbt.data.ticks import scaled
+from fxbt.engine import metrics
+from fxbt.engine.account import Holding, account_records
+from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
+from fxbt.engine.grid import Grid
+from fxbt.engine.schedule import batch_of, close_times
+from fxbt.errors import InputError
+from fxbt.kernels.decisions import Decisions, Rule, pack, set_rules
+from fxbt.kernels.device import Device
+from fxbt.kernels.records import Records, as_bytes, stacked
+from fxbt.kernels.scan import Sweeper
+
+SWEEP_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Variants:
+    """Strategies that share their decisions, and differ only in some legs' built-in rules."""
+
+    decisions: list[Decisions]
+    rules: dict[int, list[Rule]]  # by leg, one for each variant
+    count: int
+
+
+def combinations(grid: Grid, keys: Sequence[str]) -> list[dict[str, Any]]:
+    """The last key varies fastest."""
+    product = itertools.product(*(grid[key] for key in keys))
+    return [dict(zip(keys, values, strict=True)) for values in product]
+
+
+def setting_keys(grid: Grid) -> list[str]:
+    """The keys that the kernel varies by itself. The policy is part of the strategy."""
+    return [key for key in grid if "." in key and not key.startswith("policy.")]
+
+
+def run_sweep(
+    holdings: Sequence[Holding],
+    series: Sequence[Chunk],
+    grid: Grid,
+    strategy_keys: Sequence[str],
+    groups: Iterable[Variants],
+    device: Device,
+) -> tuple[pa.Table, dict[str, Any]]:
+    """A row for each run, and a summary. `groups` covers the combinations of `strategy_keys`."""
+    has_volume, records = [bool(chunk.bars["volume"].any()) for chunk in series], []
+    for values in combinations(grid, setting_keys(grid)):
+        tried = [replace(h, settings=changed(h.settings, values)) for h in holdings]
+        for holding, seen in zip(tried, has_volume, strict=True):
+            holding.require_volume(seen)
+        records.append(account_records(tried))
+    terms, limits = (stacked(r).reshape(-1, len(holdings)) for r in zip(*records, strict=True))
+
+    batch = batch_of(holdings, [chunk.bars for chunk in series])
+    open_ns, close_ns = close_times(batch)
+    ends, per_year = metrics.period_ends(open_ns, holdings)
+    batch.rows["ends_period"][np.flatnonzero(batch.rows["ends_time"])[ends]] = 1
+    sweeper, finished = Sweeper(device, batch, terms, limits), []
+    for group in groups:
+        base, sources = pack(device, group.decisions, batch.bar_counts)
+        plans = np.tile(as_bytes(base), (group.count, 1)).view(base.dtype).reshape(group.count, -1)
+        for leg, rules in group.rules.items():
+            set_rules(plans[:, leg], rules)
+        finished.append(sweeper.run(plans, sources))
+
+    # From the order they ran in to the order the grid was given in.
+    ran = [*strategy_keys, *setting_keys(grid)]
+    order = np.arange(math.prod(map(len, grid.values()))).reshape([len(grid[key]) for key in ran])
+    order = order.transpose([ran.index(key) for key in grid]).reshape(-1)
+    tallies = stacked([tally for tally, _ in finished])[order]
+    legs = stacked([final.reshape(-1) for _, final in finished]).reshape(len(order), -1)[order]
+    setting = order % len(terms)
+    columns = metrics.figures(
+        tallies, legs, terms[setting], limits["cash"][setting, 0], len(close_ns), per_year
+    )
+    position = scaled(
+        legs["ledger.position_lots"][:, 0], exact(holdings[0].settings.instrument.lot_size)
+    )
+    columns["final_position"] = position if len(holdings) == 1 else np.full(len(order), np.nan)
+    table = _table(grid, {"bars": np.full(len(order), len(close_ns)), **columns})
+    ruined = np.count_nonzero(tallies["ruined"])
+    return table, {
+        "version": SWEEP_VERSION,
+        "start": iso(batch.bars["open_ns"].min()),
+        "end": iso(close_ns[-1]),
+        "bars": len(close_ns),
+        "runs": len(table),
+        "keys": list(grid),
+        "periods_per_year": per_year,
+        **_best_run(table, tallies, per_year),
+        "warnings": [f"{ruined:,} runs lost all their cash, so have no ratios"] if ruined else [],
+    }
+
+
+def _table(grid: Grid, columns: Mapping[str, Records]) -> pa.Table:
+    if clash := set(grid) & set(columns):
+        raise InputError(f"the parameter {min(clash)} has the name of a figure; rename it")
+    indices = np.indices([len(values) for values in grid.values()]).reshape(len(grid), -1)
+    keys = {}
+    for (key, values), index in zip(grid.items(), indices, strict=True):
+        kinds = set(map(type, values))
+        is_plain = kinds <= {int, float} or kinds in ({bool}, {str})
+        keys[key] = pa.array(values if is_plain else list(map(str, values))).take(index)
+    # from_pandas stores NaN as null.
+    return pa.table(keys | {name: pa.array(v, from_pandas=True) for name, v in columns.items()})
+
+
+def _best_run(table: pa.Table, tallies: Records, per_year: float) -> dict[str, Any]:
+    sharpes = metrics.period_sharpe(tallies)
+    defined = sharpes[~np.isnan(sharpes)]
+    if not len(defined):
+        return {"best": None, "sharpe_by_luck": None, "deflated_sharpe": None}
+    best = int(np.nanargmax(sharpes))
+    tally = tallies[best]
+    periods, variance = tally["periods"], tally["m2"] / tally["periods"]
+    skew, kurtosis = tally["m3"] / periods / variance**1.5, tally["m4"] / periods / variance**2
+    # With a single ratio to go by, its spread is taken to be that of a strategy with no edge.
+    spread = float(defined.var(ddof=1)) if len(defined) > 1 else 1 / (periods - 1)
+    luck = expected_best_sharpe(len(sharpes), spread)
+    return {
+        "best": table.slice(best, 1).to_pylist()[0],
+        "sharpe_by_luck": luck * math.sqrt(per_year),
+        "deflated_sharpe": metrics.plain(
+            probabilistic_sharpe(sharpes[best], luck, periods, skew, kurtosis)
+        ),
+    }

@@ -1,0 +1,52 @@
+// A scan that records everything.
+#pragma once
+#include "scan.h"
+
+struct Mark {
+  i64 position_lots;
+  f64 net_pnl;  // the leg's
+  f64 equity;   // the account's
+};
+
+struct Note {
+  i64 time_ns, leg, cause, asked_lots, allowed_lots;
+};
+
+struct Counts {
+  i64 rows;  // fewer than were given only after a fault
+  i64 fills, notes;
+};
+
+// A row gives at most two fills, two more on a roll, and four notes.
+struct Recorder {
+  Mark* marks;
+  Action* chosen;
+  Fill* fills;
+  i32* fill_legs;
+  Note* notes;
+  Counts counts;
+  i32 leg;
+
+  FXBT_FN void on(i32 own) { leg = own; }
+  FXBT_FN void fill(const Fill& made) {
+    fill_legs[counts.fills] = leg;
+    fills[counts.fills++] = made;
+  }
+  FXBT_FN void note(i64 time_ns, i64 cause, i64 asked_lots, i64 allowed_lots) {
+    notes[counts.notes++] = Note{time_ns, leg, cause, asked_lots, allowed_lots};
+  }
+  FXBT_FN void capped(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
+    note(bar.open_ns, VOLUME_CAP, wanted_lots, reached_lots);
+  }
+  FXBT_FN void decided(i64 row, const Leg& own, Action action, f64 equity) {
+    marks[row] = Mark{own.ledger.position_lots, own.net_pnl, equity};
+    chosen[row] = action;
+  }
+  FXBT_FN void settled(const Row&, const Leg*, i32, f64) {}
+};
+
+FXBT_FN Counts record_scan(const Scan& in, i64 row_count, Leg* legs, Account& account,
+                           Recorder recorder) {
+  recorder.counts.rows = scan_account(in, 0, row_count, legs, account, recorder);
+  return recorder.counts;
+}

@@ -1,0 +1,95 @@
+// From what a strategy asks for at a close to the order that the risk layer lets through.
+#pragma once
+#include "actions.h"
+#include "risk.h"
+#include "rules.h"
+
+enum PlanKind : i64 { EXPOSURES, TABLE, RULE };
+
+// Where a leg's decisions come from. Its bar at `first_bar` has entry `first_entry` there.
+struct Plan {
+  i64 kind;
+  i64 first_bar, first_entry;
+  ActionSpace space;
+  Rule rule;
+};
+
+// The decisions of all legs, each kind joined end to end.
+struct Sources {
+  const f64* exposures;
+  const Action* table;
+  const Trail* trails;
+};
+
+struct Request {
+  f64 exposure;
+  Order order;
+  bool unchanged;  // the strategy itself asks for nothing new
+  Cap scale;       // what the exposure was multiplied by
+  Action action;
+};
+
+FXBT_FN i64 lots_of(f64 exposure, i64 size_lots) {
+  const i64 lots = whole_lots(magnitude(exposure) * f64(size_lots));
+  return exposure < 0.0 ? -lots : lots;
+}
+
+FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg& leg,
+                    const Allowance& allowed) {
+  const i64 index = bar_index - plan.first_bar, position = leg.ledger.position_lots;
+  if (plan.kind == TABLE) {
+    // An agent's levels span the room that it has. Were they cut off at it instead, a capped
+    // position could look flat to the agent, which could then never close it.
+    const ActionSpace& space = plan.space;
+    const i64 held = held_level(space, allowed.room.lots, position), flat = space.levels / 2;
+    Action action = sources.table[plan.first_entry + index * space.levels + held];
+    action.held = u8(held);
+    if (action.exposure >= space.levels || action.order >= larger(space.orders, 1LL) ||
+        action.urgency >= larger(space.urgencies, 1LL)) {
+      leg.ledger.fault = BAD_DECISION;
+      return Request{};
+    }
+    return Request{f64(action.exposure - flat) / f64(flat),
+                   order_for(space, allowed.room.lots, position, action), action.exposure == held,
+                   allowed.room, action};
+  }
+  const i64 entry = plan.first_entry + index;
+  const f64 exposure = plan.kind == RULE
+                           ? follow_rule(plan.rule, sources.trails + entry, leg.bars, leg.exposure)
+                           : sources.exposures[entry];
+  if (!(magnitude(exposure) <= 1.0)) {
+    leg.ledger.fault = BAD_DECISION;
+    return Request{};
+  }
+  return Request{exposure, Order{lots_of(exposure, allowed.size.lots), MARKET, 0, SIGNAL},
+                 exposure == leg.exposure, allowed.size, Action{}};
+}
+
+// Sets `leg.waiting`, and returns the rule that changed it from what was asked, if any did.
+FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const Request& request,
+                     bool session_ending, Leg& leg) {
+  Ledger& ledger = leg.ledger;
+  Order& order = leg.waiting = request.order;
+  const i64 asked = lots_of(request.exposure, terms.max_lots), position = ledger.position_lots;
+  if (sign(request.exposure) != ledger.blocked_side) ledger.blocked_side = 0;
+  auto flatten = [&](i64 cause, i64 reason) {
+    // A flat leg that wants to stay flat has not been overruled.
+    if (position == 0 && asked == 0) cause = NO_CAUSE;
+    order = Order{0, MARKET, 0, reason};
+    return cause;
+  };
+  if (leg.forced_cause != NO_CAUSE) return flatten(leg.forced_cause, RISK);
+  if (session_ending) return flatten(SESSION_END, RISK);
+  if (ledger.blocked_side != 0)
+    return flatten(ledger.blocked_reason == STOP ? STOPPED : TARGET_HIT, ledger.blocked_reason);
+
+  const i64 side = sign(order.target_lots);
+  Cap lots{magnitude(order.target_lots), NO_CAUSE};
+  if (lots.lots < magnitude(asked)) lots.cause = request.scale.cause;
+  tighten(lots, allowed.room.lots, allowed.room.cause);
+  if (side != sign(position)) tighten(lots, allowed.margin_lots, MARGIN);
+  order.target_lots = side * lots.lots;
+  if (lots.cause != NO_CAUSE && request.unchanged && lots.lots < magnitude(position))
+    order = Order{order.target_lots, MARKET, 0, RISK};
+  return lots.cause;
+}

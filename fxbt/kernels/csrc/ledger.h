@@ -1,0 +1,163 @@
+// One instrument's books: integer totals, and the money that is derived from them.
+#pragma once
+#include "bar.h"
+
+enum Liquidity : i64 { MAKER, TAKER };
+enum Reason : i64 { SIGNAL, ROLL, STOP, TARGET, RISK };
+enum Fault : i64 { NO_FAULT, OVERFLOWED, BAD_DECISION };
+
+// Totals stop here. Terms::max_price_halfticks keeps what one bar can add far smaller, so a
+// total is caught before it can wrap.
+constexpr i64 MAX_TOTAL = 1LL << 61;
+
+// The instrument and how it trades, in the ledger's units. 0 turns an optional rule off.
+struct Terms {
+  i64 max_lots;
+  i64 half_spread_halfticks;
+  i64 slippage_halfticks;
+  i64 max_price_halfticks;
+  i64 stop_ticks, target_ticks;
+  f64 money_per_halftick;   // for one lot
+  f64 fee_per_lot[2];       // by Liquidity
+  f64 fee_per_notional[2];  // notional is lots times price in half-ticks
+  f64 funding_per_ns[2];    // on notional, when short and when long
+  f64 lots_per_volume;      // our largest share of a bar
+};
+
+struct Fill {
+  i64 open_ns;
+  i64 contract;
+  i64 lots;
+  i64 price_halfticks;
+  f64 fee;
+  i64 liquidity;
+  i64 reason;
+  i64 ends_trip;  // whether the position went to flat, or through it
+  f64 trip_pnl;   // if so, that round trip's profit after fees
+};
+
+// All zeros is a new ledger.
+struct Ledger {
+  i64 position_lots;
+  i64 profit_halfticks;  // at the prices paid and marked at `mark_ticks`, before fees and funding
+  i64 traded_lots[2];    // by Liquidity
+  i64 traded_notional[2];
+  i64 spread_paid_halfticks, slippage_paid_halfticks;
+  f64 funding_paid;
+
+  i64 mark_ticks, mark_ns;  // the last close
+  i64 adjust_ticks;
+  i64 contract;
+
+  f64 entry_halfticks;  // the position's average price
+  i64 trip_cash_halfticks;
+  f64 trip_fees;
+  i64 blocked_side, blocked_reason;  // after a stop or a target
+  i64 ambiguous_bars;                // held both the stop and the target
+  i64 fault;
+};
+
+// A price on offer, and the bar's own price that costs are measured from.
+struct Quote {
+  bool exists, at_open;
+  i64 price_halfticks, reference_halfticks;
+  Liquidity liquidity;
+};
+
+FXBT_FN f64 fee(const Terms& terms, Liquidity liquidity, i64 lots, i64 notional) {
+  return f64(lots) * terms.fee_per_lot[liquidity] +
+         f64(notional) * terms.fee_per_notional[liquidity];
+}
+
+FXBT_FN f64 fees_paid(const Terms& terms, const Ledger& ledger) {
+  return fee(terms, MAKER, ledger.traded_lots[MAKER], ledger.traded_notional[MAKER]) +
+         fee(terms, TAKER, ledger.traded_lots[TAKER], ledger.traded_notional[TAKER]);
+}
+
+// Profit and fees come from integer totals, so no rounding builds up in them.
+FXBT_FN f64 net_profit(const Terms& terms, const Ledger& ledger) {
+  return f64(ledger.profit_halfticks) * terms.money_per_halftick - fees_paid(terms, ledger) -
+         ledger.funding_paid;
+}
+
+FXBT_FN bool price_fits(const Terms& terms, Ledger& ledger, i64 price_halfticks) {
+  if (magnitude(price_halfticks) > terms.max_price_halfticks) ledger.fault = OVERFLOWED;
+  return ledger.fault == NO_FAULT;
+}
+
+FXBT_FN void add_to_total(Ledger& ledger, i64& total, i64 amount) {
+  total += amount;
+  if (magnitude(total) > MAX_TOTAL) ledger.fault = OVERFLOWED;
+}
+
+// Keeps the average entry price and the open round trip. A roll ends neither.
+FXBT_FN void track_trip(const Terms& terms, Ledger& ledger, Fill& fill) {
+  const i64 before = ledger.position_lots, after = before + fill.lots, price = fill.price_halfticks;
+  auto fee_on = [&](i64 lots) {
+    return fee(terms, Liquidity(fill.liquidity), magnitude(lots), magnitude(lots * price));
+  };
+  fill.ends_trip = fill.reason != ROLL && before != 0 && sign(after) != sign(before);
+  if (fill.ends_trip) {
+    fill.trip_pnl = f64(ledger.trip_cash_halfticks + before * price) * terms.money_per_halftick -
+                    (ledger.trip_fees + fee_on(before));
+    ledger.trip_cash_halfticks = -after * price;
+    ledger.trip_fees = fee_on(after);
+    ledger.entry_halfticks = f64(price);
+    return;
+  }
+  ledger.trip_cash_halfticks -= fill.lots * price;
+  ledger.trip_fees += fill.fee;
+  if (fill.reason == ROLL) return;
+  if (before == 0)
+    ledger.entry_halfticks = f64(price);
+  else if (magnitude(after) > magnitude(before))
+    ledger.entry_halfticks += (f64(price) - ledger.entry_halfticks) * f64(fill.lots) / f64(after);
+}
+
+template <class Sink>
+FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots, const Quote& quote,
+                   Reason reason, Sink& sink) {
+  const i64 price = quote.price_halfticks, size = magnitude(lots);
+  if (!price_fits(terms, ledger, price) || !price_fits(terms, ledger, quote.reference_halfticks))
+    return;
+  const i64 notional = magnitude(lots * price);
+  Fill fill{
+      bar.open_ns,     ledger.contract, lots, price, fee(terms, quote.liquidity, size, notional),
+      quote.liquidity, reason,          0,    0.0};
+  track_trip(terms, ledger, fill);
+  ledger.position_lots += lots;
+  add_to_total(ledger, ledger.profit_halfticks, lots * (2 * ledger.mark_ticks - price));
+  // Indexing by a variable would move the whole ledger out of registers on a GPU.
+  if (quote.liquidity == MAKER) {
+    add_to_total(ledger, ledger.traded_lots[MAKER], size);
+    add_to_total(ledger, ledger.traded_notional[MAKER], notional);
+  } else {
+    add_to_total(ledger, ledger.traded_lots[TAKER], size);
+    add_to_total(ledger, ledger.traded_notional[TAKER], notional);
+  }
+  const i64 paid = magnitude(price - quote.reference_halfticks);
+  const i64 spread = smaller(paid, terms.half_spread_halfticks);
+  add_to_total(ledger, ledger.spread_paid_halfticks, size * spread);
+  add_to_total(ledger, ledger.slippage_paid_halfticks, size * (paid - spread));
+  sink.fill(fill);
+}
+
+// Charges for holding the position at the marked price until `time_ns`.
+FXBT_FN void pay_funding(const Terms& terms, Ledger& ledger, i64 time_ns) {
+  const f64 rate = ledger.position_lots > 0 ? terms.funding_per_ns[1] : terms.funding_per_ns[0];
+  if (rate != 0.0 && ledger.position_lots != 0)
+    ledger.funding_paid += f64(magnitude(ledger.position_lots * 2 * ledger.mark_ticks)) * rate *
+                           f64(time_ns - ledger.mark_ns);
+  ledger.mark_ns = time_ns;
+}
+
+// A ledger that holds `position_lots` at the close of `bar` and has earned nothing yet.
+FXBT_FN Ledger ledger_at_close(const Bar& bar, i64 position_lots) {
+  Ledger ledger{};
+  ledger.position_lots = position_lots;
+  ledger.mark_ticks = bar.close_ticks;
+  ledger.mark_ns = bar.close_ns;
+  ledger.adjust_ticks = bar.adjust_ticks;
+  ledger.contract = bar.contract;
+  return ledger;
+}

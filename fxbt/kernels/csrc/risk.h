@@ -1,0 +1,210 @@
+// The risk layer: what an account may hold, given its path so far. docs/risk.md has it in words.
+#pragma once
+#include "step.h"
+
+// Why a position is not what the strategy asked for. From MARGIN_CALL on, the whole account is
+// flattened, and a later cause outranks an earlier one.
+enum Cause : i64 {
+  NO_CAUSE,
+  VOLUME_CAP,
+  STOPPED,
+  TARGET_HIT,
+  VOLATILITY,
+  KELLY,
+  POSITION_LIMIT,
+  VALUE_AT_RISK,
+  MARGIN,
+  SESSION_END,
+  MARGIN_CALL,
+  DAILY_LOSS,
+  DRAWDOWN
+};
+
+constexpr i64 MIN_SIZING_MOVES = 20;
+
+// 0 turns a rule off. The first group is the account's, and is the same for all its instruments.
+struct Limits {
+  f64 cash, max_drawdown, max_daily_loss, max_var, maintenance_share;
+  i64 any_rule;  // 0 if every rule is off, which lets the scan skip them all
+  i64 position_limit_lots;
+  i64 flatten_ns;
+  f64 margin_per_lot, margin_per_notional;
+  f64 bar_volatility_target;  // as a share of equity
+  f64 kelly_fraction;
+  f64 var_sigmas;  // a day's loss at the VaR level, in bar volatilities
+  f64 volatility_weight, kelly_weight, resize_band;
+};
+
+// What sizing has learned from the bars so far.
+struct Estimates {
+  i64 moves;
+  f64 variance_ticks;
+  // Of the profit, in ticks a lot, that the strategy's own wishes would have made. Its real
+  // profit would not do: once sized to zero it could never earn its way back.
+  f64 edge_mean, edge_square;
+  f64 size_lots;
+  i64 size_cause;
+};
+
+// One instrument of an account. All zeros is the start.
+struct Leg {
+  Ledger ledger;
+  Order waiting;  // decided at the last close
+  Estimates estimates;
+  f64 net_pnl;
+  i64 bars;
+  f64 exposure, exposure_before;  // as asked at the last two closes
+  i64 forced_cause, forced_ns, forced_session;
+  i64 noted_cause, noted_lots;
+};
+
+struct Account {
+  f64 net_pnl, peak_pnl, session_start_pnl;
+  i64 session;
+};
+
+struct Cap {
+  i64 lots;
+  i64 cause;
+};
+
+FXBT_FN void tighten(Cap& cap, i64 lots, i64 cause) {
+  if (lots < cap.lots) cap = Cap{lots, cause};
+}
+
+// Call before `step`, while the ledger is still marked at the last close.
+FXBT_FN void observe(const Terms& terms, const Limits& limits, Leg& leg, const Bar& bar) {
+  if (leg.bars == 0) return;
+  Estimates& known = leg.estimates;
+  const i64 last_close = leg.ledger.mark_ticks + leg.ledger.adjust_ticks - bar.adjust_ticks;
+  const f64 gap = f64(bar.open_ticks - last_close), body = f64(bar.close_ticks - bar.open_ticks);
+  // A plain mean at first, then an exponential one.
+  const f64 plain_weight = 1.0 / f64(++known.moves);
+  known.variance_ticks += larger(limits.volatility_weight, plain_weight) *
+                          ((gap + body) * (gap + body) - known.variance_ticks);
+  if (limits.kelly_fraction == 0.0) return;
+  const f64 fee_halfticks =
+      fee(terms, TAKER, 1, magnitude(2 * bar.open_ticks)) / terms.money_per_halftick;
+  const f64 cost =
+      (f64(terms.half_spread_halfticks + terms.slippage_halfticks) + fee_halfticks) / 2;
+  const f64 edge = leg.exposure_before * gap + leg.exposure * body -
+                   magnitude(leg.exposure - leg.exposure_before) * cost;
+  const f64 weight = larger(limits.kelly_weight, plain_weight);
+  known.edge_mean += weight * (edge - known.edge_mean);
+  known.edge_square += weight * (edge * edge - known.edge_square);
+}
+
+// In money a lot. The floor keeps a dead market from allowing any size at all.
+FXBT_FN f64 bar_volatility(const Terms& terms, const Leg& leg) {
+  return larger(sqrt(leg.estimates.variance_ticks), 0.25) * 2.0 * terms.money_per_halftick;
+}
+
+FXBT_FN f64 margin_per_lot(const Limits& limits, const Leg& leg) {
+  return limits.margin_per_lot +
+         limits.margin_per_notional * f64(magnitude(2 * leg.ledger.mark_ticks));
+}
+
+// The lots that a full exposure stands for.
+FXBT_FN Cap size_of(const Terms& terms, const Limits& limits, Leg& leg, f64 equity) {
+  if (limits.bar_volatility_target == 0.0 && limits.kelly_fraction == 0.0)
+    return Cap{terms.max_lots, NO_CAUSE};
+  Estimates& known = leg.estimates;
+  f64 ideal = f64(terms.max_lots);
+  i64 cause = NO_CAUSE;
+  auto lower_to = [&](f64 lots, Cause why) {
+    if (known.moves < MIN_SIZING_MOVES || !(lots > 0.0)) lots = 0.0;
+    if (lots < ideal) ideal = lots, cause = why;
+  };
+  if (limits.bar_volatility_target != 0.0)
+    lower_to(limits.bar_volatility_target * equity / bar_volatility(terms, leg), VOLATILITY);
+  if (limits.kelly_fraction != 0.0)
+    lower_to(limits.kelly_fraction * larger(equity, 0.0) * known.edge_mean /
+                 (known.edge_square * 2.0 * terms.money_per_halftick),
+             KELLY);
+  // Following every wobble of the estimates would pay costs on every bar.
+  if (cause == NO_CAUSE || ideal == 0.0 ||
+      magnitude(ideal - known.size_lots) > limits.resize_band * known.size_lots)
+    known.size_lots = ideal, known.size_cause = cause;
+  return Cap{whole_lots(known.size_lots), known.size_cause};
+}
+
+struct Allowance {
+  Cap size;         // scales a rule's exposure
+  Cap room;         // the most that may be held
+  i64 margin_lots;  // the most that may be opened
+};
+
+FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs, i32 leg_count,
+                            i32 own, f64 equity) {
+  Leg& leg = legs[own];
+  const Limits& limit = limits[own];
+  const i64 held = magnitude(leg.ledger.position_lots), max_lots = terms[own].max_lots;
+  // Budgets go first to positions and orders that exist already.
+  f64 free_margin = equity, free_var = limit.max_var * equity;
+  for (i32 other = 0; other < leg_count; ++other) {
+    if (other == own) continue;
+    const i64 ordered = magnitude(legs[other].waiting.target_lots);
+    free_margin -= f64(larger(ordered, magnitude(legs[other].ledger.position_lots))) *
+                   margin_per_lot(limits[other], legs[other]);
+    free_var -= f64(ordered) * limits[other].var_sigmas * bar_volatility(terms[other], legs[other]);
+  }
+  auto affordable = [&](f64 budget, f64 per_lot) {
+    const i64 lots = whole_lots(larger(budget, 0.0) / per_lot);
+    const bool small_gain = lots > held && f64(lots - held) < limit.resize_band * f64(held);
+    return small_gain && lots < max_lots ? held : lots;
+  };
+
+  const Cap size = size_of(terms[own], limit, leg, equity);
+  Allowance allowed{size, size, max_lots};
+  if (limit.position_limit_lots != 0)
+    tighten(allowed.room, limit.position_limit_lots, POSITION_LIMIT);
+  if (limit.max_var != 0.0) {
+    const f64 per_lot = limit.var_sigmas * bar_volatility(terms[own], leg);
+    const bool known = leg.estimates.moves >= MIN_SIZING_MOVES;
+    tighten(allowed.room, known ? affordable(free_var, per_lot) : 0, VALUE_AT_RISK);
+  }
+  if (const f64 per_lot = margin_per_lot(limit, leg); per_lot > 0.0) {
+    // Initial margin limits what is opened. Only a margin call takes away what is held.
+    allowed.margin_lots = affordable(free_margin, per_lot);
+    tighten(allowed.room, larger(allowed.margin_lots, held), MARGIN);
+  }
+  return allowed;
+}
+
+// Adds up the legs after a close, and flattens them all if that breaks an account-wide limit.
+FXBT_FN void settle(const Limits* limits, Leg* legs, i32 leg_count, Account& account, i64 session,
+                    i64 close_ns) {
+  if (session != account.session)
+    account.session = session, account.session_start_pnl = account.net_pnl;
+  account.net_pnl = legs[0].net_pnl;
+  for (i32 i = 1; i < leg_count; ++i) account.net_pnl += legs[i].net_pnl;
+  const Limits& limit = limits[0];
+  if (!limit.any_rule) return;
+
+  account.peak_pnl = larger(account.peak_pnl, account.net_pnl);
+  f64 margin = 0.0;
+  for (i32 i = 0; i < leg_count; ++i)
+    margin += f64(magnitude(legs[i].ledger.position_lots)) * margin_per_lot(limits[i], legs[i]);
+  Cause cause = NO_CAUSE;
+  if (margin > 0.0 && limit.cash + account.net_pnl < limit.maintenance_share * margin)
+    cause = MARGIN_CALL;
+  if (limit.max_daily_loss != 0.0 &&
+      account.session_start_pnl - account.net_pnl >= limit.max_daily_loss)
+    cause = DAILY_LOSS;
+  if (limit.max_drawdown != 0.0 &&
+      account.peak_pnl - account.net_pnl >= limit.max_drawdown * (limit.cash + account.peak_pnl))
+    cause = DRAWDOWN;
+  for (i32 i = 0; i < leg_count && cause != NO_CAUSE; ++i) {
+    if (legs[i].forced_cause == NO_CAUSE) legs[i].forced_ns = close_ns;
+    legs[i].forced_cause = larger<i64>(legs[i].forced_cause, cause);
+    legs[i].forced_session = session;
+  }
+}
+
+// A margin call ends once the leg is flat, and a daily loss with the session too. A drawdown
+// never does.
+FXBT_FN void release(Leg& leg, const Account& account) {
+  const bool over = leg.forced_cause == MARGIN_CALL ||
+                    (leg.forced_cause == DAILY_LOSS && leg.forced_session != account.session);
+  if (over && leg.ledger.position_lots == 0) leg.forced_cause = NO_CAUSE;
+}

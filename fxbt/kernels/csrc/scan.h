@@ -1,0 +1,113 @@
+// The sequential part of a backtest or sweep: one account, through its bars in order of close.
+#pragma once
+#include "decide.h"
+
+// One bar's place in that order. Bars that close together are adjacent.
+struct Row {
+  i64 slack_ns;  // from the close of the bar after this one to the end of the session
+  i32 leg;
+  i32 bar;  // in the legs' bars, joined end to end
+  i32 session;
+  u8 ends_time;    // the last row with this close
+  u8 ends_period;  // the last of a period of returns; set for sweeps only
+};
+
+struct Scan {
+  const Terms* terms;
+  const Limits* limits;
+  const Plan* plans;
+  i32 leg_count;
+  const Bar* bars;
+  const Row* rows;
+  Sources sources;
+};
+
+// Returns `end`, or the row of a fault. Beyond what `step` tells it, the sink gets
+//   on(leg)                                    whose fills and notes follow
+//   note(time_ns, cause, asked, allowed)       when a risk rule starts to bind, or its effect
+//   changes decided(row, leg, action, equity)          for every row settled(row, legs, leg_count,
+//   equity)      for every close time
+// SINGLE makes the leg's index a constant, so that a local leg can stay in registers.
+template <bool SINGLE, class Sink>
+FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account, Sink& sink) {
+  const i32 leg_count = SINGLE ? 1 : in.leg_count;
+  const bool guarded = in.limits[0].any_rule;
+  while (first < end) {
+    i64 last = first;
+    for (;; ++last) {
+      const Row& row = in.rows[last];
+      const i32 own = SINGLE ? 0 : row.leg;
+      const Bar& bar = in.bars[row.bar];
+      Leg& leg = legs[own];
+      sink.on(own);
+      // Another leg's close may have broken a limit since this one decided. A bar that was
+      // already under way by then keeps its order.
+      if (!SINGLE && leg.forced_cause != NO_CAUSE && bar.open_ns >= leg.forced_ns) {
+        if (leg.noted_cause != leg.forced_cause &&
+            (leg.ledger.position_lots != 0 || leg.waiting.target_lots != 0)) {
+          sink.note(bar.open_ns, leg.forced_cause, leg.waiting.target_lots, 0);
+          leg.noted_cause = leg.forced_cause, leg.noted_lots = 0;
+        }
+        leg.waiting = Order{0, MARKET, 0, RISK};
+      }
+      if (guarded) observe(in.terms[own], in.limits[own], leg, bar);
+      step(in.terms[own], leg.ledger, leg.waiting, bar, sink);
+      if (leg.ledger.fault != NO_FAULT) return last;
+      leg.waiting.target_lots = leg.ledger.position_lots;
+      leg.net_pnl = net_profit(in.terms[own], leg.ledger);
+      ++leg.bars;
+      if (SINGLE || row.ends_time) break;
+    }
+
+    const i64 close_ns = in.bars[in.rows[last].bar].close_ns;
+    settle(in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
+    const f64 equity = in.limits[0].cash + account.net_pnl;
+
+    for (; first <= last; ++first) {
+      const Row& row = in.rows[first];
+      const i32 own = SINGLE ? 0 : row.leg;
+      const Terms& terms = in.terms[own];
+      Leg& leg = legs[own];
+      const Cap full{terms.max_lots, NO_CAUSE};
+      if (guarded) release(leg, account);
+      const Allowance allowed = guarded
+                                    ? allowance(in.terms, in.limits, legs, leg_count, own, equity)
+                                    : Allowance{full, full, full.lots};
+      const Request request = ask(in.plans[own], in.sources, row.bar, leg, allowed);
+      if (leg.ledger.fault != NO_FAULT) return first;
+      leg.exposure_before = leg.exposure;
+      leg.exposure = request.exposure;
+      leg.waiting = request.order;
+      if (guarded) {
+        const i64 lead_ns = in.limits[own].flatten_ns;
+        const i64 cause =
+            restrain(terms, allowed, request, lead_ns != 0 && row.slack_ns < lead_ns, leg);
+        const i64 lots = leg.waiting.target_lots;
+        sink.on(own);
+        if (cause != NO_CAUSE && (cause != leg.noted_cause || lots != leg.noted_lots))
+          sink.note(close_ns, cause, lots_of(request.exposure, terms.max_lots), lots);
+        leg.noted_cause = cause, leg.noted_lots = lots;
+      }
+      sink.decided(first, leg, request.action, equity);
+    }
+    sink.settled(in.rows[last], legs, leg_count, equity);
+  }
+  return end;
+}
+
+template <class Sink>
+FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account& carried,
+                         Sink& sink) {
+  // Local copies stay in registers; the sink's stores could alias the originals.
+  Account account = carried;
+  i64 reached;
+  if (in.leg_count == 1) {
+    Leg leg = legs[0];
+    reached = scan<true>(in, first, end, &leg, account, sink);
+    legs[0] = leg;
+  } else {
+    reached = scan<false>(in, first, end, legs, account, sink);
+  }
+  carried = account;
+  return reached;
+}

@@ -1,0 +1,66 @@
+// A scan that keeps only running statistics, so a sweep's memory does not grow with its bars.
+#pragma once
+#include "scan.h"
+
+// All zeros is the start.
+struct Tally {
+  i64 fills, interventions, trips, winning_trips;
+  f64 trip_gains, trip_losses;
+  i64 closes_in_market;
+  f64 peak, trough, max_drawdown;
+  i64 ruined;
+  // Of period returns: sums of powers about the mean (Pebay 2008), and of squared losses.
+  f64 period_start, periods, mean, m2, m3, m4, downside;
+
+  FXBT_FN void on(i32) {}
+  FXBT_FN void note(i64, i64, i64, i64) { ++interventions; }
+  FXBT_FN void capped(const Bar&, i64, i64) { ++interventions; }
+  FXBT_FN void decided(i64, const Leg&, Action, f64) {}
+
+  FXBT_FN void fill(const Fill& made) {
+    ++fills;
+    trips += made.ends_trip;
+    winning_trips += made.trip_pnl > 0.0;
+    trip_gains += larger(made.trip_pnl, 0.0);
+    trip_losses += larger(-made.trip_pnl, 0.0);
+  }
+
+  FXBT_FN void settled(const Row& row, const Leg* legs, i32 leg_count, f64 equity) {
+    bool in_market = false;
+    for (i32 i = 0; i < leg_count; ++i) in_market |= legs[i].ledger.position_lots != 0;
+    closes_in_market += in_market;
+    if (peak == 0.0) period_start = equity;
+    if (equity > peak) {
+      peak = trough = equity;
+    } else if (equity < trough) {
+      trough = equity;
+      max_drawdown = larger(max_drawdown, 1.0 - equity / peak);
+      ruined |= equity <= 0.0;
+    }
+    if (row.ends_period && !ruined) {
+      add_return(equity / period_start - 1.0);
+      period_start = equity;
+    }
+  }
+
+  FXBT_FN void add_return(f64 value) {
+    const f64 n = ++periods, shift = (value - mean) / n, spread = shift * shift * n * (n - 1.0);
+    mean += shift;
+    m4 += spread * shift * shift * (n * n - 3.0 * n + 3.0) + 6.0 * shift * shift * m2 -
+          4.0 * shift * m3;
+    m3 += spread * shift * (n - 2.0) - 3.0 * shift * m2;
+    m2 += spread;
+    if (value < 0.0) downside += value * value;
+  }
+};
+
+// Runs are every pair of a plan and a setting, each of which has one record for every leg.
+FXBT_FN void sweep_run(Scan in, i64 run, i64 setting_count, i64 first_row, i64 end_row, Leg* legs,
+                       Account* accounts, Tally* tallies) {
+  in.terms += run % setting_count * in.leg_count;
+  in.limits += run % setting_count * in.leg_count;
+  in.plans += run / setting_count * in.leg_count;
+  Tally tally = tallies[run];
+  scan_account(in, first_row, end_row, legs + run * in.leg_count, accounts[run], tally);
+  tallies[run] = tally;
+}

@@ -1,0 +1,74 @@
+"""Settings, in the units that the kernels work in."""
+
+import math
+from statistics import NormalDist
+
+from fxbt.configs.settings import Settings, exact
+from fxbt.kernels.records import Records, record
+
+# The most that lots x price may be in one fill. A bar adds under 32 times this to a total.
+MAX_FILL_NOTIONAL = 2**56
+OVERFLOW_ADVICE = (
+    "the ledger's 64-bit totals would overflow; "
+    "use a larger instrument.lot_size or instrument.tick_size"
+)
+FUNDING_YEAR_NS = 365 * 86_400 * 10**9
+VAR_SIGMAS = NormalDist().inv_cdf(0.99)
+
+
+def terms(settings: Settings) -> Records:
+    instrument, costs = settings.instrument, settings.costs
+    lot = exact(instrument.lot_size)
+    money_per_halftick = instrument.tick / 2 * exact(instrument.multiplier) * lot
+    per_unit, rate = (
+        [taker if maker is None else maker, taker]
+        for maker, taker in (
+            (costs.maker_fee_per_unit, costs.fee_per_unit),
+            (costs.maker_fee_rate, costs.fee_rate),
+        )
+    )
+    return record(
+        "Terms",
+        max_lots=settings.max_lots,
+        half_spread_halfticks=costs.spread_ticks,
+        slippage_halfticks=int(2 * costs.slippage_ticks),
+        max_price_halfticks=MAX_FILL_NOTIONAL // (2 * settings.max_lots),
+        stop_ticks=settings.risk.stop_ticks,
+        target_ticks=settings.risk.target_ticks,
+        money_per_halftick=float(money_per_halftick),
+        fee_per_lot=[float(exact(fee) * lot) for fee in per_unit],
+        fee_per_notional=[float(exact(fee) * money_per_halftick) for fee in rate],
+        funding_per_ns=[
+            yearly * float(money_per_halftick) / FUNDING_YEAR_NS
+            for yearly in (costs.funding_short_rate, costs.funding_long_rate)
+        ],
+        lots_per_volume=float(exact(costs.max_volume_share) / lot),
+    )
+
+
+def limits(
+    settings: Settings, money_per_halftick: float, bars_per_year: float, days_per_year: float
+) -> Records:
+    account, risk = settings.account, settings.risk
+    rules = {
+        "max_drawdown": risk.max_drawdown,
+        "max_daily_loss": risk.max_daily_loss,
+        "max_var": risk.max_var,
+        "position_limit_lots": min(settings.lots(risk.position_limit), settings.max_lots),
+        "flatten_ns": risk.flatten_minutes * 60 * 10**9,
+        "margin_per_lot": account.margin_per_unit * settings.instrument.lot_size,
+        "margin_per_notional": account.margin_rate * money_per_halftick,
+        "bar_volatility_target": risk.target_volatility / math.sqrt(bars_per_year),
+        "kelly_fraction": risk.kelly_fraction,
+    }
+    return record(
+        "Limits",
+        **rules,
+        any_rule=any(rules.values()) or bool(risk.stop_ticks or risk.target_ticks),
+        cash=account.cash,
+        maintenance_share=account.maintenance_share,
+        var_sigmas=VAR_SIGMAS * math.sqrt(bars_per_year / days_per_year),
+        volatility_weight=2 / (risk.volatility_bars + 1),
+        kelly_weight=2 / (risk.kelly_bars + 1),
+        resize_band=risk.resize_band,
+    )

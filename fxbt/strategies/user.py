@@ -1,0 +1,160 @@
+"""A user's own strategy: loading it, running it, and checking that it does not look ahead."""
+
+import copy
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fxbt.configs.settings import Instrument
+from fxbt.data.market import Chunk
+from fxbt.data.rows import PRICES, Floats, iso
+from fxbt.data.ticks import scaled
+from fxbt.errors import InputError
+from fxbt.strategies.rules import checked_exposures
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+EVERY_CUT_BARS = 200
+SPREAD_CUTS = 24
+# Sums in NumPy round differently at different lengths.
+TOLERANCE = 1e-9
+
+
+class StrategyError(InputError):
+    """The user's own code raised."""
+
+
+@contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    try:
+        # Its prints must not spoil --json.
+        with redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        outside = [
+            f"{frame.filename}, line {frame.lineno}: "
+            for frame in traceback.extract_tb(error.__traceback__)
+            if Path(frame.filename).is_file()
+            and not {"site-packages", "contextlib.py"} & set(Path(frame.filename).parts)
+            and frame.filename != __file__
+        ]
+        where = outside[-1] if outside else ""
+        raise StrategyError(f"{where}{name} raised {type(error).__name__}: {error}") from error
+
+
+def load_class(path: Path, name: str) -> type:
+    spec = importlib.util.spec_from_file_location(f"fxbt_user_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError(f"{path}: no such file")
+    # Dataclasses look their module up by name, and the file may import its neighbours.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))
+    try:
+        with _users_code(path.name):
+            spec.loader.exec_module(module)
+    finally:
+        sys.path.remove(str(path.resolve().parent))
+    if not isinstance(found := getattr(module, name, None), type):
+        raise InputError(f"{path}: has no class {name!r}; write the strategy as file.py:Class")
+    return found
+
+
+def bars_frame(series: Chunk, instrument: Instrument) -> "pd.DataFrame":
+    """Roll-adjusted prices, volume and the extra columns, indexed by each bar's close."""
+    import pandas as pd
+
+    bars = series.bars
+    columns = {
+        p: scaled(bars[f"{p}_ticks"] + bars["adjust_ticks"], instrument.tick) for p in PRICES
+    }
+    columns["volume"] = bars["volume"]
+    # The file's own price columns are not adjusted, and must not pass for these.
+    extra = {name: v for name, v in series.extra.items() if name.lower() not in columns}
+    index = pd.DatetimeIndex(bars["close_ns"].astype("M8[ns]"), name="close_time", tz="UTC")
+    return pd.DataFrame(columns | extra, index)
+
+
+class UserStrategy:
+    """Decides on the whole series at once, and then hands it out chunk by chunk."""
+
+    def __init__(
+        self,
+        given: Any,
+        name: str,
+        values: Mapping[str, Any],
+        series: Chunk,
+        instrument: Instrument,
+    ) -> None:
+        frame = bars_frame(series, instrument)
+
+        def run(bars: int) -> Floats:
+            # A fresh object and fresh rows, so nothing is remembered from a longer input.
+            with _users_code(name):
+                strategy = given(**values) if isinstance(given, type) else copy.deepcopy(given)
+                result = strategy.decide(frame.iloc[:bars].copy())
+                exposures = np.array(result, np.float64)
+            if exposures.shape != (bars,):
+                raise InputError(
+                    f"{name}.decide must return one exposure for each bar; "
+                    f"for {bars} bars it gave shape {exposures.shape}"
+                )
+            # Indicators start out as NaN.
+            exposures[np.logical_and.accumulate(np.isnan(exposures))] = 0
+            return exposures
+
+        whole = run(len(series))
+        _check_look_ahead(run, whole, series, name)
+        self._exposures, self._done = checked_exposures(whole, series, name), 0
+
+    def decide(self, chunk: Chunk) -> Floats:
+        self._done += len(chunk)
+        return self._exposures[self._done - len(chunk) : self._done]
+
+
+def _check_look_ahead(
+    run: Callable[[int], Floats], whole: Floats, series: Chunk, name: str
+) -> None:
+    def differs(bars: int) -> str | None:
+        part = run(bars)
+        wrong = ~np.isclose(part, whole[:bars], 0, TOLERANCE, equal_nan=True)
+        if not wrong.any():
+            return None
+        bar = int(wrong.argmax())
+        return (
+            f"at bar {bar} ({iso(series.bars['open_ns'][bar])}) it chose {whole[bar]:g}, "
+            f"but {part[bar]:g} when the data ended at bar {bars - 1}"
+        )
+
+    if differs(len(whole)):
+        raise InputError(f"{name} decides differently on the same bars twice; seed its randomness")
+    passed, cuts = 0, _cuts(whole)
+    for cut in cuts:
+        try:
+            found = differs(cut)
+        except StrategyError:
+            # It may need some history, but once it has run it must keep running.
+            if passed or cut == cuts[-1]:
+                raise
+            continue
+        if found:
+            skipped = range(max(passed + 1, cut - EVERY_CUT_BARS), cut) if passed else ()
+            raise InputError(
+                f"{name} looks ahead: {next(filter(None, map(differs, skipped)), found)}"
+            )
+        passed = cut
+
+
+def _cuts(whole: Floats) -> list[int]:
+    """Lengths to truncate to. A peek at the next bar shows only where it changed a decision."""
+    changes = np.flatnonzero(whole[1:] != whole[:-1]) + 1
+    picked = np.r_[changes[:SPREAD_CUTS], changes[:: max(1, len(changes) // SPREAD_CUTS)]]
+    spread = np.geomspace(1, len(whole), SPREAD_CUTS).astype(np.int64)
+    cuts = np.unique(np.r_[1 : EVERY_CUT_BARS + 1, spread, picked, picked + 1])
+    return cuts[cuts < len(whole)].tolist()

@@ -1,0 +1,69 @@
+"""A sweep's strategies, in as few groups as their decisions allow."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fxbt.configs.layers import changed
+from fxbt.data.market import Chunk
+from fxbt.engine.account import Holding
+from fxbt.engine.backtest import Strategy
+from fxbt.engine.grid import Grid
+from fxbt.engine.sweep import Variants, combinations, setting_keys
+from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.errors import InputError
+from fxbt.kernels.actions import ActionTable
+from fxbt.kernels.decisions import Decisions
+from fxbt.kernels.device import Device
+from fxbt.strategies.choice import Choice, RuleChoice, require_parameter
+from fxbt.strategies.rules import WindowRule
+
+
+def strategy_keys(grid: Grid, choices: Sequence[Choice]) -> tuple[list[str], list[str]]:
+    """Keys that need new decisions for each value, and keys that the kernel varies by itself."""
+    keys = [key for key in grid if key not in setting_keys(grid)]
+    for key in keys:
+        if "." not in key:
+            require_parameter(key, choices)
+        elif not any(choice.space for choice in choices):
+            raise InputError(f"{key} applies to a model, and this sweep has none")
+    slow = {name for choice in choices if not _is_windowed(choice) for name in choice.parameters}
+    outer = [key for key in keys if "." in key or key in slow]
+    return outer, [key for key in keys if key not in outer]
+
+
+def variant_groups(
+    grid: Grid,
+    choices: Sequence[Choice],
+    holdings: Sequence[Holding],
+    series: Sequence[Chunk],
+    device: Device,
+) -> Iterator[Variants]:
+    """One group at a time, so that only one group's decisions are ever in memory."""
+    outer, inner = strategy_keys(grid, choices)
+    variants = combinations(grid, inner)
+    for values in combinations(grid, outer):
+        decisions, rules = [], {}
+        policy = {key: value for key, value in values.items() if "." in key}
+        for leg, (choice, holding, bars) in enumerate(zip(choices, holdings, series, strict=True)):
+            if isinstance(choice, RuleChoice) and choice.is_windowed:
+                rules[leg] = [choice.rule(values | variant) for variant in variants]
+                strategy: Strategy = WindowRule(rules[leg])
+            else:
+                own = {key: value for key, value in values.items() if key in choice.parameters}
+                tried = replace(holding, settings=changed(holding.settings, policy))
+                strategy = choice.build(tried, device, bars, own)
+            decisions.append(_decide_all(choice, strategy, bars, device))
+        yield Variants(decisions, rules, len(variants))
+
+
+def _is_windowed(choice: Choice) -> bool:
+    return isinstance(choice, RuleChoice) and choice.is_windowed
+
+
+def _decide_all(choice: Choice, strategy: Strategy, series: Chunk, device: Device) -> Decisions:
+    if choice.space is None:
+        return strategy.decide(series)
+    # Q values are many times the size of the actions that they lead to.
+    tables = [strategy.decide(chunk) for chunk in series.split(MAX_CHUNK_BARS)]
+    actions = [table.actions for table in tables if isinstance(table, ActionTable)]
+    return ActionTable(choice.space, device.join(actions))

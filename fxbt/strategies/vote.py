@@ -1,0 +1,30 @@
+"""Several agents deciding together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fxbt.data.market import Chunk
+from fxbt.kernels.actions import ActionTable
+from fxbt.kernels.device import Device
+from fxbt.kernels.records import ACTION
+from fxbt.strategies.agent import Agent
+
+
+class Vote:
+    """Takes the median exposure: the furthest that a majority would go from the level held."""
+
+    def __init__(self, agents: Sequence[Agent], device: Device) -> None:
+        self._agents, self._device = agents, device
+
+    def decide(self, chunk: Chunk) -> ActionTable:
+        tables = [agent.decide(chunk) for agent in self._agents]
+        space = tables[0].space
+        votes = np.stack([self._device.download(table.actions, ACTION) for table in tables])
+        ranked, count = np.sort(votes["exposure"], axis=0), len(votes)
+        median = np.clip(votes["held"][0], ranked[(count - 1) // 2], ranked[count // 2])
+        # The first agent that chose it says how to trade.
+        actions = votes[(votes["exposure"] == median).argmax(axis=0), np.arange(len(median))]
+        # An agent with no valid action must stop the run, not be outvoted.
+        actions["exposure"] = np.where(ranked[-1] < space.levels, median, ranked[-1])
+        return ActionTable(space, self._device.upload(actions))
