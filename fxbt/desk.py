@@ -170,14 +170,12 @@ class Request:
             if not (paid or any(key.startswith("costs.") for key in swept)):
                 notes.append(
                     "costs are 0, so results are better than real trading would give; "
-                    "name a known contract with --instrument, or set costs.fee_per_unit and the rest"
+                    "name a known contract with --instrument, or set the costs.* settings"
                 )
             warnings += warn(notes, holding, len(holdings))
         traded = {plain_symbol(holding.symbol) for holding in holdings}
         for symbol in sorted(scoped_symbols(self._layer, "portfolio") - traded):
-            warnings += warn(
-                [f"the settings under portfolio.{symbol} match no instrument in this run"]
-            )
+            warnings += warn([f"the settings under portfolio.{symbol} match no instrument here"])
         return warnings
 
 

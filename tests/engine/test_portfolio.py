@@ -112,8 +112,6 @@ def test_settings_that_would_be_lost_are_warned_of(files, caplog):
     summary = fxbt.backtest(
         files["ES"], instrument="ES", strategy="hold", settings=settings
     ).summary
-    assert summary["warnings"] == [
-        "the settings under portfolio.EZ match no instrument in this run"
-    ]
+    assert summary["warnings"] == ["the settings under portfolio.EZ match no instrument here"]
     fxbt.load(files["ES"], settings={"costs.spread_ticks": 9})
     assert "do not travel with bars" in caplog.text
