@@ -97,8 +97,11 @@ class Request:
             models = _own(files, symbol)
             models += [f for f in loose if is_alone or same_instrument(f.symbol, symbol)]
             rules = _own(strategies, symbol) or ([] if models else strategies.get("", []))
-            if len(rules) + bool(models) != 1:
-                raise InputError(f"give either --model or --strategy, once, for {symbol or 'it'}")
+            if not (rules or models):
+                raise InputError(f"{symbol} has no model or strategy; add --strategy {symbol}=SPEC")
+            if len(rules) + bool(models) > 1:
+                about = f"{symbol}: " if symbol else ""
+                raise InputError(f"{about}give either --model or --strategy, and one strategy only")
             unused = [item for item in unused if not any(item is x for x in (*models, *rules))]
             choices.append(
                 ModelChoice(models, runtime or "native") if models else parse_strategy(rules[0])

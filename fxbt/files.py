@@ -45,7 +45,7 @@ def make_folder(path: Path) -> None:
 @contextmanager
 def replacing(*paths: Path) -> Iterator[list[Path]]:
     """Yield a draft for each path. Only when all are written do they replace the paths."""
-    drafts = [path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp") for path in paths]
+    drafts = [path.parent / f".{path.name}.{secrets.token_hex(4)}.tmp" for path in paths]
     try:
         yield drafts
         for draft in drafts:
@@ -62,6 +62,8 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name a file to write")
     make_folder(path.parent)
     with replacing(path) as (draft,):
         draft.write_bytes(content)

@@ -55,6 +55,11 @@ def test_inspect(cli, synthetic_file):
         ("train DATA --out new --instrument NQ --end 2021-01-01T01:00", "too few to train"),
         ("train DATA --out RUN", "already holds a trained model"),
         ("export . --out x.onnx", "not a run made by fxbt train"),
+        ("export RUN --out .", "is a folder"),
+        (
+            "backtest DATA --model RUN --instrument SYN --instrument ES",
+            "ES has no model or strategy",
+        ),
         ("export RUN --format tensorrt --out x", "onnx only"),
         ("backtest DATA --model missing.onnx", "no such run or ONNX file"),
         ("backtest DATA --model DATA", "not an ONNX file"),

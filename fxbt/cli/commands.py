@@ -61,7 +61,7 @@ def export(as_json: bool, **arguments: Any) -> None:
 @options.device
 @options.as_json
 def backtest(as_json: bool, **arguments: Any) -> None:
-    """Backtest a model or a strategy on the bars in DATA, or on a feed.
+    """Backtest a model or a strategy on DATA or a feed.
 
     With several instruments, write SYMBOL=FILE for a file that names no symbol.
     """
@@ -86,7 +86,7 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 @options.device
 @options.as_json
 def sweep(as_json: bool, **arguments: Any) -> None:
-    """Backtest every combination of the --grid values on the bars in DATA."""
+    """Backtest every combination of the --grid values."""
     from fxbt import api
     from fxbt.report import wording
     from fxbt.report.folder import REPORT_FILE
@@ -112,7 +112,7 @@ def sweep(as_json: bool, **arguments: Any) -> None:
 @options.settings
 @options.span
 def replay(bind: str, **arguments: Any) -> None:
-    """Serve the bars in DATA over ZeroMQ to any number of backtests, until stopped."""
+    """Serve DATA to backtests over ZeroMQ, until stopped."""
     from fxbt import api
     from fxbt.engine.replay import ReplayServer, local_endpoint
 
@@ -186,7 +186,7 @@ def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
 @click.command()
 @options.as_json
 def doctor(as_json: bool) -> None:
-    """Say which devices and runtimes work here, and how to get the others."""
+    """Say what works here, and how to get the rest."""
     from fxbt.doctor import examine
 
     findings = examine()

@@ -10,7 +10,7 @@ from fxbt.configs.layers import Layer, resolve, scoped, section_layer, unchecked
 from fxbt.configs.settings import Instrument, Session, Settings
 from fxbt.data import symbols
 from fxbt.data.rolls import front_month, stitch
-from fxbt.data.rows import PRICES, Floats, Ints, Mask, Rows, iso, refuse
+from fxbt.data.rows import PRICES, Floats, Ints, Mask, Rows, commonest_gap_ns, iso, refuse
 from fxbt.data.sessions import DAY_NS, sessions
 from fxbt.data.sources import Source, priced, read_rows
 from fxbt.data.ticks import MAX_TICKS, infer_tick, snap
@@ -178,12 +178,10 @@ def _bar_times(rows: Rows, source: str) -> tuple[Ints, Ints, int]:
     """Opens, closes and the usual length. A bar is cut short rather than overlap its neighbour."""
     stamps_ns, position = np.unique(rows.stamp_ns, return_inverse=True)
     gaps_ns = np.diff(stamps_ns)
-    bar_ns = rows.bar_ns
-    if bar_ns is None:
-        if not len(gaps_ns):
-            raise InputError(f"{source}: has one bar only, so its length is unknown")
-        lengths, counts = np.unique(gaps_ns, return_counts=True)
-        bar_ns = min(int(lengths[counts.argmax()]), 366 * DAY_NS)
+    usual_ns = rows.bar_ns or commonest_gap_ns(stamps_ns)
+    if usual_ns is None:
+        raise InputError(f"{source}: has one bar only, so its length is unknown")
+    bar_ns = min(usual_ns, 366 * DAY_NS)
     # The day that the clocks go back lasts 25 hours.
     is_longer_day = (gaps_ns == bar_ns + DAY_NS // 24) & (bar_ns >= DAY_NS)
     lengths_ns = np.where(is_longer_day, gaps_ns, np.minimum(gaps_ns, bar_ns))

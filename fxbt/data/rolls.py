@@ -9,9 +9,8 @@ from fxbt.data.rows import Floats, Ints, Mask, iso
 
 @dataclass(frozen=True)
 class Rolled:
-    """Arrays other than `kept` have one entry for each kept row."""
+    """The arrays have one entry for each kept row."""
 
-    kept: Mask
     adjust_ticks: Ints
     roll_open_ticks: Ints
     warnings: list[str]
@@ -59,4 +58,4 @@ def stitch(open_ns: Ints, contracts: Ints, opens: Ints, closes: Ints, kept: Mask
             )
     if len(warnings) > 4:
         warnings[2:] = [f"{len(warnings) - 2} more such gaps at later rolls"]
-    return Rolled(kept, shifts.cumsum(), roll_opens, warnings)
+    return Rolled(shifts.cumsum(), roll_opens, warnings)

@@ -65,6 +65,11 @@ def refuse(flagged: Mask, locate: Locate, cause: Callable[[int], str]) -> None:
         raise InputError(f"{locate(row)}: {cause(row)}")
 
 
+def commonest_gap_ns(stamp_ns: Ints) -> int | None:
+    lengths_ns, counts = np.unique(np.diff(np.unique(stamp_ns)), return_counts=True)
+    return int(lengths_ns[counts.argmax()]) if len(counts) else None
+
+
 def joined(parts: Sequence[Rows]) -> Rows:
     first = parts[0]
     if len(parts) == 1:
@@ -73,6 +78,14 @@ def joined(parts: Sequence[Rows]) -> Rows:
     for part in stated:
         if part.bar_ns != stated[0].bar_ns:
             raise InputError(f"{part.locate(0)}: bars differ in length from {stated[0].locate(0)}")
+    warnings = [warning for part in parts for warning in part.warnings]
+    # A stray file in a folder would otherwise join the series unnoticed.
+    lengths = {commonest_gap_ns(p.stamp_ns): p for p in parts if p.bar_ns is None and len(p) > 20}
+    if len(lengths) > 1:
+        one, other, *_ = (part.locate(0) for part in lengths.values())
+        warnings.append(
+            f"bars from {one} differ in length from {other}, yet are read as one series"
+        )
     symbols = sorted({symbol for part in parts for symbol in part.symbols})
     starts = np.cumsum([0, *map(len, parts)])
     locators = [part.locate for part in parts]
@@ -95,7 +108,7 @@ def joined(parts: Sequence[Rows]) -> Rows:
         locate,
         stated[0].bar_ns,
         first.stamp,
-        [warning for part in parts for warning in part.warnings],
+        warnings,
     )
 
 

@@ -3,7 +3,6 @@
 import ctypes
 import logging
 import os
-import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -67,7 +66,7 @@ class Cpu:
 def driver_gpu_count() -> int:
     """Asks the driver directly, because importing torch to ask takes seconds."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return 0
     count = ctypes.c_int()

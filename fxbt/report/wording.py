@@ -16,6 +16,10 @@ def money(amount: float, sign: str = "") -> str:
     return f"{amount:{sign}.4g}" if 0 < abs(amount) < 1 else f"{amount:{sign},.2f}"
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def terms_in_force(settings: Settings) -> str:
     instrument, costs = settings.instrument, settings.costs
     others = [
@@ -35,8 +39,7 @@ def terms_in_force(settings: Settings) -> str:
 
 
 def backtest_verdict(summary: dict[str, Any]) -> str:
-    amount, fills = money(abs(summary["net_pnl"])), f"{summary['fills']:,} fills"
-    fills = fills.removesuffix("s") if summary["fills"] == 1 else fills
+    amount, fills = money(abs(summary["net_pnl"])), _counted(summary["fills"], "fill")
     return {
         "flat": "Stayed flat: no order was filled, so nothing was won or lost.",
         "profit": f"Profit: {amount} after costs, from {fills}.",
@@ -81,7 +84,7 @@ def sweep_verdict(summary: dict[str, Any]) -> str:
     values = ", ".join(f"{key}={best[key]}" for key in summary["keys"])
     is_convincing = deflated is not None and deflated >= 0.95
     return (
-        f"Best of {runs:,} runs: {values}, with Sharpe {best['sharpe']:.2f}. Luck alone would give "
+        f"Best of {_counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. Luck alone would give "
         f"the best about {summary['sharpe_by_luck']:.2f}. Deflated Sharpe "
         f"{_number(deflated, '.2f')}: "
         + (
@@ -135,6 +138,6 @@ def more_figures(summary: dict[str, Any]) -> dict[str, str]:
 
 
 def span_covered(summary: dict[str, Any]) -> str:
-    rolls = f", {summary['rolls']} rolls" if summary.get("rolls") else ""
+    rolls = f", {_counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""
     start, end = (summary[key][:16].replace("T", " ") for key in ("start", "end"))
-    return f"{summary['bars']:,} bars{rolls}, {start} to {end} UTC"
+    return f"{_counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"

@@ -12,7 +12,7 @@ import pytest
 from fxbt.data.sources import find_files
 from fxbt.data.ticks import infer_tick
 from fxbt.errors import InputError
-from tests.helpers import load
+from tests.helpers import load, write_bars_csv
 
 PLAIN = """timestamp,open,high,low,close,volume
 2024-01-15 13:30:00,4100.25,4101.5,4099,4101,1200
@@ -198,6 +198,12 @@ def test_extra_columns_must_exist_and_be_complete(tmp_path):
         load(path, ["signal"])
     with pytest.raises(InputError, match="no column Signl; did you mean Signal"):
         load(path, ["Signl"])
+
+
+def test_a_stray_file_of_other_bars_is_warned_of(tmp_path):
+    write_bars_csv(tmp_path / "a.csv", [(1,) * 4] * 30)
+    write_bars_csv(tmp_path / "b.csv", [(1,) * 4] * 30, start="2025-01-01T00:00", minutes=60)
+    assert "differ in length" in load(find_files([tmp_path])).info.warnings[0]
 
 
 def test_folders_and_globs_join_their_files(tmp_path):

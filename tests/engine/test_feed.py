@@ -108,7 +108,7 @@ def packed(index, price=100, contract=0):
 
 @contextmanager
 def plain_server(payload, **changes):
-    """A server written from docs/feed.md alone, which answers two requests."""
+    """A server that uses none of fxbt, and answers two requests."""
     head = {"version": 1, "stream": "s"}
     about = {
         "bars": 2,

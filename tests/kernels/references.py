@@ -1,4 +1,4 @@
-"""Slow, plain versions of the kernels, written from the rules in docs/ and sharing no code."""
+"""Slow, plain versions of the kernels, which share no code with them."""
 
 import numpy as np
 
