@@ -84,9 +84,9 @@ def sweep_verdict(summary: dict[str, Any]) -> str:
     values = ", ".join(f"{key}={best[key]}" for key in summary["keys"])
     is_convincing = deflated is not None and deflated >= 0.95
     return (
-        f"Best of {_counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. Luck alone would give "
-        f"the best about {summary['sharpe_by_luck']:.2f}. Deflated Sharpe "
-        f"{_number(deflated, '.2f')}: "
+        f"Best of {_counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. "
+        f"Luck alone would give the best about {summary['sharpe_by_luck']:.2f}. "
+        f"Deflated Sharpe {_number(deflated, '.2f')}: "
         + (
             "it stands out from the search."
             if is_convincing

@@ -85,7 +85,7 @@ def test_a_stock_named_like_a_future_gets_no_multiplier(tmp_path):
 def test_cme_sessions_follow_chicagos_clocks(start, date):
     start_ns = pd.Timestamp(start).value
     days, starts_ns = sessions("cme", np.array([start_ns - 1, start_ns]))
-    assert days.astype("M8[D]").tolist() == [(np.datetime64(date) - n).item() for n in (1, 0)]
+    assert (days - np.datetime64(date).astype(int)).tolist() == [-1, 0]
     assert starts_ns[1] == start_ns
 
 
