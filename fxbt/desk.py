@@ -11,7 +11,7 @@ from typing import Any
 from fxbt.configs.layers import Layer, checked, plain_symbol, scoped, scoped_symbols, unchecked
 from fxbt.data.market import Chunk, Market, Span, load_market
 from fxbt.data.sources import find_sources, is_table
-from fxbt.data.symbols import instrument_of, same_instrument
+from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
 from fxbt.data.times import parse_span
 from fxbt.engine.account import Holding, check_account
 from fxbt.engine.feed import Feed, open_feed
@@ -70,6 +70,12 @@ class Request:
 
     def _name(self, *symbols: str) -> None:
         for symbol in symbols:
+            for known in self.symbols:
+                if different_expiries(known, symbol):
+                    raise InputError(
+                        f"{known} and {symbol} are expiries of one future, "
+                        "and an account trades one of those at a time"
+                    )
             if symbol and not any(same_instrument(symbol, known) for known in self.symbols):
                 self.symbols.append(symbol)
 
@@ -151,9 +157,14 @@ class Request:
         for endpoint, layer, wanted in zip(endpoints, layers, columns, strict=True):
             feed = stack.enter_context(open_feed(endpoint, unchecked(layer).feed.timeout_s))
             served, symbol = feed.info.instrument.symbol, layer.get("instrument.symbol", "")
+            source = endpoint if self._endpoints else "the loaded data"
             if served and symbol and not same_instrument(served, symbol):
-                source = endpoint if self._endpoints else "the loaded data"
                 raise InputError(f"{source}: has no bars of {symbol}, only of {served}")
+            for name in feed.info.contracts:
+                if different_expiries(name, symbol):
+                    raise InputError(
+                        f"{source}: has bars of {name}, but only {symbol} was asked for"
+                    )
             holding = Holding(feed.info, feed.info.settings(layer))
             desks.append(
                 Desk(holding, feed, feed.columns if wanted is None else wanted, self._span)

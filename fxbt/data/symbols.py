@@ -49,6 +49,12 @@ def same_instrument(first: str, second: str) -> bool:
     return same_symbol(instrument_of(first.upper()), instrument_of(second.upper()))
 
 
+def different_expiries(first: str, second: str) -> bool:
+    """NQ may mean NQH3, but NQM3 does not."""
+    both = is_outright(first.upper()) and is_outright(second.upper())
+    return both and same_instrument(first, second) and not same_symbol(first, second)
+
+
 def known_contract(wanted: str, found: str, user: Layer) -> str:
     """The contract meant by the user's name for a market and the file's, or "" if none is."""
     name = instrument_of(wanted.upper() or found)

@@ -115,3 +115,16 @@ def test_settings_that_would_be_lost_are_warned_of(files, caplog):
     assert summary["warnings"] == ["the settings under portfolio.EZ match no instrument here"]
     fxbt.load(files["ES"], settings={"costs.spread_ticks": 9})
     assert "do not travel with bars" in caplog.text
+
+
+def test_an_expiry_is_never_swapped_for_another(files):
+    for data, instrument in (
+        (files["both"], ["ESH1", "ESM1"]),
+        ({"ESH1": files["ES"], "ESM1": files["NQ"]}, None),
+    ):
+        with pytest.raises(InputError, match="ESH1 and ESM1 are expiries of one future"):
+            fxbt.backtest(data, strategy="hold", instrument=instrument)
+    loaded = fxbt.load(files["both"], instrument="ES")
+    assert fxbt.backtest(loaded, strategy="hold", instrument="esh1").summary["fills"] == 1
+    with pytest.raises(InputError, match="has bars of ESH1, but only ESM1 was asked for"):
+        fxbt.backtest(loaded, strategy="hold", instrument="ESM1")
