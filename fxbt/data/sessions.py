@@ -6,14 +6,12 @@ from functools import cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fxbt.configs.settings import Session
+from fxbt.data.rows import Ints
 
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS
-
-Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fxbt.configs.layers import value_of
+from fxbt.configs.layers import Layer, changed, value_of
 from fxbt.configs.settings import ACCOUNT_WIDE, Session, Settings
 from fxbt.data.market import MarketInfo
 from fxbt.data.sessions import HOURS, nominal_bars_per_year, session_length_ns
@@ -22,6 +22,9 @@ class Holding:
     @property
     def symbol(self) -> str:
         return self.settings.instrument.symbol or self.info.contracts[0]
+
+    def under(self, values: Layer) -> "Holding":
+        return Holding(self.info, changed(self.settings, values))
 
     def require_volume(self, has_volume: bool) -> None:
         if self.settings.costs.max_volume_share and not has_volume:

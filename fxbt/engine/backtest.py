@@ -1,13 +1,12 @@
 """The engine's loop: for each chunk, decide and then step."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
-import msgspec
 import numpy as np
 
-from fxbt.configs.layers import changed
+from fxbt.configs.layers import section_layer
 from fxbt.configs.settings import Risk
 from fxbt.data.market import Chunk
 from fxbt.data.rows import Floats, Ints
@@ -108,5 +107,5 @@ def _joined(parts: list[list[Records]]) -> list[Records]:
 
 
 def _unrestricted(holding: Holding) -> Holding:
-    settings = changed(holding.settings, {"account.margin_per_unit": 0, "account.margin_rate": 0})
-    return replace(holding, settings=msgspec.structs.replace(settings, risk=Risk()))
+    no_margin = {"account.margin_per_unit": 0, "account.margin_rate": 0}
+    return holding.under(section_layer(risk=Risk()) | no_margin)

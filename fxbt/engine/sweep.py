@@ -3,13 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fxbt.configs.layers import changed
 from fxbt.configs.settings import exact
 from fxbt.data.market import Chunk
 from fxbt.data.rows import iso
@@ -59,7 +58,7 @@ def run_sweep(
     """A row for each run, and a summary. `groups` covers the combinations of `strategy_keys`."""
     has_volume, records = [bool(chunk.bars["volume"].any()) for chunk in series], []
     for values in combinations(grid, setting_keys(grid)):
-        tried = [replace(h, settings=changed(h.settings, values)) for h in holdings]
+        tried = [holding.under(values) for holding in holdings]
         for holding, seen in zip(tried, has_volume, strict=True):
             holding.require_volume(seen)
         records.append(account_records(tried))

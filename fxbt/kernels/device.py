@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fxbt.errors import InputError
 from fxbt.kernels import _cpu
-from fxbt.kernels.records import Records, as_bytes
+from fxbt.kernels.records import Records, as_bytes, stacked
 
 # A NumPy array on the CPU, a torch tensor on CUDA. Structs are held as bytes: see `as_bytes`.
 Buffer = Any
@@ -57,7 +57,7 @@ class Cpu:
         return array if struct is None else array.view(struct)[:, 0]
 
     def join(self, buffers: Sequence[Buffer]) -> Buffer:
-        return buffers[0] if len(buffers) == 1 else np.concatenate(buffers)
+        return stacked(buffers)
 
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
         getattr(_cpu, kernel)(*arguments)

@@ -35,7 +35,7 @@ CAUSES = (
     *("margin", "session_end", "margin_call", "daily_loss", "drawdown"),
 )
 RULE_KINDS = ("sma", "breakout", "meanrev")
-OVERFLOWED, BAD_DECISION = 1, 2
+OVERFLOWED = 1
 
 
 def record(struct: str, **values: Any) -> Records:

@@ -1,9 +1,8 @@
 """A sweep's strategies, in as few groups as their decisions allow."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from typing import TypeGuard
 
-from fxbt.configs.layers import changed
 from fxbt.data.market import Chunk
 from fxbt.engine.account import Holding
 from fxbt.engine.backtest import Strategy
@@ -45,18 +44,17 @@ def variant_groups(
         decisions, rules = [], {}
         policy = {key: value for key, value in values.items() if "." in key}
         for leg, (choice, holding, bars) in enumerate(zip(choices, holdings, series, strict=True)):
-            if isinstance(choice, RuleChoice) and choice.is_windowed:
+            if _is_windowed(choice):
                 rules[leg] = [choice.rule(values | variant) for variant in variants]
                 strategy: Strategy = WindowRule(rules[leg])
             else:
                 own = {key: value for key, value in values.items() if key in choice.parameters}
-                tried = replace(holding, settings=changed(holding.settings, policy))
-                strategy = choice.build(tried, device, bars, own)
+                strategy = choice.build(holding.under(policy), device, bars, own)
             decisions.append(_decide_all(choice, strategy, bars, device))
         yield Variants(decisions, rules, len(variants))
 
 
-def _is_windowed(choice: Choice) -> bool:
+def _is_windowed(choice: Choice) -> TypeGuard[RuleChoice]:
     return isinstance(choice, RuleChoice) and choice.is_windowed
 
 
