@@ -12,7 +12,8 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 set(CSRC fxbt/kernels/csrc)
-nanobind_add_module(_cpu NOMINSIZE ${CSRC}/cpu/module.cpp ${CSRC}/cpu/forward.cpp)
+nanobind_add_module(_cpu NOMINSIZE
+  ${CSRC}/cpu/module.cpp ${CSRC}/cpu/events.cpp ${CSRC}/cpu/forward.cpp)
 target_include_directories(_cpu PRIVATE ${CSRC})
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 # Contracting a * b + c into one FMA would change the last bit, and CUDA would not match.

@@ -18,7 +18,8 @@ import torch
 
 import fxbt
 from fxbt.configs.settings import Settings
-from fxbt.data.market import load_market
+from fxbt.data.loading import load_market
+from fxbt.data.sources import find_sources
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.engine.account import Holding, account_records
 from fxbt.engine.schedule import batch_of
@@ -50,7 +51,9 @@ def report(name: str, work: Callable[[], object], items: int, unit: str, calls: 
 
 def time_updates(device: Device, settings: Settings, dataset: Dataset) -> Model:
     part = dataset.training
-    learner = Learner(device, settings, part.bars, dataset.training_inputs(), part.volatility_ticks)
+    learner = Learner(
+        device, settings, part.series, dataset.training_inputs(), part.volatility_ticks
+    )
     report(f"update.{device.name}.eager", learner.update, 1, "updates", calls=100)
     if device.name == "cuda":
         report("update.cuda.graph", Graphed(learner.update), 1, "updates", calls=500)
@@ -61,7 +64,7 @@ def time_updates(device: Device, settings: Settings, dataset: Dataset) -> Model:
 
 def time_backtest(devices: list[Device], holding: Holding, model: Model, dataset: Dataset) -> None:
     bars, features = dataset.training.bars, dataset.training.features
-    batch = batch_of([holding], [bars])
+    batch = batch_of([holding], [dataset.training.series])
     onnx = make_runtime("onnx", model, Cpu())
     q_onnx, ledgers = onnx(features), set()
     report("forward.cpu.onnxruntime", lambda: onnx(features), len(bars), "bars")
@@ -108,7 +111,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "bars.parquet")
         pyarrow.parquet.write_table(synthetic_bars(BARS, seed=0, edge=0.1), path)
-        market = load_market([path], layer, ["signal"])
+        market = load_market(find_sources([path]), layer, ["signal"])
     settings = market.info.settings(layer)
     dataset = split(market, settings)
     gpu = f", {torch.cuda.get_device_name()}" if device.name == "cuda" else ""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fxbt.configs.layers import unchecked, user_layer
+from fxbt.data.features import input_columns
 from fxbt.data.market import Chunk, Market
 from fxbt.desk import Desk, Request, listed, warn
 from fxbt.engine.backtest import run_backtest
@@ -73,8 +75,9 @@ def train(
     if (run / MODEL_FILE).exists():
         raise InputError(f"{run}: already holds a trained model; choose another --out or delete it")
     with ExitStack() as stack:
-        (desk,) = request.open(stack, [layer], [unchecked(layer).features.columns])
-        holding, series = desk.holding, desk.series()
+        (desk,) = request.open(stack, [layer], [input_columns(unchecked(layer).features)])
+        holding = desk.holding.settled(desk.feed.columns)
+        series = replace(desk, columns=input_columns(holding.settings.features)).series()
     holding.require_volume(bool(series.bars["volume"].any()))
     dataset = split(Market(holding.info, series), holding.settings)
     make_folder(run)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from fxbt.configs.layers import Layer, checked, plain_symbol, scoped, scoped_symbols, unchecked
-from fxbt.data.market import Chunk, Market, Span, load_market
+from fxbt.data.loading import load_market
+from fxbt.data.market import Chunk, Market, Span
+from fxbt.data.readers.times import parse_span
 from fxbt.data.sources import find_sources, is_table
 from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
-from fxbt.data.times import parse_span
 from fxbt.engine.account import Holding, check_account
 from fxbt.engine.feed import Feed, open_feed
 from fxbt.engine.replay import embedded_replay
@@ -165,6 +166,7 @@ class Request:
                     raise InputError(
                         f"{source}: has bars of {name}, but only {symbol} was asked for"
                     )
+            feed.warnings += feed.info.unmet(layer, source)
             holding = Holding(feed.info, feed.info.settings(layer))
             desks.append(
                 Desk(holding, feed, feed.columns if wanted is None else wanted, self._span)
@@ -176,14 +178,19 @@ class Request:
         """Say what is in force before the long part starts, and return the warnings given."""
         warnings = []
         for holding in holdings:
-            log.info(terms_in_force(holding.settings))
+            log.info(terms_in_force(holding))
             costs, notes = holding.settings.costs, list(holding.info.warnings)
+            has_books = holding.info.making.has_books
             paid = (
-                costs.fee_per_unit or costs.fee_rate or costs.spread_ticks or costs.slippage_ticks
+                costs.fee_per_unit
+                or costs.fee_rate
+                or costs.slippage_ticks
+                or (costs.spread_ticks and not has_books)
             )
             if not (paid or any(key.startswith("costs.") for key in swept)):
                 notes.append(
-                    "costs are 0, so results are better than real trading would give; "
+                    f"costs {'beyond the spread ' * has_books}are 0, "
+                    "so results are better than real trading would give; "
                     "name a known contract with --instrument, or set the costs.* settings"
                 )
             warnings += warn(notes, holding, len(holdings))

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fxbt.errors import InputError
+from fxbt.files import cache_folder
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def _nvrtc() -> str:
 
     major, minor = nvrtc.version()
     nvrtc.cubin("random.cu", "sm_80")
-    return f"{major}.{minor}, compiles kernels into {nvrtc.cache_folder()}"
+    return f"{major}.{minor}, compiles kernels into {cache_folder()}"
 
 
 def _torch() -> str:

@@ -10,13 +10,17 @@ from pathlib import Path
 from fxbt.errors import InputError
 
 
+def wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    zeros = {"utf-16-le": head[1:8:2], "utf-16-be": head[0:8:2]}
+    return next((encoding for encoding, found in zeros.items() if found == bytes(4)), None)
+
+
 def to_utf8(raw: bytes) -> bytes:
     """Text saved as UTF-8, UTF-16 or Windows-1252, as UTF-8 with no byte-order mark."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace").encode()
-    for encoding, zeros in (("utf-16-le", raw[1:8:2]), ("utf-16-be", raw[0:8:2])):
-        if zeros == bytes(4):
-            return raw.decode(encoding, errors="replace").encode()
+    if encoding := wide_encoding(raw):
+        return raw.decode(encoding, errors="replace").encode()
     raw = raw.removeprefix(codecs.BOM_UTF8)
     try:
         if not raw.isascii():
@@ -24,6 +28,12 @@ def to_utf8(raw: bytes) -> bytes:
     except UnicodeDecodeError:
         return raw.decode("cp1252", errors="replace").encode()
     return raw
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("FXBT_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fxbt"
 
 
 def read_bytes(path: Path) -> bytes:

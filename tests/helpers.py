@@ -3,7 +3,9 @@
 import numpy as np
 
 from fxbt.configs.layers import checked, resolve
-from fxbt.data.market import Chunk, MarketInfo, load_market
+from fxbt.data.loading import load_market
+from fxbt.data.market import Chunk, MarketInfo
+from fxbt.data.sources import find_sources
 from fxbt.engine.account import Holding, account_records
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.schedule import batch_of
@@ -66,7 +68,7 @@ def make_holding(settings, bar_ns=MINUTE_NS):
 def advance(device, settings, bars, decisions):
     holdings = [make_holding(settings)]
     account = Backtester(device, *account_records(holdings))
-    return account.advance(batch_of(holdings, [bars]), [decisions])
+    return account.advance(batch_of(holdings, [Chunk(bars, {})]), [decisions])
 
 
 class Scripted:
@@ -91,7 +93,9 @@ def run_scripts(device, legs, chunk_bars=10**6):
 
 
 def load(path, extra=(), **sections):
-    return load_market(path if isinstance(path, list) else [path], checked(sections), extra)
+    return load_market(
+        find_sources(path if isinstance(path, list) else [path]), checked(sections), extra
+    )
 
 
 def write_bars_csv(path, ohlc, start="2024-01-02T09:30", minutes=1, **columns):

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fxbt.cli import options
-from fxbt.cli.terminal import complain, say, say_json, say_table, training_progress
+from fxbt.cli.terminal import say, say_json, say_table, training_progress
 
 
 @click.command()
@@ -122,42 +122,6 @@ def replay(bind: str, **arguments: Any) -> None:
         signal.signal(number, lambda *_: stop.set())
     say(f"Serving {len(market.series):,} bars at {server.endpoint} (Ctrl-C stops)")
     server.serve(stop.is_set)
-
-
-@click.group()
-def data() -> None:
-    """Look at market data."""
-
-
-@data.command()
-@click.argument("data", nargs=-1, required=True)
-@options.settings
-@options.as_json
-def inspect(
-    data: tuple[str, ...],
-    instrument: tuple[str, ...],
-    config: tuple[str, ...],
-    settings: dict[str, str],
-    as_json: bool,
-) -> None:
-    """Describe the files in DATA as fxbt reads them, before rolls."""
-    from fxbt.configs.layers import user_layer
-    from fxbt.data.inspection import inspect_files
-    from fxbt.data.sources import find_files
-
-    if len(instrument) > 1:
-        raise click.UsageError("inspect takes one --instrument, or none for all")
-    named = {"instrument.symbol": instrument[0]} if instrument else {}
-    facts = inspect_files(find_files(data), user_layer(config, settings | named))
-    if as_json:
-        return say_json(facts)
-    for warning in facts.pop("warnings"):
-        complain("warning", warning)
-    symbols = facts["symbols"]
-    facts["symbols"] = ", ".join(symbols[:10]) + f" and {len(symbols) - 10} more" * (
-        len(symbols) > 10
-    )
-    say_table({name: "none" if value in (None, "") else value for name, value in facts.items()})
 
 
 @click.command()

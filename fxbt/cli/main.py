@@ -6,6 +6,7 @@ from typing import NoReturn
 import click
 
 from fxbt.cli import commands
+from fxbt.cli.data_commands import data
 from fxbt.cli.terminal import complain, log_to_stderr
 from fxbt.errors import InputError
 
@@ -17,7 +18,7 @@ def app() -> None:
 
 
 for command in (
-    *(commands.demo, commands.doctor, commands.data),
+    *(commands.demo, commands.doctor, data),
     *(commands.train, commands.export, commands.backtest, commands.sweep, commands.replay),
 ):
     app.add_command(command)

@@ -12,6 +12,7 @@ from typing import Any, get_origin
 import msgspec
 from msgspec.structs import fields, replace
 
+from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.settings import ACCOUNT_WIDE, Section, Settings, exact
 from fxbt.errors import InputError, suggestion
 from fxbt.files import read_bytes, to_utf8
@@ -131,6 +132,7 @@ def unchecked(*layers: Layer) -> Settings:
             f"data.timezone cannot be {settings.data.timezone!r}: "
             "use a name such as America/New_York or Etc/GMT-2"
         ) from None
+    bar_rule(settings.data.bars)
     return settings
 
 
@@ -202,10 +204,13 @@ def _check_together(settings: Settings) -> None:
             )
     if settings.max_lots > MAX_LOTS:
         raise InputError(f"account.max_position is over {MAX_LOTS:.0e} lots: use a larger lot_size")
+    if "auto" in settings.features.order_flow and len(settings.features.order_flow) > 1:
+        raise InputError("features.order_flow is either auto or a list of features, not both")
     for key, items in (
         ("actions.orders", settings.actions.orders),
         ("actions.offsets_ticks", settings.actions.offsets_ticks),
         ("features.columns", settings.features.columns),
+        ("features.order_flow", settings.features.order_flow),
     ):
         if len(set(items)) < len(items):
             raise InputError(f"{key} lists an entry twice: {list(items)}")

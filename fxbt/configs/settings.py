@@ -1,7 +1,7 @@
 """Every setting, with its type, range and default. docs/settings.md explains them."""
 
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -87,8 +87,24 @@ class Actions(Section, frozen=True):
     offsets_ticks: Annotated[tuple[Ticks, ...], Meta(min_length=1, max_length=8)] = (0, 2, 4)
 
 
+FlowFeature = Literal[
+    "auto",
+    "ofi",
+    "deep_ofi",
+    "depth_imbalance",
+    "microprice_offset",
+    "spread",
+    "book_slope",
+    "trade_imbalance",
+    "vpin",
+]
+# In the order that flow_features.h writes them.
+FLOW_FEATURES: tuple[str, ...] = get_args(FlowFeature)[1:]
+
+
 class Features(Section, frozen=True):
     columns: tuple[str, ...] = ()
+    order_flow: tuple[FlowFeature, ...] = ("auto",)
 
 
 class Data(Section, frozen=True):
@@ -96,6 +112,11 @@ class Data(Section, frozen=True):
     stamp: Literal["open", "close"] = "open"
     date_order: Literal["auto", "dmy", "mdy"] = "auto"
     decimal: Literal["auto", "point", "comma"] = "auto"
+    repeats: Literal["error", "first", "last"] = "error"
+    fillers: Literal["keep", "drop"] = "keep"
+    bars: str = "auto"
+    price: Literal["auto", "mid"] = "auto"
+    latency_ms: Annotated[float, Meta(ge=0, le=3_600_000)] = 10.0
 
 
 class Network(Section, frozen=True):

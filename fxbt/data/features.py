@@ -1,13 +1,12 @@
 """Streaming features: what the agent sees at each bar's close."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
-from fxbt.configs.settings import Session
+from fxbt.configs.settings import FLOW_FEATURES, Features, Instrument
+from fxbt.data.flow import MEASURES, PRICE_MEASURES, measures_for
 from fxbt.data.market import Chunk
-from fxbt.data.rows import iso, refuse
+from fxbt.data.rows import Floats, iso, refuse
 from fxbt.data.sessions import DAY_NS, sessions
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import as_bytes, record
@@ -19,37 +18,61 @@ WARM_UP_BARS = 64
 Singles = NDArray[np.float32]
 
 
-def feature_names(columns: Sequence[str]) -> list[str]:
-    return [*_cpu.FEATURE_NAMES, *(f"column:{name}" for name in columns)]
+def feature_names(features: Features) -> list[str]:
+    flow = [name for name in features.order_flow if name != "auto"]
+    return [*_cpu.FEATURE_NAMES, *flow, *(f"column:{name}" for name in features.columns)]
+
+
+def input_columns(features: Features) -> list[str]:
+    return list(dict.fromkeys([*features.columns, *measures_for(features.order_flow)]))
 
 
 class FeatureStream:
     """All memory is in `state`, so chunk sizes and restarts from a saved copy change no bit."""
 
-    def __init__(self, session: Session, columns: Sequence[str]) -> None:
-        self._session, self._columns = session, columns
-        self.state = as_bytes(record("FeatureState"))
+    def __init__(self, instrument: Instrument, features: Features) -> None:
+        self._instrument, self._features = instrument, features
+        self._flow = [FLOW_FEATURES.index(name) for name in features.order_flow if name != "auto"]
+        self.state = [as_bytes(record(struct)) for struct in ("FeatureState", "FlowState")]
 
     @property
     def bars_seen(self) -> int:
-        return int(self.state.view(np.int64)[0, 0])
+        return int(self.state[0].view(np.int64)[0, 0])
 
     def advance(self, chunk: Chunk) -> tuple[Singles, Singles]:
         """Features [bars, features], and the volatility in ticks known at each close."""
         bars, built_in = chunk.bars, len(_cpu.FEATURE_NAMES)
-        features = np.empty((len(bars), built_in + len(self._columns)), np.float32)
+        features = np.empty((len(bars), len(feature_names(self._features))), np.float32)
         volatility_ticks = np.empty(len(bars), np.float32)
-        for index, name in enumerate(self._columns):
-            refuse(
-                ~(np.abs(chunk.extra[name]) < 1e30),
-                lambda row: f"{name} at {iso(bars['open_ns'][row])}",  # noqa: B023
-                lambda _: "a feature must be a number smaller than 1e30",
-            )
-            features[:, built_in + index] = chunk.extra[name]
-        _, starts_ns = sessions(self._session, bars["open_ns"])
+        for index, name in enumerate(self._features.columns, built_in + len(self._flow)):
+            features[:, index] = _checked(chunk, name)
+        _, starts_ns = sessions(self._instrument.session, bars["open_ns"])
         session_turns = (bars["open_ns"] - starts_ns) % DAY_NS / DAY_NS
         _cpu.market_features(
-            *(self.state, as_bytes(np.require(bars, requirements=["C", "A"])), session_turns),
+            *(self.state[0], as_bytes(np.require(bars, requirements=["C", "A"])), session_turns),
             *(len(bars), features.shape[1], features, volatility_ticks),
         )
+        if self._flow:
+            flow = self._order_flow(chunk, volatility_ticks)
+            features[:, built_in : built_in + len(self._flow)] = flow[:, self._flow]
         return features, volatility_ticks
+
+    def _order_flow(self, chunk: Chunk, volatility_ticks: Singles) -> Singles:
+        """All eight. Those that were not asked for lack their measures, and mean nothing."""
+        measures, tick = np.zeros((len(MEASURES), len(chunk))), float(self._instrument.tick)
+        for name in measures_for(self._features.order_flow):
+            unit = tick if name in PRICE_MEASURES else 1.0
+            np.divide(_checked(chunk, name), unit, out=measures[MEASURES.index(name)])
+        flow = np.empty((len(chunk), len(FLOW_FEATURES)), np.float32)
+        by_bar = np.ascontiguousarray(measures.T).view(np.uint8)
+        _cpu.flow_features(self.state[1], by_bar, volatility_ticks, len(chunk), flow)
+        return flow
+
+
+def _checked(chunk: Chunk, name: str) -> Floats:
+    refuse(
+        ~(np.abs(chunk.extra[name]) < 1e30),
+        lambda row: f"{name} at {iso(chunk.bars['open_ns'][row])}",
+        lambda _: "a feature must be a number smaller than 1e30",
+    )
+    return chunk.extra[name]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fxbt.data.rows import Floats, Ints, Mask, iso
+from fxbt.data.ticks import MAX_TICKS
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,26 @@ def front_month(open_ns: Ints, days: Ints, expiries: Ints, volume: Floats) -> Ma
     return contracts == front[session]
 
 
-def stitch(open_ns: Ints, contracts: Ints, opens: Ints, closes: Ints, kept: Mask) -> Rolled:
-    """Price each change of contract among the kept rows, using the rows that were not kept too."""
+def stitch(
+    open_ns: Ints,
+    contracts: Ints,
+    opens: Ints,
+    closes: Ints,
+    kept: Mask,
+    stated: Floats | None = None,
+) -> Rolled:
+    """Price each change of contract among the kept rows, using the rows that were not kept too.
+
+    `stated` is each row's shift and roll open in ticks, or NaN, where a file has settled them.
+    """
     rows = np.flatnonzero(kept)
     shifts, roll_opens = np.zeros((2, len(rows)), np.int64)
     warnings = []
     for bar in np.flatnonzero(contracts[rows[1:]] != contracts[rows[:-1]]) + 1:
         last, first = rows[bar - 1], rows[bar]
+        if stated is not None and np.all(np.abs(stated[:, first]) < MAX_TICKS):
+            shifts[bar], roll_opens[bar] = stated[:, first]
+            continue
         old = np.flatnonzero(contracts == contracts[last])
         new = np.flatnonzero(contracts == contracts[first])
         later, old, new = old[old > last], old[old <= last], new[new < first]

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
+from fxbt.configs.layers import Layer
+from fxbt.data.origins import Remark, place
 from fxbt.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -18,6 +21,35 @@ Locate = Callable[[int], str]
 PRICES = ("open", "high", "low", "close")
 
 
+class Making(Struct, frozen=True):
+    """How fxbt made the bars. The defaults are for bars that a file gave as they are."""
+
+    bars: str = ""  # as data.bars
+    price: str = ""  # trade or mid
+    latency_ms: float | None = None  # set where orders meet a book
+
+    @property
+    def has_books(self) -> bool:
+        return self.latency_ms is not None
+
+    @property
+    def is_by_time(self) -> bool:
+        return ":" not in self.bars
+
+
+class Traits(Struct, frozen=True):
+    """What a format says about all its bars. Most say nothing."""
+
+    bar_ns: int | None = None
+    stamp: str | None = None
+    making: Making = Making()
+    depth: int = 0  # the levels that its books can show
+    known_contract: str = ""
+
+    def made(self, making: Making) -> "Traits":
+        return structs.replace(self, making=making)
+
+
 @dataclass(frozen=True)
 class Rows:
     stamp_ns: Ints
@@ -26,36 +58,46 @@ class Rows:
     symbol_ids: Ints
     symbols: list[str]  # "" where the file names none
     extra: dict[str, Floats]
-    locate: Locate
-    # These two are set only where the format itself says.
-    bar_ns: int | None = None
-    stamp: str | None = None
-    warnings: list[str] = field(default_factory=list)
+    origins: Ints
+    sources: Sequence[str]  # the names that origins refer to
+    traits: Traits = field(default_factory=Traits)
+    # For each row, where the format has them: close_ns, asks [rows, 4], books (see books.py),
+    # roll_gap and roll_open.
+    stated: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # The instrument settings that the files themselves give, by symbol.
+    specs: dict[str, Layer] = field(default_factory=dict)
+    remarks: list[Remark] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.stamp_ns)
 
-    def take(self, which: NDArray[Any]) -> "Rows":
-        indices = np.flatnonzero(which) if which.dtype == bool else which
-        locate = self.locate
+    def locate(self, row: int) -> str:
+        return place(self.sources, int(self.origins[row]))
+
+    def take(self, which: NDArray[Any] | slice) -> "Rows":
+        if isinstance(which, np.ndarray) and which.dtype == bool:
+            # Taking every row copies nothing, so a cached file stays mapped.
+            which = slice(None) if which.all() else np.flatnonzero(which)
         return replace(
             self,
-            stamp_ns=self.stamp_ns[indices],
-            prices=self.prices[:, indices],
-            volume=self.volume[indices],
-            symbol_ids=self.symbol_ids[indices],
-            extra={name: values[indices] for name, values in self.extra.items()},
-            locate=lambda row: locate(int(indices[row])),
+            stamp_ns=self.stamp_ns[which],
+            prices=self.prices[:, which],
+            volume=self.volume[which],
+            symbol_ids=self.symbol_ids[which],
+            extra={name: values[which] for name, values in self.extra.items()},
+            origins=self.origins[which],
+            stated={name: values[which] for name, values in self.stated.items()},
         )
 
     def inconsistent(self) -> Mask:
         _, high, low, _ = self.prices
         return (high < self.prices.max(axis=0)) | (low > self.prices.min(axis=0))
 
-    def warn(self, flagged: Mask, what: str) -> None:
-        if count := np.count_nonzero(flagged):
-            first = self.locate(int(np.argmax(flagged)))
-            self.warnings.append(f"{count:,} of {len(self):,} bars {what} (first: {first})")
+    def warn(self, flagged: Mask, what: str) -> int:
+        if count := int(np.count_nonzero(flagged)):
+            text = f"{count:,} of {len(self):,} bars {what}"
+            self.remarks.append(Remark(text, int(self.origins[np.argmax(flagged)])))
+        return count
 
 
 def refuse(flagged: Mask, locate: Locate, cause: Callable[[int], str]) -> None:
@@ -66,7 +108,8 @@ def refuse(flagged: Mask, locate: Locate, cause: Callable[[int], str]) -> None:
 
 
 def commonest_gap_ns(stamp_ns: Ints) -> int | None:
-    lengths_ns, counts = np.unique(np.diff(np.unique(stamp_ns)), return_counts=True)
+    gaps_ns = np.diff(np.sort(stamp_ns, kind="stable"))
+    lengths_ns, counts = np.unique(gaps_ns[gaps_ns > 0], return_counts=True)
     return int(lengths_ns[counts.argmax()]) if len(counts) else None
 
 
@@ -74,26 +117,19 @@ def joined(parts: Sequence[Rows]) -> Rows:
     first = parts[0]
     if len(parts) == 1:
         return first
-    stated = [part for part in parts if part.bar_ns is not None] or [first]
-    for part in stated:
-        if part.bar_ns != stated[0].bar_ns:
-            raise InputError(f"{part.locate(0)}: bars differ in length from {stated[0].locate(0)}")
-    warnings = [warning for part in parts for warning in part.warnings]
-    # A stray file in a folder would otherwise join the series unnoticed.
-    lengths = {commonest_gap_ns(p.stamp_ns): p for p in parts if p.bar_ns is None and len(p) > 20}
-    if len(lengths) > 1:
-        one, other, *_ = (part.locate(0) for part in lengths.values())
-        warnings.append(
-            f"bars from {one} differ in length from {other}, yet are read as one series"
-        )
+    timed = next((part for part in parts if part.traits.bar_ns is not None), first)
+    for part in parts:
+        own = part.traits
+        if own.stamp != first.traits.stamp:
+            cause = f"bars are stamped at the {own.stamp}, unlike those from {first.locate(0)}"
+        elif (own.making, part.stated.keys()) != (first.traits.making, first.stated.keys()):
+            cause = f"bars are of another kind than those from {first.locate(0)}"
+        elif own.bar_ns not in (None, timed.traits.bar_ns):
+            cause = f"bars differ in length from {timed.locate(0)}"
+        else:
+            continue
+        raise InputError(f"{part.locate(0)}: {cause}")
     symbols = sorted({symbol for part in parts for symbol in part.symbols})
-    starts = np.cumsum([0, *map(len, parts)])
-    locators = [part.locate for part in parts]
-
-    def locate(row: int) -> str:
-        index = int(np.searchsorted(starts, row, side="right")) - 1
-        return locators[index](row - int(starts[index]))
-
     return Rows(
         np.concatenate([part.stamp_ns for part in parts]),
         np.concatenate([part.prices for part in parts], axis=1),
@@ -105,10 +141,12 @@ def joined(parts: Sequence[Rows]) -> Rows:
             for name in first.extra
             if all(name in part.extra for part in parts)
         },
-        locate,
-        stated[0].bar_ns,
-        first.stamp,
-        warnings,
+        np.concatenate([part.origins for part in parts]),
+        first.sources,
+        timed.traits,
+        {name: np.concatenate([part.stated[name] for part in parts]) for name in first.stated},
+        {symbol: spec for part in parts for symbol, spec in part.specs.items()},
+        [remark for part in parts for remark in part.remarks],
     )
 
 

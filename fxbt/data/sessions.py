@@ -12,6 +12,7 @@ from fxbt.data.rows import Ints
 
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS
+_MONDAY = 4  # in days since 1970
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,19 @@ def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
     # A session starts late on the UTC date before its own.
     index = days - first + (time_ns >= starts_ns[days - first + 1])
     return first + index, starts_ns[index]
+
+
+def period_starts(session: Session, length_ns: int, time_ns: Ints) -> Ints:
+    """Where bars of this length must begin, from before the first time to after the last.
+
+    Those of up to a day begin with each session. Longer ones count from a Monday's.
+    """
+    step = max(1, length_ns // DAY_NS)
+    first, last = int(time_ns.min()) // DAY_NS, int(time_ns.max()) // DAY_NS
+    days = np.arange(first - (first - _MONDAY) % step, last + step + 2, step)
+    if session == "utc":
+        return days * DAY_NS
+    return np.array([_start_ns(session, day) for day in days.tolist()])
 
 
 def session_length_ns(session: Session) -> int:

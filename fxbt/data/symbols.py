@@ -1,6 +1,7 @@
 """What a symbol says about its instrument, and which rows belong to the one that is wanted."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -67,6 +68,22 @@ def known_contract(wanted: str, found: str, user: Layer) -> str:
     return next((candidate for candidate in candidates if contract_layer(candidate, user)), "")
 
 
+def spec_of(symbol: str, specs: Mapping[str, Layer]) -> Layer:
+    """What definitions say of this contract, or else of another expiry of it."""
+    alike = (spec for name, spec in specs.items() if symbol and same_instrument(name, symbol))
+    return specs.get(symbol) or next(alike, {})
+
+
+def identified(
+    user: Layer, found: str, specs: Mapping[str, Layer], otherwise: str = ""
+) -> tuple[str, Layer]:
+    """The known contract, and the user's settings over its own over the files' definitions."""
+    wanted = user.get("instrument.symbol", "")
+    known = known_contract(wanted, found, user) or otherwise
+    layer = spec_of(found, specs) | contract_layer(known, user) | user
+    return known, layer | {"instrument.symbol": wanted or instrument_of(found)}
+
+
 def expiry_months(symbol: str, time_ns: Ints) -> Ints:
     """Months since 1970. NQH3 is the next March that ends in 3, so the name recurs each decade."""
     match = re.fullmatch(_OUTRIGHT, symbol)
@@ -76,9 +93,25 @@ def expiry_months(symbol: str, time_ns: Ints) -> Ints:
     return (years - 1970) * 12 + MONTH_CODES.index(match[2])
 
 
+def may_be(symbol: str, wanted: str) -> bool:
+    """Whether a contract could turn out to be of the instrument that is wanted."""
+    is_unnamed = not wanted or symbol[:1] in ("", "#")
+    is_named = same_symbol(wanted, symbol) or same_symbol(wanted, instrument_of(symbol))
+    return not is_spread(symbol) and (is_unnamed or is_named)
+
+
 def select_instrument(rows: Rows, wanted: str, source: str, must_be_named: bool = False) -> Rows:
     """The rows of `wanted`, or of the only instrument there is. Spreads are dropped."""
-    names = {symbol: instrument_of(symbol) for symbol in rows.symbols if not is_spread(symbol)}
+    kept = chosen_symbols(rows.symbols, wanted, source, must_be_named)
+    if not len(rows := rows.take(np.isin(rows.symbols, kept)[rows.symbol_ids])):
+        raise InputError(f"{source}: has no trades of {kept[0]}")
+    return rows
+
+
+def chosen_symbols(
+    symbols: Sequence[str], wanted: str, source: str, must_be_named: bool = False
+) -> list[str]:
+    names = {symbol: instrument_of(symbol) for symbol in symbols if not is_spread(symbol)}
     found = sorted(set(names.values()))
     listed = ", ".join(repr(name) for name in found[:8]) + ", ..." * (len(found) > 8)
     if not found:
@@ -99,4 +132,4 @@ def select_instrument(rows: Rows, wanted: str, source: str, must_be_named: bool 
         if len(found) > 1:
             raise InputError(f"{source}: holds {listed}; choose one with --instrument")
         kept = list(names)
-    return rows.take(np.isin(rows.symbols, kept)[rows.symbol_ids])
+    return kept

@@ -24,6 +24,12 @@ def snap(prices: Floats, tick: Fraction) -> tuple[Floats, Mask]:
     return ticks, np.abs(exact_ticks - ticks) > np.clip(np.abs(ticks) * 2.0**-23, 1e-6, 0.05)
 
 
+def floored(prices: Floats, tick: Fraction) -> tuple[Floats, Mask]:
+    """As `snap`, but a price that is off the grid goes down."""
+    ticks, off_grid = snap(prices, tick)
+    return ticks - (off_grid & (ticks * float(tick) > prices)), off_grid
+
+
 def infer_tick(prices: Floats) -> float:
     """The coarsest step of at most 1 that every price lies on."""
     values = np.unique(np.abs(prices))

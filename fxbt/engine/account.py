@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fxbt.configs.layers import Layer, changed, value_of
 from fxbt.configs.settings import ACCOUNT_WIDE, Session, Settings
+from fxbt.data.flow import features_from
 from fxbt.data.market import MarketInfo
 from fxbt.data.sessions import HOURS, nominal_bars_per_year, session_length_ns
 from fxbt.errors import InputError
@@ -25,6 +26,19 @@ class Holding:
 
     def under(self, values: Layer) -> "Holding":
         return Holding(self.info, changed(self.settings, values))
+
+    def settled(self, columns: Sequence[str]) -> "Holding":
+        """With what `auto` came to on this data, so that a model can ask for the same again."""
+        making, values = self.info.making, dict[str, object]()
+        if self.settings.features.order_flow == ("auto",):
+            values["features.order_flow"] = features_from(columns)
+        if making.bars:
+            values["data.bars"] = making.bars
+        if making.latency_ms:
+            values["data.latency_ms"] = making.latency_ms
+        if making.price == "mid" and "flow_bought" in columns:
+            values["data.price"] = "mid"  # with trades at hand, that was a choice
+        return self.under(values)
 
     def require_volume(self, has_volume: bool) -> None:
         if self.settings.costs.max_volume_share and not has_volume:
@@ -54,7 +68,15 @@ def account_records(holdings: Sequence[Holding]) -> tuple[Records, Records]:
         session, lead_ns = settings.instrument.session, settings.risk.flatten_minutes * 60 * 10**9
         if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(session):
             raise InputError(f"risk.flatten_minutes leaves no bar of {holding.symbol} to trade in")
-        per_year = settings.risk.bars_per_year or nominal_bars_per_year(session, bar_ns)
+        risk = settings.risk
+        if (risk.target_volatility or risk.max_var) and not (
+            risk.bars_per_year or holding.info.making.is_by_time
+        ):
+            raise InputError(
+                f"{holding.info.making.bars} bars have no fixed length, so risk.target_volatility "
+                "and risk.max_var need risk.bars_per_year"
+            )
+        per_year = risk.bars_per_year or nominal_bars_per_year(session, bar_ns)
         all_limits.append(
             limits(settings, money_per_halftick, per_year, HOURS[session].days_per_year)
         )

@@ -64,7 +64,7 @@ def run_backtest(
     whole, events, has_volume = [], [], np.zeros(len(holdings), bool)
     by_leg: list[list[list[Records]]] = [[] for _ in holdings]
     for chunks in in_step(streams):
-        batch = batch_of(holdings, [chunk.bars for chunk in chunks])
+        batch = batch_of(holdings, chunks)
         decisions = [
             strategy.decide(chunk) if len(chunk) else None
             for strategy, chunk in zip(strategies, chunks, strict=True)

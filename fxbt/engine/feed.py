@@ -8,8 +8,9 @@ from typing import TypeVar
 import numpy as np
 import zmq
 
-from fxbt.data.columns import extra_column
+from fxbt.data.flow import require_measures
 from fxbt.data.market import Chunk, MarketInfo, Span
+from fxbt.data.readers.columns import extra_column
 from fxbt.data.ticks import MAX_TICKS, scaled, snap
 from fxbt.engine import wire
 from fxbt.engine.sockets import ENDPOINT_FORM, new_socket
@@ -33,7 +34,12 @@ class Feed:
             raise wire.WireError("a description with no tick_size")
         self.columns = about.columns
         self.info = MarketInfo(
-            about.instrument, about.known_contract, about.contracts, about.bar_ns, about.warnings
+            about.instrument,
+            about.known_contract,
+            about.contracts,
+            about.bar_ns,
+            about.warnings,
+            about.making,
         )
 
     def chunks(
@@ -44,13 +50,20 @@ class Feed:
         chunk_bars: int = wire.MAX_CHUNK_BARS,
     ) -> Iterator[Chunk]:
         """Every bar of `span`, in order and in ticks of `tick`, or an error."""
-        about = self._about
+        about, books = self._about, self._about.making.has_books
+        if books and tick != about.instrument.tick:
+            raise InputError(
+                f"{self._source}: has books in ticks of {about.instrument.tick_size:g}, not "
+                f"{float(tick):g}; set instrument.tick_size where the data is read"
+            )
+        chunk_bars = min(chunk_bars, wire.MAX_BOOK_CHUNK_BARS) if books else chunk_bars
+        require_measures(columns, about.columns, self._source)
         offered = [about.columns[extra_column(about.columns, c, self._source)] for c in columns]
         firsts = range(0, about.bars, chunk_bars)
 
         def fetch(ahead: range) -> None:
             for first in ahead:
-                request = wire.Fetch(first=first, count=chunk_bars, columns=offered)
+                request = wire.Fetch(first=first, count=chunk_bars, columns=offered, books=books)
                 self._socket.send(wire.encode(request))
 
         fetch(firsts[:CREDIT])
@@ -65,7 +78,7 @@ class Feed:
                 raise wire.WireError(
                     f"{head.count} bars from {head.first}, not {count} from {first}"
                 )
-            chunk = wire.frames_chunk(frames, count, columns, len(about.contracts))
+            chunk = wire.frames_chunk(frames, count, columns, len(about.contracts), books)
             if last_close_ns is not None and chunk.bars["open_ns"][0] < last_close_ns:
                 raise wire.WireError("bars that overlap or are out of order")
             last_close_ns = chunk.bars["close_ns"][-1]

@@ -51,6 +51,7 @@ class ReplayServer:
             known_contract=info.known_contract,
             columns=list(market.series.extra),
             warnings=info.warnings,
+            making=info.making,
         )
         self._socket = new_socket(zmq.ROUTER, endpoint, MAX_REQUEST_BYTES)
         try:
@@ -76,11 +77,15 @@ class ReplayServer:
                 raise wire.WireError("a message that is not a request")
             if unknown := set(request.columns) - set(self._series.extra):
                 raise wire.WireError(f"a request for the unknown column {min(unknown)}")
+            if request.books and (
+                self._series.books is None or request.count > wire.MAX_BOOK_CHUNK_BARS
+            ):
+                raise wire.WireError("a request for books that it lacks, or for too many")
         except wire.WireError as error:
             return [wire.encode(wire.Refusal(cause=f"the replay got {error}"))]
         chunk = self._series[request.first : request.first + request.count]
         head = wire.Bars(stream=self._description.stream, first=request.first, count=len(chunk))
-        return [wire.encode(head), *wire.chunk_frames(chunk, request.columns)]
+        return [wire.encode(head), *wire.chunk_frames(chunk, request.columns, request.books)]
 
 
 @contextmanager

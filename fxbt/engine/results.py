@@ -12,7 +12,7 @@ from fxbt.data.rows import Floats, Ints
 from fxbt.data.ticks import scaled
 from fxbt.engine.account import Holding
 from fxbt.engine.backtest import History
-from fxbt.kernels.records import CAUSES, LIQUIDITIES, REASONS, Records
+from fxbt.kernels.records import CAUSES, LIQUIDITIES, MATCHES, REASONS, Records
 
 _UTC_NS = pa.timestamp("ns", "UTC")
 
@@ -38,6 +38,7 @@ class Results:
         fills, names = self.history.fills, [holding.info.contracts for holding in self.holdings]
         firsts = np.cumsum([0, *map(len, names)])
         contracts = pa.array([name for listed in names for name in listed])
+        has_books = any(holding.info.making.has_books for holding in self.holdings)
         return pa.table(
             {
                 "timestamp": pa.array(fills["open_ns"], _UTC_NS),
@@ -47,6 +48,7 @@ class Results:
                 "fee": fills["fee"],
                 "liquidity": pa.array(LIQUIDITIES).take(fills["liquidity"]),
                 "reason": pa.array(REASONS).take(fills["reason"]),
+                **({"matched_by": pa.array(MATCHES).take(fills["match"])} if has_books else {}),
             }
         ).sort_by("timestamp")
 

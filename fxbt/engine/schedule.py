@@ -8,7 +8,7 @@ from fxbt.data.market import Chunk
 from fxbt.data.rows import Ints
 from fxbt.data.sessions import session_length_ns, sessions
 from fxbt.engine.account import Holding, account_session
-from fxbt.kernels.records import BAR, ROW, Records, stacked
+from fxbt.kernels.records import BAR, BOOK, ROW, stacked
 from fxbt.kernels.scan import Batch
 
 
@@ -29,7 +29,10 @@ def in_step(streams: Sequence[Iterable[Chunk]]) -> Iterator[list[Chunk]]:
         waiting = [chunk[cut:] for chunk, cut in zip(waiting, cuts, strict=True)]
 
 
-def batch_of(holdings: Sequence[Holding], parts: Sequence[Records]) -> Batch:
+def batch_of(holdings: Sequence[Holding], chunks: Sequence[Chunk]) -> Batch:
+    parts = [chunk.bars for chunk in chunks]
+    books = stacked([c.books for c in chunks if c.books is not None] or [np.zeros(0, BOOK)])
+    has_book = np.repeat([chunk.books is not None for chunk in chunks], list(map(len, chunks)))
     bars, counts = stacked(parts), [len(part) for part in parts]
     slack_ns = []
     for holding, part in zip(holdings, parts, strict=True):
@@ -41,12 +44,13 @@ def batch_of(holdings: Sequence[Holding], parts: Sequence[Records]) -> Batch:
     close_ns = bars["close_ns"][order]
     rows = np.zeros(len(bars), ROW)
     rows["bar"] = order
+    rows["book"] = np.where(has_book, has_book.cumsum() - 1, -1)[order] if len(books) else -1
     rows["leg"] = np.repeat(np.arange(len(parts)), counts)[order]
     rows["slack_ns"] = np.concatenate(slack_ns)[order]
     # A bar that closes on the boundary belongs to the session that it ends.
     rows["session"] = sessions(account_session(holdings), close_ns - 1)[0]
     rows["ends_time"] = np.r_[close_ns[1:] != close_ns[:-1], True]
-    return Batch(bars, counts, rows)
+    return Batch(bars, books, counts, rows)
 
 
 def close_times(batch: Batch) -> tuple[Ints, Ints]:

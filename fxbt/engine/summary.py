@@ -58,6 +58,7 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[st
             **{name: float(values[index]) for name, values in money.items()},
             "final_position": float(results.positions[index][-1]),
             "action_shares": _action_shares(leg, spaces[index]),
+            "making": to_builtins(holding.info.making),
             "settings": {name: to_builtins(getattr(holding.settings, name)) for name in sections},
         }
     return {
@@ -101,6 +102,11 @@ def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
         warnings.append(
             f"{figures['ambiguous_bars']:,} bars held both the stop and the target, and the stop "
             "was taken to come first; finer bars would tell"
+        )
+    if beyond := np.count_nonzero(history.notes["cause"] == CAUSES.index("book_depth")):
+        warnings.append(
+            f"{beyond:,} orders were larger than the book showed. Behind a single quote the rest "
+            "is guessed to fill one tick worse; behind a deeper book it is cancelled"
         )
     for holding, leg in zip(results.holdings, history.legs, strict=True):
         if holding.settings.risk.flatten_minutes:

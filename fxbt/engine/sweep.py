@@ -64,7 +64,7 @@ def run_sweep(
         records.append(account_records(tried))
     terms, limits = (stacked(r).reshape(-1, len(holdings)) for r in zip(*records, strict=True))
 
-    batch = batch_of(holdings, [chunk.bars for chunk in series])
+    batch = batch_of(holdings, series)
     open_ns, close_ns = close_times(batch)
     ends, per_year = metrics.period_ends(open_ns, holdings)
     batch.rows["ends_period"][np.flatnonzero(batch.rows["ends_time"])[ends]] = 1

@@ -8,13 +8,16 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fxbt.configs.settings import Instrument
+from fxbt.data.books import BEST
 from fxbt.data.market import Chunk
+from fxbt.data.readers.times import EARLIEST_NS, LATEST_NS
+from fxbt.data.rows import Making
 from fxbt.data.ticks import MAX_TICKS
-from fxbt.data.times import EARLIEST_NS, LATEST_NS
-from fxbt.kernels.records import BAR
+from fxbt.kernels.records import BAR, BOOK, Records
 
 VERSION = 1
 MAX_CHUNK_BARS = 65_536
+MAX_BOOK_CHUNK_BARS = 32_768
 MAX_FRAME_BYTES = 16 << 20
 
 # Spelled out, not derived from the kernels' struct: that may change, and this may not.
@@ -30,6 +33,15 @@ WIRE_BAR = np.dtype(
         ("adjust_ticks", "<i8"),
         ("roll_open_ticks", "<i8"),
         ("contract", "<i8"),
+    ]
+)
+WIRE_BOOK = np.dtype(
+    [
+        ("touch_ticks", "<i8", 2),
+        ("level_ticks", "<i8", 20),
+        ("level_size", "<f8", 20),
+        ("crossed_ticks", "<i8", 2),
+        ("spare_size", "<f8", 2),
     ]
 )
 TICK_FIELDS = tuple(name for name in WIRE_BAR.names or () if name.endswith("_ticks"))
@@ -53,6 +65,7 @@ class Fetch(Message, tag="fetch"):
     first: Count
     count: Annotated[int, Meta(ge=1, le=MAX_CHUNK_BARS)]
     columns: Annotated[list[str], Meta(max_length=4096)] = []
+    books: bool = False
 
 
 class Description(Message, tag="description"):
@@ -64,6 +77,7 @@ class Description(Message, tag="description"):
     known_contract: str = ""
     columns: list[str] = []
     warnings: list[str] = []
+    making: Making = Making()
 
 
 class Bars(Message, tag="bars"):
@@ -91,19 +105,24 @@ def decode(frame: bytes | memoryview) -> Message:
         raise WireError(f"a malformed message ({error})") from None
 
 
-def chunk_frames(chunk: Chunk, columns: Sequence[str]) -> list[memoryview]:
+def chunk_frames(chunk: Chunk, columns: Sequence[str], books: bool = False) -> list[memoryview]:
     arrays = [chunk.bars.astype(WIRE_BAR, copy=False)]
     arrays += [chunk.extra[name].astype("<f8", copy=False) for name in columns]
+    if books and chunk.books is not None:
+        arrays.append(chunk.books.astype(WIRE_BOOK, copy=False))
     return [np.ascontiguousarray(array).view(np.uint8).data for array in arrays]
 
 
 def frames_chunk(
-    frames: Sequence[memoryview], count: int, columns: Sequence[str], contracts: int
+    frames: Sequence[memoryview],
+    count: int,
+    columns: Sequence[str],
+    contracts: int,
+    books: bool = False,
 ) -> Chunk:
     """Kernels trust their input, so whatever they rely on is checked here."""
-    if [frame.nbytes for frame in frames] != [count * WIRE_BAR.itemsize] + [count * 8] * len(
-        columns
-    ):
+    sizes = [WIRE_BAR.itemsize, *[8] * len(columns), *[WIRE_BOOK.itemsize] * books]
+    if [frame.nbytes for frame in frames] != [count * size for size in sizes]:
         raise WireError(f"frames of the wrong size for {count} bars")
     bars = np.frombuffer(frames[0], WIRE_BAR).astype(BAR, copy=False)
     opens_ns, closes_ns = bars["open_ns"], bars["close_ns"]
@@ -119,5 +138,20 @@ def frames_chunk(
     for name, (lowest, highest) in limits.items():
         if not lowest <= bars[name].min() <= bars[name].max() <= highest:
             raise WireError(f"a bar whose {name} is out of range")
-    extra = {name: np.frombuffer(f, "<f8") for name, f in zip(columns, frames[1:], strict=True)}
-    return Chunk(bars, extra)
+    extra = {name: np.frombuffer(f, "<f8") for name, f in zip(columns, frames[1:], strict=False)}
+    return Chunk(bars, extra, _checked_books(frames[-1]) if books else None)
+
+
+def _checked_books(frame: memoryview) -> Records:
+    books = np.frombuffer(frame, WIRE_BOOK).astype(BOOK, copy=False)
+    for name in WIRE_BOOK.names or ():
+        lowest, highest = (-MAX_TICKS, MAX_TICKS) if name.endswith("_ticks") else (0, np.inf)
+        if not lowest <= books[name].min() <= books[name].max() <= highest:
+            raise WireError(f"a book whose {name} is out of range")
+    (bid, ask), (has_bid, has_ask) = (
+        books["level_ticks"][:, BEST].T,
+        books["level_size"][:, BEST].T > 0,
+    )
+    if np.any((has_bid != has_ask) | (has_bid & (bid > ask))):
+        raise WireError("a book that is crossed or has one side")
+    return books

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fxbt.errors import InputError
-from fxbt.files import write_bytes
+from fxbt.files import cache_folder, write_bytes
 from fxbt.kernels.signatures import CSRC
 
 # Without --fmad=false the compiler fuses a * b + c, and results differ from the CPU's.
@@ -27,12 +27,6 @@ def version() -> tuple[int, int]:
             "pip install 'cuda-bindings>=13,<14' 'nvidia-cuda-nvrtc>=13,<14'"
         ) from None
     return major, minor
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("FXBT_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fxbt"
 
 
 def cubin(source: str, architecture: str) -> bytes:

@@ -24,15 +24,17 @@ def _dtype(struct: str) -> np.dtype[np.void]:
 
 
 DTYPES = {struct: _dtype(struct) for struct in _cpu.LAYOUTS}
-ACTION, BAR, FILL, ROW = (DTYPES[struct] for struct in ("Action", "Bar", "Fill", "Row"))
+ACTION, BAR, BOOK, FILL, ROW = (DTYPES[s] for s in ("Action", "Bar", "Book", "Fill", "Row"))
+BOOK_DEPTH: int = _cpu.BOOK_DEPTH
 
 # In the order of the enums in csrc/.
 ORDER_KINDS = ("market", "limit", "ioc")
 LIQUIDITIES = ("maker", "taker")
 REASONS = ("signal", "roll", "stop", "target", "risk")
+MATCHES = ("bar", "level", "queue", "cross")
 CAUSES = (
-    *("none", "volume_cap", "stop", "target", "volatility", "kelly", "position_limit", "var"),
-    *("margin", "session_end", "margin_call", "daily_loss", "drawdown"),
+    *("none", "volume_cap", "book_depth", "stop", "target", "volatility", "kelly"),
+    *("position_limit", "var", "margin", "session_end", "margin_call", "daily_loss", "drawdown"),
 )
 RULE_KINDS = ("sma", "breakout", "meanrev")
 OVERFLOWED = 1

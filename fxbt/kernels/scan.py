@@ -8,7 +8,7 @@ import numpy as np
 from fxbt.errors import InputError
 from fxbt.kernels.decisions import Decisions, pack
 from fxbt.kernels.device import Buffer, Device
-from fxbt.kernels.records import ACTION, DTYPES, FILL, OVERFLOWED, Records, record
+from fxbt.kernels.records import ACTION, BOOK_DEPTH, DTYPES, FILL, OVERFLOWED, Records, record
 from fxbt.kernels.terms import OVERFLOW_ADVICE
 
 # Rows for each launch of a sweep: they stay in cache across runs, and Ctrl-C is soon heard.
@@ -20,6 +20,7 @@ class Batch:
     """The next bars of each leg, joined end to end, and the order in which they close."""
 
     bars: Records
+    books: Records  # of the legs that have them
     bar_counts: list[int]
     rows: Records
 
@@ -54,13 +55,14 @@ class Backtester:
         plans, sources = pack(device, decisions, batch.bar_counts)
         rolls = self._leg_count + int(np.count_nonzero(contracts[1:] != contracts[:-1]))
         marks, chosen = device.empty(count, DTYPES["Mark"]), device.empty(count, ACTION)
-        fills = device.empty(2 * (count + rolls), FILL)
+        fills = device.empty(2 * (count + rolls) + BOOK_DEPTH * len(batch.books), FILL)
         fill_legs = device.empty(len(fills), np.int32)
-        notes, counts = device.empty(4 * count, DTYPES["Note"]), device.empty(1, DTYPES["Counts"])
+        notes, counts = device.empty(5 * count, DTYPES["Note"]), device.empty(1, DTYPES["Counts"])
         device.launch(
             "backtest_rows",
             *(*self._settings, device.upload(plans), self._leg_count),
-            *(device.upload(batch.bars), device.upload(batch.rows), *sources, count),
+            *(device.upload(batch.bars), device.upload(batch.books), len(batch.books)),
+            *(device.upload(batch.rows), *sources, count),
             *(self._legs, self._account, marks, chosen, fills, fill_legs, notes, counts),
             threads=1,
             block=1,
@@ -88,7 +90,9 @@ class Sweeper:
         self._device = device
         self._setting_count, self._leg_count = terms.shape
         self._settings = [device.upload(terms), device.upload(limits)]
-        self._market = [device.upload(batch.bars), device.upload(batch.rows)]
+        books = [batch.books] if len(batch.books) else []
+        self._kernel = "sweep_book_rows" if books else "sweep_rows"
+        self._market = [device.upload(part) for part in (batch.bars, *books, batch.rows)]
         # Rows that close together must be in one launch.
         ends = np.flatnonzero(batch.rows["ends_time"]) + 1
         self._ends: list[int] = np.unique(np.r_[ends[::SWEEP_LAUNCH_ROWS], ends[-1]]).tolist()
@@ -101,7 +105,7 @@ class Sweeper:
         planned = device.upload(plans)
         for first, end in zip([0, *self._ends], self._ends, strict=False):
             device.launch(
-                "sweep_rows",
+                self._kernel,
                 *(*self._settings, planned, self._leg_count, *self._market, *sources),
                 *(first, end, runs, self._setting_count, device.workers, legs, accounts, tallies),
                 threads=runs,

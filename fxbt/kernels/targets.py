@@ -8,7 +8,7 @@ from fxbt.configs.settings import Risk, Settings
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Buffer, Device
-from fxbt.kernels.records import Records, record
+from fxbt.kernels.records import BOOK, Records, record
 from fxbt.kernels.shapes import require_shape
 from fxbt.kernels.terms import OVERFLOW_ADVICE, terms
 
@@ -22,7 +22,12 @@ class CounterfactualTargets:
         settings: Settings,
         bars: Records,
         volatility_ticks: NDArray[np.float32],
+        books: Records | None = None,
     ) -> None:
+        if books is None:
+            books = np.zeros(0, BOOK)
+        else:
+            require_shape("books", books, len(bars))
         require_shape("volatility", volatility_ticks, len(bars))
         self._device, self._space = device, ActionSpace.of(settings)
         self._atoms = settings.network.atoms
@@ -34,8 +39,8 @@ class CounterfactualTargets:
         )
         # A stop depends on the path, and a sampled bar has none.
         unguarded = terms(replace(settings, risk=Risk()))
-        market = (unguarded, self._space.record(), support, bars, volatility_ticks)
-        self._market = [device.upload(array) for array in market]
+        market = (unguarded, self._space.record(), support, bars, books)
+        self._market = [*map(device.upload, market), len(books), device.upload(volatility_ticks)]
         self._fault = device.upload(np.zeros(1, np.int64))
 
     def build(

@@ -43,6 +43,7 @@ def terms(settings: Settings) -> Records:
             for yearly in (costs.funding_short_rate, costs.funding_long_rate)
         ],
         lots_per_volume=float(exact(costs.max_volume_share) / lot),
+        lots_per_size=float(1 / lot),
     )
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
-from fxbt.configs.settings import Settings
+from fxbt.configs.settings import Data, Settings
 from fxbt.data.features import FEATURE_VERSION, feature_names
 from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.errors import InputError
@@ -28,6 +28,8 @@ METADATA_KEY = "fxbt"
 # The weights mean nothing under other values of these.
 _FIXED_SECTIONS = ("instrument", "actions", "features")
 _STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "risk", "policy", "network", "train")
+# Of the data settings, these say what a bar is. The others describe a file.
+_STORED_DATA = ("bars", "price", "latency_ms")
 
 
 class Provenance(Struct, frozen=True):
@@ -52,7 +54,7 @@ class Metadata(Struct, frozen=True):
 
 def network_shape(settings: Settings) -> NetworkShape:
     space, network = ActionSpace.of(settings), settings.network
-    features = len(feature_names(settings.features.columns))
+    features = len(feature_names(settings.features))
     return NetworkShape(
         features, network.width, network.head_width, space.levels, space.size, network.atoms
     )
@@ -78,7 +80,10 @@ class Model:
         """The model's settings with the user's on top, where the model allows a change."""
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
         own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
+        own |= {f"data.{key}": value for key, value in self._data_settings().items()}
         user = user | scoped(user, "portfolio", own["instrument.symbol"])
+        if user.get("features.order_flow") == ("auto",):
+            del user["features.order_flow"]
         for key, value in user.items():
             if key == "instrument.symbol":
                 differs = not same_instrument(value, own[key])
@@ -90,15 +95,23 @@ class Model:
                 )
         return own | user
 
+    def _data_settings(self) -> dict[str, Any]:
+        data, usual = self.settings.data, Data()
+        return {
+            key: getattr(data, key)
+            for key in _STORED_DATA
+            if getattr(data, key) != getattr(usual, key)
+        }
+
     def metadata(self) -> str:
         settings = msgspec.to_builtins(self.settings)
         metadata = Metadata(
             FORMAT_VERSION,
             "rainbow",
             FEATURE_VERSION,
-            feature_names(self.settings.features.columns),
+            feature_names(self.settings.features),
             self.space.exposures,
-            {name: settings[name] for name in _STORED_SECTIONS},
+            {name: settings[name] for name in _STORED_SECTIONS} | {"data": self._data_settings()},
             self.provenance,
             _digest(self.weights, self.shape),
         )
@@ -123,7 +136,7 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
         metadata = msgspec.convert(fields, Metadata)
     except msgspec.DecodeError as error:
         raise InputError(f"{source}: its metadata is damaged: {error}") from None
-    settings = resolve(checked(metadata.settings, str(source)))
+    settings = resolve({"features.order_flow": ()}, checked(metadata.settings, str(source)))
     shape = network_shape(settings)
     for name, wanted in shape.weight_shapes().items():
         if name not in tensors or tensors[name].shape != wanted or tensors[name].dtype != "float32":

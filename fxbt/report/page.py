@@ -88,7 +88,7 @@ def _page(
     *notes: str,
 ) -> str:
     assumptions = [
-        *(wording.terms_in_force(holding.settings) for holding in holdings),
+        *(wording.terms_in_force(holding) for holding in holdings),
         "A decision made at a bar's close executes in the next bar. Orders move no prices.",
         "A position still open at the end is marked at the last close and pays nothing to exit.",
         f"Ratios assume {summary['periods_per_year']:,.0f} periods a year.",

@@ -4,6 +4,7 @@ from typing import Any
 
 from fxbt.configs.layers import setting_types, value_of
 from fxbt.configs.settings import Settings
+from fxbt.engine.account import Holding
 
 _ALWAYS_SHOWN = (
     *("account.max_position", "costs.fee_per_unit", "costs.fee_rate"),
@@ -20,8 +21,15 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def terms_in_force(settings: Settings) -> str:
+def terms_in_force(holding: Holding) -> str:
+    settings, making = holding.settings, holding.info.making
     instrument, costs = settings.instrument, settings.costs
+    spread = f"as quoted after {making.latency_ms:g} ms" if making.has_books else costs.spread_ticks
+    made = (
+        f" Bars: {making.bars}{f', of {making.price}s' if making.price else ''}."
+        if making.bars
+        else ""
+    )
     others = [
         f"{key} {value:,.12g}"
         for key in setting_types()
@@ -34,7 +42,7 @@ def terms_in_force(settings: Settings) -> str:
         f"multiplier {instrument.multiplier:,.12g}, "
         f"position up to {settings.account.max_position:,.12g}. "
         f"Costs: fee {costs.fee_per_unit:g} a unit + {costs.fee_rate:g} of notional, "
-        f"spread {costs.spread_ticks} and slippage {costs.slippage_ticks:g} ticks."
+        f"spread {spread} and slippage {costs.slippage_ticks:g} ticks.{made}"
     ) + (f" Also {'; '.join(others)}." if others else "")
 
 

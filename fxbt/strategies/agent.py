@@ -12,7 +12,7 @@ class Agent:
     def __init__(self, model: Model, runtime: Runtime, device: Device, min_q_gap: float) -> None:
         self._space, self._runtime, self._device = model.space, runtime, device
         self._min_q_gap, settings = min_q_gap, model.settings
-        self._features = FeatureStream(settings.instrument.session, settings.features.columns)
+        self._features = FeatureStream(settings.instrument, settings.features)
 
     def decide(self, chunk: Chunk) -> ActionTable:
         warming_bars = max(0, WARM_UP_BARS - self._features.bars_seen)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from fxbt.configs.layers import Layer
-from fxbt.data.features import WARM_UP_BARS
+from fxbt.data.features import WARM_UP_BARS, input_columns
 from fxbt.data.market import Chunk
-from fxbt.data.rows import Ints, iso
+from fxbt.data.rows import Ints, Making, iso
 from fxbt.engine.account import Holding
 from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import parameter_value
@@ -114,7 +114,7 @@ class ModelChoice(Choice):
         names = ", ".join(file.path.resolve().name for file in files)
         self.name = names if len(files) == 1 else f"vote of {names}"
         self.space = first.space
-        columns = (name for file in files for name in file.model.settings.features.columns)
+        columns = (name for file in files for name in input_columns(file.model.settings.features))
         self.columns = list(dict.fromkeys(columns))
         for file in files[1:]:
             other = file.model
@@ -147,11 +147,11 @@ class ModelChoice(Choice):
                     f"trained and chosen on ({iso(seen.first_open_ns)} to "
                     f"{iso(seen.last_close_ns)}), so this is not an out-of-sample result"
                 )
-            if info.bar_ns != seen.bar_ns:
-                caveats.append(
-                    f"these are {info.bar_ns / 1e9:g} s bars, "
-                    f"but the model was trained on {seen.bar_ns / 1e9:g} s bars"
-                )
+        given = _bar_kind(info.making.bars, info.bar_ns)
+        models = [file.model for file in self._files]
+        trained = {_bar_kind(model.settings.data.bars, model.provenance.bar_ns) for model in models}
+        for kind in sorted(trained - {given}):
+            caveats.append(f"these are {given} bars, but the model was trained on {kind} bars")
         if info.instrument.symbol and not self._files[0].symbol:
             caveats.append(
                 f"the model was trained on an unnamed instrument, and its own tick, multiplier "
@@ -169,6 +169,10 @@ class ModelChoice(Choice):
             for side, held in sides.items()
             if held.mean() >= ONE_SIDED_SHARE
         ]
+
+
+def _bar_kind(rule: str, bar_ns: int) -> str:
+    return f"{bar_ns / 1e9:g} s" if Making(rule).is_by_time else rule
 
 
 class ModelFile:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fxbt.configs.settings import Settings
 from fxbt.data.features import WARM_UP_BARS, FeatureStream, Singles
-from fxbt.data.market import Market
+from fxbt.data.market import Chunk, Market
 from fxbt.errors import InputError
 from fxbt.kernels.forward import INPUT_LIMIT
 from fxbt.kernels.records import Records
@@ -17,9 +17,13 @@ MIN_SPAN_BARS = 16
 
 @dataclass(frozen=True)
 class Part:
-    bars: Records
+    series: Chunk
     features: Singles
     volatility_ticks: Singles
+
+    @property
+    def bars(self) -> Records:
+        return self.series.bars
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,13 @@ def split(market: Market, settings: Settings) -> Dataset:
         raise InputError(
             f"{len(series)} bars are too few to train on: features need {WARM_UP_BARS} to warm "
             f"up, then training and validation need {MIN_SPAN_BARS} each"
+            + "; data.bars can make finer ones"
+            * bool(market.info.making.bars)
         )
-    stream = FeatureStream(settings.instrument.session, settings.features.columns)
+    stream = FeatureStream(settings.instrument, settings.features)
     features, volatility_ticks = stream.advance(series)
     training, validation = (
-        Part(series.bars[span], features[span], volatility_ticks[span])
+        Part(series[span], features[span], volatility_ticks[span])
         for span in (slice(WARM_UP_BARS, boundary), slice(boundary, None))
     )
     first_open_ns, last_close_ns = series.bars["open_ns"][0], series.bars["close_ns"][-1]

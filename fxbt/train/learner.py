@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from fxbt.configs.settings import Settings
+from fxbt.data.market import Chunk
 from fxbt.errors import InputError
 from fxbt.kernels.device import Device
 from fxbt.kernels.noise import draw_noise
 from fxbt.kernels.priorities import Priorities
-from fxbt.kernels.records import Records
 from fxbt.kernels.targets import CounterfactualTargets
 from fxbt.model.bundle import network_shape
 from fxbt.model.network import Network
@@ -31,15 +31,17 @@ class Learner:
         self,
         device: Device,
         settings: Settings,
-        bars: Records,
+        series: Chunk,
         inputs: NDArray[np.float32],
         volatility_ticks: NDArray[np.float32],
     ) -> None:
-        """`inputs` are the normalised features of `bars`."""
+        """`inputs` are the normalised features of `series`."""
         self._device, self._train = device, settings.train
         self._inputs = torch.as_tensor(device.upload(inputs))
-        self._targets = CounterfactualTargets(device, settings, bars, volatility_ticks)
-        self.priorities = Priorities(device, np.ones(len(bars) - 1))
+        self._targets = CounterfactualTargets(
+            device, settings, series.bars, volatility_ticks, series.books
+        )
+        self.priorities = Priorities(device, np.ones(len(series) - 1))
 
         place = self._inputs.device
         shape, value_range = network_shape(settings), settings.network.value_range

@@ -62,7 +62,7 @@ def fit(
     settings = holding.settings
     train, training, held_out = settings.train, dataset.training, dataset.validation
     learner = Learner(
-        device, settings, training.bars, dataset.training_inputs(), training.volatility_ticks
+        device, settings, training.series, dataset.training_inputs(), training.volatility_ticks
     )
     update = Graphed(learner.update) if device.name == "cuda" else learner.update
     count = min(train.validations, train.updates)
@@ -120,7 +120,7 @@ def _backtest(
         chunk = slice(first, first + MAX_CHUNK_BARS)
         q = runtime(part.features[chunk])
         table = select_actions(device, model.space, q, settings.policy.min_q_gap)
-        steps = account.advance(batch_of([holding], [part.bars[chunk]]), [table])
+        steps = account.advance(batch_of([holding], [part.series[chunk]]), [table])
         fills += len(steps.fills)
         equity.append(steps.marks["equity"])
     curve = np.concatenate(equity)

@@ -21,7 +21,7 @@ def make_learner(synthetic_file):
         dataset = split(load(synthetic_file), settings)
         part = dataset.training
         return Learner(
-            device, settings, part.bars, dataset.training_inputs(), part.volatility_ticks
+            device, settings, part.series, dataset.training_inputs(), part.volatility_ticks
         )
 
     return make
@@ -67,7 +67,7 @@ def test_normalisation_never_sees_the_held_out_bars(synthetic_file):
         make_settings(features={"columns": ["signal"]}),
     )
     before = split(market, settings)
-    market.series.extra["signal"][-2400:] = 1000
+    market.series.extra["signal"] = np.r_[market.series.extra["signal"][:-2400], [1000] * 2400]
     after = split(market, settings)
     assert (len(after.validation.bars), after.validation.features[0, -1]) == (2400, 1000)
     assert after.input_mean.tolist() == before.input_mean.tolist()

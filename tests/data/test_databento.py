@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fxbt.data.databento import OHLCV_FIELDS
+from fxbt.data.readers.dbn import OHLCV_FIELDS
 from fxbt.errors import InputError
 from tests.helpers import load
 
@@ -84,7 +84,7 @@ def test_a_continuous_symbol_rolls_where_its_id_changes(tmp_path):
         (pa.compress(EURO, "zstd", True)[:-9], "damaged or cut off"),
         (EURO[:-55] + b"\x01" + EURO[-54:], "record 2: not a valid ohlcv-1m record"),
         (EURO[:-16] + b"\xff" * 7 + b"\x7f" + EURO[-8:], "record 2: the close price is missing"),
-        (encoded([], {}, dbn.Schema.TRADES), "holds trades records"),
+        (encoded([], {}, dbn.Schema.TRADES), "has no bars, trades or quotes"),
         (encoded([(NOON_NS, 8, 1)], {"ESH4": [(1, 9, 7)]}), "id 8 has no symbol"),
     ],
     ids=range(7),

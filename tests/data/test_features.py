@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fxbt.configs.settings import Features, Instrument
 from fxbt.data.features import FeatureStream, feature_names
 from fxbt.data.market import Chunk
 from fxbt.errors import InputError
@@ -9,8 +10,12 @@ from tests.helpers import make_bars, random_bars
 
 
 def features_of(bars):
-    values, _ = FeatureStream("utc", []).advance(Chunk(bars, {}))
-    return pd.DataFrame(values, columns=feature_names([]))
+    values, _ = FeatureStream(Instrument(), Features()).advance(Chunk(bars, {}))
+    return pd.DataFrame(values, columns=feature_names(Features()))
+
+
+def stream_with_x():
+    return FeatureStream(Instrument(session="cme"), Features(("x",)))
 
 
 def average(values, span, skip_first=False):
@@ -81,13 +86,13 @@ def test_features_match_their_definitions(bars):
 @pytest.mark.parametrize("size", [1, 255, 1000])
 def test_chunks_and_restarts_change_no_bit_and_later_bars_no_feature(bars, size):
     series = Chunk(bars, {"x": np.arange(len(bars)) / 7})
-    parts, saved = [], FeatureStream("cme", ["x"]).state
+    parts, saved = [], stream_with_x().state
     for first in range(0, len(bars), size):
-        stream = FeatureStream("cme", ["x"])
-        stream.state = saved.copy()
+        stream = stream_with_x()
+        stream.state = [part.copy() for part in saved]
         parts.append(stream.advance(series[first : first + size]))
         saved = stream.state
-    whole = FeatureStream("cme", ["x"]).advance(series)
+    whole = stream_with_x().advance(series)
     for index in range(2):
         assert np.concatenate([part[index] for part in parts]).tobytes() == whole[index].tobytes()
     assert whole[0][:, -1].tolist() == series.extra["x"].astype(np.float32).tolist()
@@ -107,4 +112,4 @@ def test_a_dead_market_and_then_a_jump_through_zero_stay_bounded():
 def test_a_missing_extra_value_is_refused():
     chunk = Chunk(make_bars((1,) * 4), {"x": np.array([np.nan])})
     with pytest.raises(InputError, match="x at 2023-11-14T22:14:00Z"):
-        FeatureStream("utc", ["x"]).advance(chunk)
+        stream_with_x().advance(chunk)

@@ -53,7 +53,7 @@ def test_a_roll_uses_the_last_common_close_and_each_contracts_next_open(tmp_path
     bars = market.series.bars
     assert bars["adjust_ticks"].tolist() == [0, 0, 0, -50 * 4]
     assert (bars["open_ticks"][3], bars["roll_open_ticks"][3]) == (5060 * 4, 5013 * 4)
-    assert market.info.warnings == []
+    assert [text for text in market.info.warnings if "left unfilled" not in text] == []
 
 
 def test_a_one_digit_year_counts_from_the_bars_own_date(tmp_path):
@@ -101,7 +101,7 @@ def test_a_year_of_nq(shared, name, bars):
     market = load(shared(f"data/{name}"))
     assert len(market.series) == bars
     assert np.count_nonzero(np.diff(market.series.bars["contract"])) == 4
-    assert market.info.warnings == []
+    assert [text for text in market.info.warnings if "left unfilled" not in text] == []
 
 
 def test_bitcoin_futures_are_not_spot_bitcoin(tmp_path):

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import fxbt
 from fxbt.data.sources import find_files
 from fxbt.data.ticks import infer_tick
 from fxbt.errors import InputError
@@ -245,3 +246,35 @@ def test_mutated_files_load_or_are_refused_but_never_crash(tmp_path, form):
         except InputError:
             refused += 1
     assert 0 < refused < 150
+
+
+def test_repeated_times_and_fillers_change_only_on_request(tmp_path):
+    path = saved(tmp_path, PLAIN + "2024-01-15 13:32:00,4000,4000,4000,4000,0\n")
+    for keep, close in (("first", 4098.5), ("last", 4000)):
+        market = load(path, data={"repeats": keep})
+        assert market.series.bars["close_ticks"][-1] == close * 4
+        assert f"the {keep} was kept" in market.info.warnings[0]
+    assert "1 of 3 bars are fillers" in market.info.warnings[1]
+    assert len(load(path, data={"repeats": "last", "fillers": "drop"}).series) == 2
+
+
+def test_gaps_are_counted_but_not_nights_or_weekends(tmp_path, cli):
+    times = pd.date_range("2024-01-01", "2024-02-01", freq="30min")
+    times = times[(times.dayofweek < 5) & (times.hour >= 9) & (times.hour < 16)]
+    for dropped, gaps in (([], 0), ([3, 100, 101], 2)):
+        lines = [f"{time},1,2,1,1" for time in times.delete(dropped)]
+        path = saved(tmp_path, "\n".join(["time,open,high,low,close", *lines]))
+        assert cli("data", "inspect", path, "--json").json()["counts"]["gaps"] == gaps
+        assert len(load(path).info.warnings) == bool(gaps)
+
+
+def test_bid_and_ask_bars_trade_at_their_own_prices(tmp_path):
+    bids = pd.read_csv(io.StringIO(PLAIN), index_col=0).drop(columns="volume")
+    asks = bids.add([0.25, 0.75, 0.5], axis=0)
+    bids.add_prefix("bid_").join(asks.add_prefix("Ask ")).to_csv(tmp_path / "both.csv")
+    bids.to_csv(tmp_path / "x_BID.csv")
+    asks.to_csv(tmp_path / "x_ASK.csv")
+    for data in ("both.csv", "x_*.csv"):
+        tested = fxbt.backtest(tmp_path / data, strategy="hold", settings={"costs.spread_ticks": 9})
+        assert tested.fills["price"].tolist() == [4101.75]
+        assert tested.summary["final_equity"] == 100_000 + 4098.75 - 4101.75

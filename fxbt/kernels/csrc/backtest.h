@@ -17,7 +17,8 @@ struct Counts {
   i64 fills, notes;
 };
 
-// A row gives at most two fills, two more on a roll, and four notes.
+// A row gives at most two fills, or one more than a book has levels, two more on a roll, and five
+// notes.
 struct Recorder {
   Mark* marks;
   Action* chosen;
@@ -38,6 +39,9 @@ struct Recorder {
   FXBT_FN void capped(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
     note(bar.open_ns, VOLUME_CAP, wanted_lots, reached_lots);
   }
+  FXBT_FN void outran(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
+    note(bar.open_ns, BOOK_DEPTH_CAP, wanted_lots, reached_lots);
+  }
   FXBT_FN void decided(i64 row, const Leg& own, Action action, f64 equity) {
     marks[row] = Mark{own.ledger.position_lots, own.net_pnl, equity};
     chosen[row] = action;
@@ -47,6 +51,7 @@ struct Recorder {
 
 FXBT_FN Counts record_scan(const Scan& in, i64 row_count, Leg* legs, Account& account,
                            Recorder recorder) {
-  recorder.counts.rows = scan_account(in, 0, row_count, legs, account, recorder);
+  recorder.counts.rows = in.books ? scan_account<true>(in, 0, row_count, legs, account, recorder)
+                                  : scan_account<false>(in, 0, row_count, legs, account, recorder);
   return recorder.counts;
 }

@@ -4,6 +4,9 @@
 
 enum Liquidity : i64 { MAKER, TAKER };
 enum Reason : i64 { SIGNAL, ROLL, STOP, TARGET, RISK };
+// What a fill was matched against: the bar's prices, a level of the book, the volume traded once
+// the queue ahead was gone, or a market that crossed a resting order.
+enum Match : i64 { BAR, LEVEL, QUEUE, CROSS };
 enum Fault : i64 { NO_FAULT, OVERFLOWED, BAD_DECISION };
 
 // Totals stop here. Terms::max_price_halfticks keeps what one bar can add far smaller, so a
@@ -22,6 +25,7 @@ struct Terms {
   f64 fee_per_notional[2];  // notional is lots times price in half-ticks
   f64 funding_per_ns[2];    // on notional, when short and when long
   f64 lots_per_volume;      // our largest share of a bar
+  f64 lots_per_size;        // for a unit of size in the book
 };
 
 struct Fill {
@@ -32,6 +36,7 @@ struct Fill {
   f64 fee;
   i64 liquidity;
   i64 reason;
+  i64 match;
   i64 ends_trip;  // whether the position went to flat, or through it
   f64 trip_pnl;   // if so, that round trip's profit after fees
 };
@@ -62,6 +67,8 @@ struct Quote {
   bool exists, at_open;
   i64 price_halfticks, reference_halfticks;
   Liquidity liquidity;
+  i64 half_spread_halfticks;  // what is paid beyond this counts as slippage
+  Match match;
 };
 
 FXBT_FN f64 fee(const Terms& terms, Liquidity liquidity, i64 lots, i64 notional) {
@@ -121,9 +128,16 @@ FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots,
   if (!price_fits(terms, ledger, price) || !price_fits(terms, ledger, quote.reference_halfticks))
     return;
   const i64 notional = magnitude(lots * price);
-  Fill fill{
-      bar.open_ns,     ledger.contract, lots, price, fee(terms, quote.liquidity, size, notional),
-      quote.liquidity, reason,          0,    0.0};
+  Fill fill{bar.open_ns,
+            ledger.contract,
+            lots,
+            price,
+            fee(terms, quote.liquidity, size, notional),
+            quote.liquidity,
+            reason,
+            quote.match,
+            0,
+            0.0};
   track_trip(terms, ledger, fill);
   ledger.position_lots += lots;
   add_to_total(ledger, ledger.profit_halfticks, lots * (2 * ledger.mark_ticks - price));
@@ -136,7 +150,7 @@ FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots,
     add_to_total(ledger, ledger.traded_notional[TAKER], notional);
   }
   const i64 paid = magnitude(price - quote.reference_halfticks);
-  const i64 spread = smaller(paid, terms.half_spread_halfticks);
+  const i64 spread = smaller(paid, quote.half_spread_halfticks);
   add_to_total(ledger, ledger.spread_paid_halfticks, size * spread);
   add_to_total(ledger, ledger.slippage_paid_halfticks, size * (paid - spread));
   sink.fill(fill);

@@ -7,6 +7,7 @@
 enum Cause : i64 {
   NO_CAUSE,
   VOLUME_CAP,
+  BOOK_DEPTH_CAP,
   STOPPED,
   TARGET_HIT,
   VOLATILITY,

@@ -6,7 +6,8 @@
 struct Row {
   i64 slack_ns;  // from the close of the bar after this one to the end of the session
   i32 leg;
-  i32 bar;  // in the legs' bars, joined end to end
+  i32 bar;   // in the legs' bars, joined end to end
+  i32 book;  // likewise, or -1
   i32 session;
   u8 ends_time;    // the last row with this close
   u8 ends_period;  // the last of a period of returns; set for sweeps only
@@ -18,17 +19,19 @@ struct Scan {
   const Plan* plans;
   i32 leg_count;
   const Bar* bars;
+  const Book* books;
   const Row* rows;
   Sources sources;
 };
 
 // Returns `end`, or the row of a fault. Beyond what `step` tells it, the sink gets
-//   on(leg)                                    whose fills and notes follow
-//   note(time_ns, cause, asked, allowed)       when a risk rule starts to bind, or its effect
-//   changes decided(row, leg, action, equity)          for every row settled(row, legs, leg_count,
-//   equity)      for every close time
+//   on(leg)                                 whose fills and notes follow
+//   note(time_ns, cause, asked, allowed)    when a risk rule starts to bind, or its effect changes
+//   decided(row, leg, action, equity)       for every row
+//   settled(row, legs, leg_count, equity)   for every close time
 // SINGLE makes the leg's index a constant, so that a local leg can stay in registers.
-template <bool SINGLE, class Sink>
+// Without BOOKS, the code that walks a book is compiled away.
+template <bool SINGLE, bool BOOKS, class Sink>
 FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account, Sink& sink) {
   const i32 leg_count = SINGLE ? 1 : in.leg_count;
   const bool guarded = in.limits[0].any_rule;
@@ -51,7 +54,8 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
         leg.waiting = Order{0, MARKET, 0, RISK};
       }
       if (guarded) observe(in.terms[own], in.limits[own], leg, bar);
-      step(in.terms[own], leg.ledger, leg.waiting, bar, sink);
+      step(in.terms[own], leg.ledger, leg.waiting, bar,
+           BOOKS ? book_at(in.books, row.book) : nullptr, sink);
       if (leg.ledger.fault != NO_FAULT) return last;
       leg.waiting.target_lots = leg.ledger.position_lots;
       leg.net_pnl = net_profit(in.terms[own], leg.ledger);
@@ -95,7 +99,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   return end;
 }
 
-template <class Sink>
+template <bool BOOKS, class Sink>
 FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account& carried,
                          Sink& sink) {
   // Local copies stay in registers; the sink's stores could alias the originals.
@@ -103,10 +107,10 @@ FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account&
   i64 reached;
   if (in.leg_count == 1) {
     Leg leg = legs[0];
-    reached = scan<true>(in, first, end, &leg, account, sink);
+    reached = scan<true, BOOKS>(in, first, end, &leg, account, sink);
     legs[0] = leg;
   } else {
-    reached = scan<false>(in, first, end, legs, account, sink);
+    reached = scan<false, BOOKS>(in, first, end, legs, account, sink);
   }
   carried = account;
   return reached;

@@ -1,61 +1,16 @@
 // The simulator. Training, validation, backtests and sweeps all advance a ledger through `step`.
 // docs/simulator.md states these rules in words.
-//
-// Multiplying prices by a side (+1 to buy, -1 to sell) mirrors a sale into a purchase, so each
-// rule is written once, for a buyer.
 #pragma once
-#include "ledger.h"
+#include "quotes.h"
 
-enum OrderKind : i64 { MARKET, LIMIT, IOC };
-
-struct Order {
-  i64 target_lots;
-  i64 kind;
-  i64 offset_ticks;
-  i64 reason;
-};
-
-// A Sink is told what happens: fill(Fill), and capped(bar, wanted_lots, reached_lots) when the
-// bar's volume was too small to reach a position.
+// A Sink is told what happens: fill(Fill), and where an order falls short of a position,
+//   capped(bar, wanted_lots, reached_lots)   if the bar's volume was too small
+//   outran(bar, wanted_lots, reached_lots)   if it took all that the book showed
 struct NoSink {
   FXBT_FN void fill(const Fill&) {}
   FXBT_FN void capped(const Bar&, i64, i64) {}
+  FXBT_FN void outran(const Bar&, i64, i64) {}
 };
-
-FXBT_FN Quote market_quote(const Terms& terms, i64 side, i64 reference_halfticks, bool at_open) {
-  const i64 cost = terms.half_spread_halfticks + terms.slippage_halfticks;
-  return Quote{true, at_open, reference_halfticks + side * cost, reference_halfticks, TAKER};
-}
-
-// A limit that was in the market from the open, or only from some later moment in the bar.
-// `best_ticks` is the best price that it is known to have seen.
-FXBT_FN Quote limit_quote(const Terms& terms, const Bar& bar, i64 side, i64 limit_halfticks,
-                          bool from_open, i64 best_ticks) {
-  // A touch is not enough, as others are ahead in the queue, and the far side of the spread must
-  // reach the limit too.
-  const i64 through = side * limit_halfticks - larger(terms.half_spread_halfticks, 1LL);
-  if (from_open && side * 2 * bar.open_ticks <= through) {
-    Quote quote = market_quote(terms, side, 2 * bar.open_ticks, true);
-    quote.price_halfticks = side * smaller(side * quote.price_halfticks, side * limit_halfticks);
-    return quote;
-  }
-  return Quote{side * 2 * best_ticks <= through, false, limit_halfticks, limit_halfticks, MAKER};
-}
-
-FXBT_FN i64 best_ticks_for(const Bar& bar, i64 side) {
-  return side > 0 ? bar.low_ticks : bar.high_ticks;
-}
-
-FXBT_FN Quote order_quote(const Terms& terms, const Ledger& ledger, const Order& order,
-                          const Bar& bar, i64 side) {
-  const i64 close = 2 * ledger.mark_ticks, offset = 2 * order.offset_ticks;
-  if (order.kind == LIMIT)
-    return limit_quote(terms, bar, side, close - side * offset, true, best_ticks_for(bar, side));
-  Quote quote = market_quote(terms, side, 2 * bar.open_ticks, true);
-  if (order.kind == IOC)
-    quote.exists = side * (quote.price_halfticks - close) <= terms.half_spread_halfticks + offset;
-  return quote;
-}
 
 struct Exit {
   Quote quote;
@@ -65,8 +20,8 @@ struct Exit {
 
 // Where the position's stop or target would fill. A position that was entered inside the bar has
 // missed the open, and of the prices in its favour only the close is known to have come later.
-FXBT_FN Exit protective_exit(const Terms& terms, const Ledger& ledger, const Bar& bar,
-                             bool entered_inside) {
+FXBT_FN Exit protective_exit(const Terms& terms, Friction friction, const Ledger& ledger,
+                             const Bar& bar, bool entered_inside) {
   const i64 side = sign(ledger.position_lots);
   if (side == 0 || (terms.stop_ticks == 0 && terms.target_ticks == 0)) return Exit{};
   // Both levels are rounded away from the entry to whole ticks. The margin keeps an average that
@@ -77,13 +32,13 @@ FXBT_FN Exit protective_exit(const Terms& terms, const Ledger& ledger, const Bar
 
   Quote gain{};
   if (terms.target_ticks != 0)
-    gain = limit_quote(terms, bar, -side, side * target, !entered_inside,
+    gain = limit_quote(friction, bar, -side, side * target, !entered_inside,
                        entered_inside ? bar.close_ticks : best_ticks_for(bar, -side));
   if (terms.stop_ticks != 0 && !gain.at_open) {
     if (!entered_inside && side * 2 * bar.open_ticks <= stop)
-      return Exit{market_quote(terms, -side, 2 * bar.open_ticks, true), STOP, false};
+      return Exit{market_quote(friction, -side, 2 * bar.open_ticks, true), STOP, false};
     if (side * 2 * best_ticks_for(bar, side) <= stop)
-      return Exit{market_quote(terms, -side, side * stop, false), STOP, gain.exists};
+      return Exit{market_quote(friction, -side, side * stop, false), STOP, gain.exists};
   }
   return Exit{gain, TARGET, false};
 }
@@ -103,52 +58,69 @@ FXBT_FN bool comes_first(const Quote& quote, i64 side, const Exit& exit, i64 pos
 }
 
 template <class Sink>
-FXBT_FN void roll(const Terms& terms, Ledger& ledger, const Bar& bar, Sink& sink) {
+FXBT_FN void roll(const Terms& terms, Friction friction, Ledger& ledger, const Bar& bar,
+                  Sink& sink) {
   const i64 lots = ledger.position_lots, shift_ticks = ledger.adjust_ticks - bar.adjust_ticks;
   if (lots != 0)
     trade(terms, ledger, bar, -lots,
-          market_quote(terms, -sign(lots), 2 * bar.roll_open_ticks, true), ROLL, sink);
+          market_quote(friction, -sign(lots), 2 * bar.roll_open_ticks, true), ROLL, sink);
   // Restated in the new contract, because orders and stops are priced from them.
   ledger.mark_ticks += shift_ticks;
   ledger.entry_halfticks += f64(2 * shift_ticks);
   ledger.contract = bar.contract;
   if (price_fits(terms, ledger, 2 * ledger.mark_ticks) && lots != 0)
-    trade(terms, ledger, bar, lots, market_quote(terms, sign(lots), 2 * bar.open_ticks, true), ROLL,
-          sink);
+    trade(terms, ledger, bar, lots, market_quote(friction, sign(lots), 2 * bar.open_ticks, true),
+          ROLL, sink);
 }
 
 // Runs the order decided at the last close through `bar`, then marks the position at its close.
+// `book` is null where the data has only bars.
 template <class Sink>
 FXBT_FN void step(const Terms& terms, Ledger& ledger, const Order& order, const Bar& bar,
-                  Sink& sink) {
+                  const Book* book, Sink& sink) {
+  const Friction friction = friction_of(terms, book);
   pay_funding(terms, ledger, bar.open_ns);
-  if (bar.contract != ledger.contract) roll(terms, ledger, bar, sink);
+  if (bar.contract != ledger.contract) roll(terms, friction, ledger, bar, sink);
 
-  i64 used_lots = 0;
-  auto move_to = [&](i64 target_lots, const Quote& quote, Reason reason) {
+  i64 room_lots =
+      terms.lots_per_volume != 0.0 ? whole_lots(bar.volume * terms.lots_per_volume) : ANY_LOTS;
+  // Returns false if the bar's volume stopped it.
+  auto move_to = [&](i64 target_lots, const Offer& offer, Reason reason) {
     const i64 wanted = target_lots - ledger.position_lots;
-    i64 size = magnitude(wanted);
-    if (terms.lots_per_volume != 0.0)
-      size = smaller(size, whole_lots(bar.volume * terms.lots_per_volume) - used_lots);
-    used_lots += size;
-    if (size != 0) trade(terms, ledger, bar, sign(wanted) * size, quote, reason, sink);
-    if (size != magnitude(wanted)) sink.capped(bar, target_lots, ledger.position_lots);
-    return size != 0;
+    const i64 offered = smaller(magnitude(wanted), offer.lots), size = smaller(offered, room_lots);
+    room_lots -= size;
+    if (size != 0) trade(terms, ledger, bar, sign(wanted) * size, offer.quote, reason, sink);
+    if (size != offered) sink.capped(bar, target_lots, ledger.position_lots);
+    return size == offered;
   };
 
-  Exit exit = protective_exit(terms, ledger, bar, false);
+  Exit exit = protective_exit(terms, friction, ledger, bar, false);
   if (const i64 side = sign(order.target_lots - ledger.position_lots)) {
-    const Quote quote = order_quote(terms, ledger, order, bar, side);
-    if (quote.exists && comes_first(quote, side, exit, ledger.position_lots) &&
-        move_to(order.target_lots, quote, Reason(order.reason)))
-      exit =
-          protective_exit(terms, ledger, bar, !quote.at_open && side == sign(ledger.position_lots));
+    const i64 before_lots = ledger.position_lots;
+    Offer offer = first_offer(terms, ledger, order, bar, book, side);
+    const bool at_open = offer.quote.at_open;
+    if (offer.quote.exists && comes_first(offer.quote, side, exit, before_lots)) {
+      for (i32 level = 1;
+           move_to(order.target_lots, offer, Reason(order.reason)) && book && at_open; ++level) {
+        if (ledger.position_lots == order.target_lots || ledger.fault != NO_FAULT) break;
+        // Past the last level shown there is nothing, or a guess of unlimited size.
+        const f64 next_size =
+            level < BOOK_DEPTH ? book->level_size[party(-side) * BOOK_DEPTH + level] : 0.0;
+        if (level < BOOK_DEPTH) offer = level_offer(terms, order, *book, side, level);
+        if (next_size == 0.0 || (offer.quote.exists && offer.lots == ANY_LOTS))
+          sink.outran(bar, order.target_lots, ledger.position_lots);
+        if (next_size == 0.0 || !offer.quote.exists) break;
+      }
+    }
+    if (ledger.position_lots != before_lots)
+      exit = protective_exit(terms, friction, ledger, bar,
+                             !at_open && side == sign(ledger.position_lots));
   }
   if (exit.quote.exists) {
     ledger.blocked_side = sign(ledger.position_lots);
     ledger.blocked_reason = exit.reason;
     ledger.ambiguous_bars += exit.ambiguous;
-    move_to(0, exit.quote, exit.reason);
+    move_to(0, Offer{exit.quote, ANY_LOTS}, exit.reason);
   }
 
   if (!price_fits(terms, ledger, 2 * bar.close_ticks)) return;

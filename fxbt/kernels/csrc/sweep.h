@@ -15,6 +15,7 @@ struct Tally {
   FXBT_FN void on(i32) {}
   FXBT_FN void note(i64, i64, i64, i64) { ++interventions; }
   FXBT_FN void capped(const Bar&, i64, i64) { ++interventions; }
+  FXBT_FN void outran(const Bar&, i64, i64) { ++interventions; }
   FXBT_FN void decided(i64, const Leg&, Action, f64) {}
 
   FXBT_FN void fill(const Fill& made) {
@@ -55,12 +56,13 @@ struct Tally {
 };
 
 // Runs are every pair of a plan and a setting, each of which has one record for every leg.
+template <bool BOOKS>
 FXBT_FN void sweep_run(Scan in, i64 run, i64 setting_count, i64 first_row, i64 end_row, Leg* legs,
                        Account* accounts, Tally* tallies) {
   in.terms += run % setting_count * in.leg_count;
   in.limits += run % setting_count * in.leg_count;
   in.plans += run / setting_count * in.leg_count;
   Tally tally = tallies[run];
-  scan_account(in, first_row, end_row, legs + run * in.leg_count, accounts[run], tally);
+  scan_account<BOOKS>(in, first_row, end_row, legs + run * in.leg_count, accounts[run], tally);
   tallies[run] = tally;
 }

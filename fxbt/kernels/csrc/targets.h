@@ -67,7 +67,7 @@ FXBT_FN Action action_to_try(const ActionSpace& space, const f32* q, i64 held, i
 //   q_next             [batch, levels, levels]         online network, next bar, exposure branch
 //   probabilities_next [batch, levels, levels, atoms]  target network, likewise
 FXBT_FN void counterfactual_target(i64 row, const Terms& terms, const ActionSpace& space,
-                                   const Support& support, const Bar* bars,
+                                   const Support& support, const Bar* bars, const Book* books,
                                    const f32* volatility_ticks, const i64* slots, const f32* q_t,
                                    const f32* q_next, const f32* probabilities_next, f32* targets,
                                    i64* fault) {
@@ -80,7 +80,7 @@ FXBT_FN void counterfactual_target(i64 row, const Terms& terms, const ActionSpac
   const Order order = order_for(space, terms.max_lots, ledger.position_lots, action);
   NoSink sink;
   if (price_fits(terms, ledger, 2 * ledger.mark_ticks))
-    step(terms, ledger, order, bars[t + 1], sink);
+    step(terms, ledger, order, bars[t + 1], books ? books + t + 1 : nullptr, sink);
   if (ledger.fault != NO_FAULT) *fault = ledger.fault;
   const f64 risk = 2.0 * terms.money_per_halftick * f64(terms.max_lots) * f64(volatility_ticks[t]);
 

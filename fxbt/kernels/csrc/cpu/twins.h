@@ -21,11 +21,15 @@ inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i6
 }
 
 inline void backtest_rows(const Terms* terms, const Limits* limits, const Plan* plans,
-                          i64 leg_count, const Bar* bars, const Row* rows, const f64* exposures,
-                          const Action* table, const Trail* trails, i64 row_count, Leg* legs,
-                          Account* account, Mark* marks, Action* chosen, Fill* fills,
-                          i32* fill_legs, Note* notes, Counts* counts) {
-  const Scan in{terms, limits, plans, i32(leg_count), bars, rows, {exposures, table, trails}};
+                          i64 leg_count, const Bar* bars, const Book* books, i64 book_count,
+                          const Row* rows, const f64* exposures, const Action* table,
+                          const Trail* trails, i64 row_count, Leg* legs, Account* account,
+                          Mark* marks, Action* chosen, Fill* fills, i32* fill_legs, Note* notes,
+                          Counts* counts) {
+  const Scan in{terms, limits,
+                plans, i32(leg_count),
+                bars,  book_count ? books : nullptr,
+                rows,  {exposures, table, trails}};
   *counts = record_scan(in, row_count, legs, *account,
                         Recorder{marks, chosen, fills, fill_legs, notes, {}, 0});
 }
@@ -34,20 +38,33 @@ inline void sweep_rows(const Terms* terms, const Limits* limits, const Plan* pla
                        const Bar* bars, const Row* rows, const f64* exposures, const Action* table,
                        const Trail* trails, i64 first_row, i64 end_row, i64 runs, i64 setting_count,
                        i64 workers, Leg* legs, Account* accounts, Tally* tallies) {
-  const Scan in{terms, limits, plans, i32(leg_count), bars, rows, {exposures, table, trails}};
+  const Scan in{terms, limits,  plans, i32(leg_count),
+                bars,  nullptr, rows,  {exposures, table, trails}};
   share_out(runs, workers, [&](i64, i64 run) {
-    sweep_run(in, run, setting_count, first_row, end_row, legs, accounts, tallies);
+    sweep_run<false>(in, run, setting_count, first_row, end_row, legs, accounts, tallies);
+  });
+}
+
+inline void sweep_book_rows(const Terms* terms, const Limits* limits, const Plan* plans,
+                            i64 leg_count, const Bar* bars, const Book* books, const Row* rows,
+                            const f64* exposures, const Action* table, const Trail* trails,
+                            i64 first_row, i64 end_row, i64 runs, i64 setting_count, i64 workers,
+                            Leg* legs, Account* accounts, Tally* tallies) {
+  const Scan in{terms, limits, plans, i32(leg_count),
+                bars,  books,  rows,  {exposures, table, trails}};
+  share_out(runs, workers, [&](i64, i64 run) {
+    sweep_run<true>(in, run, setting_count, first_row, end_row, legs, accounts, tallies);
   });
 }
 
 inline void counterfactual_targets(const Terms* terms, const ActionSpace* space,
-                                   const Support* support, const Bar* bars,
-                                   const f32* volatility_ticks, const i64* slots, i64 rows,
-                                   const f32* q_t, const f32* q_next, const f32* probabilities_next,
-                                   f32* targets, i64* fault) {
+                                   const Support* support, const Bar* bars, const Book* books,
+                                   i64 book_count, const f32* volatility_ticks, const i64* slots,
+                                   i64 rows, const f32* q_t, const f32* q_next,
+                                   const f32* probabilities_next, f32* targets, i64* fault) {
   for (i64 row = 0; row < rows; ++row)
-    counterfactual_target(row, *terms, *space, *support, bars, volatility_ticks, slots, q_t, q_next,
-                          probabilities_next, targets, fault);
+    counterfactual_target(row, *terms, *space, *support, bars, book_count ? books : nullptr,
+                          volatility_ticks, slots, q_t, q_next, probabilities_next, targets, fault);
 }
 
 inline void draw_noise(i64 seed, const i64* update, i64 count, f32* factors) {

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fxbt.configs.settings import Data
-from fxbt.data.numbers import is_text, matches
+from fxbt.data.readers.columns import column as role_column
+from fxbt.data.readers.numbers import is_text, matches
+from fxbt.data.readers.sheets import Habits, Sheet, Undecided, Unfinished
 from fxbt.data.rows import Ints, Locate, Mask, refuse
 from fxbt.data.sessions import DAY_NS, SECOND_NS
 from fxbt.errors import InputError
@@ -24,7 +25,7 @@ _SPREADSHEET_DAY_OF_1970 = 25_569
 _TIME = (
     r"^(?P<a>\d{1,4}|[a-z]{3,9})[-/. ]+(?P<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?P<c>\d{1,4})"
     r"(?:(?:t|,? +)(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
-    r"(?:[.,](?P<fraction>\d{1,9}))?)?)?[ -]?(?P<half>[ap]m)?)?"
+    r"(?:[.,:](?P<fraction>\d{1,9}))?)?)?[ -]?(?P<half>[ap]m)?)?"
     r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<ahead_h>\d\d?):?(?P<ahead_m>\d\d)?)?$"
 )
 
@@ -32,7 +33,41 @@ _TIME = (
 Refuse = Callable[[Mask, str], None]
 
 
-def parse_times(column: pa.Array, data: Data, locate: Locate) -> Ints:
+def sheet_times(sheet: Sheet, habits: Habits, of_events: bool = False) -> tuple[str, Ints]:
+    """The name of the column that holds the time, and the times."""
+    index = role_column(sheet.names, "event time") if of_events else None
+    name, cells = _time_cells(sheet) if index is None else (sheet.names[index], sheet.cells(index))
+    return name, _parse_times(cells, habits, sheet.locate, of_events)
+
+
+def _time_cells(sheet: Sheet) -> tuple[str, pa.Array]:
+    names = sheet.names
+    dated, clocked = role_column(names, "date"), role_column(names, "clock")
+    if dated is not None and clocked is not None:
+        date, clock = sheet.text(dated), sheet.text(clocked)
+        if matches(clock[:1].fill_null(""), r"^\d\d?:|^\d{1,6}$")[0]:
+            # A clock stored as a number has lost its leading zeros: 930 or 93000.
+            width = 4 if pc.max(pc.utf8_length(clock)).as_py() <= 4 else 6
+            clock = pc.if_else(pc.utf8_is_digit(clock), pc.utf8_lpad(clock, width, "0"), clock)
+            date = pc.replace_substring_regex(date, r"[ T]00:00:00(\.0*)?$", "")
+            return names[dated], pc.binary_join_element_wise(date, clock, " ")
+        if not matches(date[:1].fill_null(""), ":")[0]:
+            return names[clocked], sheet.cells(clocked)
+    if (index := role_column(names, "time")) is not None:
+        return names[index], sheet.cells(index)
+    # pandas saves its index under no name, or after the other columns.
+    cells = [sheet.cells(index) for index in range(len(names))]
+    spelled = r"^\s*\d{1,4}[-/]\d\d?[-/]\d|^\s*\d+\.\d\d\.\d"
+    for found in (
+        [pa.types.is_timestamp(cell.type) for cell in cells],
+        [is_text(cell) and bool(matches(cell[:1], spelled)[0]) for cell in cells],
+    ):
+        if any(found):
+            return names[found.index(True)], cells[found.index(True)]
+    raise InputError(f"{sheet.source}: found no time column among {names[:20]}")
+
+
+def _parse_times(column: pa.Array, habits: Habits, locate: Locate, of_events: bool) -> Ints:
     def bad(flagged: Mask, cause: str) -> None:
         refuse(flagged, locate, lambda row: f"the time {str(column[row])[:40]!r} {cause}")
 
@@ -43,17 +78,23 @@ def parse_times(column: pa.Array, data: Data, locate: Locate) -> Ints:
         counts = pc.cast(pc.cast(column, pa.timestamp(unit, zone)), pa.int64()).to_numpy()
         time_ns = _to_ns(counts, _UNIT_NS[unit], bad)
         naive = np.full(len(column), zone is None)
+    elif (
+        pa.types.is_integer(column.type)
+        and pc.min(column).as_py() > 3e8
+        and not _spells_dates(column)
+    ):
+        time_ns, naive = _from_count(column, bad)
     elif is_text(column) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         time_ns, naive = _from_text(
-            pc.utf8_trim_whitespace(pc.cast(column, pa.string())), data, bad
+            pc.utf8_trim_whitespace(pc.cast(column, pa.string())), habits, bad
         )
     else:
         raise InputError(f"{locate(0)}: the time column holds {column.type} values")
     _to_ns(time_ns, 1, bad)
-    if data.timezone == "UTC" or not naive.any():
+    if habits.timezone == "UTC" or not naive.any():
         return time_ns
     bad(naive != naive[0], "differs from the first row in whether it has a UTC offset")
-    return _from_local(time_ns, data.timezone, bad)
+    return _from_local(time_ns, habits, bad, of_events)
 
 
 def parse_span(start: str | None, end: str | None, timezone: str) -> tuple[int, int]:
@@ -81,13 +122,16 @@ def _to_ns(counts: Ints, unit_ns: int, bad: Refuse) -> Ints:
     return counts * unit_ns
 
 
-def _from_text(text: pa.Array, data: Data, bad: Refuse) -> tuple[Ints, Mask]:
-    """Nanoseconds, and which of them are still local wall-clock time."""
-    # 8, 12 or 14 digits that spell a date are one: as an epoch they would be out of range.
+def _spells_dates(numbers: pa.Array) -> bool:
+    """8, 12 or 14 digits that spell a date are one: as an epoch they would be out of range."""
     compact_date = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
-    sample = text[:1000]
-    if matches(sample, r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
-        if matches(sample, compact_date).mean() <= 0.5:
+    return bool(matches(pc.cast(numbers[:1000], pa.string()), compact_date).mean() > 0.5)
+
+
+def _from_text(text: pa.Array, habits: Habits, bad: Refuse) -> tuple[Ints, Mask]:
+    """Nanoseconds, and which of them are still local wall-clock time."""
+    if matches(text[:1000], r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
+        if not _spells_dates(text):
             return _from_count(text, bad)
     else:
         for zone in ("UTC", None):
@@ -96,19 +140,21 @@ def _from_text(text: pa.Array, data: Data, bad: Refuse) -> tuple[Ints, Mask]:
             except pa.ArrowInvalid:
                 continue  # not all ISO 8601 of this kind
             return pc.cast(stamps, pa.int64()).to_numpy(), np.full(len(text), zone is None)
-    return _from_fields(text, data.date_order, bad)
+    return _from_fields(text, habits, bad)
 
 
 def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
-    bad(~matches(text, r"^\d{1,19}(\.\d+)?(e\+?\d+)?$"), "is not a number, as the other times are")
-    values = pc.cast(text, pa.float64()).to_numpy()
+    if is_text(text) and not pc.all(pc.ascii_is_decimal(text)).as_py():
+        is_number = matches(text, r"^\d{1,19}(\.\d+)?(e\+?\d+)?$")
+        bad(~is_number, "is not a number, as the other times are")
+    values = pc.cast(text, pa.float64(), safe=False).to_numpy()
     if 10_000 < np.median(values) < 100_000:
         bad((values < 10_000) | (values > 100_000), "is not a spreadsheet date, as the others are")
         seconds = np.rint((values - _SPREADSHEET_DAY_OF_1970) * 86_400).astype(np.int64)
         return seconds * SECOND_NS, np.ones(len(text), bool)
     # From 1980 to 2099 the four units do not overlap. Binance changes unit between its files.
     units_ns = np.select([values < 1e11, values < 1e14, values < 1e17], [10**9, 10**6, 10**3], 1)
-    seconds_f = values * units_ns / SECOND_NS
+    seconds_f = values / (SECOND_NS / units_ns)
     bad((seconds_f < 315_532_800) | (seconds_f > 4_102_444_800), "is not a date or an epoch time")
     try:
         time_ns = pc.cast(text, pa.int64()).to_numpy() * units_ns
@@ -117,11 +163,12 @@ def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
     return time_ns, np.zeros(len(text), bool)
 
 
-def _from_fields(text: pa.Array, date_order: str, bad: Refuse) -> tuple[Ints, Mask]:
+def _from_fields(text: pa.Array, habits: Habits, bad: Refuse) -> tuple[Ints, Mask]:
     text = pc.utf8_lower(text)
     for compact, spelled in (
         (r"^(\d{4})(\d\d)(\d\d)[ t]?", r"\1-\2-\3 "),
         (r"^([\d./-]{8,10})[ t]+(\d\d)(\d\d)(\d\d)$", r"\1 \2:\3:\4"),
+        (r"^([\d./-]{8,10})[ t]+(\d\d)(\d\d)(\d\d)[ .]?(\d{3,9})$", r"\1 \2:\3:\4.\5"),
         (r"^([\d./-]{8,10})[ t]+(\d\d)(\d\d)$", r"\1 \2:\3"),
     ):
         text = pc.replace_substring_regex(text, compact, spelled)
@@ -144,14 +191,20 @@ def _from_fields(text: pa.Array, date_order: str, bad: Refuse) -> tuple[Ints, Ma
     year_first = matches(fields.field("a"), r"^\d{3,4}$")
     short_year = ~year_first & matches(fields.field("c"), r"^\d\d?$")
     unsure = ~year_first & ~a_named & ~b_named
-    if date_order == "auto":
+    if habits.date_order == "auto":
         advice = "set data.date_order to dmy or mdy"
         bad(unsure & short_year, f"could be read in more than one order; {advice}")
         days_first, months_first = np.sum(unsure & (a > 12)), np.sum(unsure & (b > 12))
-        if days_first == months_first == 0:
-            bad(unsure & (a != b), f"could have the day or the month first; {advice}")
-        date_order = "dmy" if days_first > months_first else "mdy"
-    month_first = a_named | (unsure & (date_order == "mdy"))
+        if days_first or months_first:
+            habits.date_order = "dmy" if days_first > months_first else "mdy"
+        else:
+            try:
+                bad(unsure & (a != b), f"could have the day or the month first; {advice}")
+            except InputError as error:
+                # Those who put the month first write slashes or dashes, not dots.
+                usual = "dmy" if matches(text, r"^\d\d?\.\d\d?\.").all() else None
+                raise Undecided(str(error), "date_order", usual) from None
+    month_first = a_named | (unsure & (habits.date_order == "mdy"))
     year = np.where(year_first, a, c + short_year * np.where(c < 69, 2000, 1900))
     month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
@@ -173,16 +226,24 @@ def _from_fields(text: pa.Array, date_order: str, bad: Refuse) -> tuple[Ints, Ma
     return time_ns, ~matches(fields.field("utc"), ".") & ~matches(fields.field("sign"), ".")
 
 
-def _from_local(wall_ns: Ints, timezone: str, bad: Refuse) -> Ints:
+def _from_local(wall_ns: Ints, habits: Habits, bad: Refuse, of_events: bool) -> Ints:
     import pandas as pd
 
-    wall = pd.DatetimeIndex(wall_ns.astype("M8[ns]"))
-    summer, winter = (
-        wall.tz_localize(timezone, ambiguous=np.full(len(wall), flag), nonexistent="NaT")
-        for flag in (True, False)
-    )
-    bad(np.asarray(summer.isna()), f"does not exist in {timezone}: the clocks skipped it")
-    time_ns, late_ns = np.minimum(summer.asi8, winter.asi8), np.maximum(summer.asi8, winter.asi8)
+    def localised(times_ns: Ints, in_summer: bool) -> Ints:
+        wall = pd.DatetimeIndex(times_ns.astype("M8[ns]"))
+        flags = np.full(len(wall), in_summer)
+        return wall.tz_localize(timezone, ambiguous=flags, nonexistent="NaT").asi8.copy()
+
+    timezone, never = habits.timezone, np.iinfo(np.int64).min
+    summer_ns, winter_ns = localised(wall_ns, True), localised(wall_ns, False)
+    # The moment that the clocks jump can still end a bar, or start a day.
+    edge = (summer_ns == never) & ((habits.stamp == "close") | (wall_ns % DAY_NS == 0))
+    before_ns = localised(wall_ns[edge] - 1, False)
+    summer_ns[edge] = winter_ns[edge] = before_ns + (before_ns != never)
+    bad(summer_ns == never, f"does not exist in {timezone}: the clocks skipped it")
+    time_ns, late_ns = np.minimum(summer_ns, winter_ns), np.maximum(summer_ns, winter_ns)
+    if habits.more_may_follow and time_ns[-1] != late_ns[-1]:
+        raise Unfinished
     # The hour when the clocks go back comes twice. Its second pass starts where time steps back.
     twice = np.flatnonzero(time_ns != late_ns)
     if wall_ns[0] > wall_ns[-1]:
@@ -190,9 +251,9 @@ def _from_local(wall_ns: Ints, timezone: str, bad: Refuse) -> Ints:
     for day in np.unique(wall_ns[twice] // DAY_NS):
         rows = twice[wall_ns[twice] // DAY_NS == day]
         steps = np.diff(wall_ns[rows])
-        back = np.flatnonzero(steps < 0 if (steps < 0).any() else steps == 0)
+        back = np.flatnonzero(steps < 0 if of_events or (steps < 0).any() else steps == 0)
         bad(
-            np.isin(np.arange(len(wall)), rows) & (len(back) != 1),
+            np.isin(np.arange(len(wall_ns)), rows) & (len(back) != 1),
             f"occurs twice in {timezone} and the file does not show which; save it with offsets",
         )
         time_ns[rows[back[0] + 1 :]] = late_ns[rows[back[0] + 1 :]]

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fxbt.data.readers.sheets import Habits, Undecided
 from fxbt.data.rows import Floats, Locate, Mask, refuse
 from fxbt.errors import InputError
 
@@ -21,14 +22,19 @@ def matches(column: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(column, pattern).to_numpy(zero_copy_only=False)
 
 
-def decimal_mark(columns: Sequence[pa.Array], setting: str, locate: Locate) -> str:
+def decimal_mark(columns: Sequence[pa.Array], habits: Habits, locate: Locate) -> str:
     """One mark for the whole file, so that a price's 1,5 also settles a volume's 1.234."""
-    if setting != "auto":
-        return {"point": ".", "comma": ","}[setting]
-    texts = [column for column in columns if is_text(column)]
-    with_commas = [text for text in texts if pc.any(pc.match_substring(text, ",")).as_py()]
-    if not with_commas:
-        return "."
+    if habits.decimal == "auto":
+        habits.decimal = _shown_mark([column for column in columns if is_text(column)], locate)
+    return "," if habits.decimal == "comma" else "."
+
+
+def _shown_mark(texts: Sequence[pa.Array], locate: Locate) -> str:
+    def having(mark: str) -> list[pa.Array]:
+        return [text for text in texts if pc.any(pc.match_substring(text, mark)).as_py()]
+
+    if not (with_commas := having(",")):
+        return "point" if having(".") else "auto"
     # A mark with other than three digits after it cannot be grouping thousands. The commoner
     # one wins, so that a single garbled cell is the one reported.
     points, commas = (
@@ -40,16 +46,15 @@ def decimal_mark(columns: Sequence[pa.Array], setting: str, locate: Locate) -> s
         )
         for m, o in (".,", ",.")
     )
-    if points == commas == 0:
-        refuse(
-            matches(with_commas[0], r"\d,\d{3}\D*$") & ~matches(with_commas[0], ",.*,"),
-            locate,
-            lambda row: (
-                f"the comma in {with_commas[0][row].as_py()!r} could mark decimals or thousands; "
-                "set data.decimal to comma or point"
-            ),
+    unsure = matches(with_commas[0], r"\d,\d{3}\D*$") & ~matches(with_commas[0], ",.*,")
+    if points == commas == 0 and unsure.any():
+        row = int(unsure.argmax())
+        raise Undecided(
+            f"{locate(row)}: the comma in {with_commas[0][row].as_py()!r} could mark decimals or "
+            "thousands; set data.decimal to comma or point",
+            "decimal",
         )
-    return "," if commas > points else "."
+    return "comma" if commas > points else "point"
 
 
 def parse_numbers(column: pa.Array, name: str, mark: str, locate: Locate) -> Floats:
@@ -75,6 +80,10 @@ def _from_text(column: pa.Array, name: str, mark: str, locate: Locate) -> Floats
     if mark == ".":
         try:
             return _floats(column)
+        except pa.ArrowInvalid:
+            pass
+        try:
+            return _floats(pc.if_else(pc.equal(column, ""), None, column))
         except pa.ArrowInvalid:
             pass  # not all plain: take the slower way, which also finds the line
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column)), "\u2212", "-")

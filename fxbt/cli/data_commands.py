@@ -1,0 +1,117 @@
+"""The commands under `fxbt data`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fxbt.cli import options
+from fxbt.cli.terminal import complain, say, say_json, say_table
+
+
+@click.group()
+def data() -> None:
+    """Look at market data, prepare it, and manage its cache."""
+
+
+@data.command()
+@click.argument("data", nargs=-1, required=True)
+@options.settings
+@options.as_json
+def inspect(
+    data: tuple[str, ...],
+    instrument: tuple[str, ...],
+    config: tuple[str, ...],
+    settings: dict[str, str],
+    as_json: bool,
+) -> None:
+    """Describe the files in DATA as fxbt reads them, before rolls or resampling."""
+    from fxbt.configs.layers import user_layer
+    from fxbt.data.inspection import inspect_files
+    from fxbt.data.sources import find_sources
+
+    if len(instrument) > 1:
+        raise click.UsageError("inspect takes one --instrument, or none for all")
+    named = {"instrument.symbol": instrument[0]} if instrument else {}
+    facts = inspect_files(find_sources(data), user_layer(config, settings | named))
+    if as_json:
+        return say_json(facts)
+    for warning in facts.pop("warnings"):
+        complain("warning", warning)
+    symbols = facts["symbols"]
+    facts["symbols"] = ", ".join(symbols[:10]) + f" and {len(symbols) - 10} more" * (
+        len(symbols) > 10
+    )
+    facts |= facts.pop("counts")
+    say_table({name: "none" if value in (None, "") else value for name, value in facts.items()})
+
+
+@data.command()
+@options.data()
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE.parquet",
+    help="Also write the bars and their features here.",
+)
+@options.settings
+@options.span
+@options.as_json
+def prepare(out: Path | None, as_json: bool, **arguments: Any) -> None:
+    """Build the bars of DATA and cache them, so that later commands start at once."""
+    from fxbt import api
+    from fxbt.configs.layers import user_layer
+    from fxbt.data.features import feature_names
+    from fxbt.data.preparation import write_prepared
+    from fxbt.engine.account import Holding
+    from fxbt.report.wording import span_covered
+
+    loaded = api.load(**arguments)
+    market, layer = loaded._market, user_layer(arguments["config"], arguments["settings"])
+    holding = Holding(market.info, market.info.settings(layer))
+    features = holding.settled(list(market.series.extra)).settings.features
+    if out:
+        write_prepared(market, features, out.expanduser())
+    summary = loaded.summary | {"features": feature_names(features), "path": out and str(out)}
+    if as_json:
+        return say_json(summary)
+    say(f"{summary['symbol']} {span_covered(summary)}".strip(), bold=True)
+    say(f"{len(feature_names(features))} features" + (f", written to {out}" if out else ""))
+
+
+@data.group(invoke_without_command=True)
+@options.as_json
+@click.pass_context
+def cache(context: click.Context, as_json: bool) -> None:
+    """List or clear the cache of bars."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_cache, as_json=as_json)
+
+
+@cache.command("list")
+@options.as_json
+def list_cache(as_json: bool) -> None:
+    """Show each entry, the most recently used first."""
+    from fxbt.data.cache import list_entries
+
+    listed = list_entries()
+    if as_json:
+        return say_json(listed)
+    total_mb = sum(entry["bytes"] for entry in listed["entries"]) / 1e6
+    say(f"{len(listed['entries']):,} entries, {total_mb:,.1f} MB, in {listed['folder']}", bold=True)
+    for entry in listed["entries"]:
+        size = f"{entry['bytes'] / 1e6:9,.1f} MB {entry['rows']:12,} bars"
+        say(f"  {entry['last_used']} {size}  {entry['made_from']} {entry['bars']}".rstrip())
+
+
+@cache.command("clear")
+@options.as_json
+def clear_cache(as_json: bool) -> None:
+    """Delete every entry. Each is rebuilt when it is next needed."""
+    from fxbt.data.cache import clear_entries
+
+    cleared = clear_entries()
+    if as_json:
+        return say_json(cleared)
+    total_mb = cleared["bytes"] / 1e6
+    say(f"Removed {cleared['removed']:,} entries, {total_mb:,.1f} MB, from {cleared['folder']}")

@@ -1,0 +1,101 @@
+"""What an order meets in each bar: in prices as files are read, and then in ticks."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from fxbt.data.rows import PRICES, Floats, Making, Mask, Rows, refuse
+from fxbt.data.ticks import MAX_TICKS, floored, scaled
+from fxbt.kernels.records import BOOK, BOOK_DEPTH, Records
+
+# Pairs are [buyers', sellers'], as in book.h. NaN stands for no price.
+RAW_BOOK = np.dtype(
+    [
+        ("touch", "<f8", 2),
+        ("level_price", "<f8", 2 * BOOK_DEPTH),
+        ("level_size", "<f8", 2 * BOOK_DEPTH),
+        ("offered", "<f8", 2),  # the best price that the other side showed after arrival
+        ("traded", "<f8", 2),  # the best that it traded at
+        ("spare_size", "<f8", 2),
+    ]
+)
+RAW_BOOK_NUMBERS = RAW_BOOK.itemsize // 8
+# Times these, a higher price is a more eager one for both parties.
+SIDES = np.array([1, -1])
+_LEVEL_SIDES = np.repeat(SIDES, BOOK_DEPTH)
+BEST = slice(None, None, BOOK_DEPTH)
+
+
+def quoted_bars(rows: Rows) -> Rows:
+    """Bars of the mid, from bid bars in time order and the ask bars that are stated beside them."""
+    bids, asks = rows.prices, rows.stated["asks"].T
+    absent = np.isnan(asks)
+    refuse(
+        absent.any(axis=0),
+        rows.locate,
+        lambda row: f"the ask's {PRICES[int(absent[:, row].argmax())]} price is missing",
+    )
+    books = np.full((len(rows), RAW_BOOK_NUMBERS), np.nan).view(RAW_BOOK)[:, 0]
+    books["level_size"] = books["spare_size"] = 0
+    books["level_price"][:, BEST], books["level_size"][:, BEST] = np.c_[bids[0], asks[0]], np.inf
+    books["offered"] = np.c_[asks[2], bids[1]]
+    for symbol in np.unique(rows.symbol_ids):
+        own = np.flatnonzero(rows.symbol_ids == symbol)
+        books["touch"][own[1:]] = np.c_[bids[3], asks[3]][own[:-1]]
+    return replace(
+        rows,
+        prices=(bids + asks) / 2,
+        extra=rows.extra | {"book_bid": bids[3], "book_ask": asks[3]},
+        stated={"books": books},
+        traits=rows.traits.made(Making(price="mid", latency_ms=0.0)),
+    )
+
+
+def quoted_prices(books: Records) -> Floats:
+    """These show the tick, which mids and trades inside the spread do not."""
+    levels = books["level_price"].reshape(len(books), 2, -1)[:, :, :2]
+    prices = np.r_[levels.ravel(), books["touch"].ravel(), books["offered"].ravel()]
+    return prices[np.isfinite(prices)]
+
+
+def snap_books(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]:
+    """The books in ticks, and which had a level off the grid. Rounding never favours an order."""
+    books = np.zeros(len(raw), BOOK)
+    eager, off_grid = floored(raw["level_price"] * _LEVEL_SIDES, tick)
+    shown = (np.abs(eager) < MAX_TICKS) & (raw["level_size"] > 0)
+    is_tradable = shown[:, BEST].all(axis=1) & (eager[:, BEST].sum(axis=1) <= 0)
+    shown &= is_tradable[:, None]
+    eager, sizes = np.where(shown, eager, 0), np.where(shown, raw["level_size"], 0)
+    if depth == 1:
+        # Quotes hide what lies behind them. Any size, one tick worse, is the guess.
+        behind = slice(1, None, BOOK_DEPTH)
+        is_limited = shown[:, BEST] & np.isfinite(sizes[:, BEST])
+        eager[:, behind] = np.where(is_limited, eager[:, BEST] - 1, 0)
+        sizes[:, behind] = np.where(is_limited, np.inf, 0)
+    books["level_ticks"], books["level_size"] = eager * _LEVEL_SIDES, sizes
+
+    touch, _ = floored(raw["touch"] * SIDES, tick)
+    books["touch_ticks"] = np.where(np.abs(touch) < MAX_TICKS, touch, eager[:, BEST]) * SIDES
+    offered = -floored(-raw["offered"] * SIDES, tick)[0]
+    traded, between_ticks = floored(raw["traded"] * SIDES, tick)
+    crossed = np.where(is_tradable[:, None], np.fmin(offered, traded + 1), np.nan)
+    crossed = np.where(np.abs(crossed) < MAX_TICKS, crossed, MAX_TICKS)
+    books["crossed_ticks"] = crossed * SIDES
+    has_spare = (traded + 1 == crossed) & ~between_ticks & (raw["spare_size"] > 0)
+    books["spare_size"] = np.where(has_spare, raw["spare_size"], 0)
+    return books, np.any(off_grid & shown, axis=1)
+
+
+def priced_books(books: Records, tick: Fraction) -> Records:
+    """The inverse of `snap_books`."""
+    raw, crossed = np.empty(len(books), RAW_BOOK), books["crossed_ticks"]
+    raw["touch"] = scaled(books["touch_ticks"], tick)
+    raw["level_size"], raw["spare_size"] = books["level_size"], books["spare_size"]
+    for name, ticks, exists in (
+        ("level_price", books["level_ticks"], books["level_size"] > 0),
+        ("offered", crossed, np.abs(crossed) < MAX_TICKS),
+        ("traded", crossed - SIDES, books["spare_size"] > 0),
+    ):
+        raw[name] = np.where(exists, scaled(ticks, tick), np.nan)
+    return raw

@@ -1,0 +1,97 @@
+"""Several files of events as one stream in time order."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from fxbt.data.building import OutOfOrder, Recipe, build_bars
+from fxbt.data.events import JITTER_NS, Events, Form, in_time_order, joined_events, merged
+from fxbt.data.origins import Remark, first_origin, place, source_of
+from fxbt.data.readers.reader import Reader
+from fxbt.data.rows import Rows
+from fxbt.errors import InputError
+
+
+@dataclass(frozen=True)
+class EventFile:
+    """What a file's first batch showed."""
+
+    index: int
+    form: Form
+    first_ns: int
+    runs_backward: bool
+
+
+def bars_of(
+    reader: Reader, files: Sequence[EventFile], plan: Callable[[Sequence[str]], Recipe]
+) -> Rows:
+    files = sorted(files, key=lambda file: file.first_ns)
+    trades, books = ([f for f in files if bool(f.form.depth) == shown] for shown in (False, True))
+    form, sorts_all = _joint_form(trades, books, reader.names), False
+    while True:
+        with ExitStack() as stack:
+            streams = [
+                stack.enter_context(closing(_chained(reader, part, sorts_all)))
+                for part in (trades, books)
+            ]
+            try:
+                return build_bars(merged(*streams), form, reader.names, plan)
+            except OutOfOrder as error:
+                if sorts_all or _is_ordered(_batches(reader, source_of(error.origin))):
+                    raise InputError(
+                        f"{place(reader.names, error.origin)}: is earlier than events from "
+                        "another file; files of one contract must not overlap in time"
+                    ) from None
+                sorts_all = True
+
+
+def _joint_form(trades: list[EventFile], books: list[EventFile], names: Sequence[str]) -> Form:
+    for file in books:
+        if file.form.depth != books[0].form.depth:
+            cause = f"shows another depth of the book than {names[books[0].index]}"
+        elif trades and file.form.has_trades:
+            cause = f"has trades, as {names[trades[0].index]} does, and they would count twice"
+        else:
+            continue
+        raise InputError(f"{names[file.index]}: {cause}; give one of them, or write SYMBOL=FILE")
+    traded = [file.form for file in trades + books if file.form.has_trades]
+    return (books or trades)[0].form._replace(
+        has_trades=bool(traded),
+        has_trade_sizes=bool(traded) and all(form.has_trade_sizes for form in traded),
+        has_level_sizes=all(file.form.has_level_sizes for file in books),
+    )
+
+
+def _chained(
+    reader: Reader, files: list[EventFile], sorts_all: bool
+) -> Generator[Events, None, None]:
+    for file in files:
+        with closing(_batches(reader, file.index)) as batches:
+            if not (sorts_all or file.runs_backward):
+                yield from batches
+                continue
+            whole = joined_events(list(batches))
+        if file.runs_backward or not _is_ordered(iter([whole])):
+            text = "is not in time order, so it was sorted in memory"
+            reader.remarks.append(Remark(text, first_origin(file.index)))
+            whole = in_time_order(whole)
+        yield whole
+
+
+def _batches(reader: Reader, index: int) -> Generator[Events, None, None]:
+    with closing(reader.batches(index)) as batches:
+        yield from (batch for batch in batches if isinstance(batch, Events))
+
+
+def _is_ordered(batches: Iterator[Events]) -> bool:
+    first = next(batches)
+    latest_ns = first.time_ns[0]
+    for events in chain([first], batches):
+        so_far_ns = np.maximum(np.maximum.accumulate(events.time_ns), latest_ns)
+        if np.any(so_far_ns - events.time_ns > JITTER_NS):
+            return False
+        latest_ns = so_far_ns[-1]
+    return True

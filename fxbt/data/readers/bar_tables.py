@@ -1,0 +1,103 @@
+"""Bars from a table, whether it came from text, Parquet or Feather."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from fxbt.data.readers import columns, databento
+from fxbt.data.readers.numbers import decimal_mark, parse_numbers
+from fxbt.data.readers.prepared import as_prepared, is_prepared
+from fxbt.data.readers.sheets import Habits, Sheet
+from fxbt.data.readers.times import sheet_times
+from fxbt.data.rows import PRICES, Floats, Rows, Traits, refuse
+from fxbt.errors import InputError
+
+_DATABENTO_COLUMNS = ("rtype", "publisher_id", "instrument_id")
+
+
+class BarTable:
+    """Reads one file's sheets, in order."""
+
+    def __init__(
+        self, names: list[str], habits: Habits, required: Sequence[str], source: str
+    ) -> None:
+        """Every numeric column is kept as an extra. One in `required` must be numeric."""
+        self._habits, self._prices = habits, columns.bar_columns(names)
+        for index in (index for prices in self._prices for index in prices.values()):
+            if columns.repeated_name(names, index):
+                raise InputError(f"{source}: has more than one column named {names[index]}")
+        self._volumes = columns.volume_columns(names)
+        self._required = [columns.extra_column(names, name, source) for name in required]
+        self._extras = [
+            index
+            for index, name in enumerate(names)
+            if index in self._required
+            or (name and name not in _DATABENTO_COLUMNS and names.count(name) == 1)
+        ]
+
+    def read(self, sheet: Sheet) -> Rows:
+        names, habits = sheet.names, self._habits
+        needed = [index for prices in self._prices for index in prices.values()]
+        needed += self._volumes[:1] + self._required
+        mark = decimal_mark([sheet.cells(index) for index in needed], habits, sheet.locate)
+        time_name, stamp_ns = sheet_times(sheet, habits)
+        values = {i: parse_numbers(sheet.cells(i), names[i], mark, sheet.locate) for i in needed}
+        for index in (index for index in self._extras if index not in values):
+            with suppress(InputError):  # a column of text is not on offer
+                cells = sheet.cells(index)
+                own_mark = decimal_mark([cells], replace(habits), sheet.locate)
+                parse_numbers(cells[:8], names[index], own_mark, sheet.locate)
+                if names[index] != time_name:
+                    values[index] = parse_numbers(cells, names[index], own_mark, sheet.locate)
+        self._extras = [index for index in self._extras if index in values]
+
+        prices = [np.stack([values[found[price]] for price in PRICES]) for found in self._prices]
+        stamp = "close" if columns.names_the_close(time_name) else habits.stamp
+        rows = Rows(
+            stamp_ns,
+            prices[0],
+            self._volume(values, prices[0][3]),
+            *sheet.words(columns.column(names, "symbol")),
+            extra={names[index]: values[index] for index in self._extras},
+            origins=sheet.origins,
+            sources=sheet.sources,
+            traits=Traits(stamp=stamp),
+        )
+        if sheet.is_guessed and len(rows) > 1 and rows.inconsistent().mean() > 0.05:
+            raise InputError(
+                f"{sheet.source}: has no header and is not open, high, low, close; add one"
+            )
+        if len(prices) == 2:
+            return replace(rows, stated={"asks": prices[1].T})
+        if is_prepared(names):
+            return as_prepared(rows, sheet)
+        return _as_databento(rows, sheet) if databento.is_export(names) else rows
+
+    def _volume(self, values: dict[int, Floats], closes: Floats) -> Floats:
+        """Crypto files give it in both currencies, and the coin's is the one in units traded."""
+        found = [index for index in self._volumes if index in values]
+        for other in found[1:]:
+            if np.isclose(values[other] * closes, values[found[0]], rtol=0.2, atol=0).mean() > 0.8:
+                found = [other]
+        self._volumes = found[:1]
+        return values[found[0]] if found else np.full(len(closes), np.nan)
+
+
+def _as_databento(rows: Rows, sheet: Sheet) -> Rows:
+    rtypes = databento.whole_numbers(sheet, "rtype", 8)
+    refuse(
+        (rtypes != rtypes[0]) | (rtypes[0] not in databento.BAR_NS),
+        rows.locate,
+        lambda row: f"rtype {rtypes[row]} is not the bar type of the rest of the file",
+    )
+    instruments = databento.whole_numbers(sheet, "instrument_id", 32)
+    symbols, ids = databento.named_by_contract(rows.symbols, rows.symbol_ids, instruments)
+    prices = (
+        databento.scaled_prices(rows.prices)
+        if databento.is_fixed_point(rows.prices)
+        else rows.prices
+    )
+    traits = Traits(databento.BAR_NS[int(rtypes[0])], "open")
+    return replace(rows, prices=prices, symbols=symbols, symbol_ids=ids, traits=traits)

@@ -1,0 +1,57 @@
+"""What Databento's DBN files and its CSV and Parquet exports have in common."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fxbt.data.events import Form
+from fxbt.data.readers.numbers import parse_numbers
+from fxbt.data.readers.sheets import Sheet
+from fxbt.data.rows import Floats, Ints, refuse
+from fxbt.data.sessions import DAY_NS, SECOND_NS
+from fxbt.data.symbols import is_continuous
+
+# Bar length by record type. 36 is a daily bar cut at the session's end.
+BAR_NS = {32: SECOND_NS, 33: 60 * SECOND_NS, 34: 3600 * SECOND_NS, 35: DAY_NS, 36: DAY_NS}
+PRICE_SCALE = 1e9
+UNDEFINED_PRICE = 2**63 - 1
+
+
+def is_export(names: Sequence[str]) -> bool:
+    return {"rtype", "instrument_id"} <= set(names)
+
+
+def form_of(depth: int, has_trades: bool) -> Form:
+    kind = "book" if depth > 1 else "quotes" if depth else "trades"
+    return Form(kind, depth, has_trades, has_trades, depth > 0)
+
+
+def is_fixed_point(prices: Floats) -> bool:
+    """Without the vendor's "pretty" option, prices are whole numbers of billionths."""
+    known = prices[~np.isnan(prices)]
+    return bool(len(known) and np.all(known == np.rint(known)) and np.abs(known).max() >= 1e6)
+
+
+def scaled_prices(fixed_point: NDArray[np.int64] | Floats) -> Floats:
+    return np.where(fixed_point >= UNDEFINED_PRICE, np.nan, fixed_point / PRICE_SCALE)
+
+
+def whole_numbers(sheet: Sheet, name: str, bits: int) -> Ints:
+    values = parse_numbers(sheet.cells(sheet.names.index(name)), name, ".", sheet.locate)
+    is_valid = (values >= 0) & (values < 2**bits) & (values == np.rint(values))
+    refuse(~is_valid, sheet.locate, lambda _: f"{name} is invalid")
+    return values.astype(np.int64)
+
+
+def contract_name(symbol: str, instrument: int) -> str:
+    """A continuous symbol (NQ.v.0) is split by instrument id, as its prices jump at each roll."""
+    return f"{symbol}#{instrument}" if is_continuous(symbol) or not symbol else symbol
+
+
+def named_by_contract(symbols: list[str], ids: Ints, instruments: Ints) -> tuple[list[str], Ints]:
+    is_split = np.array([contract_name(symbol, 0) != symbol for symbol in symbols])
+    if not is_split.any():
+        return symbols, ids
+    pairs, ids = np.unique(ids << 32 | np.where(is_split[ids], instruments, 0), return_inverse=True)
+    return [contract_name(symbols[pair >> 32], pair & 0xFFFFFFFF) for pair in pairs.tolist()], ids

@@ -1,0 +1,102 @@
+"""Reads the Parquet file of `fxbt data prepare`. docs/data.md specifies it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Meta, Struct
+
+from fxbt.configs.bar_rule import bar_rule
+from fxbt.configs.layers import section_layer
+from fxbt.configs.settings import Instrument
+from fxbt.data.books import RAW_BOOK, RAW_BOOK_NUMBERS
+from fxbt.data.readers.sheets import Sheet
+from fxbt.data.readers.times import LATEST_NS
+from fxbt.data.rows import PRICES, Making, Rows, Traits, refuse
+from fxbt.errors import InputError
+
+PREPARED_VERSION = 1
+METADATA_KEY = b"fxbt"
+OWN_COLUMNS = (
+    "timestamp",
+    *PRICES,
+    "volume",
+    "symbol",
+    "close_time",
+    "roll_gap",
+    "roll_open",
+    "book",
+)
+
+
+class About(Struct, frozen=True):
+    version: int
+    instrument: Instrument
+    known_contract: str
+    making: Making
+    bar_ns: Annotated[int, Meta(ge=1, le=2**62)] | None  # for bars that are cut by time
+
+
+def is_prepared(names: Sequence[str]) -> bool:
+    """By its columns, since pandas drops the metadata of a file that it saves again."""
+    return {"close_time", "roll_gap", "roll_open"} <= set(names)
+
+
+def as_prepared(rows: Rows, sheet: Sheet) -> Rows:
+    closes = sheet.cells(sheet.names.index("close_time"))
+    try:
+        if not pa.types.is_timestamp(closes.type):
+            closes = closes.cast(pa.timestamp("ns", "UTC"))
+        close_ns = closes.cast(pa.timestamp("ns", closes.type.tz)).cast(pa.int64()).fill_null(0)
+        stated = {"close_ns": close_ns.to_numpy()}
+        stated |= {name: rows.extra[name] for name in ("roll_gap", "roll_open")}
+        if "book" in sheet.names:
+            lists = sheet.cells(sheet.names.index("book")).cast(
+                pa.list_(pa.float64(), RAW_BOOK_NUMBERS)
+            )
+            numbers = lists.flatten().to_numpy(zero_copy_only=False)
+            stated["books"] = (
+                np.array(numbers).reshape(len(rows), -1).view(RAW_BOOK).reshape(len(rows))
+            )
+    except (pa.ArrowException, KeyError, ValueError):
+        raise InputError(
+            f"{sheet.source}: close_time, roll_gap, roll_open or book is not as "
+            "fxbt data prepare wrote it; keep such a file as Parquet"
+        ) from None
+    is_after = (rows.stamp_ns < stated["close_ns"]) & (stated["close_ns"] < LATEST_NS)
+    refuse(~is_after, rows.locate, lambda _: "close_time is not after timestamp")
+    extra = {name: values for name, values in rows.extra.items() if name not in OWN_COLUMNS}
+    about = _about(sheet)
+    making = about.making if about else Making()
+    latency_ms = (making.latency_ms or 0.0) if "books" in stated else None
+    making = Making(making.bars, making.price, latency_ms)
+    rows = replace(rows, extra=extra, stated=stated, traits=Traits(stamp="open", making=making))
+    if not about:
+        return rows
+    spec = section_layer(instrument=about.instrument)
+    del spec["instrument.symbol"]
+    return replace(
+        rows,
+        traits=Traits(about.bar_ns, "open", making, known_contract=about.known_contract),
+        specs=dict.fromkeys(rows.symbols, spec),
+    )
+
+
+def _about(sheet: Sheet) -> About | None:
+    if not (text := (sheet.table.schema.metadata or {}).get(METADATA_KEY)):
+        return None
+    try:
+        fields = msgspec.json.decode(text, type=dict)
+        if fields.get("version") == PREPARED_VERSION:
+            about = msgspec.convert(fields, About)
+            bar_rule(about.making.bars)
+            return about
+    except (msgspec.DecodeError, ValueError) as error:
+        raise InputError(f"{sheet.source}: its metadata is damaged: {error}") from None
+    raise InputError(
+        f"{sheet.source}: has version {fields.get('version')!r}, and this fxbt reads "
+        f"{PREPARED_VERSION}; upgrade fxbt"
+    )

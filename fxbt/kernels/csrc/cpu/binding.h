@@ -1,0 +1,65 @@
+// How kernels, record layouts and constants are shown to Python.
+#pragma once
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <cstddef>
+#include <type_traits>
+
+#include "common.h"
+
+namespace nb = nanobind;
+
+// How Python passes a kernel parameter: a number as itself, a pointer as a contiguous array, and
+// a pointer to records as bytes shaped [count, sizeof].
+template <class T> struct Argument {
+  using Passed = T;
+  static T unwrap(T value) { return value; }
+};
+
+// Taken as a double, since without conversion 0.2 is not accepted as a float.
+template <> struct Argument<f32> {
+  using Passed = f64;
+  static f32 unwrap(f64 value) { return f32(value); }
+};
+
+template <class T> struct Argument<T*> {
+  using Byte = std::conditional_t<std::is_const_v<T>, const u8, u8>;
+  using Passed = std::conditional_t<
+      std::is_class_v<T>,
+      nb::ndarray<Byte, nb::shape<-1, sizeof(T)>, nb::c_contig, nb::device::cpu>,
+      nb::ndarray<std::conditional_t<std::is_class_v<T>, u8, T>, nb::c_contig, nb::device::cpu>>;
+  static T* unwrap(const Passed& array) { return reinterpret_cast<T*>(array.data()); }
+};
+
+// A converted array would be a copy, and what the kernel wrote to it would be lost.
+template <class> auto unconverted() { return nb::arg().noconvert(); }
+
+template <class... Parameters>
+void bind(nb::module_& module, const char* name, void (*kernel)(Parameters...)) {
+  module.def(
+      name,
+      [kernel](typename Argument<Parameters>::Passed... arguments) {
+        nb::gil_scoped_release release;
+        kernel(Argument<Parameters>::unwrap(arguments)...);
+      },
+      unconverted<Parameters>()...);
+}
+
+template <class T> nb::tuple field(const char* name, size_t offset) {
+  using Element = std::remove_extent_t<T>;
+  const char kind = std::is_floating_point_v<Element> ? 'f' : std::is_signed_v<Element> ? 'i' : 'u';
+  const char code[] = {kind, char('0' + sizeof(Element)), 0};
+  return nb::make_tuple(name, nb::str(code), std::extent_v<T>, offset);
+}
+
+#define KERNEL(name) bind(module, #name, name)
+#define CONSTANT(name) module.attr(#name) = name
+#define FIELD(name) field<decltype(Record::name)>(#name, offsetof(Record, name))
+#define LAYOUT(Type, ...)                                                         \
+  {                                                                               \
+    using Record = Type;                                                          \
+    layouts[#Type] = nb::make_tuple(sizeof(Record), nb::make_tuple(__VA_ARGS__)); \
+  }
+
+void bind_events(nb::module_& module, nb::dict& layouts);

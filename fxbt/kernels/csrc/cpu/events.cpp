@@ -1,0 +1,79 @@
+// Python bindings for decoding events and building bars from them.
+#include "bar_builder.h"
+#include "binding.h"
+#include "dbn.h"
+
+namespace {
+
+template <class T> using Passed = typename Argument<T>::Passed;
+template <class T> T unwrapped(const Passed<T>& array) { return Argument<T>::unwrap(array); }
+
+// Hands the vector itself to NumPy, as bytes.
+template <class T> nb::ndarray<nb::numpy, u8> released(std::vector<T>&& records) {
+  auto* owned = new std::vector<T>(std::move(records));
+  owned->reserve(1);
+  nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  return {owned->data(), {owned->size(), sizeof(T)}, owner};
+}
+
+// A builder for each contract.
+struct BarBuilders {
+  Recipe recipe;
+  std::vector<BarBuilder> builders;
+
+  explicit BarBuilders(Passed<const Recipe*> given) : recipe(*unwrapped<const Recipe*>(given)) {}
+
+  // `routes` gives each symbol's builder, or -1 to skip it. `levels` is [events, 2, depth, 2].
+  // Returns the number of events, or the index of the first that is out of order.
+  i64 add(Passed<const Event*> passed, Passed<const f64*> levels, Passed<const i32*> routes,
+          Passed<const i64*> starts_ns) {
+    nb::gil_scoped_release release;
+    for (size_t i = 0; i < routes.size(); ++i)
+      while (routes.data()[i] >= i32(builders.size())) builders.emplace_back(recipe);
+    const Event* events = unwrapped<const Event*>(passed);
+    const Level* rows = reinterpret_cast<const Level*>(levels.data());
+    const i64 count = passed.shape(0), depth = levels.shape(2);
+    const Periods periods{starts_ns.data(), i64(starts_ns.size())};
+    for (i64 i = 0; i < count; ++i) {
+      const i32 route = routes.data()[events[i].symbol];
+      if (route >= 0 && !builders[route].add(events[i], rows + 2 * depth * i, i32(depth), periods))
+        return i;
+    }
+    return count;
+  }
+
+  nb::tuple finish(size_t route, Passed<const i64*> starts_ns) {
+    BarBuilder& builder = builders.at(route);
+    builder.finish(Periods{starts_ns.data(), i64(starts_ns.size())});
+    return nb::make_tuple(released(std::move(builder.bars)), released(std::move(builder.watched)),
+                          released(std::vector<Oddities>{builder.oddities}));
+  }
+};
+
+}  // namespace
+
+#define ODDITY(name) FIELD(name.count), FIELD(name.origin)
+
+void bind_events(nb::module_& module, nb::dict& layouts) {
+  KERNEL(decode_dbn);
+  CONSTANT(JITTER_NS);
+  nb::class_<BarBuilders>(module, "BarBuilders")
+      .def(nb::init<Passed<const Recipe*>>())
+      .def("add", &BarBuilders::add)
+      .def("finish", &BarBuilders::finish);
+
+  LAYOUT(Built, FIELD(open_ns), FIELD(close_ns), FIELD(origin), FIELD(prices), FIELD(volume),
+         FIELD(bought), FIELD(sold))
+  LAYOUT(DbnLayout, FIELD(shape), FIELD(rtype), FIELD(record_bytes), FIELD(depth), FIELD(latest_ns))
+  LAYOUT(DbnResult, FIELD(records), FIELD(symbols))
+  LAYOUT(Event, FIELD(time_ns), FIELD(origin), FIELD(price), FIELD(size), FIELD(order_id),
+         FIELD(symbol), FIELD(venue), FIELD(side), FIELD(action), FIELD(flags), FIELD(shows_book))
+  LAYOUT(Oddities, ODDITY(late), ODDITY(unfit_books), ODDITY(unknown_orders),
+         ODDITY(unpriced_trades), ODDITY(other_venues), FIELD(unsided_trades), FIELD(events),
+         FIELD(last_origin))
+  LAYOUT(Recipe, FIELD(kind), FIELD(size), FIELD(length_ns), FIELD(latency_ns), FIELD(depth),
+         FIELD(by_mid), FIELD(counts_trades))
+  LAYOUT(Watched, FIELD(best), FIELD(best_size), FIELD(depth), FIELD(reach), FIELD(ofi),
+         FIELD(deep_ofi), FIELD(touch), FIELD(level_price), FIELD(level_size), FIELD(offered),
+         FIELD(traded), FIELD(spare_size))
+}

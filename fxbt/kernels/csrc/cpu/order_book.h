@@ -1,0 +1,118 @@
+// Rebuilds price levels from single orders, or from changes to levels.
+#pragma once
+#include <algorithm>
+#include <vector>
+
+#include "events.h"
+
+struct Resting {
+  u64 id;
+  f64 price, size;
+  i32 side;  // 0 marks an empty slot
+};
+
+// Open addressing, because a node for each order would cost more than all the rest of a rebuild.
+class RestingOrders {
+ public:
+  // The order's slot, or the empty one where it would go.
+  Resting& find(u64 id) {
+    size_t slot = home(id);
+    while (slots_[slot].side != 0 && slots_[slot].id != id) slot = next(slot);
+    return slots_[slot];
+  }
+
+  void insert(const Resting& order) {
+    if (++count_ > slots_.size() / 2) {
+      std::vector<Resting> old(2 * slots_.size());
+      old.swap(slots_);
+      --shift_;
+      for (const Resting& each : old)
+        if (each.side != 0) find(each.id) = each;
+    }
+    find(order.id) = order;
+  }
+
+  // Later entries move back into the hole, so that no search passes over a dead one.
+  void erase(Resting& order) {
+    const size_t mask = slots_.size() - 1;
+    size_t hole = &order - slots_.data();
+    for (size_t slot = next(hole); slots_[slot].side != 0; slot = next(slot))
+      if (((slot - home(slots_[slot].id)) & mask) >= ((slot - hole) & mask))
+        slots_[hole] = slots_[slot], hole = slot;
+    slots_[hole].side = 0;
+    --count_;
+  }
+
+ private:
+  size_t home(u64 id) const { return id * 0x9E3779B97F4A7C15ULL >> shift_; }
+  size_t next(size_t slot) const { return (slot + 1) & (slots_.size() - 1); }
+
+  std::vector<Resting> slots_ = std::vector<Resting>(16);
+  size_t count_ = 0;
+  i32 shift_ = 60;
+};
+
+class OrderBook {
+ public:
+  // Returns false if the event names an order that the book does not hold.
+  bool apply(const Event& event) {
+    if (event.action == CLEAR) clear();
+    if (event.side == 0 || event.action == CLEAR) return true;
+    const bool is_priced = event.price == event.price;
+    if (event.action == SET_LEVEL || (event.flags & TOP_OF_BOOK)) {
+      if (event.action != SET_LEVEL) levels_[party(event.side)].clear();
+      changed_[party(event.side)] = true;
+      if (is_priced) resize(event.side, event.price, event.size, true);
+      return true;
+    }
+    Resting& held = orders_.find(event.order_id);
+    const bool is_known = held.side != 0;
+    if (is_known) {
+      const f64 taken = event.action == CANCEL ? smaller(event.size, held.size) : held.size;
+      resize(held.side, held.price, -taken, false);
+      if ((held.size -= taken) <= 0.0) orders_.erase(held);
+    }
+    if (event.action != CANCEL && is_priced && event.size > 0.0) {
+      orders_.insert(Resting{event.order_id, event.price, event.size, event.side});
+      resize(event.side, event.price, event.size, false);
+    }
+    return is_known || event.action == ADD;
+  }
+
+  void clear() { *this = OrderBook{}; }
+
+  // Brings `top` up to date, and returns whether that may have changed it.
+  bool show(Top& top) {
+    const bool any = changed_[0] || changed_[1];
+    for (i32 side = 0; side < 2; ++side) {
+      if (!changed_[side]) continue;
+      Ladder& ladder = top.sides[side];
+      ladder.count = i32(smaller<size_t>(levels_[side].size(), BOOK_DEPTH));
+      std::copy_n(levels_[side].rbegin(), ladder.count, ladder.levels);
+      changed_[side] = false;
+    }
+    return any;
+  }
+
+ private:
+  void resize(i32 side, f64 price, f64 size, bool replace) {
+    std::vector<Level>& levels = levels_[party(side)];
+    price *= side;
+    // Most changes are near the touch, which is at the end.
+    auto at = levels.end();
+    for (i32 near = 0; near < BOOK_DEPTH && at != levels.begin() && at[-1].price >= price; ++near)
+      --at;
+    if (at != levels.begin() && at[-1].price >= price)
+      at = std::partition_point(levels.begin(), at, [&](Level l) { return l.price < price; });
+    if (at == levels.end() || at->price != price) at = levels.insert(at, Level{price, 0.0});
+    changed_[party(side)] |= levels.end() - at <= BOOK_DEPTH;
+    const f64 before = at->size;
+    at->size = replace ? size : before + size;
+    // Fractional sizes do not cancel exactly.
+    if (!(at->size > (replace ? 0.0 : before * 1e-12))) levels.erase(at);
+  }
+
+  RestingOrders orders_;
+  std::vector<Level> levels_[2];  // ascending, with prices signed as in Ladder
+  bool changed_[2] = {true, true};
+};
