@@ -25,6 +25,8 @@ RAW_BOOK_NUMBERS = RAW_BOOK.itemsize // 8
 SIDES = np.array([1, -1])
 _LEVEL_SIDES = np.repeat(SIDES, BOOK_DEPTH)
 BEST = slice(None, None, BOOK_DEPTH)
+_IN_PLACE = np.dtype({"names": ["book"], "formats": [BOOK], "itemsize": RAW_BOOK.itemsize})
+_SNAP_BARS = 4096
 
 
 def quoted_bars(rows: Rows) -> Rows:
@@ -54,13 +56,26 @@ def quoted_bars(rows: Rows) -> Rows:
 
 def quoted_prices(books: Records) -> Floats:
     """These show the tick, which mids and trades inside the spread do not."""
-    levels = books["level_price"].reshape(len(books), 2, -1)[:, :, :2]
-    prices = np.r_[levels.ravel(), books["touch"].ravel(), books["offered"].ravel()]
+    columns = [books["level_price"][:, at] for at in (0, 1, BOOK_DEPTH, BOOK_DEPTH + 1)]
+    prices = np.concatenate([np.unique(c) for c in (*columns, books["touch"], books["offered"])])
     return prices[np.isfinite(prices)]
 
 
 def snap_books(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]:
-    """The books in ticks, and which had a level off the grid. Rounding never favours an order."""
+    """The books in ticks, and which had a level off the grid.
+
+    Books are most of a market's memory, so the result overwrites `raw` unless that is read-only.
+    """
+    books = raw.view(_IN_PLACE)["book"] if raw.flags.writeable else np.empty(len(raw), BOOK)
+    off_grid = np.empty(len(raw), bool)
+    for first in range(0, len(raw), _SNAP_BARS):
+        part = slice(first, first + _SNAP_BARS)
+        books[part], off_grid[part] = _snapped(raw[part], tick, depth)
+    return books, off_grid
+
+
+def _snapped(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]:
+    """Rounding never favours an order."""
     books = np.zeros(len(raw), BOOK)
     eager, off_grid = floored(raw["level_price"] * _LEVEL_SIDES, tick)
     shown = (np.abs(eager) < MAX_TICKS) & (raw["level_size"] > 0)

@@ -1,7 +1,6 @@
 """Bars from events, a batch at a time. The rules are in bar_builder.h."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct
@@ -22,6 +21,10 @@ from fxbt.kernels import _cpu
 from fxbt.kernels.records import DTYPES, Records, as_bytes, record, stacked
 
 DEFAULT_BARS = "1m"
+# A Watched ends with its book.
+_WATCHED_BOOK = np.dtype(
+    [("measures", np.uint8, DTYPES["Watched"].itemsize - RAW_BOOK.itemsize), ("book", RAW_BOOK)]
+)
 _ODDITIES = {
     "late": "events up to a second older than the one before, which were taken as they came",
     "unfit_books": "crossed or one-sided books, which no order meets",
@@ -142,7 +145,7 @@ class _Building:
         )
         form, stated = self._form, {"close_ns": built["close_ns"]}
         if form.depth:
-            stated["books"] = watched[list(RAW_BOOK.names or ())].astype(RAW_BOOK)
+            stated["books"] = watched.view(_WATCHED_BOOK)["book"]
         rows = Rows(
             built["open_ns"],
             built["prices"].T,
@@ -168,7 +171,7 @@ class _Building:
                     form.depth
                 )
             raise InputError(f"{describe(self._sources)}: {cause}")
-        return replace(rows, prices=np.ascontiguousarray(rows.prices))
+        return rows
 
     def _remarks(self, oddities: Records) -> list[Remark]:
         def first(name: str) -> int:

@@ -11,9 +11,9 @@ import os
 import struct
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ from fxbt.kernels import _cpu
 CACHE_VERSION = 1
 DEFAULT_LIMIT_GB = 20.0
 _START = struct.Struct("<QI")
-_ALIGNMENT = 64
+_ALIGNMENT, _PIECE_ROWS = 64, 8192
 _DTYPES: dict[str, np.dtype[Any]] = {"i": np.dtype("<i8"), "f": np.dtype("<f8"), "V": RAW_BOOK}
 _OWN = ("stamp_ns", "prices", "volume", "symbol_ids", "origins")
 
@@ -194,14 +194,11 @@ def _store(key: str, rows: Rows, recipe: Recipe | None, made_from: str) -> None:
         "extra": rows.extra,
         "stated": rows.stated,
     }
-    stored, contents = [], []
-    for group, arrays in groups.items():
-        for name, values in arrays.items():
-            kind = values.dtype.kind
-            contents.append(
-                np.ascontiguousarray(values, _DTYPES[kind]).reshape(-1).view(np.uint8).data
-            )
-            stored.append(_Stored(group, name, kind, list(values.shape), zlib.crc32(contents[-1])))
+    stored = [
+        _Stored(group, name, values.dtype.kind, list(values.shape), _crc(values))
+        for group, arrays in groups.items()
+        for name, values in arrays.items()
+    ]
     listed = made_from.encode(errors="replace").decode()
     header = _Header(
         CACHE_VERSION, listed, recipe, rows.symbols, rows.traits, rows.specs, rows.remarks, stored
@@ -211,9 +208,18 @@ def _store(key: str, rows: Rows, recipe: Recipe | None, made_from: str) -> None:
     path = _folder() / f"{key}-{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:16]}.bars"
     with replacing(path) as (draft,), draft.open("wb") as file:
         file.write(_START.pack(len(text), zlib.crc32(text)) + text)
-        for content in contents:
+        for array in stored:
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            file.write(content)
+            file.writelines(_pieces(groups[array.group][array.name]))
+
+
+def _pieces(values: NDArray[Any]) -> Iterator[bytes]:
+    for first in range(0, len(values), _PIECE_ROWS):
+        yield values[first : first + _PIECE_ROWS].astype(_DTYPES[values.dtype.kind]).tobytes()
+
+
+def _crc(values: NDArray[Any]) -> int:
+    return reduce(lambda crc, piece: zlib.crc32(piece, crc), _pieces(values), 0)
 
 
 def _opened(path: Path) -> tuple[_Header, memoryview]:

@@ -1,6 +1,8 @@
 """Several files of events as one stream in time order."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
@@ -13,6 +15,8 @@ from fxbt.data.origins import Remark, first_origin, place, source_of
 from fxbt.data.readers.reader import Reader
 from fxbt.data.rows import Rows
 from fxbt.errors import InputError
+
+BATCHES_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,12 @@ def _chained(
 
 
 def _batches(reader: Reader, index: int) -> Generator[Events, None, None]:
-    with closing(reader.batches(index)) as batches:
-        yield from (batch for batch in batches if isinstance(batch, Events))
+    """The next batch is decoded on another thread while bars are built from this one."""
+    with closing(reader.batches(index)) as batches, ThreadPoolExecutor(1) as pool:
+        coming = deque(pool.submit(next, batches, None) for _ in range(BATCHES_AHEAD))
+        while isinstance(batch := coming.popleft().result(), Events):
+            coming.append(pool.submit(next, batches, None))
+            yield batch
 
 
 def _is_ordered(batches: Iterator[Events]) -> bool:

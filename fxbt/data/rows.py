@@ -76,8 +76,10 @@ class Rows:
 
     def take(self, which: NDArray[Any] | slice) -> "Rows":
         if isinstance(which, np.ndarray) and which.dtype == bool:
-            # Taking every row copies nothing, so a cached file stays mapped.
-            which = slice(None) if which.all() else np.flatnonzero(which)
+            # Taking a run of rows copies nothing, so a cached file stays mapped.
+            which = np.flatnonzero(which)
+            if len(which) and which[-1] - which[0] == len(which) - 1:
+                which = slice(which[0], which[-1] + 1)
         return replace(
             self,
             stamp_ns=self.stamp_ns[which],

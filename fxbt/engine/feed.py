@@ -18,6 +18,7 @@ from fxbt.errors import InputError
 
 # Requests in flight. This bounds the memory of both sides, however slow the engine is.
 CREDIT = 4
+BOOK_CHUNK_BARS = 4096  # with its book, a bar is nearly six times as large
 
 Reply = TypeVar("Reply", bound=wire.Message)
 
@@ -56,7 +57,7 @@ class Feed:
                 f"{self._source}: has books in ticks of {about.instrument.tick_size:g}, not "
                 f"{float(tick):g}; set instrument.tick_size where the data is read"
             )
-        chunk_bars = min(chunk_bars, wire.MAX_BOOK_CHUNK_BARS) if books else chunk_bars
+        chunk_bars = min(chunk_bars, BOOK_CHUNK_BARS) if books else chunk_bars
         require_measures(columns, about.columns, self._source)
         offered = [about.columns[extra_column(about.columns, c, self._source)] for c in columns]
         firsts = range(0, about.bars, chunk_bars)

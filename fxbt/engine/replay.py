@@ -4,7 +4,7 @@ import ipaddress
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import zmq
 
@@ -101,6 +101,7 @@ def embedded_replay(market: Market, endpoint: str | None = None) -> Iterator[str
         with new_socket(zmq.DEALER, server.endpoint, MAX_REQUEST_BYTES) as waker:
             waker.connect(server.endpoint)
             stop.set()
-            # Any message ends the server's wait at once.
-            waker.send(b"")
+            # Any message ends the server's wait at once. If it has gone, a send would block.
+            with suppress(zmq.Again):
+                waker.send(b"", zmq.NOBLOCK)
             thread.join()

@@ -31,7 +31,7 @@ def in_step(streams: Sequence[Iterable[Chunk]]) -> Iterator[list[Chunk]]:
 
 def batch_of(holdings: Sequence[Holding], chunks: Sequence[Chunk]) -> Batch:
     parts = [chunk.bars for chunk in chunks]
-    books = stacked([c.books for c in chunks if c.books is not None] or [np.zeros(0, BOOK)])
+    books = np.concatenate([c.books for c in chunks if c.books is not None] or [np.zeros(0, BOOK)])
     has_book = np.repeat([chunk.books is not None for chunk in chunks], list(map(len, chunks)))
     bars, counts = stacked(parts), [len(part) for part in parts]
     slack_ns = []

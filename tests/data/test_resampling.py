@@ -10,7 +10,7 @@ from tests.data.test_events import filling
 from tests.helpers import load
 
 FINE = synthetic_bars(30_000, seed=0, edge=0).to_pandas().drop(columns="decoy")
-FINE = FINE[np.random.default_rng(0).random(len(FINE)) < 0.8]
+FINE = FINE[np.random.default_rng(0).random(len(FINE)) < 0.8].reset_index(drop=True)
 HOW = {
     "open": "first",
     "high": "max",

@@ -59,7 +59,7 @@ FORMS = {
     "second header row": "\n".join([HEADER, "Ticker,6E=F,6E=F,6E=F,6E=F,6E=F", *LINES]),
     "newest first": "\n".join([HEADER, *reversed(LINES)]),
     "no header": "\n".join(LINES),
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "zstd in two frames": b"".join(
         pa.compress(t.encode(), "zstd", True) for t in (PLAIN[:70], PLAIN[70:])
     ),
@@ -136,7 +136,7 @@ def test_columnar_forms(tmp_path, save):
         (with_times("01/02/2024 %H:%M"), "line 2: .* day or the month first; set data.date_order"),
         ('date,open,high,low,close\n2024-01-02,"1,234","1,234","1,234","1,234"', "data.decimal"),
         ("\n".join(f"2024-01-0{day},5,6,7,4" for day in (1, 2)), "no header"),
-        (gzip.compress(PLAIN.encode())[:-30], "damaged or cut off"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-30], "damaged or cut off"),
         (b"PAR1 and then nothing", "damaged or cut off"),
         (bytes(range(256)), "not a DBN, Parquet"),
     ],

@@ -16,6 +16,7 @@ from fxbt.data.market import Span
 from fxbt.engine.feed import CREDIT, open_feed
 from fxbt.engine.replay import ReplayServer, embedded_replay, local_endpoint
 from fxbt.errors import InputError
+from tests.data.markets import as_dbn, exchange, saved
 from tests.helpers import START_NS, load, write_bars_csv
 
 LOOPBACK = "tcp://127.0.0.1:*"
@@ -182,3 +183,24 @@ def test_only_loopback_may_be_bound():
             local_endpoint(endpoint)
     with pytest.raises(InputError, match="an endpoint looks like"):
         local_endpoint("5555")
+
+
+def test_books_cross_the_wire_and_bad_ones_are_refused(tmp_path):
+    path = saved(tmp_path / "book.dbn", as_dbn(exchange(0, 1000), "mbp-10"))
+    market, run = (
+        load(path, data={"bars": "1s"}),
+        {"strategy": "sma:fast=1,slow=3", "device": "cpu"},
+    )
+    expected = fxbt.backtest(path, settings={"data.bars": "1s"}, **run).summary
+    with embedded_replay(market, LOOPBACK) as endpoint:
+        found = fxbt.backtest(feed=endpoint, settings={"data.latency_ms": 5}, **run).summary
+        assert found["ledger_sha256"] == expected["ledger_sha256"]
+        assert any("were made with 10 ms" in warning for warning in found["warnings"])
+        with pytest.raises(InputError, match="has books in ticks of 1, not 2"):
+            fxbt.backtest(feed=endpoint, settings={"instrument.tick_size": 2}, **run)
+        market.series.books["level_ticks"][3, 0] += 100
+        with pytest.raises(InputError, match="a book that is crossed"):
+            fxbt.backtest(feed=endpoint, **run)
+        market.series.books["level_size"][3, 5] = np.nan
+        with pytest.raises(InputError, match="level_size is out of range"):
+            fxbt.backtest(feed=endpoint, **run)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from fxbt.data.sources import ZIP_ERRORS, File
 from fxbt.errors import InputError
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 # Ten-level books, the most repetitive real data, shrink about 20 times.
 MAX_EXPANSION, FREE_BYTES = 250, 64 << 20
 

@@ -66,6 +66,8 @@ class BarBuilder {
     return true;
   }
 
+  void prefetch(const Event& event) const { orders_.prefetch(event.order_id); }
+
   void finish(Periods periods) {
     periods_ = periods;
     if (levels_pending_) show_orders();
@@ -110,9 +112,15 @@ class BarBuilder {
 
   void show_orders() {
     levels_pending_ = false;
-    if (orders_.show(shown_)) return see_book(shown_.sides[0].count && shown_.sides[1].count);
+    bool changed = false;
+    auto resized = [&](i32 side, i32 rank, f64 size) {
+      watch_.see_size(side, rank, shown_.sides[side].levels[rank].size = size);
+      changed = true;
+    };
+    if (!(watch_.is_current() && orders_.show_sizes(resized)) && orders_.show(shown_))
+      return see_book(shown_.sides[0].count && shown_.sides[1].count);
     watch_.settle();
-    watch_.reach(now_ns_, depth_);
+    changed ? book_changed() : watch_.reach(now_ns_, depth_);
   }
 
   void see_book(bool is_whole) {
@@ -121,6 +129,10 @@ class BarBuilder {
       return watch_.lose();
     }
     watch_.see(shown_, depth_);
+    book_changed();
+  }
+
+  void book_changed() {
     if (!recipe_.by_mid) return watch_.reach(now_ns_, depth_);
     mark(mid());
     watch_.reach(now_ns_, depth_);

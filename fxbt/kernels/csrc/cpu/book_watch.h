@@ -51,32 +51,23 @@ class BookWatch {
   // An update has ended, and left the best levels as they were.
   void settle() { after_trade_ = false; }
 
-  // Returns whether the book changed.
-  bool see(const Top& now, i32 depth) {
-    bool changed = !is_current_;
-    for (i32 side = 0; side < 2; ++side) {
-      Ladder& before = top.sides[side];
-      const Ladder& ladder = now.sides[side];
-      if (has_book && before == ladder) continue;
-      if (is_current_) {
-        const f64 first = level_flow(before, ladder, 0), direction = 1 - 2 * side;
-        f64 all = first;
-        for (i32 level = 1; level < larger(before.count, ladder.count); ++level)
-          all += level_flow(before, ladder, level);
-        record_.ofi += direction * first;
-        record_.deep_ofi += direction * all;
-      }
-      if (has_arrived_) {
-        queues_[side].see(ladder, depth);
-        f64& offer = queues_[1 - side].lowest_offer;
-        offer = smaller(offer, -ladder.levels[0].price);
-      }
-      before = ladder;
-      changed = true;
-    }
+  void see(const Top& now, i32 depth) {
+    for (i32 side = 0; side < 2; ++side)
+      if (!is_current_ || !see_sizes(side, now.sides[side])) see_side(side, now.sides[side], depth);
     has_book = is_current_ = true;
     after_trade_ = false;
-    return changed;
+  }
+
+  bool is_current() const { return is_current_; }
+
+  // One level of the current book has a new size.
+  void see_size(i32 side, i32 rank, f64 size) {
+    Level& level = top.sides[side].levels[rank];
+    const f64 flow = (1 - 2 * side) * (size - level.size);
+    record_.ofi += rank == 0 ? flow : 0.0;
+    record_.deep_ofi += flow;
+    level.size = size;
+    if (has_arrived_) queues_[side].shorten(level, rank);
   }
 
   // Until its next update the book still shows what the trade took, which no order could have.
@@ -107,6 +98,38 @@ class BookWatch {
   }
 
  private:
+  // Most updates leave every price in place, and this is the short way for those.
+  bool see_sizes(i32 side, const Ladder& ladder) {
+    const Ladder& before = top.sides[side];
+    u32 moved = before.count != ladder.count, resized = 0;
+    for (i32 i = 0; i < ladder.count; ++i) {
+      moved |= bits_of(before.levels[i].price) != bits_of(ladder.levels[i].price);
+      resized |= u32(bits_of(before.levels[i].size) != bits_of(ladder.levels[i].size)) << i;
+    }
+    if (moved) return false;
+    for (; resized; resized &= resized - 1)
+      see_size(side, __builtin_ctz(resized), ladder.levels[__builtin_ctz(resized)].size);
+    return true;
+  }
+
+  void see_side(i32 side, const Ladder& ladder, i32 depth) {
+    Ladder& before = top.sides[side];
+    if (is_current_) {
+      const f64 first = level_flow(before, ladder, 0), direction = 1 - 2 * side;
+      f64 all = first;
+      for (i32 level = 1; level < larger(before.count, ladder.count); ++level)
+        all += level_flow(before, ladder, level);
+      record_.ofi += direction * first;
+      record_.deep_ofi += direction * all;
+    }
+    if (has_arrived_) {
+      queues_[side].see(ladder, depth);
+      f64& offer = queues_[1 - side].lowest_offer;
+      offer = smaller(offer, -ladder.levels[0].price);
+    }
+    before = ladder;
+  }
+
   void describe(i32 side, Watched& out) const {
     out.best[side] = out.best_size[side] = out.depth[side] = out.reach[side] = ABSENT;
     if (!has_book) return;

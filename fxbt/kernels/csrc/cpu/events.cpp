@@ -36,6 +36,8 @@ struct BarBuilders {
     const Periods periods{starts_ns.data(), i64(starts_ns.size())};
     for (i64 i = 0; i < count; ++i) {
       const i32 route = routes.data()[events[i].symbol];
+      // Waiting for an order's slot is the largest cost of a rebuild.
+      if (route >= 0) builders[route].prefetch(events[smaller(i + 8, count - 1)]);
       if (route >= 0 && !builders[route].add(events[i], rows + 2 * depth * i, i32(depth), periods))
         return i;
     }

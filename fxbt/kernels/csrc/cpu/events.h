@@ -36,13 +36,16 @@ struct Level {
 
 // The best levels of one side. Ask prices are negated, so that higher is better on both sides.
 struct Ladder {
-  Level levels[BOOK_DEPTH];
+  Level levels[BOOK_DEPTH]{};
   i32 count = 0;
-
-  bool operator==(const Ladder& other) const {
-    return count == other.count && memcmp(levels, other.levels, count * sizeof(Level)) == 0;
-  }
 };
+
+// Compares more quickly than the number does.
+inline u64 bits_of(f64 value) {
+  u64 bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
 
 struct Top {
   Ladder sides[2];

@@ -21,8 +21,17 @@ class RestingOrders {
     return slots_[slot];
   }
 
+  void prefetch(u64 id) const { __builtin_prefetch(&slots_[home(id)]); }
+
+  // A book that is being restated will be about as large again, so the slots are kept.
+  void clear() {
+    if (count_ * 64 < slots_.size()) *this = RestingOrders{};
+    std::fill(slots_.begin(), slots_.end(), Resting{});
+    count_ = 0;
+  }
+
   void insert(const Resting& order) {
-    if (++count_ > slots_.size() / 2) {
+    if (++count_ > slots_.size() / 4) {
       std::vector<Resting> old(2 * slots_.size());
       old.swap(slots_);
       --shift_;
@@ -61,7 +70,7 @@ class OrderBook {
     const bool is_priced = event.price == event.price;
     if (event.action == SET_LEVEL || (event.flags & TOP_OF_BOOK)) {
       if (event.action != SET_LEVEL) levels_[party(event.side)].clear();
-      changed_[party(event.side)] = true;
+      moved_[party(event.side)] = true;
       if (is_priced) resize(event.side, event.price, event.size, true);
       return true;
     }
@@ -79,17 +88,32 @@ class OrderBook {
     return is_known || event.action == ADD;
   }
 
-  void clear() { *this = OrderBook{}; }
+  void prefetch(u64 order_id) const { orders_.prefetch(order_id); }
+
+  void clear() {
+    orders_.clear();
+    for (i32 side = 0; side < 2; ++side) levels_[side].clear(), moved_[side] = true;
+  }
+
+  // If the best prices are all as they were, calls resized(side, rank, size) for each of their
+  // levels that was touched, and returns true.
+  template <class Resized> bool show_sizes(Resized resized) {
+    if (moved_[0] || moved_[1]) return false;
+    for (i32 side = 0; side < 2; ++side)
+      for (u32& ranks = touched_[side]; ranks; ranks &= ranks - 1)
+        resized(side, __builtin_ctz(ranks), levels_[side].rbegin()[__builtin_ctz(ranks)].size);
+    return true;
+  }
 
   // Brings `top` up to date, and returns whether that may have changed it.
   bool show(Top& top) {
-    const bool any = changed_[0] || changed_[1];
+    const bool any = moved_[0] || moved_[1] || touched_[0] || touched_[1];
     for (i32 side = 0; side < 2; ++side) {
-      if (!changed_[side]) continue;
+      if (!moved_[side] && !touched_[side]) continue;
       Ladder& ladder = top.sides[side];
       ladder.count = i32(smaller<size_t>(levels_[side].size(), BOOK_DEPTH));
       std::copy_n(levels_[side].rbegin(), ladder.count, ladder.levels);
-      changed_[side] = false;
+      moved_[side] = false, touched_[side] = 0;
     }
     return any;
   }
@@ -104,15 +128,20 @@ class OrderBook {
       --at;
     if (at != levels.begin() && at[-1].price >= price)
       at = std::partition_point(levels.begin(), at, [&](Level l) { return l.price < price; });
-    if (at == levels.end() || at->price != price) at = levels.insert(at, Level{price, 0.0});
-    changed_[party(side)] |= levels.end() - at <= BOOK_DEPTH;
+    const bool is_new = at == levels.end() || at->price != price;
+    if (is_new) at = levels.insert(at, Level{price, 0.0});
     const f64 before = at->size;
     at->size = replace ? size : before + size;
     // Fractional sizes do not cancel exactly.
-    if (!(at->size > (replace ? 0.0 : before * 1e-12))) levels.erase(at);
+    const bool is_gone = !(at->size > (replace ? 0.0 : before * 1e-12));
+    if (const i64 rank = levels.end() - at - 1; rank < BOOK_DEPTH)
+      touched_[party(side)] |= 1u << rank, moved_[party(side)] |= is_new || is_gone;
+    if (is_gone) levels.erase(at);
   }
 
   RestingOrders orders_;
   std::vector<Level> levels_[2];  // ascending, with prices signed as in Ladder
-  bool changed_[2] = {true, true};
+  // Since the best levels were last shown: whether a price came or went, and a bit for each rank.
+  bool moved_[2] = {true, true};
+  u32 touched_[2] = {};
 };

@@ -39,6 +39,16 @@ class Queues {
     seen_down_to_ = visible_down_to;
   }
 
+  // The `rank`-th best level changed in size alone. No more than `rank` queues are above its own.
+  void shorten(Level level, i32 rank) {
+    for (i32 i = smaller(rank, i32(ahead_.size()) - 1); i >= 0 && ahead_[i].price <= level.price;
+         --i)
+      if (ahead_[i].price == level.price) {
+        ahead_[i].size = smaller(ahead_[i].size, level.size);
+        return;
+      }
+  }
+
   void sell(f64 price, f64 size) {
     // A limit at a higher price has been traded through already.
     if (price > lowest_sale) return;
