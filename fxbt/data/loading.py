@@ -62,7 +62,7 @@ def load_market(
     flags[f"{quality.FILLERS}; data.fillers = drop skips them"] = quality.fillers(rows)
     flags["have no volume, which counts as 0"] = quality.lacks_volume(rows)
     if series.books is not None:
-        text = "fill no order: the book was crossed, or the bar ended before one could arrive"
+        text = "fill no order: the book was crossed or stale, or the bar ended before one arrived"
         flags[text] = series.books["level_size"][:, 0] == 0
     unnamed = instrument.symbol or sources[0].name.partition(".")[0]
     names = [rows.symbols[index] or unnamed for index in np.unique(rows.symbol_ids)]
