@@ -17,7 +17,6 @@ import pyarrow.parquet
 import torch
 
 import fxbt
-from fxbt.configs.settings import Settings
 from fxbt.data.loading import load_market
 from fxbt.data.sources import find_sources
 from fxbt.data.synthetic import synthetic_bars
@@ -30,6 +29,7 @@ from fxbt.kernels.scan import Backtester
 from fxbt.model.bundle import Model
 from fxbt.train.dataset import Dataset, split
 from fxbt.train.graphs import Graphed
+from fxbt.train.health import failure
 from fxbt.train.learner import Learner
 
 BARS = 500_000
@@ -49,22 +49,19 @@ def report(name: str, work: Callable[[], object], items: int, unit: str, calls: 
     )
 
 
-def time_updates(device: Device, settings: Settings, dataset: Dataset) -> Model:
-    part = dataset.training
-    learner = Learner(
-        device, settings, part.series, dataset.training_inputs(), part.volatility_ticks
-    )
+def time_updates(device: Device, dataset: Dataset) -> Model:
+    learner = Learner(device, dataset)
     report(f"update.{device.name}.eager", learner.update, 1, "updates", calls=100)
     if device.name == "cuda":
         report("update.cuda.graph", Graphed(learner.update), 1, "updates", calls=500)
-    learner.mean_loss()  # raises if the updates went wrong
+    assert not failure([learner.reading()], dataset.settings.network.atoms)
     weights = learner.target.frozen(dataset.input_mean, dataset.input_scale)
-    return Model(settings, weights, dataset.seen)
+    return Model(dataset.settings, weights, dataset.seen)
 
 
 def time_backtest(devices: list[Device], holding: Holding, model: Model, dataset: Dataset) -> None:
-    bars, features = dataset.training.bars, dataset.training.features
-    batch = batch_of([holding], [dataset.training.series])
+    bars, features = dataset.training[0].series, dataset.training[0].features
+    batch = batch_of([holding], [bars])
     onnx = make_runtime("onnx", model, Cpu())
     q_onnx, ledgers = onnx(features), set()
     report("forward.cpu.onnxruntime", lambda: onnx(features), len(bars), "bars")
@@ -112,13 +109,13 @@ def main() -> None:
         path = Path(folder, "bars.parquet")
         pyarrow.parquet.write_table(synthetic_bars(BARS, seed=0, edge=0.1), path)
         market = load_market(find_sources([path]), layer, ["signal"])
-    settings = market.info.settings(layer)
-    dataset = split(market, settings)
+    holding = Holding(market.info, market.info.settings(layer))
+    dataset = split([holding], [market.series])
     gpu = f", {torch.cuda.get_device_name()}" if device.name == "cuda" else ""
     print(f"torch {torch.__version__}, {Cpu().workers} CPU threads{gpu}")
-    model = time_updates(device, settings, dataset)
+    model = time_updates(device, dataset)
     devices = [Cpu(), device] if gpu else [device]
-    time_backtest(devices, Holding(market.info, settings), model, dataset)
+    time_backtest(devices, holding, model, dataset)
     time_sweeps(devices)
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fxbt.configs.layers import unchecked, user_layer
-from fxbt.data.features import input_columns
-from fxbt.data.market import Chunk, Market
+from fxbt.configs.layers import user_layer
+from fxbt.data.market import Chunk
 from fxbt.desk import Desk, Request, listed, warn
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.grid import parse_grid
@@ -25,7 +23,7 @@ from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep
 from fxbt.report.folder import write_backtest, write_sweep
 from fxbt.strategies.choice import Choice
 from fxbt.strategies.variants import strategy_keys, variant_groups
-from fxbt.train.dataset import split
+from fxbt.training import Order, run_training
 
 if TYPE_CHECKING:
     from fxbt.train.trainer import Progress
@@ -66,26 +64,14 @@ def train(
     end: str | None = None,
     device: str = "auto",
     seed: int | None = None,
+    resume: bool = False,
     _on_progress: Callable[["Progress"], None] = lambda _: None,
 ) -> Run:
-    """Train an agent on `data` and save it in the folder `out`."""
+    """Train an agent on `data` and save it in the folder `out`, or go on with the run there."""
     seeded = {**(settings or {}), **({} if seed is None else {"train.seed": seed})}
-    request = Request(data, None, instrument, user_layer(listed(config), seeded), start, end)
-    layer, run, place = request.only_layer(), Path(out).expanduser(), pick_device(device)
-    if (run / MODEL_FILE).exists():
-        raise InputError(f"{run}: already holds a trained model; choose another --out or delete it")
-    with ExitStack() as stack:
-        (desk,) = request.open(stack, [layer], [input_columns(unchecked(layer).features)])
-        holding = desk.holding.settled(desk.feed.columns)
-        series = replace(desk, columns=input_columns(holding.settings.features)).series()
-    holding.require_volume(bool(series.bars["volume"].any()))
-    dataset = split(Market(holding.info, series), holding.settings)
-    make_folder(run)
-    warnings = request.announce([holding]) + warn(desk.feed.warnings)
-
-    from fxbt.train.trainer import fit
-
-    return Run(run, fit(dataset, holding, place, run, warnings, _on_progress))
+    layer, place = user_layer(listed(config), seeded), pick_device(device)
+    order = Order(data, listed(instrument), layer, start, end)
+    return run_training(order, Path(out).expanduser(), place, resume, _on_progress)
 
 
 def export(run: PathName, *, out: PathName, format: str = "onnx") -> Export:

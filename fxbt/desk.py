@@ -94,15 +94,16 @@ class Request:
         was_named = bool(self.symbols)
         self._name(*files, *strategies)
         loose = files.pop("", [])
-        if not was_named and (self.symbols or len({file.symbol for file in loose}) > 1):
-            self._name(*(instrument_of(file.symbol) for file in loose))
+        trained_on = dict.fromkeys(symbol for file in loose for symbol in file.model.symbols)
+        if not was_named and (self.symbols or len(trained_on) > 1):
+            self._name(*map(instrument_of, trained_on))
 
         choices: list[Choice] = []
         unused: list[Any] = [*loose, *strategies.get("", [])]
         for symbol in self.symbols or [""]:
             is_alone = len(self.symbols) < 2
             models = _own(files, symbol)
-            models += [f for f in loose if is_alone or same_instrument(f.symbol, symbol)]
+            models += [f for f in loose if is_alone or f.serves(symbol)]
             rules = _own(strategies, symbol) or ([] if models else strategies.get("", []))
             if not (rules or models):
                 raise InputError(f"{symbol} has no model or strategy; add --strategy {symbol}=SPEC")
@@ -111,7 +112,9 @@ class Request:
                 raise InputError(f"{about}give either --model or --strategy, and one strategy only")
             unused = [item for item in unused if not any(item is x for x in (*models, *rules))]
             choices.append(
-                ModelChoice(models, runtime or "native") if models else parse_strategy(rules[0])
+                ModelChoice([f.on(symbol) for f in models], runtime or "native")
+                if models
+                else parse_strategy(rules[0])
             )
         for item in unused:
             if isinstance(item, ModelFile):

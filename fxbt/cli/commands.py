@@ -16,6 +16,7 @@ from fxbt.cli.terminal import say, say_json, say_table, training_progress
 @options.data()
 @click.option("--out", required=True, metavar="RUN", help="A folder for the trained model.")
 @click.option("--seed", type=int, help="Seeds the weights, the noise and the sampling.")
+@click.option("--resume", is_flag=True, help="Go on from RUN's checkpoint, if it has one.")
 @options.settings
 @options.span
 @options.device
@@ -23,6 +24,7 @@ from fxbt.cli.terminal import say, say_json, say_table, training_progress
 def train(as_json: bool, **arguments: Any) -> None:
     """Train an agent on the bars in DATA (files, folders or globs)."""
     from fxbt import api
+    from fxbt.report.folder import REPORT_FILE
     from fxbt.report.wording import training_verdict
 
     with training_progress() as show:
@@ -30,7 +32,7 @@ def train(as_json: bool, **arguments: Any) -> None:
     if as_json:
         return say_json(run.summary)
     say(training_verdict(run.summary), bold=True)
-    say(f"Saved in {run.path}")
+    say(f"Saved in {run.path}, with learning curves in {run.path / REPORT_FILE}")
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """Every setting, with its type, range and default. docs/settings.md explains them."""
 
+import math
 from fractions import Fraction
 from typing import Annotated, Literal, get_args
 
@@ -11,6 +12,8 @@ NonNegative = Annotated[float, Meta(ge=0, le=1e18)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
 Ticks = Annotated[int, Meta(ge=0, le=10**12)]
 Width = Annotated[int, Meta(ge=1, le=8192)]
+Weight = Annotated[float, Meta(ge=0, le=1e6)]
+Portion = Annotated[float, Meta(ge=0, le=1)]
 OrderKind = Literal["market", "limit", "ioc"]
 Rate = Annotated[float, Meta(ge=-100, le=100)]
 Window = Annotated[int, Meta(ge=20, le=10**9)]
@@ -123,24 +126,49 @@ class Network(Section, frozen=True):
     width: Width = 64
     head_width: Width = 64
     atoms: Annotated[int, Meta(ge=2, le=255)] = 21
-    value_range: Annotated[float, Meta(gt=0, le=1e6)] = 12.0
+    value_range: Annotated[float, Meta(gt=0, le=1e6)] = 20.0
+    blocks: Annotated[int, Meta(ge=0, le=16)] = 0
+    noise: Annotated[float, Meta(ge=0, le=10)] = 0.1
 
 
 class Train(Section, frozen=True):
     updates: Annotated[int, Meta(ge=1, le=10**9)] = 4000
     batch: Annotated[int, Meta(ge=1, le=65536)] = 256
-    learning_rate: Share = 2e-3
-    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.95
+    learning_rate: Share = 4e-3
+    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.97
     target_rate: Annotated[float, Meta(gt=0, le=1)] = 0.05
     priority_exponent: Annotated[float, Meta(ge=0, le=1)] = 0.5
-    huber_weight: Annotated[float, Meta(ge=0, le=1e6)] = 2.0
+    huber_weight: Weight = 8.0
     validation_share: Share = 0.2
     validations: Annotated[int, Meta(ge=1, le=10**6)] = 10
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    profile: Literal["auto", "smoke", "cpu", "default", "rtx3050", "a100", "h100"] = "auto"
+    precision: Literal["fp32", "bf16"] = "fp32"
+    targets: Literal["counterfactual", "experienced"] = "counterfactual"
+    steps: Annotated[int, Meta(ge=1, le=64)] = 1
+    sparsity: Weight = 3.0
+    sharpe_weight: Portion = 0.0
+    idle_weight: Weight = 0.0
+    inventory_weight: Weight = 0.0
+    cql_weight: Weight = 0.0
+    regime_weight: Annotated[float, Meta(ge=0, le=100)] = 0.0
+    spectral_limit: Weight = 0.0
+    episodes: Annotated[int, Meta(ge=1, le=2**20)] = 256
+    episode_bars: Annotated[int, Meta(ge=1, le=10**9)] = 256
+    exploration: Portion = 0.1
+    buffer: Annotated[int, Meta(ge=0, le=2**40)] = 0
+    patience: Annotated[int, Meta(ge=0, le=10**6)] = 4
+    require: Literal["edge", "profit", "nothing"] = "edge"
+    tensorboard: bool = False
 
 
 class Policy(Section, frozen=True):
     min_q_gap: NonNegative = 0.0
+    flat: bool = False
+
+    @property
+    def least_gap(self) -> float:
+        return math.inf if self.flat else self.min_q_gap
 
 
 class Feed(Section, frozen=True):

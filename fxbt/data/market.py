@@ -55,6 +55,11 @@ class Chunk:
         return Chunk(bars, extra, np.concatenate(books) if books else None)
 
 
+def bar_kind(rule: str, bar_ns: int) -> str:
+    """Equal for like bars, whether a file gave them or fxbt made them."""
+    return f"{bar_ns / 1e9:g} s" if Making(rule).is_by_time else rule
+
+
 @dataclass(frozen=True)
 class MarketInfo:
     """What the bars are. A feed sends this first."""
@@ -65,6 +70,10 @@ class MarketInfo:
     bar_ns: int
     warnings: list[str]
     making: Making = field(default_factory=Making)
+
+    @property
+    def bar_kind(self) -> str:
+        return bar_kind(self.making.bars, self.bar_ns)
 
     def settings(self, layer: Layer) -> Settings:
         """The market's own settings under those that the model and the user chose."""

@@ -39,13 +39,16 @@ def to_onnx(model: Model) -> bytes:
         nodes.append(helper.make_node(kind, list(inputs), [output], output, **attributes))
         return output
 
-    x = op("Mul", op("Sub", "features", "input_mean"), "input_scale")
-    x = op("Clip", x, "lowest_input", "highest_input")
-    for layer in ("trunk0", "trunk1"):
-        x = op("Add", op("MatMul", x, f"{layer}_weight"), f"{layer}_bias")
+    def layer(x: str, name: str) -> str:
+        x = op("Add", op("MatMul", x, f"{name}_weight"), f"{name}_bias")
         mean_square = op("ReduceMean", op("Mul", x, x), "axis_1")
         x = op("Div", x, op("Sqrt", op("Add", mean_square, "norm_epsilon")))
-        x = op("Relu", op("Mul", x, f"{layer}_gain"))
+        return op("Relu", op("Mul", x, f"{name}_gain"))
+
+    x = op("Mul", op("Sub", "features", "input_mean"), "input_scale")
+    x = layer(layer(op("Clip", x, "lowest_input", "highest_input"), "trunk0"), "trunk1")
+    for block in range(shape.blocks):
+        x = op("Add", x, layer(x, f"block{block}"))
     x = op("Unsqueeze", op("MatMul", x, "head_weight"), "axis_1")
     x = op("Relu", op("Add", x, "head_bias"))
     x = op("Add", op("MatMul", x, "output_weight"), "output_bias")

@@ -24,6 +24,7 @@ class NetworkShape(NamedTuple):
     levels: int
     actions: int
     atoms: int
+    blocks: int = 0
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """In the order that `unpack_weights` in forward.h reads them."""
@@ -35,13 +36,17 @@ class NetworkShape(NamedTuple):
         for layer, inputs in enumerate((self.features, self.width)):
             shapes[f"trunk{layer}_weight"] = (inputs, self.width)
             shapes[f"trunk{layer}_bias"] = shapes[f"trunk{layer}_gain"] = (self.width,)
-        return shapes | {
+        shapes |= {
             "head_weight": (self.width, self.head_width),
             "head_bias": (self.levels, self.head_width),
             "output_weight": (self.head_width, logits),
             "output_bias": (logits,),
             "support": (self.atoms,),
         }
+        for block in range(self.blocks):
+            shapes[f"block{block}_weight"] = (self.width, self.width)
+            shapes[f"block{block}_bias"] = shapes[f"block{block}_gain"] = (self.width,)
+        return shapes
 
 
 class Forward:

@@ -10,14 +10,17 @@ from fxbt.kernels.shapes import require_shape
 
 class Priorities:
     def __init__(self, device: Device, initial: NDArray[np.floating]) -> None:
-        """`initial` has a priority for each slot, where 1 is typical and 0 is never drawn."""
+        """`initial` has a priority for each slot, where 1 is typical and 0 is never drawn.
+
+        One must be above zero by the first sample.
+        """
         self._device = device
         self._tiles = -(-len(initial) // _cpu.TILE_SLOTS)
         self._groups = -(-self._tiles // _cpu.GROUP_TILES)
         padded = np.zeros((self._tiles, _cpu.TILE_SLOTS), np.int32)
         padded.reshape(-1)[: len(initial)] = np.rint(initial * _cpu.PRIORITY_ONE)
-        if padded.min(initial=0) < 0 or not padded.any():
-            raise ValueError("priorities cannot be negative, and one must be above zero")
+        if padded.min(initial=0) < 0:
+            raise ValueError("priorities cannot be negative")
         self.values = device.upload(padded.reshape(-1))
         self.tile_sums = device.upload(padded.sum(axis=1, dtype=np.int64))
         self._refused = device.upload(np.zeros(1, np.int64))
@@ -53,6 +56,9 @@ class Priorities:
             *(self.values, self.tile_sums, self._refused),
             threads=len(slots),
         )
+
+    def state(self) -> dict[str, Buffer]:
+        return {"priorities": self.values, "tile_sums": self.tile_sums, "refused": self._refused}
 
     def refused(self) -> int:
         """How many errors were ignored because they were negative or not finite."""

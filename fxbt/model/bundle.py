@@ -1,7 +1,7 @@
 """A trained model: its weights, and all that is needed to use them as they were trained."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,13 @@ _FIXED_SECTIONS = ("instrument", "actions", "features")
 _STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "risk", "policy", "network", "train")
 # Of the data settings, these say what a bar is. The others describe a file.
 _STORED_DATA = ("bars", "price", "latency_ms")
+# How a model was trained if it was stored without these, whatever their defaults are.
+_WHEN_ABSENT = {
+    "features.order_flow": (),
+    "train.sparsity": 0.0,
+    "train.patience": 0,
+    "train.require": "nothing",
+}
 
 
 class Provenance(Struct, frozen=True):
@@ -50,13 +57,20 @@ class Metadata(Struct, frozen=True):
     settings: dict[str, dict[str, Any]]
     provenance: Provenance
     weights_sha256: str
+    others: list[dict[str, dict[str, Any]]] = []  # the settings of its other instruments
 
 
 def network_shape(settings: Settings) -> NetworkShape:
     space, network = ActionSpace.of(settings), settings.network
     features = len(feature_names(settings.features))
     return NetworkShape(
-        features, network.width, network.head_width, space.levels, space.size, network.atoms
+        features,
+        network.width,
+        network.head_width,
+        space.levels,
+        space.size,
+        network.atoms,
+        network.blocks,
     )
 
 
@@ -67,6 +81,16 @@ class Model:
     provenance: Provenance
     # Real feature rows, on which an export checks itself. A run has them; an ONNX file does not.
     sample_features: NDArray[np.float32] | None = None
+    others: tuple[Settings, ...] = ()  # for each further instrument that it was trained on
+
+    @property
+    def symbols(self) -> list[str]:
+        return [settings.instrument.symbol for settings in (self.settings, *self.others)]
+
+    def on(self, symbol: str) -> "Model":
+        """With the settings of this instrument, if it is one of the model's own."""
+        own = (s for s in self.others if same_instrument(s.instrument.symbol, symbol))
+        return replace(self, settings=next(own, self.settings), others=())
 
     @property
     def space(self) -> ActionSpace:
@@ -80,7 +104,7 @@ class Model:
         """The model's settings with the user's on top, where the model allows a change."""
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
         own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
-        own |= {f"data.{key}": value for key, value in self._data_settings().items()}
+        own |= {f"data.{key}": value for key, value in _stored(self.settings)["data"].items()}
         user = user | scoped(user, "portfolio", own["instrument.symbol"])
         if user.get("features.order_flow") == ("auto",):
             del user["features.order_flow"]
@@ -95,27 +119,25 @@ class Model:
                 )
         return own | user
 
-    def _data_settings(self) -> dict[str, Any]:
-        data, usual = self.settings.data, Data()
-        return {
-            key: getattr(data, key)
-            for key in _STORED_DATA
-            if getattr(data, key) != getattr(usual, key)
-        }
-
     def metadata(self) -> str:
-        settings = msgspec.to_builtins(self.settings)
         metadata = Metadata(
             FORMAT_VERSION,
             "rainbow",
             FEATURE_VERSION,
             feature_names(self.settings.features),
             self.space.exposures,
-            {name: settings[name] for name in _STORED_SECTIONS} | {"data": self._data_settings()},
+            _stored(self.settings),
             self.provenance,
             _digest(self.weights, self.shape),
+            list(map(_stored, self.others)),
         )
         return msgspec.json.encode(metadata).decode()
+
+
+def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
+    sections, usual = msgspec.to_builtins(settings), Data()
+    data = {k: v for k in _STORED_DATA if (v := sections["data"][k]) != getattr(usual, k)}
+    return {name: sections[name] for name in _STORED_SECTIONS} | {"data": data}
 
 
 def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Model:
@@ -136,7 +158,10 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
         metadata = msgspec.convert(fields, Metadata)
     except msgspec.DecodeError as error:
         raise InputError(f"{source}: its metadata is damaged: {error}") from None
-    settings = resolve({"features.order_flow": ()}, checked(metadata.settings, str(source)))
+    settings, *others = (
+        resolve(_WHEN_ABSENT, checked(stored, str(source)))
+        for stored in (metadata.settings, *metadata.others)
+    )
     shape = network_shape(settings)
     for name, wanted in shape.weight_shapes().items():
         if name not in tensors or tensors[name].shape != wanted or tensors[name].dtype != "float32":
@@ -144,7 +169,9 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
     if _digest(tensors, shape) != metadata.weights_sha256:
         raise InputError(f"{source}: its weights are damaged or were changed after training")
     weights = {name: tensors[name] for name in shape.weight_shapes()}
-    return Model(settings, weights, metadata.provenance, tensors.get("sample_features"))
+    return Model(
+        settings, weights, metadata.provenance, tensors.get("sample_features"), tuple(others)
+    )
 
 
 def save_run(model: Model, run: Path) -> None:

@@ -10,9 +10,16 @@ from torch.nn import functional
 
 from fxbt.kernels.forward import NORM_EPSILON, NetworkShape, Weights
 
-# A fifth of the paper's. The noise only regularises here, since every action is tried anyway,
-# and at the paper's size it drowns the small gaps between actions.
-NOISE_SIGMA = 0.1
+# A residual block starts by adding little, so that depth does not slow the first updates.
+FIRST_BLOCK_GAIN = 0.1
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, precision: torch.dtype) -> Tensor:
+    """Only the product is in low precision. Its bias, and all that follows, is in fp32."""
+    if precision == torch.float32:
+        return functional.linear(x, weight, bias)
+    product = functional.linear(x.to(precision), weight.to(precision))
+    return product.float() if bias is None else product + bias
 
 
 def _uniform(generator: torch.Generator, bound: float, *shape: int) -> nn.Parameter:
@@ -20,27 +27,29 @@ def _uniform(generator: torch.Generator, bound: float, *shape: int) -> nn.Parame
 
 
 class TrunkLayer(nn.Module):
-    def __init__(self, inputs: int, outputs: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, generator: torch.Generator, gain: float = 1.0
+    ) -> None:
         super().__init__()
         self.weight = _uniform(generator, inputs**-0.5, outputs, inputs)
         self.bias = _uniform(generator, inputs**-0.5, outputs)
-        self.gain = nn.Parameter(torch.ones(outputs))
+        self.gain = nn.Parameter(torch.full((outputs,), gain))
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = functional.linear(x, self.weight, self.bias)
+    def forward(self, x: Tensor, precision: torch.dtype) -> Tensor:
+        x = _linear(x, self.weight, self.bias, precision)
         return functional.rms_norm(x, self.gain.shape, self.gain, NORM_EPSILON).relu()
 
 
 class NoisyLayer(nn.Module):
     """Factorised noise (Fortunato et al. 2018). The caller passes it: there is no train mode."""
 
-    def __init__(self, inputs: int, outputs: int, generator: torch.Generator) -> None:
+    def __init__(self, inputs: int, outputs: int, generator: torch.Generator, sigma: float) -> None:
         super().__init__()
         self.inputs, self.noise_size = inputs, inputs + outputs
         self.weight = _uniform(generator, inputs**-0.5, outputs, inputs)
         self.bias = _uniform(generator, inputs**-0.5, outputs)
-        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), NOISE_SIGMA * inputs**-0.5))
-        self.bias_sigma = nn.Parameter(torch.full((outputs,), NOISE_SIGMA * inputs**-0.5))
+        self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma * inputs**-0.5))
+        self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma * inputs**-0.5))
 
     def forward(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The weight and bias under this noise."""
@@ -51,20 +60,41 @@ class NoisyLayer(nn.Module):
         )
 
 
-class Head(NamedTuple):
-    """The head under one draw of noise, as two plain layers."""
+class Drawn(NamedTuple):
+    """The network under one draw of noise, with its head as two plain layers."""
 
+    network: "Network"
     weight: Tensor  # [head_width, width]
     bias: Tensor  # [levels, head_width], with the held level's embedding added
     output_weight: Tensor  # [actions, atoms, head_width]
     output_bias: Tensor  # [actions, atoms]
 
-    def logits(self, trunk: Tensor, actions: int | None = None) -> Tensor:
-        """[bars, levels, actions, atoms], for the first `actions` actions if given."""
-        weight, bias = self.output_weight[:actions], self.output_bias[:actions]
-        hidden = (functional.linear(trunk, self.weight).unsqueeze(1) + self.bias).relu()
-        logits = functional.linear(hidden, weight.flatten(0, 1), bias.flatten())
-        return logits.unflatten(-1, bias.shape)
+    @property
+    def support(self) -> Tensor:
+        return self.network.support
+
+    def logits(
+        self, inputs: Tensor, actions: int | None = None, held: Tensor | None = None
+    ) -> Tensor:
+        """[bars, levels, actions, atoms]: only the first `actions` and level `held`, if given."""
+        weight, bias, precision = (
+            self.output_weight[:actions],
+            self.output_bias[:actions],
+            self.network.precision,
+        )
+        level_bias = self.bias
+        if held is not None:
+            # A product, because the gradient of an index is summed with atomics.
+            is_held = held[:, None, None] == torch.arange(len(level_bias), device=held.device)
+            level_bias = is_held.float() @ level_bias
+        shared = _linear(self.network.encode(inputs), self.weight, None, precision)
+        hidden = (shared.unsqueeze(1) + level_bias).relu()
+        return _linear(hidden, weight.flatten(0, 1), bias.flatten(), precision).unflatten(
+            -1, bias.shape
+        )
+
+    def q(self, inputs: Tensor, actions: int | None = None, held: Tensor | None = None) -> Tensor:
+        return self.logits(inputs, actions, held).softmax(-1) @ self.support
 
 
 class Network(nn.Module):
@@ -72,17 +102,30 @@ class Network(nn.Module):
 
     support: Tensor
 
-    def __init__(self, shape: NetworkShape, value_range: float, seed: int) -> None:
+    def __init__(
+        self,
+        shape: NetworkShape,
+        value_range: float,
+        seed: int,
+        noise: float = 0.1,
+        precision: torch.dtype = torch.float32,
+    ) -> None:
         super().__init__()
         generator = torch.Generator().manual_seed(seed)
-        self.shape = shape
-        self.trunk = nn.Sequential(
-            TrunkLayer(shape.features, shape.width, generator),
-            TrunkLayer(shape.width, shape.width, generator),
-        )
-        self.hidden = NoisyLayer(shape.width, shape.head_width, generator)
+        self.shape, self.precision = shape, precision
+        self._trunk = [
+            TrunkLayer(inputs, shape.width, generator) for inputs in (shape.features, shape.width)
+        ]
+        self._blocks = [
+            TrunkLayer(shape.width, shape.width, generator, FIRST_BLOCK_GAIN)
+            for _ in range(shape.blocks)
+        ]
+        self.trunk, self.blocks = nn.ModuleList(self._trunk), nn.ModuleList(self._blocks)
+        self.hidden = NoisyLayer(shape.width, shape.head_width, generator, noise)
         self.level_embedding = _uniform(generator, 0.5, shape.levels, shape.head_width)
-        self.output = NoisyLayer(shape.head_width, (1 + shape.actions) * shape.atoms, generator)
+        self.output = NoisyLayer(
+            shape.head_width, (1 + shape.actions) * shape.atoms, generator, noise
+        )
         self.noise_size = self.hidden.noise_size + self.output.noise_size
         self.register_buffer("support", torch.linspace(-value_range, value_range, shape.atoms))
         # Start from a bell that the support covers to six deviations. From a flat start, the
@@ -90,10 +133,24 @@ class Network(nn.Module):
         with torch.no_grad():
             self.output.bias[: shape.atoms] -= 0.5 * (6 * self.support / value_range) ** 2
 
-    def head(self, noise: Tensor) -> Head:
+    @property
+    def input_weight(self) -> Tensor:
+        return self._trunk[0].weight
+
+    def hidden_matrices(self) -> list[Tensor]:
+        return [*(layer.weight for layer in self._trunk + self._blocks), self.hidden.weight]
+
+    def encode(self, x: Tensor) -> Tensor:
+        for layer in self._trunk:
+            x = layer(x, self.precision)
+        for block in self._blocks:
+            x = x + block(x, self.precision)
+        return x
+
+    def drawn(self, noise: Tensor) -> Drawn:
         weight, bias = self.hidden(noise[: self.hidden.noise_size])
         output = self.output(noise[self.hidden.noise_size :])
-        return Head(weight, bias + self.level_embedding, *map(self._duel, output))
+        return Drawn(self, weight, bias + self.level_embedding, *map(self._duel, output))
 
     def _duel(self, rows: Tensor) -> Tensor:
         """value + advantage - mean advantage is linear, so it is applied to the weights, once."""
@@ -104,7 +161,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def frozen(self, input_mean: NDArray[np.float32], input_scale: NDArray[np.float32]) -> Weights:
         """The noise-free network with its normalisation, as every runtime takes it."""
-        head = self.head(self.support.new_zeros(self.noise_size))
+        head = self.drawn(self.support.new_zeros(self.noise_size))
         tensors = {
             "head_weight": head.weight.T,
             "head_bias": head.bias,
@@ -112,8 +169,8 @@ class Network(nn.Module):
             "output_bias": head.output_bias.flatten(),
             "support": self.support,
         }
-        for index, layer in enumerate(self.trunk):
-            for name, tensor in layer.named_parameters():
-                tensors[f"trunk{index}_{name}"] = tensor.t()
+        for kind, layers in (("trunk", self._trunk), ("block", self._blocks)):
+            for index, layer in enumerate(layers):
+                tensors |= {f"{kind}{index}_{name}": v.t() for name, v in layer.named_parameters()}
         weights = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
         return weights | {"input_mean": input_mean, "input_scale": input_scale}

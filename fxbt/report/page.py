@@ -12,6 +12,7 @@ from fxbt.engine.account import Holding
 from fxbt.engine.results import Results
 from fxbt.report import wording
 from fxbt.report.charts import Figure, heat_map, history_figure
+from fxbt.report.curves import learning_curves
 
 # Listed, because the default set has a button that shares the chart online.
 _TOOLS = ["zoom2d", "pan2d", "resetScale2d", "toImage"]
@@ -79,6 +80,33 @@ def sweep_page(table: pa.Table, summary: dict[str, Any], holdings: Sequence[Hold
     return _page(summary, wording.sweep_verdict(summary), "", body, holdings, swept)
 
 
+def training_page(
+    summary: dict[str, Any],
+    readings: Sequence[dict[str, Any]],
+    holdings: Sequence[Holding],
+    exposures: Sequence[float],
+) -> str:
+    rows = [
+        [
+            f"{trial['update']:,}" + " (kept)" * (trial == summary["best"]),
+            *(f"{trial['loss']:.4f}", wording.money(trial["net_pnl"], "+")),
+            *(f"{trial['t_statistic']:.1f}", f"{trial['fills']:,}"),
+        ]
+        for trial in summary["history"]
+    ]
+    body = [
+        _chart(learning_curves(readings, summary["history"], exposures)),
+        "<h2>Held-out bars</h2>",
+        _table(["Update", "Loss", "Net profit", "t", "Fills"], rows),
+    ]
+    title = f"Training on {', '.join(summary['instruments'])}"
+    outcome = "profit" if summary["beats_luck"] else ""
+    held_out = f"Held out: {wording.span_covered(summary['validation'])}."
+    units = "Rewards and Q are in bar volatilities of the largest position."
+    about = summary | summary["training"] | {"title": title}
+    return _page(about, wording.training_verdict(summary), outcome, body, holdings, held_out, units)
+
+
 def _page(
     summary: dict[str, Any],
     verdict: str,
@@ -87,11 +115,12 @@ def _page(
     holdings: Sequence[Holding],
     *notes: str,
 ) -> str:
+    per_year = summary.get("periods_per_year")
     assumptions = [
         *(wording.terms_in_force(holding) for holding in holdings),
         "A decision made at a bar's close executes in the next bar. Orders move no prices.",
         "A position still open at the end is marked at the last close and pays nothing to exit.",
-        f"Ratios assume {summary['periods_per_year']:,.0f} periods a year.",
+        *([f"Ratios assume {per_year:,.0f} periods a year."] if per_year else []),
         *notes,
     ]
     template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))

@@ -58,22 +58,21 @@ def backtest_verdict(summary: dict[str, Any]) -> str:
 
 def training_verdict(summary: dict[str, Any]) -> str:
     best, tried = summary["best"], len(summary["history"])
-    kept = f"Kept update {best['update']:,}, the best of {tried} on the held-out bars."
-    amount = money(abs(best["net_pnl"]))
+    amount, is_flat = money(abs(best["net_pnl"])), summary.get("kept") == "flat"
+    stopped = "Stopped early, as validation got worse. " * summary.get("stopped_early", False)
+    chosen = f"Kept update {best['update']:,}, the choice of {tried} on the held-out bars."
     judgement = (
-        "Picking the best flatters that figure, so judge the model on later data."
+        "Choosing flatters that figure, so judge the model on later data."
         if summary["beats_luck"]
         else "Luck alone can give that much, so it shows no edge."
     )
-    return (
-        f"{kept} "
-        + {
-            "flat": "It stayed flat there: it found no trade worth its costs.",
-            "profit": f"It earned {amount} there (t = {best['t_statistic']:.1f}). {judgement}",
-            "loss": f"It lost {amount} there, so staying flat was better. It shows no edge.",
-            "even": "It broke even there. It shows no edge.",
-        }[summary["outcome"]]
-    )
+    result = {
+        "flat": "It stayed flat there: it found no trade worth its costs.",
+        "profit": f"It earned {amount} there (t = {best['t_statistic']:.1f}). {judgement}",
+        "loss": f"It lost {amount} there, so staying flat was better. It shows no edge.",
+        "even": "It broke even there. It shows no edge.",
+    }[summary["outcome"]]
+    return f"{stopped}{chosen} {result}" + " The saved model stays flat." * is_flat
 
 
 def export_verdict(summary: dict[str, Any]) -> str:

@@ -1,16 +1,19 @@
 """What --model or --strategy means for an instrument: its settings, columns and caveats."""
 
+import copy
 import inspect
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fxbt.configs.layers import Layer
+from fxbt.configs.layers import Layer, scoped
 from fxbt.data.features import WARM_UP_BARS, input_columns
-from fxbt.data.market import Chunk
-from fxbt.data.rows import Ints, Making, iso
+from fxbt.data.market import Chunk, bar_kind
+from fxbt.data.rows import Ints, iso
+from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.engine.account import Holding
 from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import parameter_value
@@ -113,7 +116,7 @@ class ModelChoice(Choice):
         self._files, self._runtime, first = files, runtime, files[0].model
         names = ", ".join(file.path.resolve().name for file in files)
         self.name = names if len(files) == 1 else f"vote of {names}"
-        self.space = first.space
+        self.space, self._abstainers = first.space, list[ModelFile]()
         columns = (name for file in files for name in input_columns(file.model.settings.features))
         self.columns = list(dict.fromkeys(columns))
         for file in files[1:]:
@@ -125,16 +128,22 @@ class ModelChoice(Choice):
                 )
 
     def under(self, layer: Layer) -> Layer:
-        return self._files[0].model.under(layer, str(self._files[0].path))
+        first = self._files[0]
+        own = layer | scoped(layer, "portfolio", instrument_of(first.symbol))
+        # In a vote, only the models that showed no edge stay flat.
+        if len(self._files) > 1 and "policy.flat" not in own:
+            self._abstainers = [f for f in self._files if f.model.settings.policy.flat]
+            layer = layer | {"policy.flat": False}
+        return first.model.under(layer, str(first.path))
 
     def build(
         self, holding: Holding, device: Device, series: Chunk | None, values: Values
     ) -> Strategy:
-        min_q_gap = holding.settings.policy.min_q_gap
-        agents = [
-            Agent(f.model, make_runtime(self._runtime, f.model, device, f.graph), device, min_q_gap)
-            for f in self._files
-        ]
+        agents = []
+        for file in self._files:
+            least_gap = math.inf if file in self._abstainers else holding.settings.policy.least_gap
+            runtime = make_runtime(self._runtime, file.model, device, file.graph)
+            agents.append(Agent(file.model, runtime, device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
 
     def caveats(self, holding: Holding, open_ns: Ints, close_ns: Ints) -> list[str]:
@@ -147,11 +156,17 @@ class ModelChoice(Choice):
                     f"trained and chosen on ({iso(seen.first_open_ns)} to "
                     f"{iso(seen.last_close_ns)}), so this is not an out-of-sample result"
                 )
-        given = _bar_kind(info.making.bars, info.bar_ns)
         models = [file.model for file in self._files]
-        trained = {_bar_kind(model.settings.data.bars, model.provenance.bar_ns) for model in models}
-        for kind in sorted(trained - {given}):
-            caveats.append(f"these are {given} bars, but the model was trained on {kind} bars")
+        trained = {bar_kind(model.settings.data.bars, model.provenance.bar_ns) for model in models}
+        for kind in sorted(trained - {info.bar_kind}):
+            caveats.append(
+                f"these are {info.bar_kind} bars, but the model was trained on {kind} bars"
+            )
+        for file in self._files if holding.settings.policy.flat else self._abstainers:
+            caveats.append(
+                f"{file.path} stays flat, as it showed no edge in training; "
+                "--set policy.flat=false trades it anyway"
+            )
         if info.instrument.symbol and not self._files[0].symbol:
             caveats.append(
                 f"the model was trained on an unnamed instrument, and its own tick, multiplier "
@@ -171,10 +186,6 @@ class ModelChoice(Choice):
         ]
 
 
-def _bar_kind(rule: str, bar_ns: int) -> str:
-    return f"{bar_ns / 1e9:g} s" if Making(rule).is_by_time else rule
-
-
 class ModelFile:
     def __init__(self, path: Path) -> None:
         self.path, self.graph = path, None
@@ -187,7 +198,18 @@ class ModelFile:
             self.model, self.graph = load_onnx(path)
         else:
             raise InputError(f"{path}: no such run or ONNX file")
-        self.symbol = self.model.settings.instrument.symbol
+
+    @property
+    def symbol(self) -> str:
+        return self.model.settings.instrument.symbol
+
+    def serves(self, symbol: str) -> bool:
+        return any(same_instrument(own, symbol) for own in self.model.symbols)
+
+    def on(self, symbol: str) -> "ModelFile":
+        chosen = copy.copy(self)
+        chosen.model = self.model.on(symbol)
+        return chosen
 
 
 def parse_strategy(given: Any) -> Choice:

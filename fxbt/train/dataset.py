@@ -1,15 +1,18 @@
-"""Splits a market in time, and fits the normalisation on the earlier part alone."""
+"""Splits markets in time, and fits the normalisation on the earlier part alone."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fxbt.configs.settings import Settings
 from fxbt.data.features import WARM_UP_BARS, FeatureStream, Singles
-from fxbt.data.market import Chunk, Market
+from fxbt.data.market import Chunk
+from fxbt.engine.account import Holding
 from fxbt.errors import InputError
+from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.forward import INPUT_LIMIT
-from fxbt.kernels.records import Records
 from fxbt.model.bundle import Provenance
 
 MIN_SPAN_BARS = 16
@@ -17,48 +20,79 @@ MIN_SPAN_BARS = 16
 
 @dataclass(frozen=True)
 class Part:
+    """A span of one instrument."""
+
+    holding: Holding
     series: Chunk
     features: Singles
     volatility_ticks: Singles
 
-    @property
-    def bars(self) -> Records:
-        return self.series.bars
-
 
 @dataclass(frozen=True)
 class Dataset:
-    training: Part
-    validation: Part
+    holdings: Sequence[Holding]
+    training: list[Part]
+    validation: list[Part]
     input_mean: Singles
     input_scale: Singles
     seen: Provenance  # with no update yet
+    warnings: list[str]
+
+    @property
+    def settings(self) -> Settings:
+        """The first instrument's. The others share its network, actions, features and training."""
+        return self.holdings[0].settings
 
     def training_inputs(self) -> Singles:
-        inputs = (self.training.features - self.input_mean) * self.input_scale
+        inputs = np.concatenate([part.features for part in self.training])
+        inputs -= self.input_mean
+        inputs *= self.input_scale
         return np.clip(inputs, -INPUT_LIMIT, INPUT_LIMIT, out=inputs)
 
 
-def split(market: Market, settings: Settings) -> Dataset:
-    series = market.series
-    held_out = round(len(series) * settings.train.validation_share)
-    boundary = len(series) - held_out
-    if min(boundary - WARM_UP_BARS, held_out) < MIN_SPAN_BARS:
+def split(holdings: Sequence[Holding], series: Sequence[Chunk]) -> Dataset:
+    """At one moment for all, so that no instrument trains on what another is validated on."""
+    _check_alike(holdings)
+    train, warnings = holdings[0].settings.train, []
+    training: list[Part] = []
+    validation: list[Part] = []
+    closes_ns = np.sort(np.concatenate([chunk.bars["close_ns"] for chunk in series]), kind="stable")
+    boundary_ns = closes_ns[
+        max(0, len(closes_ns) - round(len(closes_ns) * train.validation_share) - 1)
+    ]
+    for holding, chunk in zip(holdings, series, strict=True):
+        settings = holding.settings
+        features, volatility_ticks = FeatureStream(settings.instrument, settings.features).advance(
+            chunk
+        )
+        boundary = int(np.searchsorted(chunk.bars["close_ns"], boundary_ns, "right"))
+        for parts, use, span, least in (
+            (
+                training,
+                "trained",
+                slice(WARM_UP_BARS, boundary),
+                max(MIN_SPAN_BARS, train.steps + 1),
+            ),
+            (validation, "validated", slice(max(WARM_UP_BARS, boundary), None), MIN_SPAN_BARS),
+        ):
+            if len(chunk[span]) >= least:
+                parts.append(Part(holding, chunk[span], features[span], volatility_ticks[span]))
+            else:
+                warnings.append(
+                    f"{holding.symbol} is not {use} on: it has too few bars in that span"
+                )
+    if not (training and validation):
         raise InputError(
-            f"{len(series)} bars are too few to train on: features need {WARM_UP_BARS} to warm "
+            f"{len(closes_ns)} bars are too few to train on: features need {WARM_UP_BARS} to warm "
             f"up, then training and validation need {MIN_SPAN_BARS} each"
             + "; data.bars can make finer ones"
-            * bool(market.info.making.bars)
+            * bool(holdings[0].info.making.bars)
         )
-    stream = FeatureStream(settings.instrument, settings.features)
-    features, volatility_ticks = stream.advance(series)
-    training, validation = (
-        Part(series[span], features[span], volatility_ticks[span])
-        for span in (slice(WARM_UP_BARS, boundary), slice(boundary, None))
-    )
-    first_open_ns, last_close_ns = series.bars["open_ns"][0], series.bars["close_ns"][-1]
-    seen = Provenance(market.info.bar_ns, int(first_open_ns), int(last_close_ns), update=0)
-    return Dataset(training, validation, *normalisation(training.features), seen)
+    first_open_ns = min(int(chunk.bars["open_ns"][0]) for chunk in series)
+    seen = Provenance(holdings[0].info.bar_ns, first_open_ns, int(closes_ns[-1]), update=0)
+    pooled = [part.features for part in training]
+    scaling = normalisation(pooled[0] if len(pooled) == 1 else np.concatenate(pooled))
+    return Dataset(holdings, training, validation, *scaling, seen, warnings)
 
 
 def normalisation(features: Singles) -> tuple[Singles, Singles]:
@@ -67,3 +101,30 @@ def normalisation(features: Singles) -> tuple[Singles, Singles]:
     varies = (features.min(0) < features.max(0)) & (deviation > 1e-30)
     scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
     return mean.astype(np.float32), scale.astype(np.float32)
+
+
+def series_sha256(series: Chunk, columns: Sequence[str]) -> str:
+    """Of what training reads, so it is the same however the files were named or saved."""
+    digest = hashlib.sha256()
+    arrays = [series.bars[name] for name in series.bars.dtype.names or () if name != "contract"]
+    arrays += [series.extra[name] for name in columns]
+    for array in arrays + ([] if series.books is None else [series.books]):
+        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _check_alike(holdings: Sequence[Holding]) -> None:
+    first = holdings[0]
+    for other in holdings[1:]:
+        where = f"{first.symbol} and {other.symbol} cannot train one model"
+        for section in ("actions", "features", "network", "train", "policy"):
+            if getattr(first.settings, section) != getattr(other.settings, section):
+                raise InputError(f"{where}: their {section} settings differ")
+        if ActionSpace.of(first.settings) != ActionSpace.of(other.settings):
+            raise InputError(
+                f"{where}: their largest positions allow different numbers of levels; "
+                "lower actions.levels, or raise account.max_position"
+            )
+        if first.info.bar_kind != other.info.bar_kind:
+            kinds = f"{first.info.bar_kind} and {other.info.bar_kind}"
+            raise InputError(f"{where}: they have {kinds} bars; set data.bars")

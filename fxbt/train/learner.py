@@ -1,117 +1,184 @@
-"""One update of the agent: sample, build targets, descend, and move the target network."""
+"""One update of the agent: take a lesson, descend, and move the target network."""
 
 import copy
 import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from fxbt.configs.settings import Settings
-from fxbt.data.market import Chunk
-from fxbt.errors import InputError
+from fxbt.data.features import Singles, feature_names
 from fxbt.kernels.device import Device
+from fxbt.kernels.markets import Leg, Markets
 from fxbt.kernels.noise import draw_noise
-from fxbt.kernels.priorities import Priorities
-from fxbt.kernels.targets import CounterfactualTargets
 from fxbt.model.bundle import network_shape
 from fxbt.model.network import Network
+from fxbt.train.constraints import SpectralLimit, shrink_inputs
+from fxbt.train.dataset import Dataset
+from fxbt.train.health import Health, Reading
+from fxbt.train.lessons import Counterfactual, Experienced, Lesson, Teacher
 
 MAX_GRADIENT_NORM = 10.0
 FIRST_BETA = 0.4
 HUBER_DELTA = 3.0  # in bar volatilities: wide, so that the term still seeks the mean
+# The differential Sharpe ratio's moments follow the gains with this weight, and the reward takes
+# them up only once an epoch, so that it does not shift under the network.
+MOMENT_WEIGHT, EPOCH_UPDATES = 0.01, 100
+TRENDING_ADX, ALARMING_CUSUM = 0.5, 8.0
+# Sparsity grows as the data shrinks, but only to here: beyond, it would drown every gradient.
+FEW_BARS = 400_000
 
 
 class Learner:
     """`update` reads and writes only device memory, so that it can replay as a CUDA graph."""
 
-    def __init__(
-        self,
-        device: Device,
-        settings: Settings,
-        series: Chunk,
-        inputs: NDArray[np.float32],
-        volatility_ticks: NDArray[np.float32],
-    ) -> None:
-        """`inputs` are the normalised features of `series`."""
+    def __init__(self, device: Device, dataset: Dataset) -> None:
+        settings, parts = dataset.settings, dataset.training
         self._device, self._train = device, settings.train
-        self._inputs = torch.as_tensor(device.upload(inputs))
-        self._targets = CounterfactualTargets(
-            device, settings, series.bars, volatility_ticks, series.books
-        )
-        self.priorities = Priorities(device, np.ones(len(series) - 1))
+        train, network = settings.train, settings.network
+        legs = [
+            Leg(p.holding.settings, p.series.bars, p.volatility_ticks, p.series.books)
+            for p in parts
+        ]
+        self._markets = markets = Markets(device, legs)
+        inputs = torch.as_tensor(device.upload(dataset.training_inputs()))
+        place = inputs.device
+        self._emphasis = torch.as_tensor(device.upload(_regime_emphasis(dataset)))
+        self.teacher: Teacher
+        if train.targets == "experienced":
+            self.teacher = Experienced(markets, inputs)
+        else:
+            self.teacher = Counterfactual(markets, inputs, self._emphasis**train.priority_exponent)
 
-        place = self._inputs.device
-        shape, value_range = network_shape(settings), settings.network.value_range
-        self.online = Network(shape, value_range, self._train.seed).to(place)
+        precision = torch.bfloat16 if train.precision == "bf16" else torch.float32
+        self.online = Network(
+            network_shape(settings), network.value_range, train.seed, network.noise, precision
+        ).to(place)
+        matrices = self.online.hidden_matrices() if train.spectral_limit else []
+        self._spectral = SpectralLimit(matrices, train.spectral_limit)
+        with torch.no_grad():
+            self._spectral.apply()
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self._parameters: list[Tensor] = list(self.online.parameters())
         self._target_parameters: list[Tensor] = list(self.target.parameters())
-        self._learning_rate = torch.tensor(self._train.learning_rate, device=place)
+        self._learning_rate = torch.tensor(train.learning_rate, device=place)
         self._optimiser = torch.optim.Adam(
             self._parameters, self._learning_rate, fused=True, capturable=place.type == "cuda"
         )
+        for parameter in self._parameters:
+            # Made now rather than by the first step, so that a checkpoint can be loaded into it.
+            self._optimiser.state[parameter] = {
+                "step": parameter.new_zeros(()),
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+            }
+        # Adam moves a weight by the rate times its gradient's signal over its noise. For an input
+        # that predicts nothing, that is about the root of the batch's share of the data.
+        chance = math.sqrt(train.batch / max(len(inputs), FEW_BARS))
+        self._shrinkage = train.sparsity * chance * math.sqrt(network.width)
         self._updates = torch.zeros(1, dtype=torch.int64, device=place)
-        self._loss_sum = torch.zeros((), dtype=torch.float64, device=place)
-        self._updates_reported = 0
+        self._moments = torch.as_tensor(markets.moments)
+        self._running_moments = self._moments.clone()
+        self._health = Health(markets.space, place)
 
     def update(self) -> None:
-        train, online, target = self._train, self.online, self.target
+        train = self._train
         progress = self._updates / train.updates
         beta = FIRST_BETA + (1 - FIRST_BETA) * progress
         self._learning_rate.copy_(train.learning_rate * (progress[0] * (math.pi / 2)).cos() ** 2)
-
-        drawn = self.priorities.sample(train.batch, train.seed, self._updates, beta)
-        slots, weights = map(torch.as_tensor, drawn)
-        noise = draw_noise(self._device, train.seed, self._updates, 2 * online.noise_size)
+        noise = draw_noise(self._device, train.seed, self._updates, 2 * self.online.noise_size)
         online_noise, target_noise = torch.as_tensor(noise).chunk(2)
+        lesson = self.teacher.lesson(
+            self.online.drawn(online_noise), self.target.drawn(target_noise), self._updates, beta
+        )
 
-        head = online.head(online_noise)
-        log_probabilities_t = head.logits(online.trunk(self._inputs[slots])).log_softmax(-1)
-        q_t = log_probabilities_t.exp() @ online.support
-        with torch.no_grad():
-            inputs_next, levels = self._inputs[slots + 1], online.shape.levels
-            # Only the exposure branch is bootstrapped from.
-            q_next = head.logits(online.trunk(inputs_next), levels).softmax(-1) @ online.support
-            logits_next = target.head(target_noise).logits(target.trunk(inputs_next), levels)
-            built = self._targets.build(slots, q_t.detach(), q_next, logits_next.softmax(-1))
-            targets = torch.as_tensor(built)
-
-        losses = cross_entropy(targets, log_probabilities_t)
-        # Actions are chosen by the mean, which the categorical loss pulls on only weakly.
-        mean_errors = huber_loss(q_t, targets @ online.support, "none", HUBER_DELTA).mean((1, 2))
+        losses = _per_bar(lesson, cross_entropy(lesson.targets, lesson.log_probabilities))
         self._optimiser.zero_grad(set_to_none=True)
-        (weights * (losses + train.huber_weight * mean_errors)).mean().backward()
-        torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
+        (lesson.weights * (losses + self._optional_losses(lesson))).mean().backward()
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
         self._optimiser.step()
 
         with torch.no_grad():
+            if self._shrinkage:
+                shrink_inputs(self.online.input_weight, self._learning_rate * self._shrinkage)
+            self._spectral.apply()
             torch._foreach_lerp_(self._target_parameters, self._parameters, train.target_rate)
             # The divergence is the part of the loss that learning could remove. Relative to the
             # batch's mean, it is on the scale of the slots that were never drawn, which are at 1.
-            entropies = cross_entropy(targets, targets.clamp_min(1e-30).log())
-            divergences = (losses - entropies).clamp_min(1e-9)
-            self.priorities.update(slots, divergences / divergences.mean(), train.priority_exponent)
-            self._loss_sum += divergences.mean()
+            entropies = cross_entropy(lesson.targets, lesson.targets.clamp_min(1e-30).log())
+            divergences = (losses - _per_bar(lesson, entropies)).clamp_min(1e-9)
+            loss = divergences.mean()
+            errors = divergences / loss
+            if train.regime_weight:
+                errors *= self._emphasis[lesson.slots]
+            self.teacher.priorities.update(lesson.picks, errors, train.priority_exponent)
+            moments = torch.stack([lesson.gains, lesson.gains.square()]).mean(1)
+            self._health.add(lesson, loss, moments, norm)
             self._updates += 1
+            if train.sharpe_weight:
+                self._running_moments.lerp_(moments, MOMENT_WEIGHT)
+                is_due = self._updates % EPOCH_UPDATES == 0
+                self._moments.copy_(torch.where(is_due, self._running_moments, self._moments))
 
-    def mean_loss(self) -> float:
-        """The mean divergence since the last call. This waits for the device."""
-        updates, total = int(self._updates), float(self._loss_sum)
-        self._targets.raise_on_fault()
-        if self.priorities.refused() or not math.isfinite(total):
-            raise InputError(
-                f"training diverged by update {updates}: the loss is not finite; "
-                "lower train.learning_rate"
+    def _optional_losses(self, lesson: Lesson) -> Tensor | float:
+        train, q = self._train, lesson.q
+        total: Tensor | float = 0.0
+        if train.huber_weight:
+            # Actions are chosen by the mean, which the categorical loss pulls on only weakly.
+            means = (lesson.targets @ self.online.support).expand_as(q)
+            total = train.huber_weight * _per_bar(lesson, huber_loss(q, means, "none", HUBER_DELTA))
+        if train.cql_weight:
+            total = total + train.cql_weight * conservative_loss(
+                q, lesson.chosen, self._markets.space.branches
             )
-        mean = total / (updates - self._updates_reported)
-        self._updates_reported = updates
-        self._loss_sum.zero_()
-        return mean
+        return total
+
+    def reading(self) -> Reading:
+        """The statistics since the last call. This waits for the device."""
+        self._markets.raise_on_fault()
+        weights_sum = torch.stack([weights.detach().sum() for weights in self._parameters]).sum()
+        is_sound = math.isfinite(weights_sum) and not self.teacher.priorities.refused()
+        return self._health.read(int(self._updates), float(self._learning_rate), is_sound)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that an update depends on, as the live tensors. The count is the random state too."""
+        state = {
+            "updates": self._updates,
+            "moments": self._moments,
+            "running_moments": self._running_moments,
+            "fault": self._markets.fault,
+        }
+        for (name, online), target in zip(
+            self.online.named_parameters(), self._target_parameters, strict=True
+        ):
+            state |= {f"online.{name}": online.detach(), f"target.{name}": target.detach()}
+            state |= {f"adam.{name}.{key}": v for key, v in self._optimiser.state[online].items()}
+        state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
+        state |= self.teacher.state() | self._health.state()
+        return {name: torch.as_tensor(value) for name, value in state.items()}
 
 
 def cross_entropy(targets: Tensor, log_probabilities: Tensor) -> Tensor:
-    """For each bar, the mean over held levels and actions. Inputs are [bars, ..., atoms]."""
-    return -(targets * log_probabilities).sum(-1).flatten(1).mean(1)
+    return -(targets * log_probabilities).sum(-1)
+
+
+def conservative_loss(q: Tensor, chosen: Tensor, branches: tuple[int, ...]) -> Tensor:
+    """CQL (Kumar et al. 2020): each branch's soft maximum over the value of its chosen action."""
+    soft = torch.stack([part.logsumexp(-1) for part in q.split(branches, -1) if part.numel()])
+    return (soft.sum(0) - (chosen * q).sum(-1)).mean(1) / len(soft)
+
+
+def _per_bar(lesson: Lesson, losses: Tensor) -> Tensor:
+    return losses.mean((1, 2)) if lesson.taught is None else (lesson.taught * losses).sum((1, 2))
+
+
+def _regime_emphasis(dataset: Dataset) -> Singles:
+    """1 in a quiet range, rising to 1 + train.regime_weight in a strong trend or after a break."""
+    names = feature_names(dataset.settings.features)
+    columns = [names.index(name) for name in ("adx", "cusum_up", "cusum_down")]
+    values = np.concatenate([part.features[:, columns] for part in dataset.training])
+    strength = (values / np.array([TRENDING_ADX, ALARMING_CUSUM, ALARMING_CUSUM], np.float32)).max(
+        axis=1
+    )
+    return 1 + np.float32(dataset.settings.train.regime_weight) * np.minimum(strength, 1)

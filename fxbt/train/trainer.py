@@ -1,44 +1,45 @@
-"""The training loop, which keeps the weights that backtest best on held-out bars."""
+"""The training loop: it watches, validates and saves, and can go on from any checkpoint."""
 
-import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
-import numpy as np
+import msgspec
+import torch
+from msgspec import Struct
 from msgspec.structs import replace
 
+from fxbt.configs.layers import changed
 from fxbt.data.rows import iso
-from fxbt.engine.account import Holding, account_records
-from fxbt.engine.schedule import batch_of
 from fxbt.engine.summary import outcome
-from fxbt.engine.wire import MAX_CHUNK_BARS
-from fxbt.export.runtimes import make_runtime
-from fxbt.files import write_bytes
-from fxbt.kernels.actions import select_actions
+from fxbt.errors import InputError
 from fxbt.kernels.device import Device
-from fxbt.kernels.scan import Backtester
+from fxbt.kernels.forward import Weights
 from fxbt.model.bundle import Model, save_run
+from fxbt.train import health, validation
 from fxbt.train.dataset import Dataset, Part
 from fxbt.train.graphs import Graphed
+from fxbt.train.health import Reading
+from fxbt.train.interrupts import deferred_interrupts
 from fxbt.train.learner import Learner
+from fxbt.train.logs import Logs
+from fxbt.train.run_folder import (
+    CHECKPOINT_FILE,
+    CHECKPOINT_VERSION,
+    SUMMARY_FILE,
+    load_checkpoint,
+    save_checkpoint,
+    write_json,
+)
+from fxbt.train.validation import Trial
 
-LOG_FILE = "training.json"
-LOG_VERSION = 1
-REPORT_EVERY_UPDATES = 100
+SUMMARY_VERSION = 1
+READ_EVERY_UPDATES = 100
+SAVE_EVERY_S = 30.0
 SAMPLE_BARS = 512
-
-
-@dataclass(frozen=True)
-class Validation:
-    update: int
-    loss: float
-    net_pnl: float
-    fills: int
-    t_statistic: float  # the profit in standard errors
 
 
 @dataclass(frozen=True)
@@ -47,92 +48,165 @@ class Progress:
     updates: int
     updates_per_s: float
     loss: float
-    latest: Validation | None
+    latest: Trial | None
 
 
-def fit(
-    dataset: Dataset,
-    holding: Holding,
-    device: Device,
-    run: Path,
-    warnings: list[str],
-    on_progress: Callable[[Progress], None],
-) -> dict[str, Any]:
-    """Train into the folder `run`, and return the summary that is also saved there."""
-    settings = holding.settings
-    train, training, held_out = settings.train, dataset.training, dataset.validation
-    learner = Learner(
-        device, settings, training.series, dataset.training_inputs(), training.volatility_ticks
-    )
-    update = Graphed(learner.update) if device.name == "cuda" else learner.update
-    count = min(train.validations, train.updates)
-    validate_at = {train.updates * (index + 1) // count for index in range(count)}
-    sample = held_out.features[:: -(-len(held_out.bars) // SAMPLE_BARS)].copy()
+class Course(Struct):
+    """How far training has come: the part of a checkpoint that is not tensors."""
 
-    validations: list[Validation] = []
-    summary: dict[str, Any] = {}
-    learning_s, started_s = 0.0, time.perf_counter()
-    for done in range(1, train.updates + 1):
-        update()
-        if done % REPORT_EVERY_UPDATES and done not in validate_at:
-            continue
-        loss = learner.mean_loss()
-        learning_s += time.perf_counter() - started_s
-        if done in validate_at:
-            # The target network is an average of recent weights, and steadier than the latest.
-            weights = learner.target.frozen(dataset.input_mean, dataset.input_scale)
-            model = Model(settings, weights, replace(dataset.seen, update=done), sample)
-            validations.append(Validation(done, loss, *_backtest(model, held_out, holding, device)))
-            # On a tie the later weights win: they have learned more.
-            best = max(reversed(validations), key=lambda validation: validation.net_pnl)
-            if best.update == done:
-                save_run(model, run)
-            summary = {
-                "version": LOG_VERSION,
-                "outcome": outcome(best.fills, best.net_pnl),
-                "beats_luck": best.t_statistic > _luck(len(validations)),
-                "device": device.name,
-                "updates": done,
-                "finished": done == train.updates,
-                "updates_per_s": done / learning_s,
-                "training": _describe(training),
-                "validation": _describe(held_out),
-                "best": asdict(best),
-                "history": list(map(asdict, validations)),
-                "warnings": warnings,
+    version: int = CHECKPOINT_VERSION
+    update: int = 0
+    learning_s: float = 0.0
+    stopped_early: bool = False
+    readings: list[Reading] = []
+    trials: list[Trial] = []
+
+
+class Trainer:
+    def __init__(self, dataset: Dataset, device: Device, folder: Path, warnings: list[str]) -> None:
+        self._dataset, self._device, self._folder, self._warnings = (
+            dataset,
+            device,
+            folder,
+            warnings,
+        )
+        self._train, self._learner = dataset.settings.train, Learner(device, dataset)
+        self.course, self._kept = Course(), dict[str, Any]()
+        if saved := load_checkpoint(folder, Course):
+            arrays, self.course = saved
+            for name, tensor in self._learner.state().items():
+                if name not in arrays or arrays[name].shape != tuple(tensor.shape):
+                    raise InputError(
+                        f"{folder / CHECKPOINT_FILE}: is from another run; {name} does not fit"
+                    )
+                tensor.copy_(torch.from_numpy(arrays[name]))
+            self._kept = {
+                n.removeprefix("kept."): v for n, v in arrays.items() if n.startswith("kept.")
             }
-            write_bytes(run / LOG_FILE, json.dumps(summary, indent=2).encode() + b"\n")
-        latest = validations[-1] if validations else None
-        on_progress(Progress(done, train.updates, done / learning_s, loss, latest))
-        started_s = time.perf_counter()
-    return summary
+            self._publish()  # a kill may have come between the checkpoint and these files
+
+    @property
+    def is_finished(self) -> bool:
+        return self.course.stopped_early or self.course.update == self._train.updates
+
+    def run(self, on_progress: Callable[[Progress], None]) -> None:
+        train, course, learner = self._train, self.course, self._learner
+        update = Graphed(learner.update) if self._device.name == "cuda" else learner.update
+        count = min(train.validations, train.updates)
+        validate_at = {train.updates * (index + 1) // count for index in range(count)}
+        logs = Logs(self._folder, course.readings, course.update, train.tensorboard)
+        saved_s = started_s = time.perf_counter()
+        with deferred_interrupts() as interrupts, closing(logs):
+            while not (self.is_finished or interrupts):
+                update()
+                course.update += 1
+                if course.update % READ_EVERY_UPDATES and course.update not in validate_at:
+                    continue
+                reading = self._checked_reading(logs)
+                course.learning_s += time.perf_counter() - started_s
+                if course.update in validate_at:
+                    logs.add_trial(self._validate(reading))
+                if course.update in validate_at or time.perf_counter() - saved_s > SAVE_EVERY_S:
+                    self._save()
+                    saved_s = time.perf_counter()
+                latest = course.trials[-1] if course.trials else None
+                per_s = course.update / course.learning_s
+                on_progress(Progress(course.update, train.updates, per_s, reading.loss, latest))
+                started_s = time.perf_counter()
+            if not self.is_finished:
+                course.learning_s += time.perf_counter() - started_s
+                self._save()
+
+    def _checked_reading(self, logs: Logs) -> Reading:
+        reading, readings = self._learner.reading(), self.course.readings
+        logs.add_reading(reading)
+        if cause := health.failure([*readings, reading], self._dataset.settings.network.atoms):
+            kept = "The last good checkpoint is kept. " * (self._folder / CHECKPOINT_FILE).exists()
+            raise InputError(
+                f"training diverged by update {reading.update:,}: {cause}. "
+                f"{kept}Start again with a lower train.learning_rate"
+            )
+        readings.append(reading)
+        return reading
+
+    def _is_sound(self) -> bool:
+        """A checkpoint must not replace a good one with a bad."""
+        weights = (v for name, v in self._learner.state().items() if name.startswith("online."))
+        is_suspect = health.is_suspect(self.course.readings, self._dataset.settings.network.atoms)
+        return not is_suspect and all(tensor.isfinite().all() for tensor in weights)
+
+    def _validate(self, reading: Reading) -> Trial:
+        dataset, trials = self._dataset, self.course.trials
+        # The target network is an average of recent weights, and steadier than the latest.
+        weights = self._learner.target.frozen(dataset.input_mean, dataset.input_scale)
+        model = self._model(weights, reading.update, is_flat=False)
+        trials.append(validation.backtest(model, dataset.validation, self._device, reading.loss))
+        kept = validation.kept_trial(trials)
+        if kept is trials[-1]:
+            self._kept = dict(weights)
+        is_stale = 0 < self._train.patience < len(trials) - trials.index(kept)
+        self.course.stopped_early = is_stale and reading.update < self._train.updates
+        return trials[-1]
+
+    def _model(self, weights: Weights, update: int, is_flat: bool) -> Model:
+        dataset = self._dataset
+        features = dataset.validation[0].features
+        own, *others = (changed(h.settings, {"policy.flat": is_flat}) for h in dataset.holdings)
+        sample = features[:: -(-len(features) // SAMPLE_BARS)].copy()
+        return Model(own, weights, replace(dataset.seen, update=update), sample, tuple(others))
+
+    def _save(self) -> None:
+        """The checkpoint goes first: the other files can be made again from it."""
+        if not (self.is_finished or self._is_sound()):
+            return
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self._learner.state().items()}
+        arrays |= {f"kept.{name}": values for name, values in self._kept.items()}
+        save_checkpoint(self._folder, arrays, self.course)
+        self._publish()
+
+    def _publish(self) -> None:
+        if self.course.trials:
+            summary = self.summary()
+            model = self._model(self._kept, summary["best"]["update"], summary["kept"] == "flat")
+            save_run(model, self._folder)
+            write_json(self._folder / SUMMARY_FILE, summary)
+
+    def summary(self) -> dict[str, Any]:
+        course, dataset, train = self.course, self._dataset, self._train
+        best = validation.kept_trial(course.trials)
+        beats_luck = validation.beats_luck(best, len(course.trials))
+        may_trade = {"edge": beats_luck, "profit": best.net_pnl > 0, "nothing": True}[train.require]
+        reading = next(reading for reading in course.readings if reading.update == best.update)
+        exposures = self._model(self._kept, best.update, False).space.exposures
+        return {
+            "version": SUMMARY_VERSION,
+            "outcome": outcome(best.fills, best.net_pnl),
+            "beats_luck": beats_luck,
+            "kept": "model" if may_trade else "flat",
+            "device": self._device.name,
+            "profile": train.profile,
+            "instruments": [holding.symbol for holding in dataset.holdings],
+            "updates": course.update,
+            "finished": self.is_finished,
+            "stopped_early": course.stopped_early,
+            "updates_per_s": course.update / course.learning_s,
+            "training": _describe(dataset.training),
+            "validation": _describe(dataset.validation),
+            "best": _figures(best),
+            "history": list(map(_figures, course.trials)),
+            "warnings": self._warnings
+            + health.support_warnings(reading)
+            + validation.collapse_warnings(best, exposures),
+        }
 
 
-def _backtest(
-    model: Model, part: Part, holding: Holding, device: Device
-) -> tuple[float, int, float]:
-    """By the same kernels as `fxbt backtest`, on features that are already made."""
-    settings = model.settings
-    runtime = make_runtime("native", model, device)
-    account = Backtester(device, *account_records([holding]))
-    fills, equity = 0, []
-    for first in range(0, len(part.bars), MAX_CHUNK_BARS):
-        chunk = slice(first, first + MAX_CHUNK_BARS)
-        q = runtime(part.features[chunk])
-        table = select_actions(device, model.space, q, settings.policy.min_q_gap)
-        steps = account.advance(batch_of([holding], [part.series[chunk]]), [table])
-        fills += len(steps.fills)
-        equity.append(steps.marks["equity"])
-    curve = np.concatenate(equity)
-    net_pnl, error = float(curve[-1] - curve[0]), float(np.linalg.norm(np.diff(curve)))
-    return net_pnl, fills, net_pnl / error if error else 0.0
+def _figures(trial: Trial) -> dict[str, Any]:
+    return {name: v for name, v in msgspec.structs.asdict(trial).items() if not isinstance(v, list)}
 
 
-def _luck(tried: int) -> float:
-    """With no edge, the best of `tried` t-statistics passes this at most 1 time in 20."""
-    return NormalDist().inv_cdf(1 - 0.05 / tried)
-
-
-def _describe(part: Part) -> dict[str, Any]:
-    bars = part.bars
-    return {"start": iso(bars["open_ns"][0]), "end": iso(bars["close_ns"][-1]), "bars": len(bars)}
+def _describe(parts: list[Part]) -> dict[str, Any]:
+    return {
+        "start": iso(min(part.series.bars["open_ns"][0] for part in parts)),
+        "end": iso(max(part.series.bars["close_ns"][-1] for part in parts)),
+        "bars": sum(len(part.series) for part in parts),
+    }

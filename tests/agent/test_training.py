@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pyarrow.parquet
 import pytest
 
@@ -9,7 +10,8 @@ import fxbt
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.model.bundle import load_run
 from fxbt.report.wording import training_verdict
-from fxbt.train import trainer
+from fxbt.train import validation
+from fxbt.train.validation import Trial
 from tests.helpers import SYNTHETIC, write_bars_csv
 
 
@@ -35,20 +37,144 @@ def test_earns_most_of_what_the_best_rule_earns(shared, tmp_path, device_name):
     earned = fxbt.backtest(tmp_path / "test.parquet", model=run, device=device_name).summary[
         "net_pnl"
     ]
-    assert earned >= 0.85 * json.loads((tmp_path / "best.json").read_text())["net_pnl"]
+    assert earned >= 0.9 * json.loads((tmp_path / "best.json").read_text())["net_pnl"]
 
 
-def test_the_weights_kept_are_the_best_not_the_last(synthetic_file, tmp_path, monkeypatch):
-    scores, models = iter([-5.0, -1.0, -3.0]), []
-    monkeypatch.setattr(
-        trainer, "_backtest", lambda m, *_: models.append(m) or (next(scores), 2, 0)
-    )
+def scripted_trials(monkeypatch, *trials):
+    """Each is a profit, and the standard error of its difference from the others."""
+    models, script = [], iter(trials)
+
+    def backtest(model, *_):
+        models.append(model)
+        profit, error = next(script)
+        stretches = profit / 100 + error / 10 * np.resize([1, -1], 100)
+        return Trial(
+            model.provenance.update,
+            0,
+            profit,
+            2,
+            profit,
+            [0.2] * model.space.levels,
+            stretches.tolist(),
+        )
+
+    monkeypatch.setattr(validation, "backtest", backtest)
+    return models
+
+
+@pytest.mark.parametrize(("error", "kept"), [(1.9, 1), (2.1, 2)])
+def test_later_weights_are_kept_unless_clearly_worse(
+    synthetic_file, tmp_path, monkeypatch, error, kept
+):
+    models = scripted_trials(monkeypatch, (-5, 0), (-1, 0), (-3, error))
     run = fxbt.train(
         synthetic_file, out=tmp_path, config="smoke", settings={"train.validations": 3}
     )
-    assert (run.summary["best"]["update"], run.summary["outcome"]) == (33, "loss")
-    assert load_run(tmp_path).metadata() == models[1].metadata() != models[2].metadata()
+    assert (run.summary["best"]["update"], run.summary["outcome"]) == ([16, 33, 50][kept], "loss")
+    assert [load_run(tmp_path).metadata() == m.metadata() for m in models] == [
+        False,
+        kept == 1,
+        kept == 2,
+    ]
     assert json.loads((tmp_path / "training.json").read_text()) == run.summary
+
+
+def test_training_stops_when_validation_stays_worse(synthetic_file, tmp_path, monkeypatch):
+    scripted_trials(monkeypatch, *[(profit, 0) for profit in (5, 4, 9, 8, 7, 99)])
+    settings = {"train.validations": 10, "train.patience": 2}
+    summary = fxbt.train(synthetic_file, out=tmp_path, config="smoke", settings=settings).summary
+    assert [summary[key] for key in ("updates", "stopped_early", "finished")] == [25, True, True]
+    assert training_verdict(summary).startswith("Stopped early")
+
+
+@pytest.mark.parametrize(
+    ("require", "profit", "kept"),
+    [("edge", 1, "flat"), ("edge", 3, "model"), ("profit", 1, "model"), ("profit", -1, "flat")],
+)
+def test_flat_is_a_candidate(synthetic_file, tmp_path, monkeypatch, require, profit, kept):
+    scripted_trials(monkeypatch, (profit, 0), (profit, 0))
+    run = fxbt.train(
+        synthetic_file, out=tmp_path, config="smoke", settings={"train.require": require}
+    )
+    model = fxbt.export(run, out=tmp_path / "model.onnx")
+    tested = fxbt.backtest(synthetic_file, model=model).summary
+    is_warned = any("stays flat" in warning for warning in tested["warnings"])
+    assert run.summary["kept"] == kept
+    assert (tested["fills"] == 0) == is_warned == (kept == "flat")
+    assert fxbt.backtest(synthetic_file, model=model, settings={"policy.flat": False}).summary[
+        "fills"
+    ]
+
+
+def test_a_model_with_no_edge_does_not_silence_a_vote(
+    synthetic_file, small_run, tmp_path, monkeypatch
+):
+    scripted_trials(monkeypatch, (-1, 0), (-1, 0))
+    settings = SYNTHETIC | {"train.require": "edge"}
+    idle = fxbt.train(synthetic_file, out=tmp_path, config="smoke", settings=settings)
+    for models, trades in (([idle, small_run, small_run], True), ([small_run, idle, idle], False)):
+        assert bool(fxbt.backtest(synthetic_file, model=models).summary["fills"]) == trades
+
+
+@pytest.mark.parametrize(
+    ("config", "settings"),
+    [
+        ("cpu", {"train.steps": 3, "network.blocks": 1}),
+        ("cpu", {"train.targets": "experienced"}),
+        ("textbook", {}),
+    ],
+)
+def test_each_way_of_learning_finds_a_planted_edge(tmp_path, device_name, config, settings):
+    """Beside the rule that takes the signal's side, on later bars."""
+    bars = synthetic_bars(90_000, seed=2, edge=0.4)
+    bars = bars.append_column("side", [np.sign(bars["signal"])])
+    settings = (
+        SYNTHETIC
+        | {"train.updates": 600, "train.validations": 2, "actions.orders": ["market"]}
+        | settings
+    )
+    run = fxbt.train(
+        bars[:60_000], out=tmp_path, config=["cpu", config], settings=settings, device=device_name
+    )
+    earned, best = (
+        fxbt.backtest(bars[60_000:], settings=SYNTHETIC, device="cpu", **decider).summary["net_pnl"]
+        for decider in (
+            {"model": fxbt.export(run, out=tmp_path / "m.onnx")},
+            {"strategy": "targets:column=side"},
+        )
+    )
+    assert earned > 0.7 * best > 0
+
+
+@pytest.mark.parametrize(("term", "exposure"), [("inventory_weight", 0), ("idle_weight", 1)])
+def test_penalties_move_the_agent_and_collapse_is_warned_of(
+    synthetic_file, tmp_path, term, exposure
+):
+    settings = {"train.updates": 300, f"train.{term}": 2, "actions.orders": ["market"]}
+    run = fxbt.train(synthetic_file, out=tmp_path, config="smoke", settings=settings, device="cpu")
+    tested = fxbt.backtest(synthetic_file, model=run).summary
+    assert tested["exposure"] == pytest.approx(exposure, abs=0.02)
+    assert exposure or "collapsed to one action" in run.summary["warnings"][-1]
+
+
+def test_logs_curves_and_a_narrow_support(synthetic_file, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    settings = {"train.updates": 250, "network.value_range": 1, "train.tensorboard": True}
+    run = fxbt.train(
+        synthetic_file, out=tmp_path, config="smoke", settings=settings, instrument="<b>"
+    )
+    assert any("raise network.value_range" in warning for warning in run.summary["warnings"])
+    lines = [json.loads(line) for line in (tmp_path / "health.jsonl").read_text().splitlines()]
+    assert [(line["version"], line["update"]) for line in lines] == [
+        (1, u) for u in (100, 125, 200, 250)
+    ]
+    board = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [point.value for point in board.Scalars("loss")] == pytest.approx(
+        [x["loss"] for x in lines]
+    )
+    page = (tmp_path / "report.html").read_text()
+    assert repr(lines[-1]["loss"]) in page
+    assert "<h1>Training on &lt;b&gt;</h1>" in page
 
 
 def test_only_a_real_edge_is_said_to_beat_luck(small_run, tmp_path):
@@ -62,9 +188,9 @@ def test_only_a_real_edge_is_said_to_beat_luck(small_run, tmp_path):
 
 def test_validation_profit_is_what_a_backtest_gives(synthetic_file, small_run):
     """The backtest starts earlier and in another position, so they differ by the first trade."""
-    validation, best = small_run.summary["validation"], small_run.summary["best"]
-    result = fxbt.backtest(synthetic_file, model=small_run, end=validation["end"])
-    equity = result.equity["equity"].to_numpy()[-validation["bars"] :]
+    held_out, best = small_run.summary["validation"], small_run.summary["best"]
+    result = fxbt.backtest(synthetic_file, model=small_run, end=held_out["end"])
+    equity = result.equity["equity"].to_numpy()[-held_out["bars"] :]
     assert best["net_pnl"] > 1000
     assert equity[-1] - equity[0] == pytest.approx(best["net_pnl"], abs=40)
 

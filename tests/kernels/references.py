@@ -31,35 +31,65 @@ def project(support, values, probabilities):
     return probabilities @ np.maximum(0, 1 - distances / (support[1] - support[0]))
 
 
-def counterfactual_targets(settings, space, bars, volatility, t, q_t, q_next, probabilities_next):
-    reach, lots = settings.network.value_range, level_lots(space.levels, settings.max_lots)
+def outcome(settings, space, bars, volatility, t, position, action):
+    """The gain and the position that an action gives."""
+    held, book = held_level(space.levels, settings.max_lots, position), Book(settings)
+    book.hold_at(bars[t], position)
+    target = (
+        position if action[0] == held else level_lots(space.levels, settings.max_lots)[action[0]]
+    )
+    book.run(bars[t + 1], target, space.orders[action[1]], space.offsets_ticks[action[2]], "signal")
+    return float(book.profit() / book.tick_value) / settings.max_lots / volatility[t], book.lots
+
+
+def reward(train, moments, gain, exposure):
+    mean = max(moments[0], 0)
+    square = max(moments[1], mean**2 + 0.1)
+    sharpe = (square * (gain - mean) - mean * (gain**2 - square) / 2) / (square - mean**2) ** 1.5
+    penalties = train.inventory_weight * exposure**2 + train.idle_weight * (exposure == 0)
+    return (1 - train.sharpe_weight) * gain + train.sharpe_weight * sharpe - penalties
+
+
+def counterfactual_targets(
+    settings, space, bars, volatility, moments, t, q_t, q_between, q_next, probabilities_next
+):
+    """Targets, first gains and clipped mass."""
+    train, size, reach = settings.train, settings.max_lots, settings.network.value_range
     support = np.linspace(-reach, reach, settings.network.atoms)
     outputs = [(branch, i) for branch, size in enumerate(space.branches) for i in range(size)]
     targets = np.zeros((space.levels, space.size, len(support)))
+    gains, clipped = np.zeros((2, space.levels, space.size))
     for held in range(space.levels):
         for output, (branch, choice) in enumerate(outputs):
             action = greedy(space, q_t[held])
             action[0] = max((k for k in range(space.levels) if k != held), key=lambda k: q_t[k, k])
             action[branch] = choice
-            book = Book(settings)
-            book.hold_at(bars[t], lots[held])
-            order = lots[action[0]], space.orders[action[1]], space.offsets_ticks[action[2]]
-            book.run(bars[t + 1], *order, "signal")
-            reward = float(book.profit() / book.tick_value) / settings.max_lots / volatility[t]
-            level = held_level(space.levels, settings.max_lots, book.lots)
+            position, total = level_lots(space.levels, size)[held], 0
+            for k in range(train.steps):
+                gain, position = outcome(settings, space, bars, volatility, t + k, position, action)
+                gains[held, output] += gain * (k == 0)
+                total += train.discount**k * reward(train, moments, gain, position / size)
+                level = held_level(space.levels, size, position)
+                if k + 1 < train.steps:
+                    action = greedy(space, q_between[k, level])
             ahead = probabilities_next[level, q_next[level].argmax()]
-            targets[held, output] = project(
-                support, reward + settings.train.discount * support, ahead
-            )
-    return targets
+            values = total + train.discount**train.steps * support
+            targets[held, output] = project(support, values, ahead)
+            clipped[held, output] = ahead[abs(values) > reach].sum()
+    return targets, gains, clipped
 
 
 def forward(shape, weights, features):
     w = {name: values.astype(np.float64) for name, values in weights.items()}
     x = np.clip((features - w["input_mean"]) * w["input_scale"], -6, 6)
-    for layer in ("trunk0", "trunk1"):
-        x = x @ w[f"{layer}_weight"] + w[f"{layer}_bias"]
-        x = np.maximum(x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6) * w[f"{layer}_gain"], 0)
+
+    def layer(x, name):
+        x = x @ w[f"{name}_weight"] + w[f"{name}_bias"]
+        return np.maximum(x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6) * w[f"{name}_gain"], 0)
+
+    x = layer(layer(x, "trunk0"), "trunk1")
+    for block in range(shape.blocks):
+        x = x + layer(x, f"block{block}")
     x = np.maximum((x @ w["head_weight"])[:, None] + w["head_bias"], 0)
     logits = x @ w["output_weight"] + w["output_bias"]
     logits = logits.reshape(len(x), shape.levels, shape.actions, shape.atoms)

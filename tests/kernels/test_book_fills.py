@@ -12,9 +12,9 @@ from fxbt.engine.backtest import run_backtest
 from fxbt.engine.results import Results
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.records import MATCHES
-from fxbt.kernels.targets import CounterfactualTargets
 from tests.data.markets import as_dbn, exchange, saved, shown
 from tests.helpers import Scripted, load, make_holding, make_settings, random_bars
+from tests.kernels.test_targets import build
 
 SPACE = ActionSpace(3, ("market", "limit", "ioc"), (0, 1, 2))
 
@@ -91,18 +91,15 @@ def test_training_uses_the_same_fills(tmp_path, device):
         train={"discount": 0},
     )
     bars, count = series.bars, len(series) - 1
-    builder = CounterfactualTargets(
-        device, holding.settings, bars, np.ones(count + 1, "f4"), series.books
-    )
     q = np.zeros((count, 3, 9), "f4")
     q[:, :, 4] = 1  # limit orders, at the touch
-    inputs = (
-        np.arange(count),
-        q,
-        np.zeros((count, 3, 3), "f4"),
-        np.full((count, 3, 3, 3), 1 / 3, "f4"),
-    )
-    rewards = device.download(builder.build(*map(device.upload, inputs))) @ [-100, 0, 100]
+    ahead = np.zeros((count, 3, 3)), np.full((count, 3, 3, 3), 1 / 3)
+    market = holding.settings, bars, np.ones(count + 1)
+    rewards = build(device, *market, np.arange(count), q, *ahead, books=series.books) @ [
+        -100,
+        0,
+        100,
+    ]
     closes_ns, expected = bars["close_ns"], []
     for t in range(count):
         fills = follow(steps, closes_ns[t], 10**7, closes_ns[t + 1], 9, "limit", 0)

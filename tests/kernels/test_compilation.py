@@ -53,7 +53,7 @@ def test_a_compile_error_shows_the_compilers_words():
 @pytest.mark.parametrize(
     ("index", "wrong"),
     [
-        (0, as_bytes(record("Support"))),
+        (0, as_bytes(record("Objective"))),
         (1, np.zeros(9, np.float64)),
         (1, np.zeros(18, np.float32)[::2]),
         (1, 0),

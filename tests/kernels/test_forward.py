@@ -11,6 +11,7 @@ SHAPES = [
     NetworkShape(23, 37, 19, 5, 11, 21),
     NetworkShape(7, 16, 1100, 3, 3, 5),  # a head far wider than the trunk
     NetworkShape(300, 8, 8, 9, 20, 51),  # inputs and logits wider than any hidden layer
+    NetworkShape(5, 13, 7, 3, 3, 9, blocks=3),
 ]
 
 

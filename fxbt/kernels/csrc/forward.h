@@ -11,7 +11,7 @@ constexpr f32 INPUT_LIMIT = 6.0f;  // standard deviations
 constexpr f32 NORM_EPSILON = 1e-6f;
 
 struct NetworkShape {
-  i64 features, width, head_width, levels, actions, atoms;
+  i64 features, width, head_width, levels, actions, atoms, blocks;
 };
 
 // Views into one flat buffer, in the order of `weight_shapes` in forward.py. Matrices are
@@ -20,6 +20,7 @@ struct Weights {
   const f32 *input_mean, *input_scale;
   const f32 *trunk_weight[2], *trunk_bias[2], *trunk_gain[2];
   const f32 *head_weight, *head_bias, *output_weight, *output_bias, *support;
+  const f32* blocks;  // each is a weight, a bias and a gain
 };
 
 FXBT_FN Weights unpack_weights(const NetworkShape& shape, const f32* flat) {
@@ -37,6 +38,7 @@ FXBT_FN Weights unpack_weights(const NetworkShape& shape, const f32* flat) {
   weights.output_weight = take(shape.head_width * shape.actions * shape.atoms);
   weights.output_bias = take(shape.actions * shape.atoms);
   weights.support = take(shape.atoms);
+  weights.blocks = flat;
   return weights;
 }
 
@@ -125,6 +127,14 @@ FXBT_FN void forward_tile(Team team, const NetworkShape& shape, const Weights& w
   norm_and_rectify(team, b, width, weights.trunk_bias[0], weights.trunk_gain[0], *c);
   team.dense(b, width, weights.trunk_weight[1], width, a);
   norm_and_rectify(team, a, width, weights.trunk_bias[1], weights.trunk_gain[1], *c);
+  for (i64 block = 0; block < shape.blocks; ++block) {
+    const f32* weight = weights.blocks + block * (width + 2) * width;
+    team.dense(a, width, weight, width, b);
+    norm_and_rectify(team, b, width, weight + width * width, weight + (width + 1) * width, *c);
+    team.each(width, [&](i32 j) {
+      for (i32 r = 0; r < TILE_ROWS; ++r) a[j].row[r] += b[j].row[r];
+    });
+  }
   team.dense(a, width, weights.head_weight, head, b);
 
   for (i32 held = 0; held < levels; ++held) {

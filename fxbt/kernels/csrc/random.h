@@ -19,7 +19,7 @@ FXBT_FN Words philox(Words counter, u64 key) {
   return counter;
 }
 
-enum Stream : u32 { REPLAY_STREAM, NOISE_STREAM };
+enum Stream : u32 { REPLAY_STREAM, NOISE_STREAM, START_STREAM, EXPLORE_STREAM };
 
 FXBT_FN Words random_words(i64 seed, Stream stream, i64 update, i64 index) {
   return philox(Words{u32(index), stream, u32(update), u32(u64(update) >> 32)}, u64(seed));

@@ -1,38 +1,6 @@
 // Counterfactual targets: what every action would have earned from every held level.
 #pragma once
-#include "actions.h"
-
-// `atoms` values evenly spaced over [-value_range, value_range].
-struct Support {
-  i64 atoms;
-  f64 value_range;
-  f64 discount;
-};
-
-// The distribution of reward + discount * Z, with each atom's mass split between its neighbours
-// on the support (Bellemare et al. 2017). Destinations never decrease, so two running sums are
-// enough and each output is written once.
-FXBT_FN void project(const Support& support, f32 reward, const f32* probabilities, f32* out) {
-  const i32 last = i32(support.atoms) - 1;
-  const f32 middle = 0.5f * f32(last), discount = f32(support.discount);
-  const f32 first_place = middle * (1.0f - discount + reward / f32(support.value_range));
-  i32 atom = 0;
-  f32 mass = 0.0f, next_mass = 0.0f;
-  for (i32 source = 0; source <= last; ++source) {
-    const f32 place = clamped(first_place + discount * f32(source), 0.0f, f32(last));
-    for (const i32 below = smaller(i32(place), last - 1); atom < below; ++atom) {
-      out[atom] = mass;
-      mass = next_mass;
-      next_mass = 0.0f;
-    }
-    const f32 upper_share = place - f32(atom);
-    mass += probabilities[source] * (1.0f - upper_share);
-    next_mass += probabilities[source] * upper_share;
-  }
-  out[atom] = mass;
-  out[atom + 1] = next_mass;
-  for (atom += 2; atom <= last; ++atom) out[atom] = 0.0f;
-}
+#include "rewards.h"
 
 // The level, other than the one held, that is worth most to hold. `q` is [levels, actions].
 // The exposure branch cannot say: under an order that never fills, all its trades look alike.
@@ -62,33 +30,36 @@ FXBT_FN Action action_to_try(const ActionSpace& space, const f32* q, i64 held, i
   return action;
 }
 
-// Fills row `row` of targets [batch, levels, actions, atoms].
-//   q_t                [batch, levels, actions]        online network at the sampled bar
-//   q_next             [batch, levels, levels]         online network, next bar, exposure branch
-//   probabilities_next [batch, levels, levels, atoms]  target network, likewise
-FXBT_FN void counterfactual_target(i64 row, const Terms& terms, const ActionSpace& space,
-                                   const Support& support, const Bar* bars, const Book* books,
-                                   const f32* volatility_ticks, const i64* slots, const f32* q_t,
-                                   const f32* q_next, const f32* probabilities_next, f32* targets,
-                                   i64* fault) {
+// Fills row `row` of targets [batch, levels, actions, atoms], and of the first bar's gains and the
+// clipped mass. After the action tried, the online network's choices are followed.
+//   q_t                [batch, levels, actions]             online network at the sampled bar
+//   q_between          [batch, steps - 1, levels, actions]  and at the bars after it
+//   q_next             [batch, levels, levels]              at the last, exposure branch
+//   probabilities_next [batch, levels, levels, atoms]       target network, likewise
+FXBT_FN void counterfactual_target(i64 row, const Markets& in, const Objective& objective,
+                                   const f32* moments, const i64* slots, const f32* q_t,
+                                   const f32* q_between, const f32* q_next,
+                                   const f32* probabilities_next, f32* targets, f32* gains,
+                                   f32* clipped) {
+  const ActionSpace& space = *in.space;
   const i64 actions = action_count(space), cell = row / actions;
   const i64 sample = cell / space.levels, held = cell % space.levels, t = slots[sample];
-  const Action action =
-      action_to_try(space, q_t + sample * space.levels * actions, held, row % actions);
-
-  Ledger ledger = ledger_at_close(bars[t], level_lots(space, terms.max_lots, held));
-  const Order order = order_for(space, terms.max_lots, ledger.position_lots, action);
-  NoSink sink;
-  if (price_fits(terms, ledger, 2 * ledger.mark_ticks))
-    step(terms, ledger, order, bars[t + 1], books ? books + t + 1 : nullptr, sink);
-  if (ledger.fault != NO_FAULT) *fault = ledger.fault;
-  const f64 risk = 2.0 * terms.money_per_halftick * f64(terms.max_lots) * f64(volatility_ticks[t]);
-
-  // Double Q: the online network picks the next exposure and the target network values it.
-  const i64 cell_next =
-      sample * space.levels + held_level(space, terms.max_lots, ledger.position_lots);
-  const i64 exposure_next = best_of(q_next + cell_next * space.levels, space.levels);
-  project(support, f32(net_profit(terms, ledger) / risk),
-          probabilities_next + (cell_next * space.levels + exposure_next) * support.atoms,
-          targets + row * support.atoms);
+  Action action = action_to_try(space, q_t + sample * space.levels * actions, held, row % actions);
+  i64 position_lots = level_lots(space, in.terms[in.seats[t].leg].max_lots, held);
+  f32 sum = 0.0f, discount = 1.0f;
+  for (i64 ahead = 0;; ++ahead) {
+    const Outcome outcome = try_action(in, t + ahead, position_lots, action);
+    if (ahead == 0) gains[row] = outcome.gain;
+    sum += discount * reward_of(objective, moments, outcome.gain, outcome.exposure);
+    discount *= f32(objective.discount);
+    if (ahead + 1 == objective.steps) {
+      clipped[row] =
+          bootstrap(objective, space.levels, sum, discount, sample * space.levels + outcome.held,
+                    q_next, probabilities_next, targets + row * objective.atoms);
+      return;
+    }
+    const i64 next = (sample * (objective.steps - 1) + ahead) * space.levels + outcome.held;
+    action = greedy_action(space, q_between + next * actions, outcome.held);
+    position_lots = outcome.position_lots;
+  }
 }

@@ -6,6 +6,7 @@
 
 NB_MODULE(_cpu, module) {
   KERNEL(backtest_rows);
+  KERNEL(bootstrap_returns);
   KERNEL(build_trails);
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
@@ -14,11 +15,14 @@ NB_MODULE(_cpu, module) {
   KERNEL(forward);
   KERNEL(forward_portable);
   KERNEL(market_features);
+  KERNEL(play_episodes);
   KERNEL(scan_groups);
   KERNEL(scan_tiles);
   KERNEL(select_actions);
+  KERNEL(start_episodes);
   KERNEL(sweep_book_rows);
   KERNEL(sweep_rows);
+  KERNEL(unroll_transitions);
   KERNEL(update_priorities);
   KERNEL(weigh_draws);
   module.def("uses_avx2", uses_avx2);
@@ -45,6 +49,8 @@ NB_MODULE(_cpu, module) {
          FIELD(roll_open_ticks), FIELD(contract))
   LAYOUT(Book, FIELD(touch_ticks), FIELD(level_ticks), FIELD(level_size), FIELD(crossed_ticks),
          FIELD(spare_size))
+  LAYOUT(Collection, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
+         FIELD(seed), FIELD(exploration))
   LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(notes))
   LAYOUT(FeatureState, FIELD(bars))
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
@@ -62,14 +68,16 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Mark, FIELD(position_lots), FIELD(net_pnl), FIELD(equity))
   LAYOUT(Measures, FIELD(bid))
   LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),
-         FIELD(actions), FIELD(atoms))
+         FIELD(actions), FIELD(atoms), FIELD(blocks))
   LAYOUT(Note, FIELD(time_ns), FIELD(leg), FIELD(cause), FIELD(asked_lots), FIELD(allowed_lots))
+  LAYOUT(Objective, FIELD(atoms), FIELD(steps), FIELD(value_range), FIELD(discount),
+         FIELD(sharpe_weight), FIELD(idle_weight), FIELD(inventory_weight), FIELD(variance_floor))
   LAYOUT(Plan, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
          FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
          FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))
   LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(book), FIELD(session),
          FIELD(ends_time), FIELD(ends_period))
-  LAYOUT(Support, FIELD(atoms), FIELD(value_range), FIELD(discount))
+  LAYOUT(Seat, FIELD(leg), FIELD(book), FIELD(bars_left))
   LAYOUT(Tally, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
          FIELD(trip_gains), FIELD(trip_losses), FIELD(closes_in_market), FIELD(max_drawdown),
          FIELD(ruined), FIELD(periods), FIELD(mean), FIELD(m2), FIELD(m3), FIELD(m4),
@@ -79,6 +87,9 @@ NB_MODULE(_cpu, module) {
          FIELD(money_per_halftick), FIELD(fee_per_lot), FIELD(fee_per_notional),
          FIELD(funding_per_ns), FIELD(lots_per_volume), FIELD(lots_per_size))
   LAYOUT(Trail, FIELD(close_sum), FIELD(square_sum), FIELD(highs_below), FIELD(lows_above))
+  LAYOUT(Transition, FIELD(slot), FIELD(gain), FIELD(exposure), FIELD(action.exposure),
+         FIELD(action.order), FIELD(action.urgency), FIELD(action.held), FIELD(held_next),
+         FIELD(is_last), FIELD(is_random))
   bind_events(module, layouts);
   module.attr("LAYOUTS") = layouts;
 }

@@ -1,6 +1,7 @@
 // CPU twins of the CUDA entry points: the same names and arguments, with loops for threads.
 #pragma once
 #include "backtest.h"
+#include "experience.h"
 #include "forward.h"
 #include "priorities.h"
 #include "sweep.h"
@@ -57,14 +58,52 @@ inline void sweep_book_rows(const Terms* terms, const Limits* limits, const Plan
   });
 }
 
-inline void counterfactual_targets(const Terms* terms, const ActionSpace* space,
-                                   const Support* support, const Bar* bars, const Book* books,
-                                   i64 book_count, const f32* volatility_ticks, const i64* slots,
-                                   i64 rows, const f32* q_t, const f32* q_next,
-                                   const f32* probabilities_next, f32* targets, i64* fault) {
+inline void counterfactual_targets(const Terms* terms, const ActionSpace* space, const Bar* bars,
+                                   const Book* books, const Seat* seats,
+                                   const f32* volatility_ticks, i64* fault,
+                                   const Objective* objective, const f32* moments, const i64* slots,
+                                   i64 rows, const f32* q_t, const f32* q_between,
+                                   const f32* q_next, const f32* probabilities_next, f32* targets,
+                                   f32* gains, f32* clipped) {
+  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
   for (i64 row = 0; row < rows; ++row)
-    counterfactual_target(row, *terms, *space, *support, bars, book_count ? books : nullptr,
-                          volatility_ticks, slots, q_t, q_next, probabilities_next, targets, fault);
+    counterfactual_target(row, in, *objective, moments, slots, q_t, q_between, q_next,
+                          probabilities_next, targets, gains, clipped);
+}
+
+inline void start_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
+                           const Book* books, const Seat* seats, const f32* volatility_ticks,
+                           i64* fault, const Collection* plan, const i64* update, i64* table) {
+  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  for (i64 episode = 0; episode < plan->episodes; ++episode)
+    start_episode(episode, *plan, in, *update, table);
+}
+
+inline void play_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
+                          const Book* books, const Seat* seats, const f32* volatility_ticks,
+                          i64* fault, const Collection* plan, const i64* update, const f32* q,
+                          i64* table, Transition* buffer, i64* written, f32* gains) {
+  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  for (i64 episode = 0; episode < plan->episodes; ++episode)
+    play_step(episode, *plan, in, *update, q, table, buffer, written, gains);
+}
+
+inline void unroll_transitions(const Collection* plan, const Objective* objective,
+                               const ActionSpace* space, const f32* moments, const i64* update,
+                               const Transition* buffer, const i64* picks, i64 batch, i64* places,
+                               f32* returns, f32* taken) {
+  for (i64 sample = 0; sample < batch; ++sample)
+    unroll(sample, batch, *plan, *objective, *space, moments, *update, buffer, picks, places,
+           returns, taken);
+}
+
+inline void bootstrap_returns(const Objective* objective, i64 levels, const f32* returns, i64 batch,
+                              const f32* q_next, const f32* probabilities_next, f32* targets,
+                              f32* clipped) {
+  for (i64 sample = 0; sample < batch; ++sample)
+    clipped[sample] =
+        bootstrap(*objective, levels, returns[sample], returns[batch + sample], sample, q_next,
+                  probabilities_next, targets + sample * objective->atoms);
 }
 
 inline void draw_noise(i64 seed, const i64* update, i64 count, f32* factors) {

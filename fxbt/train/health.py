@@ -1,0 +1,109 @@
+"""Statistics of training, and what they say about it.
+
+They are summed on the device by torch's reductions, which use no float atomics and so keep one
+order, and are read back once in many updates.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from fxbt.kernels.actions import ActionSpace
+
+if TYPE_CHECKING:
+    from fxbt.train.lessons import Lesson
+
+CLIPPED_WARNING = 0.01
+_SCALARS = 7
+
+
+class Reading(Struct, frozen=True):
+    """Means since the last reading, unless named otherwise. Values are in bar volatilities."""
+
+    update: int
+    learning_rate: float
+    loss: float  # the divergence of the targets from the network
+    reward_mean: float  # of the policy's net profit in a bar
+    reward_deviation: float
+    q_mean: float
+    q_min: float
+    q_max: float
+    clipped_mass: float
+    gradient_norm: float  # before clipping
+    gradient_norm_max: float
+    action_shares: dict[str, list[float]]
+
+
+class Health:
+    def __init__(self, space: ActionSpace, place: torch.device) -> None:
+        self._space, self._one = space, torch.ones((), device=place)
+        self._sums = torch.zeros(_SCALARS + space.size, dtype=torch.float64, device=place)
+        self._peaks = torch.full((3,), -math.inf, device=place)
+
+    def add(self, lesson: "Lesson", loss: Tensor, moments: Tensor, gradient_norm: Tensor) -> None:
+        q = lesson.q
+        means = torch.stack(
+            [self._one, loss, *moments, q.mean(), lesson.clipped.mean(), gradient_norm]
+        )
+        self._sums += torch.cat([means, lesson.chosen.mean((0, 1))])
+        lowest, highest = q.aminmax()
+        torch.maximum(self._peaks, torch.stack([-lowest, highest, gradient_norm]), out=self._peaks)
+
+    def read(self, update: int, learning_rate: float, is_sound: bool) -> Reading:
+        _, loss, mean, square, q, clipped, norm, *shares = (self._sums / self._sums[0]).tolist()
+        negated_lowest, highest, largest_norm = self._peaks.tolist()
+        self._sums.zero_()
+        self._peaks.fill_(-math.inf)
+        by_branch = {}
+        for branch, size in zip(
+            ("exposure", "order", "urgency"), self._space.branches, strict=True
+        ):
+            if size:
+                by_branch[branch], shares = shares[:size], shares[size:]
+        return Reading(
+            update,
+            learning_rate,
+            loss if is_sound else math.nan,
+            mean,
+            math.sqrt(max(square - mean**2, 0)),
+            q,
+            -negated_lowest,
+            highest,
+            clipped,
+            norm,
+            largest_norm,
+            by_branch,
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        return {"health.sums": self._sums, "health.peaks": self._peaks}
+
+
+def failure(readings: Sequence[Reading], atoms: int) -> str | None:
+    """Why training cannot go on, if the latest reading shows that."""
+    latest = readings[-1]
+    if not math.isfinite(latest.loss + latest.q_mean + latest.gradient_norm + latest.reward_mean):
+        return "its numbers are no longer finite"
+    if len(readings) > 2 and is_suspect(readings, atoms) and is_suspect(readings[:-1], atoms):
+        return f"its loss has risen to {latest.loss:.3g}, which is worse than a blind guess"
+    return None
+
+
+def is_suspect(readings: Sequence[Reading], atoms: int) -> bool:
+    """An even guess at the atoms loses at most their logarithm. A poor start may lose more."""
+    return bool(readings) and math.log(atoms) < readings[-1].loss > 2 * min(
+        r.loss for r in readings
+    )
+
+
+def support_warnings(reading: Reading) -> list[str]:
+    if reading.clipped_mass < CLIPPED_WARNING:
+        return []
+    return [
+        f"{reading.clipped_mass:.1%} of the targets' mass fell outside the support, which biases "
+        "Q toward zero; raise network.value_range, or lower train.discount"
+    ]

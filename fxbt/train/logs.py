@@ -1,0 +1,61 @@
+"""Where readings go as they are made: a JSONL file, and TensorBoard if it was asked for."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+
+from fxbt.errors import InputError
+from fxbt.files import write_bytes
+from fxbt.train.health import Reading
+from fxbt.train.run_folder import HEALTH_FILE
+from fxbt.train.validation import Trial
+
+HEALTH_VERSION = 1
+
+
+class Logs:
+    def __init__(
+        self, folder: Path, earlier: Sequence[Reading], update: int, tensorboard: bool
+    ) -> None:
+        """What a killed run logged after its checkpoint at `update` is dropped, and comes again."""
+        self._path, self._board = folder / HEALTH_FILE, None
+        if tensorboard:
+            if not find_spec("tensorboard"):
+                raise InputError("train.tensorboard needs its package: pip install tensorboard")
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=update + 1)
+        write_bytes(self._path, b"".join(map(_line, earlier)))
+
+    def add_reading(self, reading: Reading) -> None:
+        try:
+            with self._path.open("ab") as file:
+                file.write(_line(reading))
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot write it: {error.strerror}") from None
+        values = msgspec.structs.asdict(reading)
+        for branch, shares in values.pop("action_shares").items():
+            values |= {f"{branch}/{index}": share for index, share in enumerate(shares)}
+        self._plot(values.pop("update"), values)
+
+    def add_trial(self, trial: Trial) -> None:
+        names = ("net_pnl", "t_statistic", "fills")
+        self._plot(trial.update, {f"validation/{name}": getattr(trial, name) for name in names})
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+
+    def _plot(self, update: int, values: dict[str, float]) -> None:
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(name, value, update)
+            self._board.flush()
+
+
+def _line(reading: Reading) -> bytes:
+    return (
+        msgspec.json.encode({"version": HEALTH_VERSION} | msgspec.structs.asdict(reading)) + b"\n"
+    )

@@ -1,0 +1,71 @@
+"""Fits training to the device: its preset, the size of its buffer, and advice when memory ends."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fxbt.configs.layers import Layer, user_layer
+from fxbt.configs.settings import Train
+from fxbt.errors import InputError
+from fxbt.kernels.device import Device
+from fxbt.kernels.experience import TRANSITION
+
+SMALL_GPU_BYTES = 7 << 30
+BUFFER_SHARE = 0.25  # of free memory
+# A checkpoint holds the buffer, and this many transitions make it 200 MB.
+MAX_AUTO_BUFFER = 1 << 23
+
+
+def profile_for(gpu_name: str, memory_bytes: int) -> str:
+    """By memory first, since a slice of a large card has its name."""
+    if memory_bytes < SMALL_GPU_BYTES:
+        return "rtx3050"
+    if re.search(r"\b(G?H[12]00|H800|G?B[123]00)\b", gpu_name):
+        return "h100"
+    return "a100" if re.search(r"\bA[18]00\b", gpu_name) else "default"
+
+
+def with_profile(layer: Layer, device: Device) -> Layer:
+    """The user's settings over those of the profile that they name, or else the device's."""
+    name = layer.get("train.profile", "auto")
+    if name == "auto" and device.name == "cuda":
+        import torch
+
+        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+        name = profile_for(gpu.name, gpu.total_memory)
+    name = "cpu" if name == "auto" else name
+    return user_layer([name]) | layer | {"train.profile": name}
+
+
+def free_bytes(device: Device) -> int:
+    if device.name == "cuda":
+        import torch
+
+        return torch.cuda.mem_get_info()[0]
+    # Linux counts its file cache as used, so half of all memory is the steadier guide.
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+def buffer_size(train: Train, device: Device) -> int:
+    """Never more than training will collect."""
+    if 0 < train.buffer < train.episodes:
+        raise InputError("train.buffer must be 0, or hold a step of each of train.episodes")
+    affordable = int(BUFFER_SHARE * free_bytes(device)) // (TRANSITION.itemsize + 4)
+    size = min(train.buffer or min(affordable, MAX_AUTO_BUFFER), train.updates * train.episodes)
+    return max(1, size // train.episodes) * train.episodes
+
+
+@contextmanager
+def memory_advice(device: Device) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        is_full = re.search("out of memory|can't allocate|ALLOC_FAILED|OUT_OF_MEMORY", str(error))
+        if not (is_full or isinstance(error, MemoryError)):
+            raise
+        other = ", or try --config rtx3050 or --device cpu" if device.name == "cuda" else ""
+        raise InputError(
+            f"training ran out of memory on {device.name}; lower train.batch, train.buffer or the "
+            f"network's widths, or train on fewer bars with --start or data.bars{other}"
+        ) from None

@@ -1,0 +1,170 @@
+"""A run's folder: what it was started with, and its checkpoint. docs/agent.md lists the files."""
+
+import fcntl
+import hashlib
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from fxbt.configs.layers import Layer, checked
+from fxbt.errors import InputError
+from fxbt.files import make_folder, read_bytes, write_bytes
+from fxbt.model.bundle import METADATA_KEY, MODEL_FILE
+
+RUN_VERSION = CHECKPOINT_VERSION = 1
+RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
+SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
+
+Arrays = dict[str, NDArray[Any]]
+Stored = TypeVar("Stored")
+
+
+class Record(Struct, frozen=True):
+    version: int
+    # As given, with the profile: a resume needs none of them again.
+    arguments: dict[str, Any]
+    instruments: list[str]
+    start: str | None
+    end: str | None
+    settings: dict[str, dict[str, Any]]  # in full, by symbol and then dotted key
+    data_sha256: dict[str, str]
+    environment: dict[str, str]
+
+    @property
+    def layer(self) -> Layer:
+        first = next(iter(self.settings.values()), {})
+        learning = {k: v for k, v in first.items() if k.startswith(("train.", "network."))}
+        return checked(learning | self.arguments, RECORD_FILE)
+
+
+def environment(device: str) -> dict[str, str]:
+    """What the last bit of the weights can depend on."""
+    import torch
+
+    found = {name: version(name) for name in ("fxbt", "torch", "numpy")}
+    found |= {"python": platform.python_version(), "machine": platform.machine()}
+    if device == "cuda":
+        return found | {"device": torch.cuda.get_device_name()}
+    return found | {"device": "cpu", "threads": str(torch.get_num_threads())}
+
+
+def earlier_record(folder: Path, resume: bool) -> Record | None:
+    """The record of the run to go on with, or None to start afresh. Nothing is overwritten."""
+    has_checkpoint = (folder / CHECKPOINT_FILE).exists()
+    if (folder / MODEL_FILE).exists() and not has_checkpoint:
+        cause = ", and no checkpoint to resume from" * resume
+        raise InputError(
+            f"{folder}: already holds a trained model{cause}; choose another --out or delete it"
+        )
+    if has_checkpoint and not resume:
+        raise InputError(
+            f"{folder}: already holds a trained model or a checkpoint; "
+            "add --resume, choose another --out or delete it"
+        )
+    if not (has_checkpoint or (resume and (folder / RECORD_FILE).exists())):
+        return None
+    path = folder / RECORD_FILE
+    return _decoded(read_bytes(path), Record, RUN_VERSION, path)
+
+
+def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
+    """Refuses other data or settings, and warns of another environment."""
+    if list(earlier.settings) != list(now.settings):
+        raise InputError(
+            f"{folder}: was started on {', '.join(earlier.settings)}, not {', '.join(now.settings)}"
+        )
+    for symbol, settings in earlier.settings.items():
+        for key, value in settings.items():
+            # These are about files and logs. What they change in the bars shows in the hash.
+            is_free = key.startswith(("data.", "feed.", "report.", "train.tensorboard"))
+            if not is_free and now.settings[symbol][key] != value:
+                raise InputError(
+                    f"{folder}: was started with {key} = {value!r}, "
+                    f"so it cannot resume with {now.settings[symbol][key]!r}"
+                )
+        if earlier.data_sha256[symbol] != now.data_sha256[symbol]:
+            raise InputError(f"{folder}: was started on other bars of {symbol} than these")
+    return [
+        f"the run began with {name} {value} and resumes with {now.environment.get(name)}, "
+        "so it may not end with the same bits as an uninterrupted one"
+        for name, value in earlier.environment.items()
+        if now.environment.get(name, value) != value
+    ]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The lock goes with the process, so a killed run leaves none behind."""
+    make_folder(folder)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder}: another process is training into this folder") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        for name in (RECORD_FILE, CHECKPOINT_FILE, SUMMARY_FILE, HEALTH_FILE, MODEL_FILE):
+            for draft in folder.glob(f".{name}.*.tmp"):
+                draft.unlink()
+        yield
+    finally:
+        os.close(handle)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_bytes(path, json.dumps(msgspec.to_builtins(value), indent=2).encode() + b"\n")
+
+
+def save_checkpoint(folder: Path, arrays: Arrays, progress: Struct) -> None:
+    text = msgspec.json.encode(progress).decode()
+    metadata = {METADATA_KEY: text, "sha256": _digest(arrays, text)}
+    write_bytes(folder / CHECKPOINT_FILE, safetensors.numpy.save(arrays, metadata))
+
+
+def load_checkpoint(folder: Path, kind: type[Stored]) -> tuple[Arrays, Stored] | None:
+    if not (path := folder / CHECKPOINT_FILE).exists():
+        return None
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise InputError(f"{path}: is damaged or cut off: {error}") from None
+    text = metadata.get(METADATA_KEY, "")
+    progress = _decoded(text.encode(), kind, CHECKPOINT_VERSION, path)
+    if _digest(arrays, text) != metadata.get("sha256"):
+        raise InputError(f"{path}: is damaged: its checksum differs")
+    return arrays, progress
+
+
+def _decoded(content: bytes, kind: type[Stored], known: int, path: Path) -> Stored:
+    try:
+        fields = msgspec.json.decode(content, type=dict)
+        if fields.get("version") == known:
+            return msgspec.convert(fields, kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: is damaged: {error}") from None
+    raise InputError(
+        f"{path}: has version {fields.get('version')!r}, and this fxbt reads {known}; upgrade fxbt"
+    )
+
+
+def _digest(arrays: Mapping[str, NDArray[Any]], text: str) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    return digest.hexdigest()

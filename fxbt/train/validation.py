@@ -1,0 +1,105 @@
+"""Backtests on the held-out bars, and which weights to keep."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from msgspec import Struct
+
+from fxbt.data.market import Chunk
+from fxbt.engine.backtest import run_backtest
+from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.export.runtimes import Runtime, make_runtime
+from fxbt.kernels.actions import ActionTable, select_actions
+from fxbt.kernels.device import Cpu, Device
+from fxbt.model.bundle import Model
+from fxbt.train.dataset import Part
+
+STRETCHES = 100
+COLLAPSED_SHARE = 0.98
+
+
+class Trial(Struct, frozen=True):
+    """One backtest of the held-out bars."""
+
+    update: int
+    loss: float
+    net_pnl: float
+    fills: int
+    t_statistic: float  # the profit in standard errors
+    level_shares: list[float]  # of bars, by the exposure held
+    stretch_pnls: list[float]  # for comparing two trials
+
+
+class _Replayed:
+    """The agent, on features that are already made."""
+
+    def __init__(self, model: Model, runtime: Runtime, device: Device, part: Part) -> None:
+        self._model, self._runtime, self._device, self._features = (
+            model,
+            runtime,
+            device,
+            part.features,
+        )
+
+    def decide(self, chunk: Chunk) -> ActionTable:
+        q, self._features = (
+            self._runtime(self._features[: len(chunk)]),
+            self._features[len(chunk) :],
+        )
+        model = self._model
+        table = select_actions(self._device, model.space, q, model.settings.policy.min_q_gap)
+        return ActionTable(table.space, self._device.download(table.actions))
+
+
+def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> Trial:
+    """By the same kernels as `fxbt backtest`. One account's path is quickest on the CPU."""
+    runtime = make_runtime("native", model, device)
+    history = run_backtest(
+        [part.holding for part in parts],
+        [part.series.split(MAX_CHUNK_BARS) for part in parts],
+        [_Replayed(model, runtime, device, part) for part in parts],
+        Cpu(),
+    )
+    pnls, held = (
+        np.diff(history.equity),
+        np.concatenate([leg.chosen["held"] for leg in history.legs]),
+    )
+    net_pnl, error = float(history.equity[-1] - history.equity[0]), float(np.linalg.norm(pnls))
+    return Trial(
+        model.provenance.update,
+        loss,
+        net_pnl,
+        len(history.fills),
+        net_pnl / error if error else 0.0,
+        (np.bincount(held, minlength=model.space.levels) / len(held)).tolist(),
+        [float(stretch.sum()) for stretch in np.array_split(pnls, STRETCHES)],
+    )
+
+
+def kept_trial(trials: Sequence[Trial]) -> Trial:
+    """The latest within a standard error of the most profitable: it has learned the most.
+
+    Simply taking the most profitable would let the noise of one span choose.
+    """
+    richest = max(trials, key=lambda trial: trial.net_pnl)
+
+    def is_as_good(trial: Trial) -> bool:
+        shortfalls = np.subtract(richest.stretch_pnls, trial.stretch_pnls)
+        return bool(shortfalls.sum() <= np.linalg.norm(shortfalls - shortfalls.mean()))
+
+    return next(trial for trial in reversed(trials) if is_as_good(trial))
+
+
+def beats_luck(trial: Trial, tried: int) -> bool:
+    """With no edge, the best of `tried` t-statistics passes at most 1 time in 20."""
+    return trial.t_statistic > NormalDist().inv_cdf(1 - 0.05 / tried)
+
+
+def collapse_warnings(trial: Trial, exposures: Sequence[float]) -> list[str]:
+    return [
+        f"the agent collapsed to one action: it held an exposure of {exposure:g} on {share:.0%} "
+        "of the held-out bars"
+        for exposure, share in zip(exposures, trial.level_shares, strict=True)
+        if share >= COLLAPSED_SHARE
+    ]
