@@ -68,19 +68,15 @@ def run_training(
         holdings, series, warnings = _read(request)
         if (train := holdings[0].settings.train).targets == "experienced":
             # Free memory will differ by the time of a resume, and the buffer must not.
-            was = (
-                earlier
-                and not train.buffer
-                and next(iter(earlier.settings.values()))["train.buffer"]
-            )
-            holdings = [
-                h.under({"train.buffer": was or buffer_size(train, device)}) for h in holdings
-            ]
+            size = 0 if train.buffer or not earlier else earlier.learning["train.buffer"]
+            sized = {"train.buffer": size or buffer_size(train, device)}
+            holdings = [holding.under(sized) for holding in holdings]
         dataset, record = split(holdings, series), _record(order, holdings, series, device)
         warnings = request.announce(holdings) + warn(warnings + dataset.warnings)
         with run_folder.locked(folder):
-            run_folder.earlier_record(folder, resume)  # another run may have begun since
-            if earlier:
+            # Read again, as another process may have been here since.
+            earlier = run_folder.earlier_record(folder, resume)
+            if earlier and (folder / run_folder.CHECKPOINT_FILE).exists():
                 warnings += warn(run_folder.differences(earlier, record, folder))
             else:
                 run_folder.write_json(folder / run_folder.RECORD_FILE, record)
@@ -119,7 +115,8 @@ def _record(
     order: Order, holdings: Sequence[Holding], series: Sequence[Chunk], device: Device
 ) -> Record:
     settings = {
-        h.symbol: {key: value_of(h.settings, key) for key in setting_types()} for h in holdings
+        h.settings.instrument.symbol: {key: value_of(h.settings, key) for key in setting_types()}
+        for h in holdings
     }
     columns = input_columns(holdings[0].settings.features)
     return Record(
@@ -130,7 +127,7 @@ def _record(
         order.end and str(order.end),
         msgspec.json.decode(msgspec.json.encode(settings)),  # as it will be read back
         {
-            h.symbol: series_sha256(chunk, columns)
+            h.settings.instrument.symbol: series_sha256(chunk, columns)
             for h, chunk in zip(holdings, series, strict=True)
         },
         run_folder.environment(device.name),

@@ -73,7 +73,7 @@ def test_inspect(cli, synthetic_file):
         ("backtest DATA --strategy targets:column=nope", "has no column nope"),
         ("backtest DATA --strategy hold --start 2030-01-01", "the data runs from 2021-01-01"),
         ("backtest DATA --strategy hold --start soon", "--start 'soon'"),
-        ("train DATA --out new --instrument NQ --instrument ES", "one instrument"),
+        ("data prepare DATA --instrument NQ --instrument ES", "one instrument"),
         ("backtest DATA --strategy hold --instrument NQ --instrument ES", "as in NQ=FILE"),
         ("backtest DATA --strategy hold --instrument XBTUSD", "inverse contract"),
         ("backtest DATA --strategy missing.py:Mine", "missing.py: no such file"),

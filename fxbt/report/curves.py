@@ -60,7 +60,8 @@ def learning_curves(readings: Records, trials: Records, exposures: Sequence[floa
             each | {"type": "scatter", "xaxis": f"x{axis}", "yaxis": f"y{axis}"} for each in lines
         ]
         layout |= {
-            f"{name}axis{axis}": {"gridcolor": GRID, "zerolinecolor": MUTED} for name in "xy"
+            f"{name}axis{axis}": {"gridcolor": GRID, "zerolinecolor": MUTED, "exponentformat": "e"}
+            for name in "xy"
         }
         place = {
             "xref": f"x{axis} domain",

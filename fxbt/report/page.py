@@ -102,7 +102,10 @@ def training_page(
     title = f"Training on {', '.join(summary['instruments'])}"
     outcome = "profit" if summary["beats_luck"] else ""
     held_out = f"Held out: {wording.span_covered(summary['validation'])}."
-    units = "Rewards and Q are in bar volatilities of the largest position."
+    units = (
+        "Rewards and Q are in bar volatilities of the largest position. The loss is of the bars "
+        "drawn, so it can rise as replay learns to draw the hard ones."
+    )
     about = summary | summary["training"] | {"title": title}
     return _page(about, wording.training_verdict(summary), outcome, body, holdings, held_out, units)
 

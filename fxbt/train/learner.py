@@ -14,6 +14,7 @@ from fxbt.kernels.markets import Leg, Markets
 from fxbt.kernels.noise import draw_noise
 from fxbt.model.bundle import network_shape
 from fxbt.model.network import Network
+from fxbt.train.adam import Adam
 from fxbt.train.constraints import SpectralLimit, shrink_inputs
 from fxbt.train.dataset import Dataset
 from fxbt.train.health import Health, Reading
@@ -63,16 +64,7 @@ class Learner:
         self._parameters: list[Tensor] = list(self.online.parameters())
         self._target_parameters: list[Tensor] = list(self.target.parameters())
         self._learning_rate = torch.tensor(train.learning_rate, device=place)
-        self._optimiser = torch.optim.Adam(
-            self._parameters, self._learning_rate, fused=True, capturable=place.type == "cuda"
-        )
-        for parameter in self._parameters:
-            # Made now rather than by the first step, so that a checkpoint can be loaded into it.
-            self._optimiser.state[parameter] = {
-                "step": parameter.new_zeros(()),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        self._adam = Adam(self._parameters, self._learning_rate)
         # Adam moves a weight by the rate times its gradient's signal over its noise. For an input
         # that predicts nothing, that is about the root of the batch's share of the data.
         chance = math.sqrt(train.batch / max(len(inputs), FEW_BARS))
@@ -94,10 +86,10 @@ class Learner:
         )
 
         losses = _per_bar(lesson, cross_entropy(lesson.targets, lesson.log_probabilities))
-        self._optimiser.zero_grad(set_to_none=True)
+        self.online.zero_grad()
         (lesson.weights * (losses + self._optional_losses(lesson))).mean().backward()
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
-        self._optimiser.step()
+        self._adam.step()
 
         with torch.no_grad():
             if self._shrinkage:
@@ -149,11 +141,10 @@ class Learner:
             "running_moments": self._running_moments,
             "fault": self._markets.fault,
         }
-        for (name, online), target in zip(
-            self.online.named_parameters(), self._target_parameters, strict=True
-        ):
+        for index, (name, online) in enumerate(self.online.named_parameters()):
+            target = self._target_parameters[index]
             state |= {f"online.{name}": online.detach(), f"target.{name}": target.detach()}
-            state |= {f"adam.{name}.{key}": v for key, v in self._optimiser.state[online].items()}
+            state |= {f"adam.{name}.{key}": each[index] for key, each in self._adam.state.items()}
         state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
         state |= self.teacher.state() | self._health.state()
         return {name: torch.as_tensor(value) for name, value in state.items()}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fxbt.configs.layers import Layer, user_layer
+from fxbt.configs.layers import PRESETS, Layer, user_layer
 from fxbt.configs.settings import Train
 from fxbt.errors import InputError
 from fxbt.kernels.device import Device
@@ -35,7 +35,7 @@ def with_profile(layer: Layer, device: Device) -> Layer:
         gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
         name = profile_for(gpu.name, gpu.total_memory)
     name = "cpu" if name == "auto" else name
-    return user_layer([name]) | layer | {"train.profile": name}
+    return user_layer([PRESETS / f"{name}.toml"]) | layer | {"train.profile": name}
 
 
 def free_bytes(device: Device) -> int:

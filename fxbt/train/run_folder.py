@@ -43,10 +43,13 @@ class Record(Struct, frozen=True):
     environment: dict[str, str]
 
     @property
-    def layer(self) -> Layer:
+    def learning(self) -> Layer:
         first = next(iter(self.settings.values()), {})
-        learning = {k: v for k, v in first.items() if k.startswith(("train.", "network."))}
-        return checked(learning | self.arguments, RECORD_FILE)
+        return {k: v for k, v in first.items() if k.startswith(("train.", "network."))}
+
+    @property
+    def layer(self) -> Layer:
+        return checked(self.learning | self.arguments, RECORD_FILE)
 
 
 def environment(device: str) -> dict[str, str]:
@@ -83,7 +86,7 @@ def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
     """Refuses other data or settings, and warns of another environment."""
     if list(earlier.settings) != list(now.settings):
         raise InputError(
-            f"{folder}: was started on {', '.join(earlier.settings)}, not {', '.join(now.settings)}"
+            f"{folder}: was started on {list(earlier.settings)}, not {list(now.settings)}"
         )
     for symbol, settings in earlier.settings.items():
         for key, value in settings.items():
@@ -95,7 +98,9 @@ def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
                     f"so it cannot resume with {now.settings[symbol][key]!r}"
                 )
         if earlier.data_sha256[symbol] != now.data_sha256[symbol]:
-            raise InputError(f"{folder}: was started on other bars of {symbol} than these")
+            raise InputError(
+                f"{folder}: was started on other bars of {symbol or 'its instrument'} than these"
+            )
     return [
         f"the run began with {name} {value} and resumes with {now.environment.get(name)}, "
         "so it may not end with the same bits as an uninterrupted one"

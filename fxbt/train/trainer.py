@@ -1,5 +1,6 @@
 """The training loop: it watches, validates and saves, and can go on from any checkpoint."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -40,6 +41,8 @@ SUMMARY_VERSION = 1
 READ_EVERY_UPDATES = 100
 SAVE_EVERY_S = 30.0
 SAMPLE_BARS = 512
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ class Trainer:
             if not self.is_finished:
                 course.learning_s += time.perf_counter() - started_s
                 self._save()
+                log.warning("training was stopped; --resume goes on from its checkpoint")
 
     def _checked_reading(self, logs: Logs) -> Reading:
         reading, readings = self._learner.reading(), self.course.readings

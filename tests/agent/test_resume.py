@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +21,7 @@ from fxbt.model.bundle import load_run
 from fxbt.train import profiles, run_folder
 from fxbt.train.learner import Learner
 from tests.agent.test_learner import EVERY_TERM
+from tests.agent.test_model_files import STORED, fixed_market
 from tests.helpers import SYNTHETIC
 
 SHORT = SYNTHETIC | {"train.updates": 250, "train.validations": 5, "train.patience": 0}
@@ -126,7 +126,7 @@ def stopped(synthetic_file, tmp_path):
         ({"resume": False}, "add --resume"),
         ({"seed": 9}, "was started with train.seed = 0, so it cannot resume with 9"),
         ({"end": "2021-01-08"}, "other bars of SYN"),
-        ({"instrument": "NQ"}, "was started on SYN, not NQ"),
+        ({"instrument": "NQ"}, r"was started on ..SYN.., not ..NQ"),
     ],
 )
 def test_a_run_is_never_overwritten(synthetic_file, stopped, change, message):
@@ -152,7 +152,7 @@ def test_damage_a_second_process_and_a_run_with_no_checkpoint(synthetic_file, st
         path.write_bytes(bad)
         with pytest.raises(InputError, match=r"checkpoint\.safetensors: is damaged"):
             train(synthetic_file, stopped, resume=True, device="cpu")
-    older = shutil.copytree(Path(__file__).parent / "stored/run-v1", tmp_path / "older")
+    older = shutil.copytree(STORED / "run-v1", tmp_path / "older")
     with pytest.raises(InputError, match="no checkpoint to resume from"):
         train(synthetic_file, older, resume=True)
 
@@ -232,3 +232,23 @@ def test_many_runs_leak_no_gpu_memory(synthetic_file, tmp_path):
         gc.enable()
     assert used[-1] <= used[3]
     assert used[-1][1] <= used[3][1]
+
+
+@pytest.mark.parametrize("targets", ["counterfactual", "experienced"])
+def test_stored_checkpoints_resume(tmp_path, device_name, targets):
+    """These files are never regenerated: they stand for what users have saved."""
+    stored, bars = STORED / f"{targets}-checkpoint-v1", fixed_market(tmp_path / "bars.csv")
+    out, seen = shutil.copytree(stored, tmp_path / "run"), []
+    run = fxbt.train(
+        {"AA": bars, "BB": bars}, out=out, resume=True, device=device_name, _on_progress=seen.append
+    )
+    assert [progress.update for progress in seen] == [40]
+    assert [trial["update"] for trial in run.summary["history"]] == [20, 40]
+    assert fxbt.backtest(bars, model=run, instrument="BB").summary["bars"] == 3000
+
+
+def test_with_no_checkpoint_a_resume_starts_afresh(synthetic_file, stopped):
+    for name in ("checkpoint", "model"):
+        (stopped / f"{name}.safetensors").unlink()
+    run = fxbt.train(synthetic_file, out=stopped, resume=True, settings={"train.updates": 10})
+    assert (run.summary["updates"], run.summary["profile"]) == (10, "smoke")

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -109,3 +110,14 @@ def test_a_prepared_file_backtests_as_its_source_does(tmp_path, path, cli, sourc
     pyarrow.parquet.write_table(table.replace_schema_metadata({"fxbt": json.dumps(about)}), out)
     with pytest.raises(fxbt.InputError, match="upgrade fxbt"):
         load(out)
+
+
+def test_a_stored_prepared_file_keeps_its_ledger():
+    """It is never regenerated: it stands for what users have saved."""
+    path, settings = (
+        Path(__file__).parent / "stored/prepared-v1.parquet",
+        {"account.max_position": 9},
+    )
+    tested = fxbt.backtest(path, strategy="sma:fast=1,slow=2", settings=settings, device="cpu")
+    pinned = "5ab39031dc9dca5502bf121be902c6d3f4b325e56589defcdaf7e09680a488d9"
+    assert tested.summary["ledger_sha256"] == pinned
