@@ -34,11 +34,12 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def trial(market: Path, recipe: str, seed: int, device: str) -> str:
+def trial(market: Path, recipe: str, seed: int, device: str, updates: int | None) -> str:
     best, settings = (
         json.loads((market / "best.json").read_text())["net_pnl"],
         dict(RECIPES[recipe]),
     )
+    settings |= {"train.updates": updates} if updates else {}
     config = [market / "market.toml", *settings.pop("config", [])]
     with tempfile.TemporaryDirectory() as out:
         started_s = time.perf_counter()
@@ -66,13 +67,14 @@ def main() -> None:
     parser.add_argument("markets", nargs="+", type=Path)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=["default"])
+    parser.add_argument("--updates", type=int, help="instead of the profile's")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for market in arguments.markets:
         for recipe in arguments.recipes:
             for seed in range(arguments.seeds):
-                print(trial(market, recipe, seed, arguments.device), flush=True)
+                print(trial(market, recipe, seed, arguments.device, arguments.updates), flush=True)
 
 
 if __name__ == "__main__":
