@@ -6,8 +6,13 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from fxbt.errors import InputError
+
+Stored = TypeVar("Stored")
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -77,3 +82,20 @@ def write_bytes(path: Path, content: bytes) -> None:
     make_folder(path.parent)
     with replacing(path) as (draft,):
         draft.write_bytes(content)
+
+
+def decode_versioned(
+    content: str | bytes, kind: type[Stored], source: object, damaged: str, **known: object
+) -> Stored:
+    """Stored JSON. The `known` fields are checked first, since a newer file may not fit `kind`."""
+    try:
+        fields = msgspec.json.decode(content, type=dict)
+        for key, value in known.items():
+            if fields.get(key) != value:
+                raise InputError(
+                    f"{source}: has {key} {fields.get(key)!r}, and this fxbt reads {value!r}; "
+                    "upgrade fxbt"
+                )
+        return msgspec.convert(fields, kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{source}: {damaged}: {error}") from None

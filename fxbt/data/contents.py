@@ -14,7 +14,7 @@ from fxbt.data.building import Recipe, recipe_for
 from fxbt.data.event_files import EventFile, bars_of
 from fxbt.data.events import Events, runs_backward
 from fxbt.data.origins import Remark, first_origin
-from fxbt.data.readers.columns import extra_column
+from fxbt.data.readers.columns import named_extras
 from fxbt.data.readers.definitions import Definitions
 from fxbt.data.readers.reader import Reader
 from fxbt.data.rows import Rows, commonest_gap_ns, joined
@@ -35,8 +35,7 @@ def read_rows(
             first = next(batches, None)
             if isinstance(first, Rows):
                 rows = joined([b for b in chain([first], batches) if isinstance(b, Rows)])
-                offered = list(rows.extra)
-                named = {n: rows.extra[offered[extra_column(offered, n, name)]] for n in required}
+                named = named_extras(rows.extra, required, name)
                 bar_files[index] = replace(rows, extra=rows.extra | named)
             elif isinstance(first, Definitions):
                 for batch in chain([first], batches):
@@ -59,9 +58,8 @@ def read_rows(
 
     def plan(seen: Sequence[str]) -> Recipe:
         if not layer.get("instrument.symbol") and not all(map(symbols.is_spread, seen)):
-            symbols.chosen_symbols(
-                seen, "", describe(sources)
-            )  # refuses several, before a long read
+            # Refuses several instruments, before a long read.
+            symbols.chosen_symbols(seen, "", describe(sources))
         return recipe_for(layer, seen, specs)
 
     rows = bars_of(reader, event_files, plan) if event_files else joined_files(bar_files, sources)

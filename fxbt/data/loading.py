@@ -17,7 +17,7 @@ from fxbt.data.flow import MEASURES, require_measures
 from fxbt.data.market import Chunk, Market, MarketInfo, Span
 from fxbt.data.ordering import bar_times, has_expiries, in_order
 from fxbt.data.origins import Remark, worded
-from fxbt.data.readers.columns import extra_column
+from fxbt.data.readers.columns import named_extras
 from fxbt.data.resampling import resampled
 from fxbt.data.rolls import front_month, stitch
 from fxbt.data.rows import PRICES, Ints, Mask, Rows, iso, refuse
@@ -103,9 +103,9 @@ def _with_columns(sources: Sequence[Source], layer: Layer, extra: Sequence[str] 
         return rows
     to_come = ["book_bid", "book_ask"] if "asks" in rows.stated else []
     require_measures(extra, [*rows.extra, *to_come], source)
-    extra, offered = [name for name in extra if name not in to_come], list(rows.extra)
+    extra = [name for name in extra if name not in to_come]
     try:
-        named = {name: rows.extra[offered[extra_column(offered, name, source)]] for name in extra}
+        named = named_extras(rows.extra, extra, source)
     except InputError:
         if rows.traits.making.bars:
             raise

@@ -8,7 +8,7 @@ from fxbt.data.market import Chunk
 from fxbt.data.rows import Ints
 from fxbt.data.sessions import session_length_ns, sessions
 from fxbt.engine.account import Holding, account_session
-from fxbt.kernels.records import BAR, BOOK, ROW, stacked
+from fxbt.kernels.records import BAR, ROW, joined_books, stacked
 from fxbt.kernels.scan import Batch
 
 
@@ -31,9 +31,8 @@ def in_step(streams: Sequence[Iterable[Chunk]]) -> Iterator[list[Chunk]]:
 
 def batch_of(holdings: Sequence[Holding], chunks: Sequence[Chunk]) -> Batch:
     parts = [chunk.bars for chunk in chunks]
-    books = np.concatenate([c.books for c in chunks if c.books is not None] or [np.zeros(0, BOOK)])
-    has_book = np.repeat([chunk.books is not None for chunk in chunks], list(map(len, chunks)))
     bars, counts = stacked(parts), [len(part) for part in parts]
+    books, book_indices = joined_books([chunk.books for chunk in chunks], counts)
     slack_ns = []
     for holding, part in zip(holdings, parts, strict=True):
         session = holding.settings.instrument.session
@@ -44,7 +43,7 @@ def batch_of(holdings: Sequence[Holding], chunks: Sequence[Chunk]) -> Batch:
     close_ns = bars["close_ns"][order]
     rows = np.zeros(len(bars), ROW)
     rows["bar"] = order
-    rows["book"] = np.where(has_book, has_book.cumsum() - 1, -1)[order] if len(books) else -1
+    rows["book"] = book_indices[order]
     rows["leg"] = np.repeat(np.arange(len(parts)), counts)[order]
     rows["slack_ns"] = np.concatenate(slack_ns)[order]
     # A bar that closes on the boundary belongs to the session that it ends.

@@ -11,7 +11,7 @@ from fxbt.configs.settings import Risk, Settings
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Device
-from fxbt.kernels.records import BOOK, DTYPES, Records, record, stacked
+from fxbt.kernels.records import DTYPES, Records, joined_books, record, stacked
 from fxbt.kernels.shapes import require_shape
 from fxbt.kernels.terms import OVERFLOW_ADVICE, terms
 
@@ -37,9 +37,8 @@ class Markets:
             require_shape("volatility", leg.volatility_ticks, count)
             require_shape("books", leg.bars if leg.books is None else leg.books, count)
         seats = np.empty(sum(counts), DTYPES["Seat"])
-        has_book = np.repeat([leg.books is not None for leg in legs], counts)
         seats["leg"] = np.repeat(np.arange(len(legs)), counts)
-        seats["book"] = np.where(has_book, has_book.cumsum() - 1, -1)
+        books, seats["book"] = joined_books([leg.books for leg in legs], counts)
         seats["bars_left"] = np.concatenate([np.arange(count)[::-1] for count in counts])
         self.bars_left = seats["bars_left"]
         arrays = (
@@ -47,7 +46,7 @@ class Markets:
             stacked([terms(replace(leg.settings, risk=Risk())) for leg in legs]),
             self.space.record(),
             stacked([leg.bars for leg in legs]),
-            np.concatenate([np.zeros(0, BOOK), *(x.books for x in legs if x.books is not None)]),
+            books,
             seats,
             np.concatenate([leg.volatility_ticks for leg in legs]),
             np.zeros(1, np.int64),

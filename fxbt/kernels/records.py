@@ -55,6 +55,16 @@ def stacked(parts: Sequence[Records]) -> Records:
     return np.concatenate([as_bytes(part) for part in parts]).view(parts[0].dtype)[:, 0]
 
 
+def joined_books(
+    books: Sequence[Records | None], bar_counts: Sequence[int]
+) -> tuple[Records, NDArray[np.int64]]:
+    """The books of the legs that have them, and each bar's index among those, or -1."""
+    has_book = np.repeat([own is not None for own in books], bar_counts)
+    indices = np.full(len(has_book), -1)
+    indices[has_book] = np.arange(np.count_nonzero(has_book))
+    return np.concatenate([np.zeros(0, BOOK), *(own for own in books if own is not None)]), indices
+
+
 def as_bytes(records: Records) -> Records:
     """Kernels take structs as bytes shaped [count, size], which torch can hold too."""
     if records.dtype.names is None:

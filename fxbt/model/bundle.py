@@ -17,7 +17,7 @@ from fxbt.configs.settings import Data, Settings
 from fxbt.data.features import FEATURE_VERSION, feature_names
 from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.errors import InputError
-from fxbt.files import write_bytes
+from fxbt.files import decode_versioned, write_bytes
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.forward import NetworkShape, Weights
 
@@ -143,21 +143,15 @@ def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
 def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Model:
     if metadata_json is None:
         raise InputError(f"{source}: was not made by fxbt (it has no fxbt metadata)")
-    try:
-        fields = msgspec.json.decode(metadata_json, type=dict)
-        for key, known in (
-            ("version", FORMAT_VERSION),
-            ("architecture", "rainbow"),
-            ("feature_version", FEATURE_VERSION),
-        ):
-            if fields.get(key) != known:
-                raise InputError(
-                    f"{source}: has {key} {fields.get(key)!r}, and this fxbt reads {known!r}; "
-                    "upgrade fxbt"
-                )
-        metadata = msgspec.convert(fields, Metadata)
-    except msgspec.DecodeError as error:
-        raise InputError(f"{source}: its metadata is damaged: {error}") from None
+    metadata = decode_versioned(
+        metadata_json,
+        Metadata,
+        source,
+        "its metadata is damaged",
+        version=FORMAT_VERSION,
+        architecture="rainbow",
+        feature_version=FEATURE_VERSION,
+    )
     settings, *others = (
         resolve(_WHEN_ABSENT, checked(stored, str(source)))
         for stored in (metadata.settings, *metadata.others)
@@ -186,13 +180,18 @@ def load_run(run: Path) -> Model:
     if not path.is_file():
         cause = f"it has no {MODEL_FILE}" if run.is_dir() else "no such folder"
         raise InputError(f"{run}: not a run made by fxbt train ({cause})")
+    tensors, metadata = read_tensors(path)
+    return model_from(metadata.get(METADATA_KEY), tensors, path)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """A safetensors file's arrays and metadata."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = (file.metadata() or {}).get(METADATA_KEY)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return tensors, file.metadata() or {}
     except (safetensors.SafetensorError, OSError, TypeError) as error:
         raise InputError(f"{path}: is damaged or cut off: {error}") from None
-    return model_from(metadata, tensors, path)
 
 
 def _digest(weights: Weights, shape: NetworkShape) -> str:

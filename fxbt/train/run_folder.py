@@ -1,4 +1,4 @@
-"""A run's folder: what it was started with, and its checkpoint. docs/agent.md lists the files."""
+"""A run's folder: how it was started, and its checkpoint. docs/training.md lists its files."""
 
 import fcntl
 import hashlib
@@ -9,26 +9,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
-import safetensors
 import safetensors.numpy
 from msgspec import Struct
 from numpy.typing import NDArray
 
 from fxbt.configs.layers import Layer, checked
 from fxbt.errors import InputError
-from fxbt.files import make_folder, read_bytes, write_bytes
-from fxbt.model.bundle import METADATA_KEY, MODEL_FILE
+from fxbt.files import Stored, decode_versioned, make_folder, read_bytes, write_bytes
+from fxbt.model.bundle import METADATA_KEY, MODEL_FILE, read_tensors
 
 RUN_VERSION = CHECKPOINT_VERSION = 1
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
 SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
 
 Arrays = dict[str, NDArray[Any]]
-Stored = TypeVar("Stored")
 
 
 class Record(Struct, frozen=True):
@@ -79,7 +77,7 @@ def earlier_record(folder: Path, resume: bool) -> Record | None:
     if not (has_checkpoint or (resume and (folder / RECORD_FILE).exists())):
         return None
     path = folder / RECORD_FILE
-    return _decoded(read_bytes(path), Record, RUN_VERSION, path)
+    return decode_versioned(read_bytes(path), Record, path, "is damaged", version=RUN_VERSION)
 
 
 def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
@@ -142,29 +140,12 @@ def save_checkpoint(folder: Path, arrays: Arrays, progress: Struct) -> None:
 def load_checkpoint(folder: Path, kind: type[Stored]) -> tuple[Arrays, Stored] | None:
     if not (path := folder / CHECKPOINT_FILE).exists():
         return None
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (safetensors.SafetensorError, OSError, TypeError) as error:
-        raise InputError(f"{path}: is damaged or cut off: {error}") from None
+    arrays, metadata = read_tensors(path)
     text = metadata.get(METADATA_KEY, "")
-    progress = _decoded(text.encode(), kind, CHECKPOINT_VERSION, path)
+    progress = decode_versioned(text, kind, path, "is damaged", version=CHECKPOINT_VERSION)
     if _digest(arrays, text) != metadata.get("sha256"):
         raise InputError(f"{path}: is damaged: its checksum differs")
     return arrays, progress
-
-
-def _decoded(content: bytes, kind: type[Stored], known: int, path: Path) -> Stored:
-    try:
-        fields = msgspec.json.decode(content, type=dict)
-        if fields.get("version") == known:
-            return msgspec.convert(fields, kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: is damaged: {error}") from None
-    raise InputError(
-        f"{path}: has version {fields.get('version')!r}, and this fxbt reads {known}; upgrade fxbt"
-    )
 
 
 def _digest(arrays: Mapping[str, NDArray[Any]], text: str) -> str:

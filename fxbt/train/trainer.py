@@ -17,6 +17,7 @@ from fxbt.configs.layers import changed
 from fxbt.data.rows import iso
 from fxbt.engine.summary import outcome
 from fxbt.errors import InputError
+from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Device
 from fxbt.kernels.forward import Weights
 from fxbt.model.bundle import Model, save_run
@@ -181,7 +182,7 @@ class Trainer:
         beats_luck = validation.beats_luck(best, len(course.trials))
         may_trade = {"edge": beats_luck, "profit": best.net_pnl > 0, "nothing": True}[train.require]
         reading = next(reading for reading in course.readings if reading.update == best.update)
-        exposures = self._model(self._kept, best.update, False).space.exposures
+        exposures = ActionSpace.of(dataset.settings).exposures
         return {
             "version": SUMMARY_VERSION,
             "outcome": outcome(best.fills, best.net_pnl),

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from fxbt.data.rows import PRICES
+from fxbt.data.rows import PRICES, Floats
 from fxbt.errors import InputError, suggestion
 
 # Each list is in order of preference, and is compared without case, accents or punctuation.
@@ -141,3 +141,11 @@ def extra_column(names: Sequence[str], wanted: str, source: str) -> int:
         hint = suggestion(wanted, names) if names else "it has no extra columns"
         raise InputError(f"{source}: has no column {wanted}; {hint}")
     return matches[0]
+
+
+def named_extras(
+    extra: Mapping[str, Floats], wanted: Sequence[str], source: str
+) -> dict[str, Floats]:
+    """The columns that the user named, under the user's spelling."""
+    offered = list(extra)
+    return {name: extra[offered[extra_column(offered, name, source)]] for name in wanted}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec import Meta, Struct
@@ -17,6 +16,7 @@ from fxbt.data.readers.sheets import Sheet
 from fxbt.data.readers.times import LATEST_NS
 from fxbt.data.rows import PRICES, Making, Rows, Traits, refuse
 from fxbt.errors import InputError
+from fxbt.files import decode_versioned
 
 PREPARED_VERSION = 1
 METADATA_KEY = b"fxbt"
@@ -88,15 +88,10 @@ def as_prepared(rows: Rows, sheet: Sheet) -> Rows:
 def _about(sheet: Sheet) -> About | None:
     if not (text := (sheet.table.schema.metadata or {}).get(METADATA_KEY)):
         return None
+    damaged = "its metadata is damaged"
+    about = decode_versioned(text, About, sheet.source, damaged, version=PREPARED_VERSION)
     try:
-        fields = msgspec.json.decode(text, type=dict)
-        if fields.get("version") == PREPARED_VERSION:
-            about = msgspec.convert(fields, About)
-            bar_rule(about.making.bars)
-            return about
-    except (msgspec.DecodeError, ValueError) as error:
-        raise InputError(f"{sheet.source}: its metadata is damaged: {error}") from None
-    raise InputError(
-        f"{sheet.source}: has version {fields.get('version')!r}, and this fxbt reads "
-        f"{PREPARED_VERSION}; upgrade fxbt"
-    )
+        bar_rule(about.making.bars)
+    except InputError as error:
+        raise InputError(f"{sheet.source}: {damaged}: {error}") from None
+    return about
