@@ -12,12 +12,27 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 set(CSRC fxbt/kernels/csrc)
-nanobind_add_module(_cpu NOMINSIZE
-  ${CSRC}/cpu/module.cpp ${CSRC}/cpu/events.cpp ${CSRC}/cpu/forward.cpp)
-target_include_directories(_cpu PRIVATE ${CSRC})
-target_link_libraries(_cpu PRIVATE Threads::Threads)
-# Contracting a * b + c into one FMA would change the last bit, and CUDA would not match.
-# The two math flags only let loops vectorise; they change no result.
-target_compile_options(_cpu PRIVATE
-  -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra)
-install(TARGETS _cpu LIBRARY DESTINATION fxbt/kernels)
+
+function(add_kernels name)
+  nanobind_add_module(${name} NOMINSIZE ${ARGN})
+  target_include_directories(${name} PRIVATE ${CSRC})
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  # Contracting a * b + c into one FMA would change the last bit, and CUDA would not match.
+  # The two math flags only let loops vectorise; they change no result.
+  target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math
+    -Wall -Wextra -Wno-unknown-pragmas -Wno-psabi)
+  install(TARGETS ${name} LIBRARY DESTINATION fxbt/kernels)
+endfunction()
+
+function(add_vector_kernels instructions)
+  add_kernels(_${instructions} ${CSRC}/cpu/vector_module.cpp)
+  target_compile_definitions(_${instructions} PRIVATE MODULE_NAME=_${instructions})
+  target_compile_options(_${instructions} PRIVATE ${ARGN})
+endfunction()
+
+add_kernels(_cpu ${CSRC}/cpu/module.cpp ${CSRC}/cpu/events.cpp)
+add_vector_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_vector_kernels(avx2 -mavx2 -mfma)
+  add_vector_kernels(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+endif()

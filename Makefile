@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILED := $(shell find fxbt/kernels/csrc -name '*.h' -o -name '*.cpp')
+COMPILED := $(shell find fxbt/kernels/csrc -type f)
 
 .PHONY: demo test lint install
 

@@ -64,10 +64,9 @@ def _agrees(runtime: str, device_name: str, tolerance: float) -> None:
 
 
 def _cpu() -> str:
-    from fxbt.kernels import _cpu
     from fxbt.kernels.device import Cpu
 
-    return f"{Cpu().workers} threads, {'AVX2' if _cpu.uses_avx2() else 'portable'} kernels"
+    return f"{Cpu().workers} threads, {Cpu().instructions} kernels"
 
 
 def _cuda() -> str:

@@ -49,7 +49,8 @@ def device(device_name):
         return buffer
 
     def checked(kernel, *arguments, **geometry):
-        signatures()[kernel].check(arguments)
+        if kernel != "native_forward":  # the one twin of several CUDA kernels
+            signatures()[kernel].check(arguments)
         launch(kernel, *arguments, **geometry)
 
     device.empty, device.launch = poisoned, checked

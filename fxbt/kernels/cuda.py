@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from fxbt.kernels import nvrtc
 from fxbt.kernels.device import Buffer
 from fxbt.kernels.records import Records, as_bytes
-from fxbt.kernels.signatures import signatures
+from fxbt.kernels.signatures import Constants, signatures
 
 BLOCKS_PER_MULTIPROCESSOR = 4
 
@@ -47,7 +47,14 @@ class Cuda:
     def join(self, buffers: Sequence[Buffer]) -> Buffer:
         return buffers[0] if len(buffers) == 1 else torch.cat(list(buffers))
 
-    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
+    def launch(
+        self,
+        kernel: str,
+        *arguments: Any,
+        threads: int,
+        block: int = 128,
+        constants: Constants = (),
+    ) -> None:
         signature = signatures()[kernel]
         signature.check(arguments)
         values = []
@@ -60,7 +67,7 @@ class Cuda:
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         _result(
             driver.cuLaunchKernel(
-                _function(self._place.index, kernel),
+                _function(self._place.index, kernel, constants),
                 *(-(-threads // block), 1, 1),
                 *(block, 1, 1),
                 0,
@@ -72,14 +79,14 @@ class Cuda:
 
 
 @cache
-def _module(gpu: int, source: str) -> Any:
+def _module(gpu: int, source: str, constants: Constants) -> Any:
     major, minor = torch.cuda.get_device_capability(gpu)
-    return _result(driver.cuModuleLoadData(nvrtc.cubin(source, f"sm_{major}{minor}")))
+    return _result(driver.cuModuleLoadData(nvrtc.cubin(source, f"sm_{major}{minor}", constants)))
 
 
 @cache
-def _function(gpu: int, kernel: str) -> Any:
-    module = _module(gpu, signatures()[kernel].source)
+def _function(gpu: int, kernel: str, constants: Constants) -> Any:
+    module = _module(gpu, signatures()[kernel].source, constants)
     return _result(driver.cuModuleGetFunction(module, kernel.encode()))
 
 

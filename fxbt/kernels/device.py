@@ -1,6 +1,7 @@
 """Where kernels run. Code above this package holds buffers and never asks which device it has."""
 
 import ctypes
+import importlib
 import logging
 import os
 from collections.abc import Sequence
@@ -12,9 +13,12 @@ from numpy.typing import DTypeLike
 from fxbt.errors import InputError
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import Records, as_bytes, stacked
+from fxbt.kernels.signatures import Constants
 
 # A NumPy array on the CPU, a torch tensor on CUDA. Structs are held as bytes: see `as_bytes`.
 Buffer = Any
+
+INSTRUCTION_SETS: list[str] = _cpu.instruction_sets()
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +37,23 @@ class Device(Protocol):
 
     def join(self, buffers: Sequence[Buffer]) -> Buffer: ...
 
-    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
-        """Run a kernel. A CPU twin loops by itself, and ignores `threads` and `block`."""
+    def launch(
+        self,
+        kernel: str,
+        *arguments: Any,
+        threads: int,
+        block: int = 128,
+        constants: Constants = (),
+    ) -> None:
+        """Run a kernel. A CPU twin loops by itself, and ignores the keywords."""
 
 
 class Cpu:
     name = "cpu"
 
-    def __init__(self) -> None:
+    def __init__(self, instructions: str = INSTRUCTION_SETS[-1]) -> None:
+        self.instructions = instructions
+        self._kernels = vars(_cpu) | vars(importlib.import_module(f"fxbt.kernels._{instructions}"))
         if hasattr(os, "sched_getaffinity"):
             self.workers = len(os.sched_getaffinity(0))
         else:
@@ -59,8 +72,15 @@ class Cpu:
     def join(self, buffers: Sequence[Buffer]) -> Buffer:
         return stacked(buffers)
 
-    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
-        getattr(_cpu, kernel)(*arguments)
+    def launch(
+        self,
+        kernel: str,
+        *arguments: Any,
+        threads: int,
+        block: int = 128,
+        constants: Constants = (),
+    ) -> None:
+        self._kernels[kernel](*arguments)
 
 
 def driver_gpu_count() -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fxbt.errors import InputError
 from fxbt.files import cache_folder, write_bytes
-from fxbt.kernels.signatures import CSRC
+from fxbt.kernels.signatures import CSRC, Constants
 
 # Without --fmad=false the compiler fuses a * b + c, and results differ from the CPU's.
 FLAGS = ("--std=c++17", "--fmad=false")
@@ -29,9 +29,11 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def cubin(source: str, architecture: str) -> bytes:
+def cubin(source: str, architecture: str, constants: Constants = ()) -> bytes:
     """Machine code for one .cu file, from the cache when it is there and whole."""
     texts = {path.name: path.read_bytes() for path in [CSRC / source, *sorted(CSRC.glob("*.h"))]}
+    defined = "".join(f"#define {name} {value}\n" for name, value in constants)
+    texts[source] = defined.encode() + texts[source]
     key = hashlib.sha256(repr((texts, FLAGS, architecture, version())).encode()).hexdigest()
     path = cache_folder() / "cubins" / f"{Path(source).stem}-{architecture}-{key[:32]}"
     if os.access(path, os.R_OK):

@@ -11,7 +11,10 @@ from fxbt.kernels.records import DTYPES
 
 CSRC = Path(__file__).with_name("csrc")
 
-_ELEMENTS = {"i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
+# Macros that a source is compiled with, for sizes that must be known to keep data in registers.
+Constants = tuple[tuple[str, int], ...]
+
+_ELEMENTS = {"u8": "uint8", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
 _SCALARS: dict[str, tuple[type, Any]] = {
     "i64": (int, ctypes.c_int64),
     "f32": (float, ctypes.c_float),
@@ -26,6 +29,9 @@ class Parameter:
     is_pointer: bool
 
     def mismatch(self, argument: Any) -> str | None:
+        if not self.is_pointer and self.type in DTYPES:
+            fits = type(argument) is bytes and len(argument) == DTYPES[self.type].itemsize
+            return None if fits else type(argument).__name__
         if not self.is_pointer:
             fits = type(argument) is _SCALARS[self.type][0]
             if fits and (self.type != "i64" or -(2**63) <= argument < 2**63):
@@ -47,6 +53,8 @@ class Parameter:
     def c_value(self, argument: Any) -> Any:
         if self.is_pointer:
             return ctypes.c_void_p(argument.data_ptr())
+        if self.type in DTYPES:
+            return ctypes.create_string_buffer(argument)
         return _SCALARS[self.type][1](argument)
 
 
@@ -71,8 +79,9 @@ class Signature:
 def signatures() -> dict[str, Signature]:
     found = {}
     for path in sorted(CSRC.glob("*.cu")):
-        entry_points = re.findall(r"__global__ void (\w+)\((.*?)\)", path.read_text(), re.DOTALL)
-        for name, listed in entry_points:
+        text = re.sub(r"__restrict__|__launch_bounds__\(.*?\)", "", path.read_text())
+        text = " ".join(text.split())
+        for name, listed in re.findall(r"(?:__global__|FXBT_KERNEL) void (\w+)\((.*?)\)", text):
             parameters = (
                 Parameter(parameter, kind, bool(star))
                 for kind, star, parameter in re.findall(r"(\w+)(\*?) (\w+)(?:,|$)", listed)

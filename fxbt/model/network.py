@@ -137,8 +137,12 @@ class Network(nn.Module):
     def input_weight(self) -> Tensor:
         return self._trunk[0].weight
 
+    @property
+    def layers(self) -> list[TrunkLayer]:
+        return self._trunk + self._blocks
+
     def hidden_matrices(self) -> list[Tensor]:
-        return [*(layer.weight for layer in self._trunk + self._blocks), self.hidden.weight]
+        return [*(layer.weight for layer in self.layers), self.hidden.weight]
 
     def encode(self, x: Tensor) -> Tensor:
         for layer in self._trunk:

@@ -1,38 +1,34 @@
-"""Replays a function as a CUDA graph, so that a hundred launches cost one."""
+"""Replays updates as CUDA graphs, so that hundreds of launches cost one."""
 
 from collections.abc import Callable
-from functools import cache
 
 import torch
 
-# Capture cannot load kernels or create the optimiser's state. These first calls do, and they
+from fxbt.kernels.branches import named_stream
+
+# Capture cannot load kernels or create cuBLAS's workspaces. These first updates do, and they
 # count as real ones.
-EAGER_CALLS = 3
-
-
-@cache
-def _side_stream(gpu: int) -> torch.cuda.Stream:
-    """Shared, because cuBLAS keeps a workspace for every stream that it has ever seen."""
-    return torch.cuda.Stream(gpu)
+EAGER_UPDATES = 3
+GRAPH_UPDATES = 10
 
 
 class Graphed:
-    def __init__(self, function: Callable[[], None]) -> None:
-        self._function = function
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._calls = 0
+    def __init__(self, update: Callable[[int], None]) -> None:
+        self._update, self._eager_left = update, EAGER_UPDATES
+        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
 
-    def __call__(self) -> None:
-        if self._graph is None:
-            stream = _side_stream(torch.cuda.current_device())
-            if self._calls < EAGER_CALLS:
-                self._calls += 1
-                stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(stream):
-                    self._function()
-                torch.cuda.current_stream().wait_stream(stream)
-                return
-            self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph, stream=stream):
-                self._function()
-        self._graph.replay()
+    def __call__(self, count: int) -> None:
+        stream = named_stream(torch.cuda.current_device(), "capture")
+        if eager := min(count, self._eager_left):
+            self._eager_left -= eager
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self._update(eager)
+            torch.cuda.current_stream().wait_stream(stream)
+        whole, rest = divmod(count - eager, GRAPH_UPDATES)
+        for size in [GRAPH_UPDATES] * whole + [1] * rest:
+            if size not in self._graphs:
+                self._graphs[size] = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self._graphs[size], stream=stream):
+                    self._update(size)
+            self._graphs[size].replay()

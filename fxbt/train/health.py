@@ -1,7 +1,7 @@
 """Statistics of training, and what they say about it.
 
-They are summed on the device by torch's reductions, which use no float atomics and so keep one
-order, and are read back once in many updates.
+They are summed on the device with no float atomics, and so in one order, and are read back once in
+many updates.
 """
 
 import math
@@ -41,23 +41,23 @@ class Reading(Struct, frozen=True):
 class Health:
     def __init__(self, space: ActionSpace, place: torch.device) -> None:
         self._space, self._one = space, torch.ones((), device=place)
-        self._sums = torch.zeros(_SCALARS + space.size, dtype=torch.float64, device=place)
-        self._peaks = torch.full((3,), -math.inf, device=place)
+        self.sums = torch.zeros(_SCALARS + space.size, dtype=torch.float64, device=place)
+        self.peaks = torch.full((3,), -math.inf, device=place)
 
     def add(self, lesson: "Lesson", loss: Tensor, moments: Tensor, gradient_norm: Tensor) -> None:
         q = lesson.q
         means = torch.stack(
             [self._one, loss, *moments, q.mean(), lesson.clipped.mean(), gradient_norm]
         )
-        self._sums += torch.cat([means, lesson.chosen.mean((0, 1))])
+        self.sums += torch.cat([means, lesson.chosen.mean((0, 1))])
         lowest, highest = q.aminmax()
-        torch.maximum(self._peaks, torch.stack([-lowest, highest, gradient_norm]), out=self._peaks)
+        torch.maximum(self.peaks, torch.stack([-lowest, highest, gradient_norm]), out=self.peaks)
 
     def read(self, update: int, learning_rate: float, is_sound: bool) -> Reading:
-        _, loss, mean, square, q, clipped, norm, *shares = (self._sums / self._sums[0]).tolist()
-        negated_lowest, highest, largest_norm = self._peaks.tolist()
-        self._sums.zero_()
-        self._peaks.fill_(-math.inf)
+        _, loss, mean, square, q, clipped, norm, *shares = (self.sums / self.sums[0]).tolist()
+        negated_lowest, highest, largest_norm = self.peaks.tolist()
+        self.sums.zero_()
+        self.peaks.fill_(-math.inf)
         by_branch = {}
         for branch, size in zip(
             ("exposure", "order", "urgency"), self._space.branches, strict=True
@@ -80,7 +80,7 @@ class Health:
         )
 
     def state(self) -> dict[str, Tensor]:
-        return {"health.sums": self._sums, "health.peaks": self._peaks}
+        return {"health.sums": self.sums, "health.peaks": self.peaks}
 
 
 def failure(readings: Sequence[Reading], atoms: int) -> str | None:

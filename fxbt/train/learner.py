@@ -1,24 +1,23 @@
-"""One update of the agent: take a lesson, descend, and move the target network."""
+"""All that an update reads and changes: the networks, the optimiser, the markets and the replay."""
 
 import copy
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from fxbt.data.features import Singles, feature_names
 from fxbt.kernels.device import Device
 from fxbt.kernels.markets import Leg, Markets
-from fxbt.kernels.noise import draw_noise
 from fxbt.model.bundle import network_shape
 from fxbt.model.network import Network
 from fxbt.train.adam import Adam
-from fxbt.train.constraints import SpectralLimit, shrink_inputs
+from fxbt.train.constraints import SpectralLimit
 from fxbt.train.dataset import Dataset
 from fxbt.train.health import Health, Reading
-from fxbt.train.lessons import Counterfactual, Experienced, Lesson, Teacher
+from fxbt.train.lessons import Counterfactual, Experienced, Teacher
 
 MAX_GRADIENT_NORM = 10.0
 FIRST_BETA = 0.4
@@ -31,9 +30,7 @@ TRENDING_ADX, ALARMING_CUSUM = 0.5, 8.0
 FEW_BARS = 400_000
 
 
-class Learner:
-    """`update` reads and writes only device memory, so that it can replay as a CUDA graph."""
-
+class Learner(ABC):
     def __init__(self, device: Device, dataset: Dataset) -> None:
         settings, parts = dataset.settings, dataset.training
         self._device, self._train = device, settings.train
@@ -43,7 +40,7 @@ class Learner:
             for p in parts
         ]
         self._markets = markets = Markets(device, legs)
-        inputs = torch.as_tensor(device.upload(dataset.training_inputs()))
+        self._inputs = inputs = torch.as_tensor(device.upload(dataset.training_inputs()))
         place = inputs.device
         self._emphasis = torch.as_tensor(device.upload(_regime_emphasis(dataset)))
         self.teacher: Teacher
@@ -74,57 +71,9 @@ class Learner:
         self._running_moments = self._moments.clone()
         self._health = Health(markets.space, place)
 
-    def update(self) -> None:
-        train = self._train
-        progress = self._updates / train.updates
-        beta = FIRST_BETA + (1 - FIRST_BETA) * progress
-        self._learning_rate.copy_(train.learning_rate * (progress[0] * (math.pi / 2)).cos() ** 2)
-        noise = draw_noise(self._device, train.seed, self._updates, 2 * self.online.noise_size)
-        online_noise, target_noise = torch.as_tensor(noise).chunk(2)
-        lesson = self.teacher.lesson(
-            self.online.drawn(online_noise), self.target.drawn(target_noise), self._updates, beta
-        )
-
-        losses = _per_bar(lesson, cross_entropy(lesson.targets, lesson.log_probabilities))
-        self.online.zero_grad()
-        (lesson.weights * (losses + self._optional_losses(lesson))).mean().backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
-        self._adam.step()
-
-        with torch.no_grad():
-            if self._shrinkage:
-                shrink_inputs(self.online.input_weight, self._learning_rate * self._shrinkage)
-            self._spectral.apply()
-            torch._foreach_lerp_(self._target_parameters, self._parameters, train.target_rate)
-            # The divergence is the part of the loss that learning could remove. Relative to the
-            # batch's mean, it is on the scale of the slots that were never drawn, which are at 1.
-            entropies = cross_entropy(lesson.targets, lesson.targets.clamp_min(1e-30).log())
-            divergences = (losses - _per_bar(lesson, entropies)).clamp_min(1e-9)
-            loss = divergences.mean()
-            errors = divergences / loss
-            if train.regime_weight:
-                errors *= self._emphasis[lesson.slots]
-            self.teacher.priorities.update(lesson.picks, errors, train.priority_exponent)
-            moments = torch.stack([lesson.gains, lesson.gains.square()]).mean(1)
-            self._health.add(lesson, loss, moments, norm)
-            self._updates += 1
-            if train.sharpe_weight:
-                self._running_moments.lerp_(moments, MOMENT_WEIGHT)
-                is_due = self._updates % EPOCH_UPDATES == 0
-                self._moments.copy_(torch.where(is_due, self._running_moments, self._moments))
-
-    def _optional_losses(self, lesson: Lesson) -> Tensor | float:
-        train, q = self._train, lesson.q
-        total: Tensor | float = 0.0
-        if train.huber_weight:
-            # Actions are chosen by the mean, which the categorical loss pulls on only weakly.
-            means = (lesson.targets @ self.online.support).expand_as(q)
-            total = train.huber_weight * _per_bar(lesson, huber_loss(q, means, "none", HUBER_DELTA))
-        if train.cql_weight:
-            total = total + train.cql_weight * conservative_loss(
-                q, lesson.chosen, self._markets.space.branches
-            )
-        return total
+    @abstractmethod
+    def update(self, count: int = 1) -> None:
+        """Reads and writes only device memory, so that it can replay as a CUDA graph."""
 
     def reading(self) -> Reading:
         """The statistics since the last call. This waits for the device."""
@@ -148,20 +97,6 @@ class Learner:
         state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
         state |= self.teacher.state() | self._health.state()
         return {name: torch.as_tensor(value) for name, value in state.items()}
-
-
-def cross_entropy(targets: Tensor, log_probabilities: Tensor) -> Tensor:
-    return -(targets * log_probabilities).sum(-1)
-
-
-def conservative_loss(q: Tensor, chosen: Tensor, branches: tuple[int, ...]) -> Tensor:
-    """CQL (Kumar et al. 2020): each branch's soft maximum over the value of its chosen action."""
-    soft = torch.stack([part.logsumexp(-1) for part in q.split(branches, -1) if part.numel()])
-    return (soft.sum(0) - (chosen * q).sum(-1)).mean(1) / len(soft)
-
-
-def _per_bar(lesson: Lesson, losses: Tensor) -> Tensor:
-    return losses.mean((1, 2)) if lesson.taught is None else (lesson.taught * losses).sum((1, 2))
 
 
 def _regime_emphasis(dataset: Dataset) -> Singles:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,11 +23,12 @@ from fxbt.kernels.device import Device
 from fxbt.kernels.forward import Weights
 from fxbt.model.bundle import Model, save_run
 from fxbt.train import health, validation
+from fxbt.train.autograd import AutogradLearner
 from fxbt.train.dataset import Dataset, Part
+from fxbt.train.fused import FusedLearner
 from fxbt.train.graphs import Graphed
 from fxbt.train.health import Reading
 from fxbt.train.interrupts import deferred_interrupts
-from fxbt.train.learner import Learner
 from fxbt.train.logs import Logs
 from fxbt.train.run_folder import (
     CHECKPOINT_FILE,
@@ -74,7 +76,9 @@ class Trainer:
             folder,
             warnings,
         )
-        self._train, self._learner = dataset.settings.train, Learner(device, dataset)
+        self._train = dataset.settings.train
+        kind = AutogradLearner if self._train.targets == "experienced" else FusedLearner
+        self._learner = kind(device, dataset)
         self.course, self._kept = Course(), dict[str, Any]()
         if saved := load_checkpoint(folder, Course):
             arrays, self.course = saved
@@ -95,22 +99,27 @@ class Trainer:
 
     def run(self, on_progress: Callable[[Progress], None]) -> None:
         train, course, learner = self._train, self.course, self._learner
-        update = Graphed(learner.update) if self._device.name == "cuda" else learner.update
+        is_cuda = self._device.name == "cuda"
+        update = Graphed(learner.update) if is_cuda else learner.update
         count = min(train.validations, train.updates)
-        validate_at = {train.updates * (index + 1) // count for index in range(count)}
+        validate_at = [train.updates * (index + 1) // count for index in range(count)]
         logs = Logs(self._folder, course.readings, course.update, train.tensorboard)
         saved_s = started_s = time.perf_counter()
         with deferred_interrupts() as interrupts, closing(logs):
             while not (self.is_finished or interrupts):
-                update()
-                course.update += 1
-                if course.update % READ_EVERY_UPDATES and course.update not in validate_at:
+                due = validate_at[bisect_right(validate_at, course.update)]
+                until_reading = READ_EVERY_UPDATES - course.update % READ_EVERY_UPDATES
+                # On the CPU an update is slow enough that Ctrl-C should be heard after each.
+                count = min(due - course.update, until_reading) if is_cuda else 1
+                update(count)
+                course.update += count
+                if course.update % READ_EVERY_UPDATES and course.update != due:
                     continue
                 reading = self._checked_reading(logs)
                 course.learning_s += time.perf_counter() - started_s
-                if course.update in validate_at:
+                if course.update == due:
                     logs.add_trial(self._validate(reading))
-                if course.update in validate_at or time.perf_counter() - saved_s > SAVE_EVERY_S:
+                if course.update == due or time.perf_counter() - saved_s > SAVE_EVERY_S:
                     self._save()
                     saved_s = time.perf_counter()
                 latest = course.trials[-1] if course.trials else None

@@ -7,11 +7,12 @@ from fxbt.engine.account import Holding
 from fxbt.kernels.device import Cpu, pick_device
 from fxbt.kernels.forward import Forward, NetworkShape
 from fxbt.model.network import Network
+from fxbt.train.autograd import AutogradLearner, conservative_loss, cross_entropy
 from fxbt.train.constraints import shrink_inputs
 from fxbt.train.dataset import normalisation, split
+from fxbt.train.fused import FusedLearner
 from fxbt.train.graphs import Graphed
 from fxbt.train.health import failure
-from fxbt.train.learner import Learner, conservative_loss, cross_entropy
 from tests.helpers import load, make_settings
 
 EVERY_TERM = {
@@ -36,10 +37,11 @@ def dataset_of(market, **sections):
 
 @pytest.fixture
 def make_learner(synthetic_file):
-    def make(device, **train):
+    def make(device, kind=None, **train):
         sections = {"account": {"max_position": 2}, "network": {"blocks": int("steps" in train)}}
         train = {"batch": 33, "updates": 400} | train
-        return Learner(device, dataset_of(load(synthetic_file), **sections, train=train))
+        kind = kind or (AutogradLearner if "targets" in train else FusedLearner)
+        return kind(device, dataset_of(load(synthetic_file), **sections, train=train))
 
     return make
 
@@ -114,7 +116,7 @@ def test_an_update_moves_the_target_a_fraction_and_reprioritises_its_sample(
 def test_online_and_target_noise_differ_and_are_redrawn(make_learner, monkeypatch):
     seen, head = [], Network.drawn
     monkeypatch.setattr(Network, "drawn", lambda self, n: seen.append(n[0].item()) or head(self, n))
-    learner = make_learner(Cpu())
+    learner = make_learner(Cpu(), AutogradLearner)
     learner.update()
     learner.update()
     assert len(set(seen)) == 4
@@ -130,7 +132,7 @@ def test_a_nan_shows_in_the_reading_and_never_in_the_priorities(device_name, mak
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=["plain", "every term", "experienced"])
 def test_a_reading_is_the_mean_of_its_lessons(device_name, make_learner, monkeypatch, recipe):
-    learner, lessons = make_learner(pick_device(device_name), **recipe), []
+    learner, lessons = make_learner(pick_device(device_name), AutogradLearner, **recipe), []
     teach = learner.teacher.lesson
     monkeypatch.setattr(
         learner.teacher, "lesson", lambda *a: lessons.append(teach(*a)) or lessons[-1]
@@ -190,7 +192,7 @@ def test_sparsity_takes_from_weak_inputs_and_keeps_the_layers_length():
 def test_trending_bars_are_drawn_more_often(synthetic_file):
     dataset = dataset_of(load(synthetic_file), train={"regime_weight": 3, "priority_exponent": 1})
     adx = dataset.training[0].features[:-1, feature_names(dataset.settings.features).index("adx")]
-    priorities = Learner(Cpu(), dataset).state()["priorities"][: len(adx)].numpy() / 2**16
+    priorities = FusedLearner(Cpu(), dataset).state()["priorities"][: len(adx)].numpy() / 2**16
     assert set(priorities[adx >= 0.5]) == {4}
     assert 1 <= priorities.min() < priorities[adx < 0.15].mean() < 3
 
@@ -230,10 +232,10 @@ def test_a_cuda_update_matches_the_cpus(make_learner, recipe):
 def test_the_graph_replays_exactly_what_eager_updates_do_without_python(make_learner, recipe):
     device, calls = pick_device("cuda"), []
     eager, graphed = make_learner(device, **recipe), make_learner(device, **recipe)
-    replay = Graphed(lambda: calls.append(graphed.update()))
-    for _ in range(40):
-        eager.update()
-        replay()
-    assert len(calls) == 4  # three to warm up and one to capture
+    replay = Graphed(lambda count: calls.append(count) or graphed.update(count))
+    eager.update(80)
+    for count in (2, 25, 53):
+        replay(count)
+    assert calls == [2, 1, 10, 1]  # three updates to warm up, then the two captures
     for name, tensor in eager.state().items():
         assert torch.equal(graphed.state()[name], tensor), name

@@ -19,7 +19,7 @@ from fxbt.errors import InputError
 from fxbt.kernels.device import pick_device
 from fxbt.model.bundle import load_run
 from fxbt.train import profiles, run_folder
-from fxbt.train.learner import Learner
+from fxbt.train.fused import FusedLearner
 from tests.agent.test_learner import EVERY_TERM
 from tests.agent.test_model_files import STORED, fixed_market
 from tests.helpers import SYNTHETIC
@@ -64,15 +64,15 @@ def test_stopping_and_resuming_changes_no_bit(synthetic_file, tmp_path, device_n
 
 def test_ctrl_c_saves_the_update_that_it_interrupts(synthetic_file, tmp_path, monkeypatch):
     train(synthetic_file, tmp_path / "whole", device="cpu")
-    update, calls = Learner.update, []
+    update, calls = FusedLearner.update, []
 
-    def interrupted(self):
+    def interrupted(self, count):
         calls.append(1)
         if len(calls) == 37:
             os.kill(os.getpid(), signal.SIGINT)
-        update(self)
+        update(self, count)
 
-    monkeypatch.setattr(Learner, "update", interrupted)
+    monkeypatch.setattr(FusedLearner, "update", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -161,15 +161,15 @@ def test_damage_a_second_process_and_a_run_with_no_checkpoint(synthetic_file, st
 def test_the_guard_keeps_the_last_good_checkpoint(
     synthetic_file, tmp_path, monkeypatch, value, cause
 ):
-    update, calls = Learner.update, []
+    update, calls = FusedLearner.update, []
 
-    def failing(self):
+    def failing(self, count):
         calls.append(1)
         if len(calls) > 110:
             self.online.output.bias.data[0] = value * len(calls)
-        update(self)
+        update(self, count)
 
-    monkeypatch.setattr(Learner, "update", failing)
+    monkeypatch.setattr(FusedLearner, "update", failing)
     with pytest.raises(InputError, match=f"diverged.*{cause}.*checkpoint is kept"):
         train(synthetic_file, tmp_path, device="cpu")
     assert safetensors.numpy.load_file(tmp_path / "checkpoint.safetensors")["updates"] == 100
@@ -213,7 +213,7 @@ def test_a_named_profile_wins_and_a_buffer_of_0_fits_in_memory(
 
 def test_running_out_of_memory_gives_advice(synthetic_file, tmp_path, device_name, monkeypatch):
     place = pick_device(device_name).name
-    monkeypatch.setattr(Learner, "update", lambda _: torch.empty(1 << 50, device=place))
+    monkeypatch.setattr(FusedLearner, "update", lambda *_: torch.empty(1 << 50, device=place))
     with pytest.raises(InputError, match=f"out of memory on {place}; lower train.batch"):
         train(synthetic_file, tmp_path, device=device_name)
 

@@ -1,11 +1,12 @@
 """What can be checked of the CUDA side with no GPU."""
 
+import re
 import sys
 
 import numpy as np
 import pytest
 
-from fxbt.kernels import _cpu, nvrtc
+from fxbt.kernels import _cpu, _portable, nvrtc
 from fxbt.kernels.records import as_bytes, record
 from fxbt.kernels.signatures import CSRC, signatures
 
@@ -19,10 +20,11 @@ def test_every_kernel_compiles(source, architecture):
     code = nvrtc.cubin(source, architecture)
     kernels = [name for name, signature in signatures().items() if signature.source == source]
     assert code.startswith(b"\x7fELF")
-    assert len(kernels) == (CSRC / source).read_text().count("__global__")
+    assert len(kernels) == len(re.findall("__global__|FXBT_KERNEL", (CSRC / source).read_text()))
     for kernel in kernels:
         assert f".text.{kernel}\0".encode() in code
-        assert hasattr(_cpu, kernel)
+        # forward.cu has one twin for all its kernels.
+        assert source == "forward.cu" or hasattr(_cpu, kernel) or hasattr(_portable, kernel)
 
 
 @needs_nvrtc

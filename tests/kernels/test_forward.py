@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from fxbt.kernels import _cpu
-from fxbt.kernels.device import Cpu, pick_device
+from fxbt.kernels.device import INSTRUCTION_SETS, Cpu, pick_device
 from fxbt.kernels.forward import Forward, NetworkShape
 from tests.kernels import references
 
@@ -59,11 +58,11 @@ def test_batch_size_changes_no_bit(device):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_portable_code_has_the_same_bits_as_avx2(shape, monkeypatch):
-    weights, features = random_network(shape, 50)
-    chosen = q_values(Cpu(), shape, weights, features)
-    monkeypatch.setattr(_cpu, "forward", _cpu.forward_portable)
-    assert q_values(Cpu(), shape, weights, features).tobytes() == chosen.tobytes()
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS[1:])
+def test_every_instruction_set_has_the_bits_of_portable_code(shape, instructions):
+    weights, features = random_network(shape, 49)
+    plain, wide = (q_values(Cpu(n), shape, weights, features) for n in ("portable", instructions))
+    assert wide.tobytes() == plain.tobytes()
 
 
 @pytest.mark.gpu

@@ -4,13 +4,17 @@
 
 #ifdef __CUDACC__
 #define FXBT_FN __device__ __forceinline__
+#define FXBT_KERNEL extern "C" __global__
 #else
 #include <math.h>
 #include <string.h>
 #define FXBT_FN inline __attribute__((always_inline))
+// An entry point that is its own CPU twin: team.h turns its threads into loops.
+#define FXBT_KERNEL inline
 #endif
 
 using u8 = unsigned char;
+using u16 = unsigned short;
 using i32 = int;
 using u32 = unsigned int;
 using i64 = long long;
@@ -33,11 +37,17 @@ FXBT_FN bool is_finite(f32 x) { return magnitude(x) <= 3.402823466e38f; }
 
 #ifdef __CUDACC__
 FXBT_FN f32 float_from_bits(i32 bits) { return __int_as_float(bits); }
+FXBT_FN u32 bits_of(f32 value) { return __float_as_uint(value); }
 FXBT_FN i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 #else
 FXBT_FN f32 float_from_bits(i32 bits) {
   f32 value;
   memcpy(&value, &bits, sizeof value);
   return value;
+}
+FXBT_FN u32 bits_of(f32 value) {
+  u32 bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
 }
 #endif

@@ -30,8 +30,36 @@ FXBT_FN Action action_to_try(const ActionSpace& space, const f32* q, i64 held, i
   return action;
 }
 
+struct Return {
+  f32 first_gain, reward, discount;
+  i64 held;  // at the end
+};
+
+// What output `index` of level `held` earns from bar `t`. After the action tried, the online
+// network's choices are followed: `q_after` is [steps - 1, levels, actions], `stride` apart.
+FXBT_FN Return counterfactual_return(const Markets& in, const Objective& objective,
+                                     const f32* moments, i64 t, i64 held, i64 index, const f32* q,
+                                     const f32* q_after, i64 stride) {
+  const ActionSpace& space = *in.space;
+  Action action = action_to_try(space, q, held, index);
+  i64 position_lots = level_lots(space, in.terms[in.seats[t].leg].max_lots, held);
+  Return earned{0.0f, 0.0f, 1.0f, held};
+  for (i64 ahead = 0;; ++ahead) {
+    const Outcome outcome = try_action(in, t + ahead, position_lots, action);
+    if (ahead == 0) earned.first_gain = outcome.gain;
+    earned.reward +=
+        earned.discount * reward_of(objective, moments, outcome.gain, outcome.exposure);
+    earned.discount *= f32(objective.discount);
+    earned.held = outcome.held;
+    if (ahead + 1 == objective.steps) return earned;
+    action = greedy_action(space, q_after + ahead * stride + outcome.held * action_count(space),
+                           outcome.held);
+    position_lots = outcome.position_lots;
+  }
+}
+
 // Fills row `row` of targets [batch, levels, actions, atoms], and of the first bar's gains and the
-// clipped mass. After the action tried, the online network's choices are followed.
+// clipped mass.
 //   q_t                [batch, levels, actions]             online network at the sampled bar
 //   q_between          [batch, steps - 1, levels, actions]  and at the bars after it
 //   q_next             [batch, levels, levels]              at the last, exposure branch
@@ -41,25 +69,13 @@ FXBT_FN void counterfactual_target(i64 row, const Markets& in, const Objective& 
                                    const f32* q_between, const f32* q_next,
                                    const f32* probabilities_next, f32* targets, f32* gains,
                                    f32* clipped) {
-  const ActionSpace& space = *in.space;
-  const i64 actions = action_count(space), cell = row / actions;
-  const i64 sample = cell / space.levels, held = cell % space.levels, t = slots[sample];
-  Action action = action_to_try(space, q_t + sample * space.levels * actions, held, row % actions);
-  i64 position_lots = level_lots(space, in.terms[in.seats[t].leg].max_lots, held);
-  f32 sum = 0.0f, discount = 1.0f;
-  for (i64 ahead = 0;; ++ahead) {
-    const Outcome outcome = try_action(in, t + ahead, position_lots, action);
-    if (ahead == 0) gains[row] = outcome.gain;
-    sum += discount * reward_of(objective, moments, outcome.gain, outcome.exposure);
-    discount *= f32(objective.discount);
-    if (ahead + 1 == objective.steps) {
-      clipped[row] =
-          bootstrap(objective, space.levels, sum, discount, sample * space.levels + outcome.held,
-                    q_next, probabilities_next, targets + row * objective.atoms);
-      return;
-    }
-    const i64 next = (sample * (objective.steps - 1) + ahead) * space.levels + outcome.held;
-    action = greedy_action(space, q_between + next * actions, outcome.held);
-    position_lots = outcome.position_lots;
-  }
+  const i64 levels = in.space->levels, actions = action_count(*in.space), cell = row / actions;
+  const i64 sample = cell / levels, outputs = levels * actions;
+  const Return earned = counterfactual_return(
+      in, objective, moments, slots[sample], cell % levels, row % actions, q_t + sample * outputs,
+      q_between + sample * (objective.steps - 1) * outputs, outputs);
+  gains[row] = earned.first_gain;
+  clipped[row] =
+      bootstrap(objective, levels, earned.reward, earned.discount, sample * levels + earned.held,
+                q_next, probabilities_next, targets + row * objective.atoms);
 }

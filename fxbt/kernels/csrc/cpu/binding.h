@@ -4,17 +4,27 @@
 #include <nanobind/ndarray.h>
 
 #include <cstddef>
+#include <tuple>
 #include <type_traits>
 
 #include "common.h"
 
 namespace nb = nanobind;
 
-// How Python passes a kernel parameter: a number as itself, a pointer as a contiguous array, and
-// a pointer to records as bytes shaped [count, sizeof].
+// How Python passes a kernel parameter: a number as itself, a record as `bytes`, a pointer as a
+// contiguous array, and a pointer to records as an array of bytes shaped [count, sizeof].
 template <class T> struct Argument {
-  using Passed = T;
-  static T unwrap(T value) { return value; }
+  using Passed = std::conditional_t<std::is_class_v<T>, nb::bytes, T>;
+  static T unwrap(const Passed& value) {
+    if constexpr (std::is_class_v<T>) {
+      if (value.size() != sizeof(T)) throw nb::type_error("a record has the wrong size");
+      T record;
+      memcpy(&record, value.c_str(), sizeof record);
+      return record;
+    } else {
+      return value;
+    }
+  }
 };
 
 // Taken as a double, since without conversion 0.2 is not accepted as a float.
@@ -40,8 +50,9 @@ void bind(nb::module_& module, const char* name, void (*kernel)(Parameters...)) 
   module.def(
       name,
       [kernel](typename Argument<Parameters>::Passed... arguments) {
+        const std::tuple<Parameters...> unwrapped{Argument<Parameters>::unwrap(arguments)...};
         nb::gil_scoped_release release;
-        kernel(Argument<Parameters>::unwrap(arguments)...);
+        std::apply(kernel, unwrapped);
       },
       unconverted<Parameters>()...);
 }

@@ -1,19 +1,36 @@
 // Python bindings for the CPU twins, and the record layouts and constants that Python shares.
 #include "binding.h"
 #include "flow_features.h"
+#include "forward.h"
+#include "loss.h"
+#include "parameters.h"
+#include "returns.cu"
 #include "trails.h"
 #include "twins.h"
+
+// The builds of vector_module.cpp that this processor can run, best last.
+static nb::list instruction_sets() {
+  nb::list sets;
+  sets.append("portable");
+#ifdef __x86_64__
+  if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return sets;
+  sets.append("avx2");
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+    sets.append("avx512");
+#endif
+  return sets;
+}
 
 NB_MODULE(_cpu, module) {
   KERNEL(backtest_rows);
   KERNEL(bootstrap_returns);
   KERNEL(build_trails);
+  KERNEL(counterfactual_returns);
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
   KERNEL(draw_slots);
   KERNEL(flow_features);
-  KERNEL(forward);
-  KERNEL(forward_portable);
   KERNEL(market_features);
   KERNEL(play_episodes);
   KERNEL(scan_groups);
@@ -25,14 +42,16 @@ NB_MODULE(_cpu, module) {
   KERNEL(unroll_transitions);
   KERNEL(update_priorities);
   KERNEL(weigh_draws);
-  module.def("uses_avx2", uses_avx2);
+  module.def("instruction_sets", instruction_sets);
 
   CONSTANT(BOOK_DEPTH);
   CONSTANT(GROUP_TILES);
   CONSTANT(INPUT_LIMIT);
   CONSTANT(NORM_EPSILON);
+  CONSTANT(PACK);
+  CONSTANT(PANEL);
   CONSTANT(PRIORITY_ONE);
-  CONSTANT(TILE_ROWS);
+  CONSTANT(REVIEWS);
   CONSTANT(TILE_SLOTS);
   nb::list feature_names;
   for (const char* name : FEATURE_NAMES) feature_names.append(name);
@@ -56,6 +75,8 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
          FIELD(liquidity), FIELD(reason), FIELD(match), FIELD(ends_trip), FIELD(trip_pnl))
   LAYOUT(FlowState, FIELD(bars))
+  LAYOUT(Geometry, FIELD(is_bf16), FIELD(copies), FIELD(bars), FIELD(features), FIELD(width),
+         FIELD(head_width), FIELD(levels), FIELD(actions), FIELD(atoms))
   LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.traded_lots), FIELD(ledger.traded_notional),
          FIELD(ledger.spread_paid_halfticks), FIELD(ledger.slippage_paid_halfticks),
          FIELD(ledger.funding_paid), FIELD(ledger.ambiguous_bars), FIELD(ledger.fault),
@@ -65,6 +86,9 @@ NB_MODULE(_cpu, module) {
          FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),
          FIELD(kelly_fraction), FIELD(var_sigmas), FIELD(volatility_weight), FIELD(kelly_weight),
          FIELD(resize_band))
+  LAYOUT(Loss, FIELD(branches), FIELD(value_range), FIELD(discount), FIELD(huber_weight),
+         FIELD(huber_delta), FIELD(cql_weight), FIELD(sharpe_weight), FIELD(moment_weight),
+         FIELD(epoch_updates))
   LAYOUT(Mark, FIELD(position_lots), FIELD(net_pnl), FIELD(equity))
   LAYOUT(Measures, FIELD(bid))
   LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),
@@ -72,11 +96,17 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Note, FIELD(time_ns), FIELD(leg), FIELD(cause), FIELD(asked_lots), FIELD(allowed_lots))
   LAYOUT(Objective, FIELD(atoms), FIELD(steps), FIELD(value_range), FIELD(discount),
          FIELD(sharpe_weight), FIELD(idle_weight), FIELD(inventory_weight), FIELD(variance_floor))
+  LAYOUT(Pace, FIELD(learning_rate))
+  LAYOUT(Piece, FIELD(first_row), FIELD(rows), FIELD(columns), FIELD(mean), FIELD(sigma),
+         FIELD(row_noise), FIELD(column_noise), FIELD(is_dueling), FIELD(is_operand), FIELD(drawn),
+         FIELD(copy_stride), FIELD(row_stride), FIELD(slopes), FIELD(slices), FIELD(slice_stride),
+         FIELD(folds), FIELD(fold_stride))
   LAYOUT(Plan, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
          FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
          FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))
   LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(book), FIELD(session),
          FIELD(ends_time), FIELD(ends_period))
+  LAYOUT(Schedule, FIELD(updates), FIELD(learning_rate), FIELD(first_beta))
   LAYOUT(Seat, FIELD(leg), FIELD(book), FIELD(bars_left))
   LAYOUT(Tally, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
          FIELD(trip_gains), FIELD(trip_losses), FIELD(closes_in_market), FIELD(max_drawdown),

@@ -2,18 +2,10 @@
 #pragma once
 #include "backtest.h"
 #include "experience.h"
-#include "forward.h"
 #include "priorities.h"
 #include "sweep.h"
 #include "targets.h"
 #include "threads.h"
-
-bool uses_avx2();
-void forward(const NetworkShape* shape, const f32* flat_weights, const f32* features, i64 bars,
-             i64 workers, f32* scratch, i64 span, f32* q);
-// What `forward` runs on other processors, exposed so that tests cover it on any machine.
-void forward_portable(const NetworkShape* shape, const f32* flat_weights, const f32* features,
-                      i64 bars, i64 workers, f32* scratch, i64 span, f32* q);
 
 inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i64 hold_bars,
                            f32 min_q_gap, Action* actions, f32* q_gaps) {

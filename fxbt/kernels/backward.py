@@ -1,0 +1,81 @@
+"""The way back through a pass's first copy, to the gradients of its operands."""
+
+import torch
+from torch import Tensor
+
+from fxbt.kernels import _cpu
+from fxbt.kernels.branches import Branch
+from fxbt.kernels.passes import Pass, arena, raw
+
+# A gradient is a small matrix summed over many rows. To fill a GPU, the rows are cut into slices.
+MAX_SLICES, MIN_SLICE_ROWS = 16, 256
+
+
+class Backward:
+    """Each gradient is left in slices, for `gather_gradients` to add up."""
+
+    def __init__(self, forward: Pass) -> None:
+        self._forward, operands, bars = forward, forward.operands, forward.bars
+        shape, place = operands.shape, forward.device.name
+        width, head = forward.products[0].shape[2], forward.products[-1].shape[2]
+        self._of_trunk = [forward.new(bars, 2 * width) for _ in shape.trunk_layers()]
+        self._of_units, self._of_head = forward.new(bars, width), forward.new(bars, head)
+        self._of_hidden = forward.new(bars * shape.levels, head)
+
+        def slices(rows: int) -> int:
+            most = min(MAX_SLICES, rows // MIN_SLICE_ROWS) if place == "cuda" else 1
+            return max(count for count in range(1, max(most, 1) + 1) if rows % count == 0)
+
+        rows = [inputs.shape[1] for inputs in forward.inputs]
+        sides = [matrix.shape[1:] for matrix in operands.matrices]
+        columns = [*[2 * width] * len(self._of_trunk), shape.levels * head, sides[-1][0]]
+        # Column sums are products with ones. Tensor cores need a whole pack of such rows.
+        height = _cpu.PACK if place == "cuda" else 1
+        self._ones = forward.new(height * max(rows)).fill_(1)
+        self.flat, views = arena(
+            [(slices(count), *pair) for count, pair in zip(rows, sides, strict=True)]
+            + [(slices(count), height, n) for count, n in zip(rows, columns, strict=True)],
+            operands.dtype,
+            place,
+        )
+        self.matrices, self.vectors = views[: len(rows)], views[len(rows) :]
+        self._branches = Branch(place, "matrices"), Branch(place, "vectors")
+
+    def run(self, of_logits: Tensor) -> None:
+        forward, shape = self._forward, self._forward.operands.shape
+        weights = [matrix[0] for matrix in forward.operands.matrices]
+        self._gradients(-1, of_logits, of_logits)
+        torch.mm(of_logits, weights[-1], out=self._of_hidden)
+        forward.by_row(
+            "spread_levels_backward",
+            *(forward.bars, shape.head_width),
+            *(raw(forward.inputs[-1]), raw(self._of_hidden), raw(self._of_head)),
+        )
+        self._gradients(-2, self._of_head, self._of_hidden)
+        torch.mm(self._of_head, weights[-2], out=self._of_units)
+        for layer, slopes in reversed(list(enumerate(self._of_trunk))):
+            forward.by_row(
+                "norm_rows_backward",
+                *(forward.bars, shape.width, raw(forward.products[layer])),
+                *(forward.operands.vectors[layer], raw(self._of_units), raw(slopes)),
+            )
+            of_product = slopes[:, : len(weights[layer])]
+            self._gradients(layer, of_product, slopes)
+            if layer > 1:
+                self._of_units.addmm_(of_product, weights[layer])
+            elif layer:
+                torch.mm(of_product, weights[layer], out=self._of_units)
+        for branch in self._branches:
+            branch.join()
+
+    def _gradients(self, layer: int, of_product: Tensor, summed: Tensor) -> None:
+        """Nothing further back waits for these, so they run beside it."""
+        matrix, vector = self.matrices[layer], self.vectors[layer]
+        slices, height, columns = vector.shape
+        inputs = self._forward.inputs[layer][0].unflatten(0, (slices, -1))
+        with self._branches[0].fork():
+            torch.bmm(of_product.unflatten(0, (slices, -1)).mT, inputs, out=matrix)
+        summed = summed.view(slices, -1, columns)
+        ones = self._ones[: slices * height * summed.shape[1]].view(slices, height, -1)
+        with self._branches[1].fork():
+            torch.bmm(ones, summed, out=vector)

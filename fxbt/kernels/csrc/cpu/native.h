@@ -1,0 +1,212 @@
+// `native` on the CPU. Vector lanes run along a layer's outputs, so one bar is as efficient as
+// many.
+#pragma once
+#include <vector>
+
+#include "forward.h"
+#include "threads.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+constexpr i32 TILE_BARS = 24;
+// Starting a thread costs about as much as this many multiplications.
+constexpr i64 THREAD_PRODUCTS = 4'000'000;
+
+// A block of sums is BLOCK_ROWS by BLOCK_PANELS: as many as the registers hold.
+#if defined(__AVX512F__)
+constexpr i32 LANES = 16, BLOCK_ROWS = 6, BLOCK_PANELS = 4;
+#else
+constexpr i32 LANES = 8, BLOCK_ROWS = 6, BLOCK_PANELS = 1;
+#endif
+using Vector = f32 __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+FXBT_FN Vector& vector_at(f32* at) { return *reinterpret_cast<Vector*>(at); }
+FXBT_FN Vector vector_at(const f32* at) { return *reinterpret_cast<const Vector*>(at); }
+
+FXBT_FN Vector multiply_add(f32 x, Vector y, Vector sum) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(_mm512_set1_ps(x), y, sum);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(_mm256_set1_ps(x), y, sum);
+#else
+  for (i32 i = 0; i < LANES; ++i) sum[i] = fmaf(x, y[i], sum[i]);
+  return sum;
+#endif
+}
+
+FXBT_FN i32 in_panels(i64 count) { return (i32(count) + PANEL - 1) / PANEL * PANEL; }
+
+// Rows of `in_panels(inputs)` times a matrix, into rows of `in_panels(outputs)`.
+struct Dense {
+  i32 inputs, outputs;
+  const f32* panels;
+
+  template <i32 ROWS, i32 PANELS> void block(const f32* in, i32 column, f32* out) const {
+    constexpr i32 VECTORS = PANELS * PANEL / LANES;
+    const i64 in_stride = in_panels(inputs), out_stride = in_panels(outputs), depth = inputs;
+    const f32* weights = panels + column * depth;
+    Vector sums[ROWS][VECTORS] = {};
+    for (i64 i = 0; i < depth; ++i)
+#pragma GCC unroll 8
+      for (i32 r = 0; r < ROWS; ++r)
+#pragma GCC unroll 8
+        for (i32 v = 0; v < VECTORS; ++v) {
+          const f32* at = weights + (v * LANES / PANEL * depth + i) * PANEL + v * LANES % PANEL;
+          sums[r][v] = multiply_add(in[r * in_stride + i], vector_at(at), sums[r][v]);
+        }
+#pragma GCC unroll 8
+    for (i32 r = 0; r < ROWS; ++r)
+#pragma GCC unroll 8
+      for (i32 v = 0; v < VECTORS; ++v)
+        vector_at(out + r * out_stride + column + v * LANES) = sums[r][v];
+  }
+
+  template <i32 ROWS, i32 PANELS> void strip(const f32* in, i32 rows, i32 column, f32* out) const {
+    for (; rows >= ROWS; rows -= ROWS) {
+      block<ROWS, PANELS>(in, column, out);
+      in += ROWS * in_panels(inputs), out += ROWS * in_panels(outputs);
+    }
+    if constexpr (ROWS > 1)
+      if (rows) strip<ROWS - 1, PANELS>(in, rows, column, out);
+  }
+
+  template <i32 ROWS, i32 PANELS> void strips(const f32* in, i32 rows, i32 column, f32* out) const {
+    for (; column + (PANELS - 1) * PANEL < outputs; column += PANELS * PANEL)
+      strip<ROWS, PANELS>(in, rows, column, out);
+    if constexpr (PANELS > 1) strips<ROWS, PANELS / 2>(in, rows, column, out);
+  }
+
+  void operator()(const f32* in, i32 rows, f32* out) const {
+    // A lone row needs more columns at once, or each sum would wait for its last addition.
+    if (rows == 1)
+      strips<1, 8 * LANES / PANEL>(in, rows, 0, out);
+    else
+      strips<BLOCK_ROWS, BLOCK_PANELS>(in, rows, 0, out);
+  }
+};
+
+// Reads the flat weights, in the order that `_CpuForward` in forward.py joins them.
+struct WeightReader {
+  const f32* next;
+
+  const f32* vector(i64 count, i64 rows = 1) {
+    return (next += rows * in_panels(count)) - rows * in_panels(count);
+  }
+  Dense dense(i64 inputs, i64 outputs) {
+    return Dense{i32(inputs), i32(outputs), vector(outputs, inputs)};
+  }
+};
+
+inline void norm_and_rectify(f32* __restrict__ products, i32 rows, i32 width, const f32* bias,
+                             const f32* gain, bool is_residual, f32* __restrict__ out) {
+  const i32 stride = in_panels(width);
+  for (i32 r = 0; r < rows; ++r)
+    for (i32 j = 0; j < stride; ++j) products[r * stride + j] += bias[j];
+  // Four rows' chains run side by side. Beyond the last row they repeat it.
+  for (i32 first = 0; first < rows; first += 4) {
+    f32 squares[4] = {};
+    for (i32 j = 0; j < width; ++j)
+      for (i32 r = 0; r < 4; ++r) {
+        const f32 x = products[smaller(first + r, rows - 1) * stride + j];
+        squares[r] = fmaf(x, x, squares[r]);
+      }
+    for (i32 r = first; r < smaller(first + 4, rows); ++r) {
+      const f32 factor = norm_factor(squares[r - first], width);
+      for (i32 j = 0; j < stride; ++j) {
+        const f32 y = normalised(products[r * stride + j], factor, gain[j]);
+        out[r * stride + j] = is_residual ? out[r * stride + j] + y : y;
+      }
+    }
+  }
+}
+
+// `logits` is [atoms][actions], so lanes take the actions and each keeps its own chain. Lanes past
+// the last action read on into the next atom, and are dropped.
+inline void expected_values(f32* __restrict__ logits, const f32* bias, const f32* support,
+                            i32 atoms, i32 actions, f32* __restrict__ weights, f32* q) {
+  const i32 count = in_panels(atoms * actions), last = (actions - 1) / LANES * LANES;
+  for (i32 j = 0; j < count; ++j) logits[j] += bias[j];
+  Vector peaks[3];  // enough for 9 + 3 + 8 actions
+  for (i32 first = 0; first <= last; first += LANES) {
+    Vector peak = vector_at(logits + first);
+    for (i32 z = 1; z < atoms; ++z) {
+      const Vector x = vector_at(logits + z * actions + first);
+      peak = x > peak ? x : peak;
+    }
+    peaks[first / LANES] = peak;
+  }
+  // In ascending order, so that each store overwrites the dropped lanes of the one before.
+  for (i32 z = 0; z < atoms; ++z)
+    for (i32 first = 0; first <= last; first += LANES)
+      vector_at(weights + z * actions + first) =
+          vector_at(logits + z * actions + first) - peaks[first / LANES];
+  for (i32 j = 0; j < count; ++j) weights[j] = exp_nonpositive(weights[j]);
+  for (i32 first = 0; first <= last; first += LANES) {
+    Vector mass{}, moment{};
+    for (i32 z = 0; z < atoms; ++z) {
+      const Vector weight = vector_at(weights + z * actions + first);
+      mass += weight;
+      moment = multiply_add(support[z], weight, moment);
+    }
+    const Vector values = moment / mass;
+    for (i32 a = first; a < smaller(first + LANES, actions); ++a) q[a] = values[a - first];
+  }
+}
+
+// Floats in each of a worker's three buffers, with room for the lanes that read on.
+inline i64 scratch_span(const NetworkShape& shape, i64 rows) {
+  const i64 by_level = in_panels(larger(shape.head_width, shape.actions * shape.atoms));
+  return rows *
+             larger<i64>(in_panels(larger(shape.features, shape.width)), shape.levels * by_level) +
+         2 * PANEL;
+}
+
+inline void forward_tile(const NetworkShape& shape, WeightReader weights, const f32* features,
+                         i32 rows, f32* scratch, f32* q) {
+  const i32 inputs = i32(shape.features), width = i32(shape.width), levels = i32(shape.levels);
+  const i32 head = in_panels(shape.head_width), actions = i32(shape.actions);
+  const i64 span = scratch_span(shape, rows), logits = shape.actions * shape.atoms;
+  f32* __restrict__ a = scratch, * __restrict__ b = a + span, * __restrict__ c = b + span;
+
+  const f32 *mean = weights.vector(inputs), *scale = weights.vector(inputs);
+  for (i32 r = 0; r < rows; ++r)
+    for (i32 i = 0; i < inputs; ++i)
+      a[r * in_panels(inputs) + i] = standardised(features[r * inputs + i], mean[i], scale[i]);
+  for (i64 layer = 0; layer < 2 + shape.blocks; ++layer) {
+    weights.dense(layer == 0 ? inputs : width, width)(a, rows, b);
+    const f32 *bias = weights.vector(width), *gain = weights.vector(width);
+    norm_and_rectify(b, rows, width, bias, gain, layer >= 2, a);
+  }
+  weights.dense(width, shape.head_width)(a, rows, b);
+  const f32* level_bias = weights.vector(head, levels);
+  for (i32 r = 0; r < rows; ++r)
+    for (i32 level = 0; level < levels; ++level)
+      for (i32 j = 0; j < head; ++j)
+        a[(r * levels + level) * head + j] =
+            larger(b[r * head + j] + level_bias[level * head + j], 0.0f);
+  weights.dense(shape.head_width, logits)(a, rows * levels, b);
+  const f32 *bias = weights.vector(logits), *support = weights.vector(shape.atoms);
+  for (i64 cell = 0; cell < rows * levels; ++cell)
+    expected_values(b + cell * in_panels(logits), bias, support, i32(shape.atoms), actions, c,
+                    q + cell * actions);
+}
+
+inline void native_forward(NetworkShape shape, const f32* weights, const f32* features, i64 bars,
+                           i64 workers, f32* q) {
+  const i64 products = shape.width * (shape.features + shape.width + shape.head_width) +
+                       shape.levels * shape.head_width * shape.actions * shape.atoms;
+  const i64 tiles = (bars + TILE_BARS - 1) / TILE_BARS;
+  share_out(tiles, smaller(workers, bars * products / THREAD_PRODUCTS), [&](i64, i64 tile) {
+    struct alignas(64) Line {
+      f32 values[PANEL];
+    };
+    // Kept, so that one bar at a time allocates nothing.
+    thread_local std::vector<Line> scratch;
+    const i64 first = tile * TILE_BARS, rows = smaller<i64>(TILE_BARS, bars - first);
+    scratch.resize(larger<size_t>(scratch.size(), 3 * scratch_span(shape, rows) / PANEL));
+    forward_tile(shape, WeightReader{weights}, features + first * shape.features, i32(rows),
+                 scratch.data()->values, q + first * shape.levels * shape.actions);
+  });
+}

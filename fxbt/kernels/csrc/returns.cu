@@ -1,0 +1,24 @@
+// The simulator's part in a fused update.
+#include "targets.h"
+#include "team.h"
+
+// For each sampled bar, held level and action. `q` is [steps, batch, levels, actions].
+FXBT_KERNEL void counterfactual_returns(const Terms* terms, const ActionSpace* space,
+                                        const Bar* bars, const Book* books, const Seat* seats,
+                                        const f32* volatility_ticks, i64* fault,
+                                        const Objective* objective, const f32* moments,
+                                        const i64* slots, i64 rows, const f32* q, f32* gains,
+                                        f32* rewards, i32* cells_next) {
+  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  for_threads(rows, [&](u32 row) {
+    const u32 levels = u32(space->levels), actions = u32(action_count(*space));
+    const u32 cell = row / actions, sample = cell / levels;
+    const f32* own = q + sample * levels * actions;
+    const Return earned =
+        counterfactual_return(in, *objective, moments, slots[sample], cell % levels, row % actions,
+                              own, own + rows, rows);
+    gains[row] = earned.first_gain;
+    rewards[row] = earned.reward;
+    cells_next[row] = i32(sample * levels + earned.held);
+  });
+}
