@@ -21,6 +21,7 @@ from fxbt.kernels.device import pick_device
 from fxbt.model.bundle import MODEL_FILE, load_run
 from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep
 from fxbt.report.folder import write_backtest, write_sweep
+from fxbt.report.wording import runtime_difference
 from fxbt.strategies.choice import Choice
 from fxbt.strategies.variants import strategy_keys, variant_groups
 from fxbt.training import Order, run_training
@@ -197,9 +198,12 @@ def _about(
     warnings: list[str],
 ) -> dict[str, Any]:
     pairs = zip(choices, desks, strict=True)
+    checks = [check for choice in choices for check in choice.runtime_checks()]
+    differences = [runtime_difference(check) for check in checks if check["decisions_differing"]]
     return {
         "title": "; ".join(f"{choice.name} on {desk.holding.symbol}" for choice, desk in pairs),
         "device": device,
         "runtime": runtime or "native",
-        "warnings": warnings,
+        "runtime_checks": checks,
+        "warnings": warnings + warn(differences),
     }

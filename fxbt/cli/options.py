@@ -42,7 +42,7 @@ def data(required: bool = True) -> Callable[[Command], Command]:
 def deciders(command: Command) -> Command:
     for option in (
         click.option(
-            "--runtime", metavar="native|onnx", help="What runs a model. Default: native."
+            "--runtime", metavar="native|fast|onnx", help="What runs a model. Default: native."
         ),
         click.option(
             "--strategy",

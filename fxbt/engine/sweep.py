@@ -22,7 +22,7 @@ from fxbt.errors import InputError
 from fxbt.kernels.decisions import Decisions, Rule, pack, set_rules
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records, as_bytes, stacked
-from fxbt.kernels.scan import Sweeper
+from fxbt.kernels.sweeper import Sweeper
 
 SWEEP_VERSION = 1
 

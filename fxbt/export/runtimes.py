@@ -10,7 +10,7 @@ from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.forward import Forward
 from fxbt.model.bundle import Model
 
-RUNTIMES = ("native", "onnx")
+RUNTIMES = ("native", "fast", "onnx")
 Q_TOLERANCE = 1e-4
 # ONNX Runtime holds every layer's output for a whole call.
 _ONNX_BATCH_BARS = 4096
@@ -24,6 +24,11 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
     if name == "native":
         forward = Forward(device, model.shape, model.weights)
         return lambda features: forward(device.upload(features))
+    if name == "fast":
+        from fxbt.kernels.fast import FastForward
+
+        fast = FastForward(device, model.shape, model.weights)
+        return lambda features: fast(device.upload(features))
     if name == "onnx":
         return _onnx_runtime(model, device, graph)
     raise InputError(f"unknown runtime {name}; {suggestion(name, RUNTIMES)}")

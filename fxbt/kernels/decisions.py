@@ -12,7 +12,7 @@ from fxbt.kernels.device import Buffer, Device
 from fxbt.kernels.records import ACTION, DTYPES, RULE_KINDS, Records, as_bytes, stacked
 from fxbt.kernels.shapes import require_shape
 
-_EXPOSURES, _TABLE, _RULE = range(3)
+EXPOSURES_PLAN, TABLE_PLAN, RULE_PLAN = range(3)
 
 
 @dataclass(frozen=True)
@@ -63,17 +63,17 @@ def pack(
             require_shape(
                 "the table", decided.actions, bars * decided.space.levels, ACTION.itemsize
             )
-            plan["kind"], plan["first_entry"] = _TABLE, sum(map(len, tables))
+            plan["kind"], plan["first_entry"] = TABLE_PLAN, sum(map(len, tables))
             for name in space.dtype.names or ():
                 plan[f"space.{name}"] = space[name]
             tables.append(decided.actions)
         elif isinstance(decided, RuleTrail):
             trails.append(decided.trails)
-            plan["kind"], plan["first_entry"] = _RULE, sum(map(len, trails)) - bars
+            plan["kind"], plan["first_entry"] = RULE_PLAN, sum(map(len, trails)) - bars
             set_rules(plan, [decided.rule])
         elif bars:
             require_shape("exposures", decided, bars)
-            plan["kind"], plan["first_entry"] = _EXPOSURES, sum(map(len, exposures))
+            plan["kind"], plan["first_entry"] = EXPOSURES_PLAN, sum(map(len, exposures))
             exposures.append(np.asarray(decided, np.float64))
     return plans, [
         device.upload(stacked(exposures or [np.zeros(1)])),

@@ -11,7 +11,8 @@ from fxbt.files import cache_folder, write_bytes
 from fxbt.kernels.signatures import CSRC, Constants
 
 # Without --fmad=false the compiler fuses a * b + c, and results differ from the CPU's.
-FLAGS = ("--std=c++17", "--fmad=false")
+# NVRTC 13.0 takes a generic lambda for host code unless told otherwise.
+FLAGS = ("--std=c++17", "--fmad=false", "-default-device")
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
-"""Accounts that live on a device: one that records all it does, or many that keep statistics."""
+"""One account on a device, which records all that it does."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,9 +11,10 @@ from fxbt.kernels.decisions import Decisions, pack
 from fxbt.kernels.device import Buffer, Device
 from fxbt.kernels.records import ACTION, BOOK_DEPTH, DTYPES, FILL, OVERFLOWED, Records, record
 from fxbt.kernels.terms import OVERFLOW_ADVICE
+from fxbt.kernels.uses import Use, account_uses, compiled_uses
 
-# Rows for each launch of a sweep: they stay in cache across runs, and Ctrl-C is soon heard.
-SWEEP_LAUNCH_ROWS = 4096
+# A GPU thread takes about a microsecond a row, so stretches are short.
+STRETCH_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Batch:
     books: Records  # of the legs that have them
     bar_counts: list[int]
     rows: Records
+
+    def uploaded(self, device: Device) -> list[Buffer]:
+        return [device.upload(part) for part in (self.bars, self.books, self.rows)]
 
 
 @dataclass(frozen=True)
@@ -36,82 +41,108 @@ class Steps:
     notes: Records
 
 
-def _fault_text(faults: Records) -> str:
+def fault_text(faults: Records) -> str:
     return OVERFLOW_ADVICE if OVERFLOWED in faults else "the strategy gave no valid action"
 
 
 class Backtester:
     def __init__(self, device: Device, terms: Records, limits: Records) -> None:
         self._device, self._leg_count = device, len(terms)
+        self._uses = account_uses(terms, limits, has_books=False)
         self._settings = [device.upload(terms), device.upload(limits)]
         self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]))
         self._account = device.upload(record("Account"))
+        self.walks_in_parallel = device.name == "cuda"
 
     def legs(self) -> Records:
         return self._device.download(self._legs, DTYPES["Leg"])
 
-    def advance(self, batch: Batch, decisions: Sequence[Decisions | None]) -> Steps:
-        device, count, contracts = self._device, len(batch.rows), batch.bars["contract"]
+    def advance(
+        self, batch: Batch, decisions: Sequence[Decisions | None], market: Sequence[Buffer] = ()
+    ) -> Steps:
+        """`market` is the batch on this device, if it is there already."""
+        device, count = self._device, len(batch.rows)
         plans, sources = pack(device, decisions, batch.bar_counts)
-        rolls = self._leg_count + int(np.count_nonzero(contracts[1:] != contracts[:-1]))
+        uses = compiled_uses(self._uses | (Use.BOOKS if len(batch.books) else 0), plans)
+        settings, market = [*self._settings, device.upload(plans)], market or batch.uploaded(device)
+        # Room for the most that the rows could give. What is not written costs nothing.
+        fill_room = 4 * count + BOOK_DEPTH * len(batch.books)
         marks, chosen = device.empty(count, DTYPES["Mark"]), device.empty(count, ACTION)
-        fills = device.empty(2 * (count + rolls) + BOOK_DEPTH * len(batch.books), FILL)
-        fill_legs = device.empty(len(fills), np.int32)
-        notes, counts = device.empty(5 * count, DTYPES["Note"]), device.empty(1, DTYPES["Counts"])
-        device.launch(
-            "backtest_rows",
-            *(*self._settings, device.upload(plans), self._leg_count),
-            *(device.upload(batch.bars), device.upload(batch.books), len(batch.books)),
-            *(device.upload(batch.rows), *sources, count),
-            *(self._legs, self._account, marks, chosen, fills, fill_legs, notes, counts),
-            threads=1,
-            block=1,
-        )
-        (done,) = device.download(counts, DTYPES["Counts"])
+        fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
+        records, notes = [marks, chosen, fills, fill_legs], device.empty(0, DTYPES["Note"])
+        done = None
+        if self.walks_in_parallel and uses == Use.BY_TABLE:
+            levels, (bars, _, rows) = int(plans["space.levels"][0]), market
+            done = self._walk_stretches(count, levels, [*settings, bars, rows, sources[1]], records)
+        # After a fault too, since only a walk in order can say where the first one is.
+        if done is None or done["rows"] < count:
+            notes, counts = (
+                device.empty(5 * count, DTYPES["Note"]),
+                device.empty(1, DTYPES["Counts"]),
+            )
+            device.launch(
+                "backtest_rows",
+                *(uses, *settings, self._leg_count, *market, *sources, count),
+                *(self._legs, self._account, *records, notes, counts),
+                threads=1,
+                block=1,
+                constants=(("SCAN_USES", uses),),
+            )
+            (done,) = device.download(counts, DTYPES["Counts"])
         if done["rows"] < count:
             open_ns = batch.bars["open_ns"][batch.rows["bar"][done["rows"]]]
             when = np.datetime64(int(open_ns), "ns").astype("M8[s]")
-            raise InputError(f"at the bar of {when}Z, {_fault_text(self.legs()['ledger.fault'])}")
+            raise InputError(f"at the bar of {when}Z, {fault_text(self.legs()['ledger.fault'])}")
+
+        def kept(buffer: Buffer, length: int, struct: np.dtype[np.void] | None = None) -> Records:
+            """On the CPU a copy, so that the spare room is freed."""
+            part = buffer[:length]
+            return device.download(part.copy() if device.name == "cpu" else part, struct)
+
         return Steps(
             device.download(marks, DTYPES["Mark"]),
             device.download(chosen, ACTION),
-            # Copies, so that the spare room is freed.
-            device.download(fills[: done["fills"]], FILL).copy(),
-            device.download(fill_legs[: done["fills"]]).copy(),
-            device.download(notes[: done["notes"]], DTYPES["Note"]).copy(),
+            kept(fills, done["fills"], FILL),
+            kept(fill_legs, done["fills"]),
+            kept(notes, done["notes"], DTYPES["Note"]),
         )
 
-
-class Sweeper:
-    """Holds one batch on the device, for any number of sweeps over it."""
-
-    def __init__(self, device: Device, batch: Batch, terms: Records, limits: Records) -> None:
-        """`terms` and `limits` are [settings, legs]."""
-        self._device = device
-        self._setting_count, self._leg_count = terms.shape
-        self._settings = [device.upload(terms), device.upload(limits)]
-        books = [batch.books] if len(batch.books) else []
-        self._kernel = "sweep_book_rows" if books else "sweep_rows"
-        self._market = [device.upload(part) for part in (batch.bars, *books, batch.rows)]
-        # Rows that close together must be in one launch.
-        ends = np.flatnonzero(batch.rows["ends_time"]) + 1
-        self._ends: list[int] = np.unique(np.r_[ends[::SWEEP_LAUNCH_ROWS], ends[-1]]).tolist()
-
-    def run(self, plans: Records, sources: list[Buffer]) -> tuple[Records, Records]:
-        """Each of plans [variants, legs] under each setting: tallies [runs], legs [runs, legs]."""
-        device, runs = self._device, len(plans) * self._setting_count
-        legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
-        accounts, tallies = (device.upload(np.zeros(runs, DTYPES[s])) for s in ("Account", "Tally"))
-        planned = device.upload(plans)
-        for first, end in zip([0, *self._ends], self._ends, strict=False):
-            device.launch(
-                self._kernel,
-                *(*self._settings, planned, self._leg_count, *self._market, *sources),
-                *(first, end, runs, self._setting_count, device.workers, legs, accounts, tallies),
-                threads=runs,
-                block=64,
-            )
-        final = device.download(legs, DTYPES["Leg"])
-        if final["ledger.fault"].any():
-            raise InputError(f"in a run of the sweep, {_fault_text(final['ledger.fault'])}")
-        return device.download(tallies, DTYPES["Tally"]), final.reshape(runs, self._leg_count)
+    def _walk_stretches(
+        self, rows: int, levels: int, inputs: list[Buffer], records: list[Buffer]
+    ) -> Records:
+        """See stretches.cu. After a fault, the account is as it was."""
+        device, stretches = self._device, -(-rows // STRETCH_ROWS)
+        group_stretches = math.isqrt(stretches)
+        groups = -(-stretches // group_stretches)
+        cuts = record(
+            "Cuts",
+            rows=rows,
+            levels=levels,
+            stretch_rows=STRETCH_ROWS,
+            stretches=stretches,
+            group_stretches=group_stretches,
+            groups=groups,
+        ).tobytes()
+        passages, by_group = (
+            device.empty(n * levels, DTYPES["Passage"]) for n in (stretches, groups)
+        )
+        seams = device.empty(stretches, DTYPES["Seam"])
+        counts, legs = device.upload(record("Counts", rows=rows)), self._legs
+        for kernel, threads, *arguments in (
+            ("survey_stretches", len(passages), *inputs, legs, passages),
+            ("chain_stretches", len(by_group), passages, by_group),
+            (
+                "record_stretches",
+                stretches,
+                *inputs,
+                legs,
+                passages,
+                by_group,
+                *records,
+                seams,
+                counts,
+            ),
+            ("join_stretches", stretches, inputs[0], seams, counts, records[2], legs),
+        ):
+            device.launch(kernel, cuts, *arguments, threads=threads, block=32)
+        return device.download(counts, DTYPES["Counts"])[0]

@@ -148,3 +148,10 @@ def span_covered(summary: dict[str, Any]) -> str:
     rolls = f", {_counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""
     start, end = (summary[key][:16].replace("T", " ") for key in ("start", "end"))
     return f"{_counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"
+
+
+def runtime_difference(check: dict[str, Any]) -> str:
+    return (
+        f"{check['model']}: the fast runtime changed {100 * check['decisions_differing']:.3g}% of "
+        f"decisions on {check['checked_bars']:,} sampled bars; confirm the result with native"
+    )

@@ -19,6 +19,7 @@ from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import parameter_value
 from fxbt.errors import InputError, suggestion
 from fxbt.export.runtimes import make_runtime
+from fxbt.export.verify import Audited
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.decisions import Rule
 from fxbt.kernels.device import Device
@@ -56,6 +57,10 @@ class Choice(ABC):
         return []
 
     def remarks(self, history: LegHistory) -> list[str]:
+        return []
+
+    def runtime_checks(self) -> list[dict[str, Any]]:
+        """After a run: how each model that ran in low precision agreed with `native`."""
         return []
 
 
@@ -117,6 +122,7 @@ class ModelChoice(Choice):
         names = ", ".join(file.path.resolve().name for file in files)
         self.name = names if len(files) == 1 else f"vote of {names}"
         self.space, self._abstainers = first.space, list[ModelFile]()
+        self._audited: dict[str, Audited] = {}
         columns = (name for file in files for name in input_columns(file.model.settings.features))
         self.columns = list(dict.fromkeys(columns))
         for file in files[1:]:
@@ -143,6 +149,8 @@ class ModelChoice(Choice):
         for file in self._files:
             least_gap = math.inf if file in self._abstainers else holding.settings.policy.least_gap
             runtime = make_runtime(self._runtime, file.model, device, file.graph)
+            if self._runtime == "fast":
+                runtime = self._audited[str(file.path)] = Audited(file.model, runtime, device)
             agents.append(Agent(file.model, runtime, device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
 
@@ -175,6 +183,9 @@ class ModelChoice(Choice):
         if len(open_ns) <= WARM_UP_BARS + 1:
             caveats.append(f"the agent cannot trade in its first {WARM_UP_BARS + 1} bars")
         return caveats
+
+    def runtime_checks(self) -> list[dict[str, Any]]:
+        return [{"model": path, **audited.agreement()} for path, audited in self._audited.items()]
 
     def remarks(self, history: LegHistory) -> list[str]:
         sides = {"long": history.position_lots > 0, "short": history.position_lots < 0}

@@ -1,16 +1,20 @@
 import numpy as np
 import pytest
 
+from fxbt.kernels import fast
 from fxbt.kernels.device import INSTRUCTION_SETS, Cpu, pick_device
 from fxbt.kernels.forward import Forward, NetworkShape
 from tests.kernels import references
 
+REFERENCE = NetworkShape(64, 256, 128, 5, 11, 51)
 SHAPES = [
     NetworkShape(1, 1, 1, 3, 3, 2),
     NetworkShape(23, 37, 19, 5, 11, 21),
     NetworkShape(7, 16, 1100, 3, 3, 5),  # a head far wider than the trunk
     NetworkShape(300, 8, 8, 9, 20, 51),  # inputs and logits wider than any hidden layer
     NetworkShape(5, 13, 7, 3, 3, 9, blocks=3),
+    NetworkShape(3, 1300, 9, 3, 5, 255),  # more than a GPU stages at once, and the most atoms
+    REFERENCE,
 ]
 
 
@@ -72,3 +76,22 @@ def test_cuda_has_the_same_bits_as_the_cpu(shape, bars):
     weights, features = random_network(shape, bars)
     cpu, cuda = (q_values(d, shape, weights, features) for d in (Cpu(), pick_device("cuda")))
     assert cpu.tobytes() == cuda.tobytes()
+
+
+@pytest.mark.gpu
+def test_the_reference_network_has_one_answer_at_one_bar_and_at_a_million():
+    cuda, (weights, features) = pick_device("cuda"), random_network(REFERENCE, 1_000_000)
+    whole = q_values(Cpu(), REFERENCE, weights, features)
+    assert q_values(cuda, REFERENCE, weights, features).tobytes() == whole.tobytes()
+    for device in (Cpu(), cuda):
+        assert q_values(device, REFERENCE, weights, features[-1:]).tobytes() == whole[-1].tobytes()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_fast_is_near_float64(device, shape, monkeypatch):
+    weights, features = random_network(shape, 131)
+    monkeypatch.setitem(fast.SLAB_ELEMENTS, device.name, 100_000)
+    found = device.download(fast.FastForward(device, shape, weights)(device.upload(features)))
+    errors = np.abs(found - references.forward(shape, weights, features))
+    assert errors.mean() < 0.01
+    assert errors.max() < 0.2

@@ -48,10 +48,3 @@ struct Recorder {
   }
   FXBT_FN void settled(const Row&, const Leg*, i32, f64) {}
 };
-
-FXBT_FN Counts record_scan(const Scan& in, i64 row_count, Leg* legs, Account& account,
-                           Recorder recorder) {
-  recorder.counts.rows = in.books ? scan_account<true>(in, 0, row_count, legs, account, recorder)
-                                  : scan_account<false>(in, 0, row_count, legs, account, recorder);
-  return recorder.counts;
-}

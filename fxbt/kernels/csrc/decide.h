@@ -34,10 +34,11 @@ FXBT_FN i64 lots_of(f64 exposure, i64 size_lots) {
   return exposure < 0.0 ? -lots : lots;
 }
 
+template <i32 USES>
 FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg& leg,
                     const Allowance& allowed) {
   const i64 index = bar_index - plan.first_bar, position = leg.ledger.position_lots;
-  if (plan.kind == TABLE) {
+  if (is_source<USES, BY_TABLE>(plan.kind == TABLE)) {
     // An agent's levels span the room that it has. Were they cut off at it instead, a capped
     // position could look flat to the agent, which could then never close it.
     const ActionSpace& space = plan.space;
@@ -54,9 +55,10 @@ FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg
                    allowed.room, action};
   }
   const i64 entry = plan.first_entry + index;
-  const f64 exposure = plan.kind == RULE
-                           ? follow_rule(plan.rule, sources.trails + entry, leg.bars, leg.exposure)
-                           : sources.exposures[entry];
+  const f64 exposure =
+      is_source<USES, BY_RULE>(plan.kind == RULE)
+          ? follow_rule<USES>(plan.rule, sources.trails + entry, leg.bars, leg.exposure)
+          : sources.exposures[entry];
   if (!(magnitude(exposure) <= 1.0)) {
     leg.ledger.fault = BAD_DECISION;
     return Request{};

@@ -48,13 +48,14 @@ struct Ledger {
   i64 traded_lots[2];    // by Liquidity
   i64 traded_notional[2];
   i64 spread_paid_halfticks, slippage_paid_halfticks;
+  f64 fees_paid;  // always `fees_on_totals`
   f64 funding_paid;
 
   i64 mark_ticks, mark_ns;  // the last close
   i64 adjust_ticks;
   i64 contract;
 
-  f64 entry_halfticks;  // the position's average price
+  f64 entry_halfticks;  // the position's average price, kept only for stops and targets
   i64 trip_cash_halfticks;
   f64 trip_fees;
   i64 blocked_side, blocked_reason;  // after a stop or a target
@@ -72,18 +73,24 @@ struct Quote {
 };
 
 FXBT_FN f64 fee(const Terms& terms, Liquidity liquidity, i64 lots, i64 notional) {
-  return f64(lots) * terms.fee_per_lot[liquidity] +
-         f64(notional) * terms.fee_per_notional[liquidity];
+  // Indexing by a variable would move the terms out of registers on a GPU.
+  const bool makes = liquidity == MAKER;
+  return f64(lots) * (makes ? terms.fee_per_lot[MAKER] : terms.fee_per_lot[TAKER]) +
+         f64(notional) * (makes ? terms.fee_per_notional[MAKER] : terms.fee_per_notional[TAKER]);
 }
 
-FXBT_FN f64 fees_paid(const Terms& terms, const Ledger& ledger) {
+FXBT_FN bool has_exits(const Terms& terms) {
+  return terms.stop_ticks != 0 || terms.target_ticks != 0;
+}
+
+FXBT_FN f64 fees_on_totals(const Terms& terms, const Ledger& ledger) {
   return fee(terms, MAKER, ledger.traded_lots[MAKER], ledger.traded_notional[MAKER]) +
          fee(terms, TAKER, ledger.traded_lots[TAKER], ledger.traded_notional[TAKER]);
 }
 
 // Profit and fees come from integer totals, so no rounding builds up in them.
 FXBT_FN f64 net_profit(const Terms& terms, const Ledger& ledger) {
-  return f64(ledger.profit_halfticks) * terms.money_per_halftick - fees_paid(terms, ledger) -
+  return f64(ledger.profit_halfticks) * terms.money_per_halftick - ledger.fees_paid -
          ledger.funding_paid;
 }
 
@@ -109,12 +116,12 @@ FXBT_FN void track_trip(const Terms& terms, Ledger& ledger, Fill& fill) {
                     (ledger.trip_fees + fee_on(before));
     ledger.trip_cash_halfticks = -after * price;
     ledger.trip_fees = fee_on(after);
-    ledger.entry_halfticks = f64(price);
+    if (has_exits(terms)) ledger.entry_halfticks = f64(price);
     return;
   }
   ledger.trip_cash_halfticks -= fill.lots * price;
   ledger.trip_fees += fill.fee;
-  if (fill.reason == ROLL) return;
+  if (fill.reason == ROLL || !has_exits(terms)) return;
   if (before == 0)
     ledger.entry_halfticks = f64(price);
   else if (magnitude(after) > magnitude(before))
@@ -141,7 +148,6 @@ FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots,
   track_trip(terms, ledger, fill);
   ledger.position_lots += lots;
   add_to_total(ledger, ledger.profit_halfticks, lots * (2 * ledger.mark_ticks - price));
-  // Indexing by a variable would move the whole ledger out of registers on a GPU.
   if (quote.liquidity == MAKER) {
     add_to_total(ledger, ledger.traded_lots[MAKER], size);
     add_to_total(ledger, ledger.traded_notional[MAKER], notional);
@@ -149,6 +155,7 @@ FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots,
     add_to_total(ledger, ledger.traded_lots[TAKER], size);
     add_to_total(ledger, ledger.traded_notional[TAKER], notional);
   }
+  ledger.fees_paid = fees_on_totals(terms, ledger);
   const i64 paid = magnitude(price - quote.reference_halfticks);
   const i64 spread = smaller(paid, quote.half_spread_halfticks);
   add_to_total(ledger, ledger.spread_paid_halfticks, size * spread);

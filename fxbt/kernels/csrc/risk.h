@@ -173,15 +173,15 @@ FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs,
 }
 
 // Adds up the legs after a close, and flattens them all if that breaks an account-wide limit.
-FXBT_FN void settle(const Limits* limits, Leg* legs, i32 leg_count, Account& account, i64 session,
-                    i64 close_ns) {
-  if (session != account.session)
-    account.session = session, account.session_start_pnl = account.net_pnl;
+FXBT_FN void settle(bool has_limits, const Limits* limits, Leg* legs, i32 leg_count,
+                    Account& account, i64 session, i64 close_ns) {
+  const f64 pnl_before = account.net_pnl;
   account.net_pnl = legs[0].net_pnl;
   for (i32 i = 1; i < leg_count; ++i) account.net_pnl += legs[i].net_pnl;
   const Limits& limit = limits[0];
-  if (!limit.any_rule) return;
+  if (!has_limits) return;
 
+  if (session != account.session) account.session = session, account.session_start_pnl = pnl_before;
   account.peak_pnl = larger(account.peak_pnl, account.net_pnl);
   f64 margin = 0.0;
   for (i32 i = 0; i < leg_count; ++i)

@@ -1,6 +1,7 @@
 // The built-in rules. Each takes O(1) a bar for any window, from one trail that all runs share.
 #pragma once
 #include "bar.h"
+#include "uses.h"
 
 enum RuleKind : i64 { SMA, BREAKOUT, MEAN_REVERSION };
 
@@ -19,15 +20,16 @@ struct Trail {
 };
 
 // `trail` points at the entry of the latest of `bars` bars. Returns the exposure to hold.
+template <i32 USES>
 FXBT_FN f64 follow_rule(const Rule& rule, const Trail* trail, i64 bars, f64 exposure) {
   const i64 first = rule.windows[0], second = rule.windows[1];
   auto sum = [&](i64 window) { return trail->close_sum - trail[-window].close_sum; };
-  if (rule.kind == SMA) {
+  if (is_source<USES & BY_RULE, BY_SMA>(rule.kind == SMA)) {
     if (bars < larger(first, second)) return 0.0;
     // Cross-multiplied, so a tie is exactly a tie.
     return i64(sum(first) * u64(second) - sum(second) * u64(first)) > 0 ? 1.0 : -1.0;
   }
-  if (rule.kind == BREAKOUT) {
+  if (is_source<USES & BY_RULE, BY_BREAKOUT>(rule.kind == BREAKOUT)) {
     if (trail->highs_below >= first) return 1.0;
     if (trail->lows_above >= first) return -1.0;
     return (exposure > 0.0 ? trail->lows_above : trail->highs_below) >= second ? 0.0 : exposure;

@@ -29,12 +29,13 @@ struct Scan {
 //   note(time_ns, cause, asked, allowed)    when a risk rule starts to bind, or its effect changes
 //   decided(row, leg, action, equity)       for every row
 //   settled(row, legs, leg_count, equity)   for every close time
-// SINGLE makes the leg's index a constant, so that a local leg can stay in registers.
-// Without BOOKS, the code that walks a book is compiled away.
-template <bool SINGLE, bool BOOKS, class Sink>
+template <i32 USES, class Sink>
 FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account, Sink& sink) {
+  // With one leg its index is a constant, so that a local leg can stay in registers.
+  constexpr bool SINGLE = !(USES & SEVERAL_LEGS);
   const i32 leg_count = SINGLE ? 1 : in.leg_count;
-  const bool guarded = in.limits[0].any_rule;
+  const bool guarded = USES & (STOPS | LIMITS) && in.limits[0].any_rule;
+  const bool limited = USES & LIMITS && guarded;
   while (first < end) {
     i64 last = first;
     for (;; ++last) {
@@ -53,9 +54,9 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
         }
         leg.waiting = Order{0, MARKET, 0, RISK};
       }
-      if (guarded) observe(in.terms[own], in.limits[own], leg, bar);
+      if (limited) observe(in.terms[own], in.limits[own], leg, bar);
       step(in.terms[own], leg.ledger, leg.waiting, bar,
-           BOOKS ? book_at(in.books, row.book) : nullptr, sink);
+           USES & BOOKS ? book_at(in.books, row.book) : nullptr, sink);
       if (leg.ledger.fault != NO_FAULT) return last;
       leg.waiting.target_lots = leg.ledger.position_lots;
       leg.net_pnl = net_profit(in.terms[own], leg.ledger);
@@ -64,7 +65,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
     }
 
     const i64 close_ns = in.bars[in.rows[last].bar].close_ns;
-    settle(in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
+    settle(limited, in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
     const f64 equity = in.limits[0].cash + account.net_pnl;
 
     for (; first <= last; ++first) {
@@ -73,17 +74,17 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       const Terms& terms = in.terms[own];
       Leg& leg = legs[own];
       const Cap full{terms.max_lots, NO_CAUSE};
-      if (guarded) release(leg, account);
-      const Allowance allowed = guarded
+      if (limited) release(leg, account);
+      const Allowance allowed = limited
                                     ? allowance(in.terms, in.limits, legs, leg_count, own, equity)
                                     : Allowance{full, full, full.lots};
-      const Request request = ask(in.plans[own], in.sources, row.bar, leg, allowed);
+      const Request request = ask<USES>(in.plans[own], in.sources, row.bar, leg, allowed);
       if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;
       leg.exposure = request.exposure;
       leg.waiting = request.order;
       if (guarded) {
-        const i64 lead_ns = in.limits[own].flatten_ns;
+        const i64 lead_ns = limited ? in.limits[own].flatten_ns : 0;
         const i64 cause =
             restrain(terms, allowed, request, lead_ns != 0 && row.slack_ns < lead_ns, leg);
         const i64 lots = leg.waiting.target_lots;
@@ -99,18 +100,25 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   return end;
 }
 
-template <bool BOOKS, class Sink>
+template <i32 USES, class Sink>
 FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account& carried,
                          Sink& sink) {
   // Local copies stay in registers; the sink's stores could alias the originals.
   Account account = carried;
   i64 reached;
-  if (in.leg_count == 1) {
-    Leg leg = legs[0];
-    reached = scan<true, BOOKS>(in, first, end, &leg, account, sink);
-    legs[0] = leg;
+  if constexpr (USES & SEVERAL_LEGS) {
+    reached = scan<USES>(in, first, end, legs, account, sink);
   } else {
-    reached = scan<false, BOOKS>(in, first, end, legs, account, sink);
+    // These are zero already. Saying so lets the compiler drop their rules from `step`.
+    Terms terms = *in.terms;
+    if (!(USES & STOPS)) terms.stop_ticks = terms.target_ticks = 0;
+    if (!(USES & FUNDING_OR_VOLUME))
+      terms.funding_per_ns[0] = terms.funding_per_ns[1] = terms.lots_per_volume = 0.0;
+    Scan own = in;
+    own.terms = &terms;
+    Leg leg = legs[0];
+    reached = scan<USES>(own, first, end, &leg, account, sink);
+    legs[0] = leg;
   }
   carried = account;
   return reached;

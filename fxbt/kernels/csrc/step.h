@@ -23,7 +23,7 @@ struct Exit {
 FXBT_FN Exit protective_exit(const Terms& terms, Friction friction, const Ledger& ledger,
                              const Bar& bar, bool entered_inside) {
   const i64 side = sign(ledger.position_lots);
-  if (side == 0 || (terms.stop_ticks == 0 && terms.target_ticks == 0)) return Exit{};
+  if (side == 0 || !has_exits(terms)) return Exit{};
   // Both levels are rounded away from the entry to whole ticks. The margin keeps an average that
   // is whole, but for rounding, from moving by a tick.
   const f64 entry_ticks = f64(side) * ledger.entry_halfticks / 2.0, margin = 1e-6;
@@ -66,7 +66,7 @@ FXBT_FN void roll(const Terms& terms, Friction friction, Ledger& ledger, const B
           market_quote(friction, -sign(lots), 2 * bar.roll_open_ticks, true), ROLL, sink);
   // Restated in the new contract, because orders and stops are priced from them.
   ledger.mark_ticks += shift_ticks;
-  ledger.entry_halfticks += f64(2 * shift_ticks);
+  if (has_exits(terms)) ledger.entry_halfticks += f64(2 * shift_ticks);
   ledger.contract = bar.contract;
   if (price_fits(terms, ledger, 2 * ledger.mark_ticks) && lots != 0)
     trade(terms, ledger, bar, lots, market_quote(friction, sign(lots), 2 * bar.open_ticks, true),

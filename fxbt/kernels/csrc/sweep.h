@@ -54,15 +54,3 @@ struct Tally {
     if (value < 0.0) downside += value * value;
   }
 };
-
-// Runs are every pair of a plan and a setting, each of which has one record for every leg.
-template <bool BOOKS>
-FXBT_FN void sweep_run(Scan in, i64 run, i64 setting_count, i64 first_row, i64 end_row, Leg* legs,
-                       Account* accounts, Tally* tallies) {
-  in.terms += run % setting_count * in.leg_count;
-  in.limits += run % setting_count * in.leg_count;
-  in.plans += run / setting_count * in.leg_count;
-  Tally tally = tallies[run];
-  scan_account<BOOKS>(in, first_row, end_row, legs + run * in.leg_count, accounts[run], tally);
-  tallies[run] = tally;
-}

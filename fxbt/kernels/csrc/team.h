@@ -3,6 +3,10 @@
 #pragma once
 #include "common.h"
 
+#ifndef __CUDACC__
+#include "cpu/threads.h"
+#endif
+
 struct Add {
   FXBT_FN f32 operator()(f32 a, f32 b) const { return a + b; }
 };
@@ -53,6 +57,10 @@ template <class Body> FXBT_FN void for_threads(i64 count, Body body) {
   if (thread_index() < count) body(u32(thread_index()));
 }
 
+template <class Body> FXBT_FN void for_threads(i64 count, i64, Body body) {
+  for_threads(count, body);
+}
+
 // Each row has as many lanes as `lanes_for` in passes.py gives for its `packs`.
 template <class Body> FXBT_FN void for_rows(i64 count, i32 packs, Body body) {
   const i32 shift = 32 - __clz(smaller(packs, 32) - 1), stride = 1 << shift;
@@ -90,6 +98,11 @@ struct Team {
 
 template <class Body> FXBT_FN void for_threads(i64 count, Body body) {
   for (u32 index = 0; index < count; ++index) body(index);
+}
+
+// For items that are long enough to be worth sharing among `workers` threads.
+template <class Body> FXBT_FN void for_threads(i64 count, i64 workers, Body body) {
+  share_out(count, workers, [&](i64, i64 index) { body(index); });
 }
 
 template <class Body> FXBT_FN void for_rows(i64 count, i32, Body body) {

@@ -1,10 +1,13 @@
 // Python bindings for the CPU twins, and the record layouts and constants that Python shares.
+#include "backtest.cu"
 #include "binding.h"
 #include "flow_features.h"
 #include "forward.h"
 #include "loss.h"
 #include "parameters.h"
 #include "returns.cu"
+#include "stretches.cu"
+#include "sweep.cu"
 #include "trails.h"
 #include "twins.h"
 
@@ -26,18 +29,21 @@ NB_MODULE(_cpu, module) {
   KERNEL(backtest_rows);
   KERNEL(bootstrap_returns);
   KERNEL(build_trails);
+  KERNEL(chain_stretches);
   KERNEL(counterfactual_returns);
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
   KERNEL(draw_slots);
   KERNEL(flow_features);
+  KERNEL(join_stretches);
   KERNEL(market_features);
   KERNEL(play_episodes);
+  KERNEL(record_stretches);
   KERNEL(scan_groups);
   KERNEL(scan_tiles);
   KERNEL(select_actions);
   KERNEL(start_episodes);
-  KERNEL(sweep_book_rows);
+  KERNEL(survey_stretches);
   KERNEL(sweep_rows);
   KERNEL(unroll_transitions);
   KERNEL(update_priorities);
@@ -53,7 +59,9 @@ NB_MODULE(_cpu, module) {
   CONSTANT(PRIORITY_ONE);
   CONSTANT(REVIEWS);
   CONSTANT(TILE_SLOTS);
-  nb::list feature_names;
+  nb::list compiled_uses, feature_names;
+  for (const i32 uses : CompiledUses::ALL) compiled_uses.append(uses);
+  module.attr("COMPILED_USES") = compiled_uses;
   for (const char* name : FEATURE_NAMES) feature_names.append(name);
   module.attr("FEATURE_NAMES") = feature_names;
 
@@ -71,6 +79,8 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Collection, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
          FIELD(seed), FIELD(exploration))
   LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(notes))
+  LAYOUT(Cuts, FIELD(rows), FIELD(levels), FIELD(stretch_rows), FIELD(stretches),
+         FIELD(group_stretches), FIELD(groups))
   LAYOUT(FeatureState, FIELD(bars))
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
          FIELD(liquidity), FIELD(reason), FIELD(match), FIELD(ends_trip), FIELD(trip_pnl))
@@ -97,6 +107,7 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Objective, FIELD(atoms), FIELD(steps), FIELD(value_range), FIELD(discount),
          FIELD(sharpe_weight), FIELD(idle_weight), FIELD(inventory_weight), FIELD(variance_floor))
   LAYOUT(Pace, FIELD(learning_rate))
+  LAYOUT(Passage, FIELD(level))
   LAYOUT(Piece, FIELD(first_row), FIELD(rows), FIELD(columns), FIELD(mean), FIELD(sigma),
          FIELD(row_noise), FIELD(column_noise), FIELD(is_dueling), FIELD(is_operand), FIELD(drawn),
          FIELD(copy_stride), FIELD(row_stride), FIELD(slopes), FIELD(slices), FIELD(slice_stride),
@@ -107,6 +118,7 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(book), FIELD(session),
          FIELD(ends_time), FIELD(ends_period))
   LAYOUT(Schedule, FIELD(updates), FIELD(learning_rate), FIELD(first_beta))
+  LAYOUT(Seam, FIELD(end_fill))
   LAYOUT(Seat, FIELD(leg), FIELD(book), FIELD(bars_left))
   LAYOUT(Tally, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
          FIELD(trip_gains), FIELD(trip_losses), FIELD(closes_in_market), FIELD(max_drawdown),

@@ -1,53 +1,13 @@
 // CPU twins of the CUDA entry points: the same names and arguments, with loops for threads.
 #pragma once
-#include "backtest.h"
 #include "experience.h"
 #include "priorities.h"
-#include "sweep.h"
 #include "targets.h"
-#include "threads.h"
 
 inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i64 hold_bars,
                            f32 min_q_gap, Action* actions, f32* q_gaps) {
   for (i64 cell = 0; cell < cells; ++cell)
     select_action(cell, *space, q, hold_bars, min_q_gap, actions, q_gaps);
-}
-
-inline void backtest_rows(const Terms* terms, const Limits* limits, const Plan* plans,
-                          i64 leg_count, const Bar* bars, const Book* books, i64 book_count,
-                          const Row* rows, const f64* exposures, const Action* table,
-                          const Trail* trails, i64 row_count, Leg* legs, Account* account,
-                          Mark* marks, Action* chosen, Fill* fills, i32* fill_legs, Note* notes,
-                          Counts* counts) {
-  const Scan in{terms, limits,
-                plans, i32(leg_count),
-                bars,  book_count ? books : nullptr,
-                rows,  {exposures, table, trails}};
-  *counts = record_scan(in, row_count, legs, *account,
-                        Recorder{marks, chosen, fills, fill_legs, notes, {}, 0});
-}
-
-inline void sweep_rows(const Terms* terms, const Limits* limits, const Plan* plans, i64 leg_count,
-                       const Bar* bars, const Row* rows, const f64* exposures, const Action* table,
-                       const Trail* trails, i64 first_row, i64 end_row, i64 runs, i64 setting_count,
-                       i64 workers, Leg* legs, Account* accounts, Tally* tallies) {
-  const Scan in{terms, limits,  plans, i32(leg_count),
-                bars,  nullptr, rows,  {exposures, table, trails}};
-  share_out(runs, workers, [&](i64, i64 run) {
-    sweep_run<false>(in, run, setting_count, first_row, end_row, legs, accounts, tallies);
-  });
-}
-
-inline void sweep_book_rows(const Terms* terms, const Limits* limits, const Plan* plans,
-                            i64 leg_count, const Bar* bars, const Book* books, const Row* rows,
-                            const f64* exposures, const Action* table, const Trail* trails,
-                            i64 first_row, i64 end_row, i64 runs, i64 setting_count, i64 workers,
-                            Leg* legs, Account* accounts, Tally* tallies) {
-  const Scan in{terms, limits, plans, i32(leg_count),
-                bars,  books,  rows,  {exposures, table, trails}};
-  share_out(runs, workers, [&](i64, i64 run) {
-    sweep_run<true>(in, run, setting_count, first_row, end_row, legs, accounts, tallies);
-  });
 }
 
 inline void counterfactual_targets(const Terms* terms, const ActionSpace* space, const Bar* bars,

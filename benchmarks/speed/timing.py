@@ -1,0 +1,68 @@
+"""How things are timed and shown."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fxbt.kernels.device import Device
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: Device
+    peers: str | None
+    year: Path | None
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.name == "cuda"
+
+    @contextmanager
+    def peer(self, job: str, *arguments: object) -> Iterator[Callable[[], float]]:
+        """A job of peers.py, warmed up in its own process. Each call runs it once more."""
+        command = [self.peers, Path(__file__).with_name("peers.py"), job, *arguments]
+        with subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as process:
+
+            def once() -> float:
+                assert process.stdin and process.stdout
+                print(file=process.stdin, flush=True)
+                return float(process.stdout.readline())
+
+            once()
+            yield once
+
+
+def race(entries: Mapping[str, Work], turns: int = 7) -> dict[str, float]:
+    """Median seconds after a warm-up. Entries take turns, so that a busy spell slows them alike."""
+    times_s: dict[str, list[float]] = {name: [] for name in entries}
+    for _ in range(1 + turns):
+        for name, work in entries.items():
+            started_s = time.perf_counter()
+            work()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            times_s[name].append(time.perf_counter() - started_s)
+    return {name: statistics.median(own[1:]) for name, own in times_s.items()}
+
+
+def show(title: str, figures: Mapping[str, float], unit: str) -> None:
+    """The last figure is ours, and each is also given as a multiple of that."""
+    print(title)
+    *_, ours = figures.values()
+    for name, figure in figures.items():
+        print(f"  {name:<44}{figure:>12,.2f} {unit:<10}{figure / ours:>8.3f}x", flush=True)
+
+
+def rates(times_s: Mapping[str, float], items: int) -> dict[str, float]:
+    """Millions a second."""
+    return {name: items / time_s / 1e6 for name, time_s in times_s.items()}

@@ -1,0 +1,73 @@
+"""A full update of the reference network, beside the same update in PyTorch."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+
+from benchmarks.speed import reference
+from benchmarks.speed.compiled import CompiledLearner
+from benchmarks.speed.timing import Bench, Work, race, show
+from fxbt.train.autograd import AutogradLearner
+from fxbt.train.fused import FusedLearner
+from fxbt.train.graphs import Graphed
+from fxbt.train.learner import Learner
+
+GPU_CASES = [(precision, batch) for precision in ("bf16", "fp32") for batch in (256, 2048)]
+# Adam's first step is the sign of the gradient, which rounding flips where that is near zero.
+TOLERANCES = {"fp32": 0.01, "bf16": 0.3}
+
+
+def first_move(learner: Learner) -> torch.Tensor:
+    before = torch.nn.utils.parameters_to_vector(learner.online.parameters()).detach()
+    learner.update()
+    return torch.nn.utils.parameters_to_vector(learner.online.parameters()).detach() - before
+
+
+def checked(bench: Bench, precision: str, batch: int, *kinds: type[Learner]) -> list[Learner]:
+    dataset = reference.dataset({"train.batch": batch, "train.precision": precision})
+    learners = [kind(bench.device, dataset) for kind in kinds]
+    expected, *others = map(first_move, learners)
+    for move in others:
+        assert (move - expected).norm() < TOLERANCES[precision] * expected.norm()
+    return learners
+
+
+def time_gpu(bench: Bench, precision: str, batch: int) -> None:
+    torch.compiler.reset()
+    eager, compiled, fused = checked(
+        bench, precision, batch, AutogradLearner, CompiledLearner, FusedLearner
+    )
+    count, eager_count = 500, 10
+    times_s = race(
+        {
+            "eager PyTorch": partial(eager.update, eager_count),
+            "as a CUDA graph": partial(Graphed(eager.update), count),
+            "torch.compile and a graph": partial(Graphed(compiled.update), count),
+            "fxbt": partial(Graphed(fused.update), count),
+        },
+        turns=3,
+    )
+    times_s["eager PyTorch"] *= count / eager_count
+    in_us = {name: time_s / count * 1e6 for name, time_s in times_s.items()}
+    show(f"An update, {precision}, batch {batch}", in_us, "us")
+
+
+def time_cpu(bench: Bench) -> None:
+    eager, fused = checked(bench, "fp32", 256, AutogradLearner, FusedLearner)
+    count, entries = 20, dict[str, Work]()
+    with ExitStack() as stack:
+        if bench.peers:
+            entries["tianshou Rainbow"] = stack.enter_context(bench.peer("rainbow", count))
+        entries["eager PyTorch"] = partial(eager.update, count)
+        entries["fxbt"] = partial(fused.update, count)
+        times_s = race(entries)
+    in_ms = {name: time_s / count * 1e3 for name, time_s in times_s.items()}
+    show("An update, fp32, batch 256", in_ms, "ms")
+
+
+def run(bench: Bench) -> None:
+    if not bench.is_cuda:
+        return time_cpu(bench)
+    for precision, batch in GPU_CASES:
+        time_gpu(bench, precision, batch)

@@ -1,0 +1,62 @@
+// What a scan may meet. It is compiled for a few sets of these, and the rest is compiled away, so
+// that a simple account does not pay for rules that it has switched off.
+#pragma once
+#include "common.h"
+
+enum Use : i32 {
+  SEVERAL_LEGS = 1,
+  BOOKS = 2,
+  STOPS = 4,
+  FUNDING_OR_VOLUME = 8,
+  LIMITS = 16,
+  // Where decisions come from, in the order of PlanKind and then RuleKind.
+  BY_EXPOSURES = 32,
+  BY_TABLE = 64,
+  BY_SMA = 128,
+  BY_BREAKOUT = 256,
+  BY_MEAN_REVERSION = 512,
+  BY_RULE = BY_SMA | BY_BREAKOUT | BY_MEAN_REVERSION,
+  BY_ANY = BY_EXPOSURES | BY_TABLE | BY_RULE,
+  EVERYTHING = 1023
+};
+
+// Whether decisions come from one of `SOURCES`. `found` is needed only where `USES` leaves it open.
+template <i32 USES, i32 SOURCES> FXBT_FN bool is_source(bool found) {
+  return (USES & SOURCES) != 0 && ((USES & BY_ANY & ~SOURCES) == 0 || found);
+}
+
+#ifndef __CUDACC__
+#include <stdexcept>
+#include <type_traits>
+
+// Calls `body` with the one of these sets that equals `uses`, as a compile-time constant.
+template <i32... SETS> struct Sets {
+  static constexpr i32 ALL[] = {SETS...};
+
+  template <class Body> static void with(i64 uses, Body body) {
+    if (!((uses == SETS && (body(std::integral_constant<i32, SETS>{}), true)) || ...))
+      throw std::invalid_argument("the scan is not compiled for that set of uses");
+  }
+};
+
+// Narrowest first. CUDA compiles the same ones, each when it is first needed.
+using CompiledUses =
+    Sets<BY_EXPOSURES, BY_TABLE, BY_SMA, BY_BREAKOUT, BY_MEAN_REVERSION, BY_ANY | STOPS,
+         BY_ANY | FUNDING_OR_VOLUME, EVERYTHING - BOOKS - SEVERAL_LEGS, EVERYTHING - BOOKS,
+         EVERYTHING - SEVERAL_LEGS, EVERYTHING>;
+
+template <class Body> void with_uses(i64 uses, Body body) { CompiledUses::with(uses, body); }
+
+#else
+
+// scan.py sets this for each launch. The value here only lets a file compile alone.
+#ifndef SCAN_USES
+#define SCAN_USES EVERYTHING
+#endif
+
+struct CompiledUses {
+  static constexpr i32 value = SCAN_USES;
+};
+
+template <class Body> FXBT_FN void with_uses(i64, Body body) { body(CompiledUses{}); }
+#endif

@@ -1,0 +1,61 @@
+"""The `fast` runtime: bf16 matrix products, with the rest in fp32 in our kernels."""
+
+import numpy as np
+import torch
+
+from fxbt.kernels.device import Buffer, Device
+from fxbt.kernels.forward import NetworkShape, Weights
+from fxbt.kernels.passes import Operands, Pass, raw
+from fxbt.kernels.shapes import require_shape
+
+# Of one layer at a time: on the CPU, few enough to stay in cache.
+SLAB_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 28}
+
+
+class FastForward:
+    def __init__(self, device: Device, shape: NetworkShape, weights: Weights) -> None:
+        self._device, self._shape = device, shape
+        self._operands = operands = Operands(shape, torch.bfloat16, 1, device.name)
+
+        def fill(place: torch.Tensor, values: np.ndarray) -> None:
+            place[tuple(map(slice, values.shape))] = torch.tensor(values)
+
+        *trunk, head, output = (matrix[0] for matrix in operands.matrices)
+        for name, matrix, vectors in zip(
+            shape.trunk_layers(), trunk, operands.vectors, strict=False
+        ):
+            fill(matrix, weights[f"{name}_weight"].T)
+            fill(vectors[0], np.stack([weights[f"{name}_bias"], weights[f"{name}_gain"]]))
+        by_action = shape.actions, shape.atoms
+        fill(head, weights["head_weight"].T)
+        fill(operands.vectors[-2][0, 1:], weights["head_bias"])
+        fill(
+            output.unflatten(0, (shape.actions, -1)),
+            weights["output_weight"].T.reshape(*by_action, -1),
+        )
+        fill(operands.vectors[-1][0], weights["output_bias"].reshape(by_action))
+        fill(operands.support, weights["support"])
+        self._scaling = [device.upload(weights[name]) for name in ("input_mean", "input_scale")]
+
+    def __call__(self, features: Buffer) -> Buffer:
+        """Q [bars, levels, actions] from raw features [bars, features]."""
+        device, shape, bars = self._device, self._shape, len(features)
+        require_shape("features", features, bars, shape.features)
+        q = device.empty((bars, shape.levels, shape.actions), np.float32)
+        logits = self._operands.matrices[-1].shape[1]
+        slab = max(1, SLAB_ELEMENTS[device.name] // (shape.levels * max(logits, *shape[:3])))
+        for first in range(0, bars, slab):
+            own = features[first : first + slab]
+            forward = Pass(device, self._operands, len(own))
+            forward.by_row(
+                "standardise_inputs",
+                len(own),
+                shape.features,
+                own,
+                *self._scaling,
+                raw(forward.inputs[0]),
+            )
+            forward.encode()
+            forward.spread()
+            forward.values(forward.new(1, len(own) * shape.levels, logits), q[first : first + slab])
+        return q
