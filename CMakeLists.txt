@@ -31,6 +31,9 @@ function(add_vector_kernels instructions)
 endfunction()
 
 add_kernels(_cpu ${CSRC}/cpu/module.cpp ${CSRC}/cpu/events.cpp)
+# Joining two 8-byte fields in one load stalls on the stores that have just written them.
+set_source_files_properties(${CSRC}/cpu/module.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-tree-slp-vectorize)
 add_vector_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_vector_kernels(avx2 -mavx2 -mfma)

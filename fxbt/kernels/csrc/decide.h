@@ -55,10 +55,12 @@ FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg
                    allowed.room, action};
   }
   const i64 entry = plan.first_entry + index;
-  const f64 exposure =
-      is_source<USES, BY_RULE>(plan.kind == RULE)
-          ? follow_rule<USES>(plan.rule, sources.trails + entry, leg.bars, leg.exposure)
-          : sources.exposures[entry];
+  if (is_source<USES, BY_RULE>(plan.kind == RULE)) {
+    const i64 side = follow_rule<USES>(plan.rule, sources.trails + entry, leg.bars, leg.exposure);
+    return Request{f64(side), Order{side * allowed.size.lots, MARKET, 0, SIGNAL},
+                   f64(side) == leg.exposure, allowed.size, Action{}};
+  }
+  const f64 exposure = sources.exposures[entry];
   if (!(magnitude(exposure) <= 1.0)) {
     leg.ledger.fault = BAD_DECISION;
     return Request{};
@@ -67,11 +69,11 @@ FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg
                  exposure == leg.exposure, allowed.size, Action{}};
 }
 
-// Sets `leg.waiting`, and returns the rule that changed it from what was asked, if any did.
+// Cuts `leg.waiting` down from what was asked, and returns the rule that did so, if any did.
 FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const Request& request,
                      bool session_ending, Leg& leg) {
   Ledger& ledger = leg.ledger;
-  Order& order = leg.waiting = request.order;
+  Order& order = leg.waiting;
   const i64 asked = lots_of(request.exposure, terms.max_lots), position = ledger.position_lots;
   if (sign(request.exposure) != ledger.blocked_side) ledger.blocked_side = 0;
   auto flatten = [&](i64 cause, i64 reason) {

@@ -94,20 +94,23 @@ FXBT_FN f64 net_profit(const Terms& terms, const Ledger& ledger) {
          ledger.funding_paid;
 }
 
+// Whether the magnitude is over `limit`, in one comparison.
+FXBT_FN bool is_beyond(i64 value, i64 limit) { return u64(value) + u64(limit) > 2 * u64(limit); }
+
 FXBT_FN bool price_fits(const Terms& terms, Ledger& ledger, i64 price_halfticks) {
-  if (magnitude(price_halfticks) > terms.max_price_halfticks) ledger.fault = OVERFLOWED;
+  if (is_beyond(price_halfticks, terms.max_price_halfticks)) ledger.fault = OVERFLOWED;
   return ledger.fault == NO_FAULT;
 }
 
 FXBT_FN void add_to_total(Ledger& ledger, i64& total, i64 amount) {
   total += amount;
-  if (magnitude(total) > MAX_TOTAL) ledger.fault = OVERFLOWED;
+  if (is_beyond(total, MAX_TOTAL)) ledger.fault = OVERFLOWED;
 }
 
 // Keeps the average entry price and the open round trip. A roll ends neither.
 FXBT_FN void track_trip(const Terms& terms, Ledger& ledger, Fill& fill) {
   const i64 before = ledger.position_lots, after = before + fill.lots, price = fill.price_halfticks;
-  auto fee_on = [&](i64 lots) {
+  auto fee_on = [&](i64 lots) FXBT_INLINE {
     return fee(terms, Liquidity(fill.liquidity), magnitude(lots), magnitude(lots * price));
   };
   fill.ends_trip = fill.reason != ROLL && before != 0 && sign(after) != sign(before);

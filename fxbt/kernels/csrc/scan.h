@@ -31,17 +31,19 @@ struct Scan {
 //   settled(row, legs, leg_count, equity)   for every close time
 template <i32 USES, class Sink>
 FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account, Sink& sink) {
-  // With one leg its index is a constant, so that a local leg can stay in registers.
+  // With one leg its index is a constant, so that a local leg can stay in registers, and rows are
+  // in the order of its bars.
   constexpr bool SINGLE = !(USES & SEVERAL_LEGS);
   const i32 leg_count = SINGLE ? 1 : in.leg_count;
   const bool guarded = USES & (STOPS | LIMITS) && in.limits[0].any_rule;
   const bool limited = USES & LIMITS && guarded;
+  auto bar_of = [&](i64 row) FXBT_INLINE { return SINGLE ? row : in.rows[row].bar; };
   while (first < end) {
     i64 last = first;
     for (;; ++last) {
       const Row& row = in.rows[last];
       const i32 own = SINGLE ? 0 : row.leg;
-      const Bar& bar = in.bars[row.bar];
+      const Bar& bar = in.bars[bar_of(last)];
       Leg& leg = legs[own];
       sink.on(own);
       // Another leg's close may have broken a limit since this one decided. A bar that was
@@ -64,7 +66,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       if (SINGLE || row.ends_time) break;
     }
 
-    const i64 close_ns = in.bars[in.rows[last].bar].close_ns;
+    const i64 close_ns = in.bars[bar_of(last)].close_ns;
     settle(limited, in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
     const f64 equity = in.limits[0].cash + account.net_pnl;
 
@@ -78,11 +80,13 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       const Allowance allowed = limited
                                     ? allowance(in.terms, in.limits, legs, leg_count, own, equity)
                                     : Allowance{full, full, full.lots};
-      const Request request = ask<USES>(in.plans[own], in.sources, row.bar, leg, allowed);
+      const Request request = ask<USES>(in.plans[own], in.sources, bar_of(first), leg, allowed);
       if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;
       leg.exposure = request.exposure;
-      leg.waiting = request.order;
+      // By field: GCC copies a whole struct through memory, and stalls on reading it back.
+      const Order& order = request.order;
+      leg.waiting = Order{order.target_lots, order.kind, order.offset_ticks, order.reason};
       if (guarded) {
         const i64 lead_ns = limited ? in.limits[own].flatten_ns : 0;
         const i64 cause =
@@ -116,6 +120,9 @@ FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account&
       terms.funding_per_ns[0] = terms.funding_per_ns[1] = terms.lots_per_volume = 0.0;
     Scan own = in;
     own.terms = &terms;
+    // An agent's plan has arrays that it indexes, so it could not stay in registers.
+    const Plan plan = *in.plans;
+    if (!(USES & BY_TABLE)) own.plans = &plan;
     Leg leg = legs[0];
     reached = scan<USES>(own, first, end, &leg, account, sink);
     legs[0] = leg;

@@ -85,7 +85,7 @@ FXBT_FN void step(const Terms& terms, Ledger& ledger, const Order& order, const 
   i64 room_lots =
       terms.lots_per_volume != 0.0 ? whole_lots(bar.volume * terms.lots_per_volume) : ANY_LOTS;
   // Returns false if the bar's volume stopped it.
-  auto move_to = [&](i64 target_lots, const Offer& offer, Reason reason) {
+  auto move_to = [&](i64 target_lots, const Offer& offer, Reason reason) FXBT_INLINE {
     const i64 wanted = target_lots - ledger.position_lots;
     const i64 offered = smaller(magnitude(wanted), offer.lots), size = smaller(offered, room_lots);
     room_lots -= size;
@@ -95,8 +95,8 @@ FXBT_FN void step(const Terms& terms, Ledger& ledger, const Order& order, const 
   };
 
   Exit exit = protective_exit(terms, friction, ledger, bar, false);
-  if (const i64 side = sign(order.target_lots - ledger.position_lots)) {
-    const i64 before_lots = ledger.position_lots;
+  if (order.target_lots != ledger.position_lots) {
+    const i64 before_lots = ledger.position_lots, side = order.target_lots > before_lots ? 1 : -1;
     Offer offer = first_offer(terms, ledger, order, bar, book, side);
     const bool at_open = offer.quote.at_open;
     if (offer.quote.exists && comes_first(offer.quote, side, exit, before_lots)) {

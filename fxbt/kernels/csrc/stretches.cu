@@ -29,7 +29,7 @@ template <class Body> FXBT_FN void each_total(Ledger& ledger, Body body) {
 // The leg as it enters row `first`, after `before`. Only its open round trip is unknown.
 FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Passage& before) {
   if (first == 0) return carried;
-  const i64 max_lots = in.terms->max_lots, bar = in.rows[first - 1].bar;
+  const i64 max_lots = in.terms->max_lots, bar = first - 1;
   Leg leg{};
   leg.ledger = ledger_at_close(in.bars[bar], level_lots(in.plans->space, max_lots, before.level));
   each_total(leg.ledger, [&](i32 i, i64& total) { total = before.totals[i]; });

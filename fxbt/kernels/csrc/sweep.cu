@@ -20,6 +20,7 @@ FXBT_KERNEL void sweep_rows(i64 uses, const Terms* terms, const Limits* limits, 
                     rows,
                     {exposures, table, trails}};
       Tally tally = tallies[run];
+      if (first_row == 0) tally.period_start = in.limits->cash;
       scan_account<decltype(set)::value>(in, first_row, end_row, legs + run * leg_count,
                                          accounts[run], tally);
       tallies[run] = tally;

@@ -2,12 +2,12 @@
 #pragma once
 #include "scan.h"
 
-// All zeros is the start.
+// It starts as all zeros, but for `period_start`.
 struct Tally {
   i64 fills, interventions, trips, winning_trips;
   f64 trip_gains, trip_losses;
   i64 closes_in_market;
-  f64 peak, trough, max_drawdown;
+  f64 peak, last_equity, max_drawdown;
   i64 ruined;
   // Of period returns: sums of powers about the mean (Pebay 2008), and of squared losses.
   f64 period_start, periods, mean, m2, m3, m4, downside;
@@ -30,14 +30,13 @@ struct Tally {
     bool in_market = false;
     for (i32 i = 0; i < leg_count; ++i) in_market |= legs[i].ledger.position_lots != 0;
     closes_in_market += in_market;
-    if (peak == 0.0) period_start = equity;
-    if (equity > peak) {
-      peak = trough = equity;
-    } else if (equity < trough) {
-      trough = equity;
+    peak = larger(peak, equity);
+    // Seldom true, so well predicted. The margin is far more than rounding could hide.
+    if ((equity < peak * (1.0 + 1e-9 - max_drawdown)) & (equity != last_equity)) {
       max_drawdown = larger(max_drawdown, 1.0 - equity / peak);
       ruined |= equity <= 0.0;
     }
+    last_equity = equity;
     if (row.ends_period && !ruined) {
       add_return(equity / period_start - 1.0);
       period_start = equity;
