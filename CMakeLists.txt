@@ -20,7 +20,7 @@ function(add_kernels name)
   # Contracting a * b + c into one FMA would change the last bit, and CUDA would not match.
   # The two math flags only let loops vectorise; they change no result.
   target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math
-    -Wall -Wextra -Wno-unknown-pragmas -Wno-psabi)
+    -Wall -Wextra -Wno-unknown-pragmas -Wno-unused-parameter -Wno-psabi)
   install(TARGETS ${name} LIBRARY DESTINATION fxbt/kernels)
 endfunction()
 

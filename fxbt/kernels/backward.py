@@ -39,19 +39,28 @@ class Backward:
             place,
         )
         self.matrices, self.vectors = views[: len(rows)], views[len(rows) :]
-        self._branches = Branch(place, "matrices"), Branch(place, "vectors")
+        # Two pairs, so that the trunk's gradients do not queue behind the output's larger ones.
+        self._of_noisy, self._of_plain = (
+            (Branch(place, f"{kind} matrices"), Branch(place, f"{kind} vectors"))
+            for kind in ("noisy", "plain")
+        )
 
-    def run(self, of_logits: Tensor) -> None:
+    def head(self, of_logits: Tensor) -> None:
+        """The noisy layers. Call `trunk` next."""
         forward, shape = self._forward, self._forward.operands.shape
-        weights = [matrix[0] for matrix in forward.operands.matrices]
+        torch.mm(of_logits, forward.operands.matrices[-1][0], out=self._of_hidden)
+        # Only now: these would take the GPU from the product above, which all else waits for.
         self._gradients(-1, of_logits, of_logits)
-        torch.mm(of_logits, weights[-1], out=self._of_hidden)
         forward.by_row(
             "spread_levels_backward",
             *(forward.bars, shape.head_width),
             *(raw(forward.inputs[-1]), raw(self._of_hidden), raw(self._of_head)),
         )
         self._gradients(-2, self._of_head, self._of_hidden)
+
+    def trunk(self) -> None:
+        forward, shape = self._forward, self._forward.operands.shape
+        weights = [matrix[0] for matrix in forward.operands.matrices]
         torch.mm(self._of_head, weights[-2], out=self._of_units)
         for layer, slopes in reversed(list(enumerate(self._of_trunk))):
             forward.by_row(
@@ -65,17 +74,21 @@ class Backward:
                 self._of_units.addmm_(of_product, weights[layer])
             elif layer:
                 torch.mm(of_product, weights[layer], out=self._of_units)
-        for branch in self._branches:
+
+    def join(self, noisy: bool) -> None:
+        """The current stream waits for the gradients of the noisy layers, or of the others."""
+        for branch in self._of_noisy if noisy else self._of_plain:
             branch.join()
 
     def _gradients(self, layer: int, of_product: Tensor, summed: Tensor) -> None:
         """Nothing further back waits for these, so they run beside it."""
         matrix, vector = self.matrices[layer], self.vectors[layer]
         slices, height, columns = vector.shape
+        branches = self._of_noisy if layer < 0 else self._of_plain
         inputs = self._forward.inputs[layer][0].unflatten(0, (slices, -1))
-        with self._branches[0].fork():
+        with branches[0].fork():
             torch.bmm(of_product.unflatten(0, (slices, -1)).mT, inputs, out=matrix)
         summed = summed.view(slices, -1, columns)
         ones = self._ones[: slices * height * summed.shape[1]].view(slices, height, -1)
-        with self._branches[1].fork():
+        with branches[1].fork():
             torch.bmm(ones, summed, out=vector)

@@ -57,5 +57,7 @@ class FastForward:
             )
             forward.encode()
             forward.spread()
-            forward.values(forward.new(1, len(own) * shape.levels, logits), q[first : first + slab])
+            products = forward.new(1, len(own) * shape.levels, logits)
+            forward.logits(products)
+            forward.values(products, q[first : first + slab])
         return q

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from fxbt.configs.settings import Risk, Settings
+from fxbt.configs.settings import Settings
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Device
@@ -40,10 +39,9 @@ class Markets:
         seats["leg"] = np.repeat(np.arange(len(legs)), counts)
         books, seats["book"] = joined_books([leg.books for leg in legs], counts)
         seats["bars_left"] = np.concatenate([np.arange(count)[::-1] for count in counts])
-        self.bars_left = seats["bars_left"]
+        self.bars_left, self.has_books = seats["bars_left"], len(books) > 0
         arrays = (
-            # A stop depends on the path, and a sampled bar has none.
-            stacked([terms(replace(leg.settings, risk=Risk())) for leg in legs]),
+            stacked([terms(leg.settings) for leg in legs]),
             self.space.record(),
             stacked([leg.bars for leg in legs]),
             books,

@@ -10,9 +10,10 @@ from fxbt.errors import InputError
 from fxbt.files import cache_folder, write_bytes
 from fxbt.kernels.signatures import CSRC, Constants
 
-# Without --fmad=false the compiler fuses a * b + c, and results differ from the CPU's.
 # NVRTC 13.0 takes a generic lambda for host code unless told otherwise.
-FLAGS = ("--std=c++17", "--fmad=false", "-default-device")
+FLAGS = ("--std=c++17", "-default-device")
+# Fusing a * b + c makes results differ from the CPU's. Only these sources promise no equality.
+MAY_FUSE = ("layers.cu", "loss.cu", "parameters.cu")
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,9 @@ def cubin(source: str, architecture: str, constants: Constants = ()) -> bytes:
     texts = {path.name: path.read_bytes() for path in [CSRC / source, *sorted(CSRC.glob("*.h"))]}
     defined = "".join(f"#define {name} {value}\n" for name, value in constants)
     texts[source] = defined.encode() + texts[source]
-    key = hashlib.sha256(repr((texts, FLAGS, architecture, version())).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr((texts, _flags(source), architecture, version())).encode()
+    ).hexdigest()
     path = cache_folder() / "cubins" / f"{Path(source).stem}-{architecture}-{key[:32]}"
     if os.access(path, os.R_OK):
         stored = path.read_bytes()
@@ -66,7 +69,9 @@ def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> b
         )
     )
     try:
-        options = [flag.encode() for flag in (*FLAGS, f"--gpu-architecture={architecture}")]
+        options = [
+            flag.encode() for flag in (*_flags(source), f"--gpu-architecture={architecture}")
+        ]
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if failed:
             messages = bytearray(*_values(nvrtc.nvrtcGetProgramLogSize(program)))
@@ -77,6 +82,10 @@ def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> b
         return bytes(code)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _flags(source: str) -> tuple[str, ...]:
+    return FLAGS if source in MAY_FUSE else (*FLAGS, "--fmad=false")
 
 
 def _values(result: tuple[Any, ...]) -> tuple[Any, ...]:

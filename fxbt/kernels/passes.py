@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fxbt.kernels import _cpu
-from fxbt.kernels.device import Device
+from fxbt.kernels.device import Buffer, Device
 from fxbt.kernels.forward import NetworkShape
 from fxbt.kernels.records import record
 
@@ -67,10 +67,9 @@ class Pass:
         self.device, self.operands, self.bars = device, operands, bars
         shape, copies = operands.shape, operands.copies
         sizes = {name: size for name, size in shape._asdict().items() if name != "blocks"}
-        is_bf16 = operands.dtype == torch.bfloat16
-        self._geometry = record(
-            "Geometry", is_bf16=is_bf16, copies=copies, bars=bars, **sizes
-        ).tobytes()
+        sizes |= {"is_bf16": int(operands.dtype == torch.bfloat16), "copies": copies}
+        self._geometry = record("Geometry", bars=bars, **sizes).tobytes()
+        self._constants = tuple((f"KNOWN_{name.upper()}", size) for name, size in sizes.items())
         *before, output = operands.matrices
         self.inputs = [self.new(copies, bars, matrix.shape[2]) for matrix in before]
         self.inputs.append(self.new(copies, bars * shape.levels, output.shape[2]))
@@ -81,7 +80,14 @@ class Pass:
 
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
         """A kernel whose first argument is the pass's geometry."""
-        self.device.launch(kernel, self._geometry, *arguments, threads=threads, block=block)
+        self.device.launch(
+            kernel,
+            self._geometry,
+            *arguments,
+            threads=threads,
+            block=block,
+            constants=self._constants,
+        )
 
     def by_row(self, kernel: str, rows: int, columns: int, *arguments: Any) -> None:
         self.launch(kernel, *arguments, threads=rows * lanes_for(span(columns) // _cpu.PACK))
@@ -107,10 +113,13 @@ class Pass:
             *(raw(self.products[-1]), operands.vectors[-2], raw(self.inputs[-1])),
         )
 
-    def values(self, logits: Tensor, q: Tensor) -> None:
-        """Fills `logits` and `q` for the first len(logits) copies, which must be alike."""
-        operands, copies = self.operands, len(logits)
-        torch.bmm(self.inputs[-1][:copies], operands.matrices[-1][:copies].mT, out=logits)
-        rows = copies * self.bars * operands.shape.levels * operands.shape.actions
+    def logits(self, out: Tensor) -> None:
+        """Of the first len(out) copies."""
+        torch.bmm(self.inputs[-1][: len(out)], self.operands.matrices[-1][: len(out)].mT, out=out)
+
+    def values(self, logits: Tensor, q: Buffer) -> None:
+        """The copies that gave these logits must be alike."""
+        operands = self.operands
+        rows = len(logits) * self.bars * operands.shape.levels * operands.shape.actions
         arguments = raw(logits), rows, operands.vectors[-1], operands.support, q
         self.by_row("mean_values", rows, operands.shape.atoms, *arguments)

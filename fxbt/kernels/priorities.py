@@ -41,9 +41,10 @@ class Priorities:
             "draw_slots",
             *(self.values, tile_ends, tiles, group_ends, seed, update, batch, slots),
             threads=batch,
+            block=32,
         )
         device.launch(
-            "weigh_draws", self.values, slots, batch, beta, weights, threads=256, block=256
+            "weigh_draws", self.values, slots, batch, beta, weights, threads=block, block=block
         )
         return slots, weights
 

@@ -79,7 +79,7 @@ class Signature:
 def signatures() -> dict[str, Signature]:
     found = {}
     for path in sorted(CSRC.glob("*.cu")):
-        text = re.sub(r"__restrict__|__launch_bounds__\(.*?\)", "", path.read_text())
+        text = re.sub(r"__restrict__|(__launch_bounds__|FXBT_BOUNDS)\(.*?\)", "", path.read_text())
         text = " ".join(text.split())
         for name, listed in re.findall(r"(?:__global__|FXBT_KERNEL) void (\w+)\((.*?)\)", text):
             parameters = (

@@ -14,14 +14,14 @@ from fxbt.kernels.branches import Branch
 from fxbt.kernels.device import Buffer, Device
 from fxbt.kernels.noise import draw_noise
 from fxbt.kernels.passes import Operands, Pass, lanes_for, raw, span
-from fxbt.kernels.records import DTYPES, record
+from fxbt.kernels.records import DTYPES, record, stacked
 from fxbt.train import learner
 from fxbt.train.dataset import Dataset
 from fxbt.train.pieces import flattened, pieces_of
 
 _TEAM, _LARGE_TEAM = 512, 1024
 # Each team of the optimiser adds up the gradient's norm for itself, so there must not be many.
-_MAX_OPTIMISER_TEAMS = 1024
+_MAX_OPTIMISER_TEAMS, _MAX_SHRINKERS = 528, 16
 
 
 class _Draw(NamedTuple):
@@ -56,10 +56,13 @@ class FusedLearner(learner.Learner):
         operands.support[: shape.atoms] = self.online.support
         self._pass = Pass(device, operands, train.batch)
         self._backward = Backward(self._pass)
-        self._pieces = device.upload(pieces_of(self.online, operands, self._backward))
+        plain, noisy = pieces_of(self.online, operands, self._backward)
+        self._pieces, self._plain_pieces = device.upload(stacked(plain + noisy)), len(plain)
         self._squares = torch.zeros(len(self._pieces), device=place)
+        self._shrinkers = min(_MAX_SHRINKERS, shape.width) if place == "cuda" else 1
         self._parts = max(1, min(_LARGE_TEAM // shape.features, shape.width // 16))
-        self._lengths = torch.zeros(1 + self._parts, shape.features, device=place)
+        self._lengths = torch.zeros(self._shrinkers, 1 + self._parts, shape.features, device=place)
+        self._unshrunk = torch.zeros(self.online.input_weight.shape, device=place)
 
         cells, atoms = train.batch * shape.levels, span(shape.atoms)
         self._logits = self._pass.new(train.steps, cells, shape.actions * atoms)
@@ -80,7 +83,8 @@ class FusedLearner(learner.Learner):
         ).tobytes()
         self._loss = record(
             "Loss",
-            branches=self._markets.space.branches,
+            orders=self._markets.space.branches[1],
+            branches=sum(map(bool, self._markets.space.branches)),
             value_range=dataset.settings.network.value_range,
             discount=train.discount**train.steps,
             huber_weight=train.huber_weight,
@@ -90,7 +94,7 @@ class FusedLearner(learner.Learner):
             moment_weight=learner.MOMENT_WEIGHT,
             epoch_updates=learner.EPOCH_UPDATES,
         ).tobytes()
-        self._beside, self._sampler = Branch(place, "matrices"), Branch(place, "sampler")
+        self._beside, self._sampler = Branch(place, "beside"), Branch(place, "sampler")
 
     @torch.no_grad()
     def update(self, count: int = 1) -> None:
@@ -98,7 +102,7 @@ class FusedLearner(learner.Learner):
         device = self._device
         updates, betas = device.empty((count, 1), np.int64), device.empty((count, 1), np.float32)
         paces = device.empty(count, DTYPES["Pace"])
-        device.launch(
+        self._pass.launch(
             "plan_updates",
             *(self._schedule, count, self._updates, self._adam_steps, self._learning_rate.view(1)),
             *(updates, betas, paces),
@@ -112,8 +116,8 @@ class FusedLearner(learner.Learner):
                 self._review(draws[index])
                 if index + 1 < count:
                     draws.append(self._draw(updates[index + 1], betas[index + 1]))
-            self._backward.run(self._logits[0])
-            self._descend(draws[index], paces[index : index + 1])
+            self._find_gradients(draws[index])
+            self._descend(paces[index : index + 1])
             self._sampler.join()
 
     def _draw(self, update: Buffer, beta: Buffer) -> _Draw:
@@ -142,6 +146,7 @@ class FusedLearner(learner.Learner):
         self._beside.join()
         forward.encode()
         forward.spread()
+        forward.logits(self._logits)
         with self._beside.fork():
             # Only the exposure branch is bootstrapped from.
             exposures = operands.matrices[-1][-2:, : self._logits_next.shape[2]]
@@ -157,6 +162,8 @@ class FusedLearner(learner.Learner):
             *(*markets.arguments, markets.objective, markets.moments, draw.slots, rows, self._q),
             *(self._gains, self._rewards, self._cells_next),
             threads=rows,
+            block=64,
+            constants=(("HAS_BOOKS", int(markets.has_books)),),
         )
         self._beside.join()
         forward.by_row(
@@ -182,41 +189,49 @@ class FusedLearner(learner.Learner):
         )
         self.teacher.priorities.update(draw.slots, self._errors, self._train.priority_exponent)
 
-    def _descend(self, draw: _Draw, pace: Buffer) -> None:
+    def _find_gradients(self, draw: _Draw) -> None:
+        def gather(noisy: bool) -> None:
+            own = slice(self._plain_pieces, None) if noisy else slice(self._plain_pieces)
+            pieces = self._pieces[own]
+            self._backward.join(noisy)
+            self._pass.launch(
+                "gather_gradients",
+                *(pieces, len(pieces), raw(self._backward.flat), draw.noise),
+                *(self._gradients, self._squares[own]),
+                threads=len(pieces) * _TEAM,
+                block=_TEAM,
+            )
+
+        self._backward.head(self._logits[0])
+        with self._beside.fork():
+            gather(noisy=True)
+        self._backward.trunk()
+        gather(noisy=False)
+        self._beside.join()
+
+    def _descend(self, pace: Buffer) -> None:
         train, pieces, count = self._train, len(self._pieces), len(self._gradients)
-        self._pass.launch(
-            "gather_gradients",
-            *(self._pieces, pieces, raw(self._backward.flat), draw.noise),
-            *(self._gradients, self._squares),
-            threads=pieces * _TEAM,
-            block=_TEAM,
-        )
         online, target = self._flat[:2]
         # The average follows the constraints, so the last of them to move a weight takes it.
         rate = 0.0 if train.spectral_limit else float(train.target_rate)
         first = int(self.online.input_weight.storage_offset())
         shrunk = self.online.input_weight.numel() if self._shrinkage else 0
         share = _TEAM * -(-count // (_TEAM * _MAX_OPTIMISER_TEAMS))
-        self._device.launch(
+        self._pass.launch(
             "step_parameters",
             *(count, share, self._gradients, self._squares, pieces, learner.MAX_GRADIENT_NORM),
-            *(pace, rate, first, shrunk, *self._flat, self._health.sums, self._health.peaks),
+            *(pace, rate, first, shrunk, self._unshrunk),
+            *(*self._flat, self._health.sums, self._health.peaks),
             threads=-(-count // share) * _TEAM,
             block=_TEAM,
         )
         if shrunk:
+            rows = -(-len(self._unshrunk) // self._shrinkers)
             self._pass.launch(
                 "shrink_columns",
-                *(
-                    pace,
-                    self._shrinkage,
-                    rate,
-                    self._parts,
-                    self._lengths,
-                    online[first:],
-                    target[first:],
-                ),
-                threads=_LARGE_TEAM,
+                *(pace, self._shrinkage, rate, rows, self._parts, self._unshrunk, self._lengths),
+                *(online[first:], target[first:]),
+                threads=-(-len(self._unshrunk) // rows) * _LARGE_TEAM,
                 block=_LARGE_TEAM,
             )
         if train.spectral_limit:

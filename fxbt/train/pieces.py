@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fxbt.kernels.backward import Backward
 from fxbt.kernels.passes import Operands
-from fxbt.kernels.records import Records, record, stacked
+from fxbt.kernels.records import Records, record
 from fxbt.model.network import Network
 
 PIECE_ELEMENTS = 1024
@@ -21,8 +21,10 @@ def flattened(tensors: Sequence[Tensor]) -> Tensor:
     return flat
 
 
-def pieces_of(network: Network, operands: Operands, backward: Backward) -> Records:
-    """For a network whose parameters are `flattened`. See Piece in parameters.h."""
+def pieces_of(
+    network: Network, operands: Operands, backward: Backward
+) -> tuple[list[Records], list[Records]]:
+    """Of the trunk and of the noisy layers, for `flattened` parameters. See parameters.h."""
     shape, parts = network.shape, list[Records]()
 
     def add(mean: Tensor, drawn: Tensor, slopes: Tensor, /, **more: int) -> None:
@@ -34,6 +36,7 @@ def pieces_of(network: Network, operands: Operands, backward: Backward) -> Recor
         for row, vector in enumerate((layer.bias, layer.gain)):
             add(vector, operands.vectors[index][:, row], sums[:, row])
 
+    plain = len(parts)
     by_level = backward.vectors[-2][:, 0].unflatten(1, (shape.levels, -1))
     add(network.level_embedding, operands.vectors[-2][:, 1:], by_level)
     first_noise = 0
@@ -59,7 +62,7 @@ def pieces_of(network: Network, operands: Operands, backward: Backward) -> Recor
             sigma=int(noisy.bias_sigma.storage_offset()),
         )
         first_noise += noisy.noise_size
-    return stacked(parts)
+    return parts[:plain], parts[plain:]
 
 
 def _cut(

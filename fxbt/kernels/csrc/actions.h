@@ -51,8 +51,8 @@ FXBT_FN Order order_for(const ActionSpace& space, i64 size_lots, i64 position_lo
 
 // Ties go to the lowest index.
 FXBT_FN u8 best_of(const f32* q, i64 count) {
-  i64 best = 0;
-  for (i64 i = 1; i < count; ++i)
+  i32 best = 0;
+  for (i32 i = 1; i < i32(count); ++i)
     if (q[i] > q[best]) best = i;
   return u8(best);
 }

@@ -5,6 +5,7 @@
 #ifdef __CUDACC__
 #define FXBT_FN __device__ __forceinline__
 #define FXBT_INLINE
+#define FXBT_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
 #define FXBT_KERNEL extern "C" __global__
 #else
 #include <math.h>
@@ -12,6 +13,7 @@
 #define FXBT_FN inline __attribute__((always_inline))
 // For a lambda. One that is called for real forces all that it captures out of registers.
 #define FXBT_INLINE __attribute__((always_inline))
+#define FXBT_BOUNDS(threads, blocks)
 // An entry point that is its own CPU twin: team.h turns its threads into loops.
 #define FXBT_KERNEL inline
 #endif

@@ -3,12 +3,21 @@
 #include "common.h"
 
 constexpr i32 PACK = 8;
+constexpr i32 MAX_LEVELS = 9, MAX_ACTIONS = MAX_LEVELS + 3 + 8;
 
 // A pass runs `copies` networks side by side, on `bars` bars each. Every buffer has the copy as
 // its first dimension and its last one padded to whole packs, with zeros.
 struct Geometry {
-  i64 is_bf16, copies, bars;
-  i64 features, width, head_width, levels, actions, atoms;
+  i64 bars;
+#ifdef KNOWN_ATOMS
+  // CUDA compiles these in, so that loops unroll and their loads are all in flight at once.
+  static constexpr i64 is_bf16 = KNOWN_IS_BF16, copies = KNOWN_COPIES, features = KNOWN_FEATURES;
+  static constexpr i64 width = KNOWN_WIDTH, head_width = KNOWN_HEAD_WIDTH, levels = KNOWN_LEVELS;
+  static constexpr i64 actions = KNOWN_ACTIONS, atoms = KNOWN_ATOMS;
+  i64 unread[8];
+#else
+  i64 is_bf16, copies, features, width, head_width, levels, actions, atoms;
+#endif
 };
 
 constexpr f32 INPUT_LIMIT = 6.0f;  // standard deviations

@@ -98,10 +98,12 @@ FXBT_KERNEL void spread_levels(Geometry size, const u8* products, const f32* vec
       const f32* bias = vectors + row / u32(size.bars) * (1 + levels) * span;
       each_pack(lanes, span, [&](i32 at) {
         const Pack shared = load(as(type, products) + i64(row) * span + at) + load(bias + at);
-#pragma unroll 5
+        Pack embeddings[MAX_LEVELS];
+        for (i32 level = 0; level < levels; ++level)
+          embeddings[level] = load(bias + (1 + level) * span + at);
         for (i32 level = 0; level < levels; ++level)
           store(as(type, hidden) + (i64(row) * levels + level) * span + at,
-                rectified(shared + load(bias + (1 + level) * span + at)));
+                rectified(shared + embeddings[level]));
       });
     });
   });
@@ -114,13 +116,15 @@ FXBT_KERNEL void spread_levels_backward(Geometry size, const u8* hidden, u8* hid
   with_element(size.is_bf16, [&](auto type) {
     for_rows(size.bars, span / PACK, [&](Lanes lanes, i64 row) {
       each_pack(lanes, span, [&](i32 at) {
-        Pack sum{};
+        // All loads come before the first store, which they could not otherwise pass.
+        Pack sum{}, passed[MAX_LEVELS];
+        auto place = [&](i32 level) { return (row * levels + level) * span + at; };
+        for (i32 level = 0; level < levels; ++level)
+          passed[level] = where_above(load(as(type, hidden) + place(level)), Pack{},
+                                      load(as(type, hidden_slopes) + place(level)), Pack{});
         for (i32 level = 0; level < levels; ++level) {
-          const i64 place = (row * levels + level) * span + at;
-          const Pack slope = where_above(load(as(type, hidden) + place), Pack{},
-                                         load(as(type, hidden_slopes) + place), Pack{});
-          store(as(type, hidden_slopes) + place, slope);
-          sum = sum + slope;
+          store(as(type, hidden_slopes) + place(level), passed[level]);
+          sum = sum + passed[level];
         }
         store(as(type, slopes) + row * span + at, sum);
       });

@@ -1,7 +1,7 @@
 // From logits to their gradient. The targets are never stored.
 #include "geometry.h"
 #include "loss.h"
-#include "softmax.h"
+#include "projection.h"
 
 // Double Q, for each bar and level: the target network's distribution for the online network's
 // best exposure. `logits` is [2, bars, levels, levels, atoms] and `bias` [2, actions, atoms].
@@ -14,6 +14,7 @@ FXBT_KERNEL void next_distributions(Geometry size, const u8* logits, const f32* 
       const auto* online = as(type, logits) + cell * levels * span;
       i32 best = 0;
       f32 best_q = 0.0f;
+#pragma unroll 5
       for (i32 level = 0; level < levels; ++level) {
         const f32 q =
             Softmax(lanes, span, online + level * span, bias + level * span, support).mean;
@@ -28,69 +29,28 @@ FXBT_KERNEL void next_distributions(Geometry size, const u8* logits, const f32* 
   });
 }
 
-// What `project` in rewards.h gives, with each atom gathering its mass so that lanes can share it.
-struct Projection {
-  const f32* sources;
-  f32 last, first_place, discount;
-  i32 reach;  // the most sources that lie within one atom of a place
-  f32 lowest, highest, clipped, mean_place;
-
-  FXBT_FN Projection(Lanes lanes, i32 atoms, const Loss& loss, f32 reward, const f32* from)
-      : sources(from), last(f32(atoms - 1)), discount(f32(loss.discount)) {
-    first_place = 0.5f * last * (1.0f - discount + reward / f32(loss.value_range));
-    reach = discount * last > 2.0f ? i32(2.0f / discount) + 1 : atoms;
-    Pack low{}, high{}, outside{}, places{};
-    each_own(lanes, padded(atoms), [&](i32, i32 at) {
-      const Pack mass = load(from + at), wanted = counting_from(at) * discount + first_place;
-      const Pack place = at_most(rectified(wanted), all(last));
-      low = low + mass * rectified(all(1.0f) - place);
-      high = high + mass * rectified(place - (last - 1.0f));
-      outside =
-          outside + where_above(place, wanted, mass, where_above(wanted, place, mass, Pack{}));
-      places = places + mass * place;
-    });
-    lowest = total(lanes, low), highest = total(lanes, high);
-    clipped = total(lanes, outside), mean_place = total(lanes, places);
-  }
-
-  FXBT_FN Pack at(i32 first_atom) const {
-    const Pack atom = counting_from(first_atom), offset = atom - first_place;
-    // Written so that a NaN goes to the first source, and is never converted to an integer.
-    const Pack start = (offset - 1.0f) * (1.0f / discount) + 1.0f;
-    Pack source =
-        floor_of(at_most(where_above(start, Pack{}, start, Pack{}), all(last + 1.0f - f32(reach))));
-    Pack mass{};
-    for (i32 i = 0; i < reach; ++i, source = source + 1.0f) {
-      const Pack distance = source * discount - offset;
-      mass = mass + gathered(sources, source) *
-                        rectified(all(1.0f) - at_least(distance, Pack{} - distance));
-    }
-    mass = where_above(atom, all(last - 1.0f), all(highest), mass);
-    return where_above(atom, all(last), Pack{}, where_above(atom, Pack{}, mass, all(lowest)));
-  }
-};
-
+// The branch that `action` belongs to, in a row of Q values.
 struct Branch {
   i32 first, end;
-  f32 best;
+  f32 best = Larger::NONE;
 
-  // The one that `action` belongs to, in a row of Q values.
-  FXBT_FN Branch(const Loss& loss, const f32* q, i32 action) {
-    const i32 second = i32(loss.branches[0]), third = second + i32(loss.branches[1]);
+  FXBT_FN Branch(const Geometry& size, const Loss& loss, const f32* q, i32 action) {
+    const i32 second = i32(size.levels), third = second + i32(loss.orders),
+              count = i32(size.actions);
     first = action < second ? 0 : action < third ? second : third;
-    end = action < second ? second : action < third ? third : third + i32(loss.branches[2]);
-    best = q[first];
-    for (i32 other = first + 1; other < end; ++other) best = larger(best, q[other]);
+    end = action < second ? second : action < third ? third : count;
+    for (i32 other = 0; other < count; ++other)
+      best = larger(best, other >= first && other < end ? q[other] : best);
   }
 };
 
 // Of the mean over branches of their soft maximum less their best value.
-FXBT_FN f32 conservative_slope(const Loss& loss, const f32* q, i32 action) {
-  const Branch branch(loss, q, action);
+FXBT_FN f32 conservative_slope(const Geometry& size, const Loss& loss, const f32* q, i32 action) {
+  const Branch branch(size, loss, q, action);
   f32 mass = 0.0f;
   for (i32 other = branch.first; other < branch.end; ++other) mass += expf(q[other] - branch.best);
-  const i32 branches = 1 + (loss.branches[1] != 0) + (loss.branches[2] != 0);
-  return (expf(q[action] - branch.best) / mass - f32(q[action] == branch.best)) / f32(branches);
+  return (expf(q[action] - branch.best) / mass - f32(q[action] == branch.best)) /
+         f32(loss.branches);
 }
 
 // Softmax, projection, cross-entropy, the Huber and CQL terms, and their gradient, which replaces
@@ -109,15 +69,13 @@ FXBT_KERNEL void descend_logits(Geometry size, Loss loss, const f32* bias, const
                               probabilities_next + i64(cells_next[row]) * span);
       const Softmax online(lanes, span, own_logits, bias + action * span, support);
 
-      const f32 target_mean =
-          f32(loss.value_range) * (2.0f * target.mean_place / target.last - 1.0f);
-      const f32 delta = f32(loss.huber_delta);
-      f32 q_slope = f32(loss.huber_weight) * clamped(online.mean - target_mean, -delta, delta);
-      if (loss.cql_weight != 0.0)
-        q_slope += f32(loss.cql_weight) * f32(actions) *
-                   conservative_slope(loss, q + (row - action), action);
+      f32 q_slope = loss.huber_weight *
+                    clamped(online.mean - target.mean, -loss.huber_delta, loss.huber_delta);
+      if (loss.cql_weight != 0.0f)
+        q_slope += loss.cql_weight * f32(actions) *
+                   conservative_slope(size, loss, q + (row - action), action);
 
-      const f32 share = importances[row / outputs] / f32(size.bars * outputs);
+      const f32 share = importances[row / outputs] / f32(u32(size.bars) * outputs);
       const f32 log_mass = online.peak + logf(online.mass), per_mass = 1.0f / online.mass;
       Pack divergence{};
       each_own(lanes, span, [&](i32 own, i32 at) {
@@ -135,28 +93,31 @@ FXBT_KERNEL void descend_logits(Geometry size, Loss loss, const f32* bias, const
 
 // Fills each sample's column of reviews [SHARES + actions, bars]. A sample has a lane for each
 // level.
-FXBT_KERNEL void review_samples(Geometry size, Loss loss, const f32* q, const f32* gains,
-                                const f32* divergences, const f32* clipped, f32* reviews) {
+FXBT_KERNEL void review_samples(Geometry size, Loss loss, const f32* __restrict__ q,
+                                const f32* gains, const f32* divergences, const f32* clipped,
+                                f32* __restrict__ reviews) {
   const i32 levels = i32(size.levels), actions = i32(size.actions), outputs = levels * actions;
   for_rows(size.bars, levels, [&](Lanes lanes, i64 sample) {
     const i64 first = sample * outputs;
     auto each_level = [&](auto body) {
-      for (i32 level = lanes.first; level < levels; level += lanes.stride)
-        body(level, first + level * actions);
+      for (i32 base = 0; base < levels; base += lanes.stride)
+        if (const i32 level = base + lanes.first; level < levels)
+          body(level, first + level * actions);
     };
     f32 divergence = 0.0f, outside = 0.0f, sum = 0.0f, low = -q[first], high = q[first];
     f32 best_to_hold = q[first], gain = 0.0f;
     for (i32 level = 1; level < levels; ++level)
       best_to_hold = larger(best_to_hold, q[first + level * (actions + 1)]);
     each_level([&](i32 level, i64 cell) {
-      for (i64 row = cell; row < cell + actions; ++row) {
+      for (i32 action = 0; action < actions; ++action) {
+        const i64 row = cell + action;
         divergence += divergences[row], outside += clipped[row], sum += q[row];
         low = larger(low, -q[row]), high = larger(high, q[row]);
       }
       // The policy is taken to be at the level that is worth most to hold.
       if (q[cell + level] != best_to_hold) return;
-      const f32 best = Branch(loss, q + cell, 0).best;
-      for (i64 row = cell; row < cell + levels; ++row) gain += q[row] == best ? gains[row] : 0.0f;
+      const f32 best = Branch(size, loss, q + cell, 0).best;
+      for (i32 i = 0; i < levels; ++i) gain += q[cell + i] == best ? gains[cell + i] : 0.0f;
     });
     auto note = [&](i32 review, f32 value) {
       if (lanes.first == 0) reviews[review * size.bars + sample] = value;
@@ -172,7 +133,7 @@ FXBT_KERNEL void review_samples(Geometry size, Loss loss, const f32* q, const f3
     for (i32 action = 0; action < actions; ++action) {
       f32 chosen = 0.0f;
       each_level([&](i32, i64 cell) {
-        chosen += f32(q[cell + action] == Branch(loss, q + cell, action).best);
+        chosen += f32(q[cell + action] == Branch(size, loss, q + cell, action).best);
       });
       note(SHARES + action, lanes.reduce(chosen, Add{}) / f32(levels));
     }
@@ -203,9 +164,9 @@ FXBT_KERNEL void sum_reviews(Geometry size, Loss loss, const f32* reviews, const
     if (!team.leads()) return;
     sums[review < SHARES ? 1 + review : SHARE_SUMS + review - SHARES] += mean;
     if (review == DIVERGENCE) sums[0] += 1.0;
-    if ((review == GAIN || review == GAIN_SQUARE) && loss.sharpe_weight != 0.0) {
+    if ((review == GAIN || review == GAIN_SQUARE) && loss.sharpe_weight != 0.0f) {
       f32& running = running_moments[review - GAIN];
-      running += f32(loss.moment_weight) * (mean - running);
+      running += loss.moment_weight * (mean - running);
       if ((*update + 1) % loss.epoch_updates == 0) moments[review - GAIN] = running;
     }
   });

@@ -3,10 +3,10 @@
 #include "common.h"
 
 struct Loss {
-  i64 branches[3];
-  f64 value_range, discount;  // the discount over all the steps
-  f64 huber_weight, huber_delta, cql_weight;
-  f64 sharpe_weight, moment_weight;
+  i64 orders, branches;  // how many Q values the order branch has, and how many branches have any
+  f32 value_range, discount;  // the discount over all the steps
+  f32 huber_weight, huber_delta, cql_weight;
+  f32 sharpe_weight, moment_weight;
   i64 epoch_updates;
 };
 

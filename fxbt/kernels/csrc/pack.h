@@ -70,12 +70,6 @@ FXBT_FN Pack exp_of(Pack x) {
 FXBT_FN Pack log_of(Pack x) {
   return pack_of([&](i32 i) { return __logf(x[i]); });
 }
-FXBT_FN Pack floor_of(Pack x) {
-  return pack_of([&](i32 i) { return floorf(x[i]); });
-}
-FXBT_FN Pack gathered(const f32* from, Pack index) {
-  return pack_of([&](i32 i) { return from[i32(index[i])]; });
-}
 
 FXBT_FN Pack load(const f32* at) {
   const float4 a = reinterpret_cast<const float4*>(at)[0],
@@ -150,11 +144,6 @@ FXBT_FN Pack log_of(Pack x) {
          s * (((t * (2.0f / 7) + 2.0f / 5) * t + 2.0f / 3) * t + 2.0f);
 }
 
-// For 0 <= x < 2^31.
-FXBT_FN Pack floor_of(Pack x) {
-  return __builtin_convertvector(__builtin_convertvector(x, IntPack), Pack);
-}
-
 FXBT_FN Pack load(const f32* at) {
   Pack x;
   memcpy(&x, at, sizeof x);
@@ -170,11 +159,6 @@ FXBT_FN void store(Bf16* at, Pack x) {
   const WordPack bits = WordPack(x), rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
   const HalfPack halves = __builtin_convertvector(x != x ? WordPack{} + 0x7FC0 : rounded, HalfPack);
   memcpy(at, &halves, sizeof halves);
-}
-
-FXBT_FN Pack gathered(const f32* from, Pack index) {
-  const IntPack at = __builtin_convertvector(index, IntPack);
-  return pack_of([&](i32 i) { return from[at[i]]; });
 }
 
 FXBT_FN Pack combined(Pack a, Pack b, Add) { return a + b; }
@@ -203,5 +187,6 @@ FXBT_FN f32 total(Lanes lanes, Pack x) { return lanes.reduce(folded(x, Add{}), A
 
 // Calls body(at) for each of this lane's packs of a row.
 template <class Body> FXBT_FN void each_pack(Lanes lanes, i32 span, Body body) {
-  for (i32 at = lanes.first * PACK; at < span; at += lanes.stride * PACK) body(at);
+  for (i32 first = 0; first < span; first += lanes.stride * PACK)
+    if (const i32 at = first + lanes.first * PACK; at < span) body(at);
 }

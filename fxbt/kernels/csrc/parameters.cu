@@ -1,4 +1,5 @@
 // The parameters' side of a fused update: noise and dueling going in, and Adam coming out.
+// Every kernel takes the geometry, so that one compilation serves them all.
 #include "geometry.h"
 #include "loss.h"
 #include "pack.h"
@@ -8,8 +9,9 @@ constexpr f64 FIRST_DECAY = 0.9, SECOND_DECAY = 0.999;
 constexpr f32 ADAM_EPSILON = 1e-8f;
 
 // Takes the next `count` updates from the counter, so that a CUDA graph reads their values afresh.
-FXBT_KERNEL void plan_updates(Schedule schedule, i64 count, i64* counter, f32* adam_steps,
-                              f32* learning_rate, i64* updates, f32* betas, Pace* paces) {
+FXBT_KERNEL void plan_updates(Geometry size, Schedule schedule, i64 count, i64* counter,
+                              f32* adam_steps, f32* learning_rate, i64* updates, f32* betas,
+                              Pace* paces) {
   for_teams(1, [&](Team team, u32) {
     team.each(i32(count), [&](i32 i) {
       updates[i] = *counter + i;
@@ -54,13 +56,12 @@ FXBT_FN void draw_piece(Team team, const Geometry& size, const Piece& piece, con
     });
   else
     team.each(rows, columns, [&](i32 i, i32 column) {
-      f32 sum = 0.0f;
-      for (i32 action = 1; action <= actions; ++action)
-        sum += noisy(action * atoms + first + i, column);
+      f32 sum = 0.0f, advantages[MAX_ACTIONS];
+      for (i32 action = 0; action < actions; ++action)
+        sum += advantages[action] = noisy((1 + action) * atoms + first + i, column);
       const f32 base = noisy(first + i, column) - sum / f32(actions);
       for (i32 action = 0; action < actions; ++action)
-        put(drawn + (action * padded(atoms) + i) * stride + column,
-            base + noisy((1 + action) * atoms + first + i, column));
+        put(drawn + (action * padded(atoms) + i) * stride + column, base + advantages[action]);
     });
 }
 
@@ -143,11 +144,12 @@ FXBT_KERNEL void gather_gradients(Geometry size, const Piece* pieces, i64 count,
 }
 
 // Clipping, Adam and the target network's average, for `share` parameters a team. Those of a
-// span are left out of the average, for a constraint to move them first.
-FXBT_KERNEL void step_parameters(i64 count, i64 share, const f32* gradients, const f32* squares,
-                                 i64 square_count, f32 max_norm, const Pace* pace, f32 target_rate,
-                                 i64 span_first, i64 span_count, f32* online, f32* target,
-                                 f32* averages, f32* square_averages, f64* sums, f32* peaks) {
+// span are left out of the average and copied, for a constraint to move them first.
+FXBT_KERNEL void step_parameters(Geometry size, i64 count, i64 share, const f32* gradients,
+                                 const f32* squares, i64 square_count, f32 max_norm,
+                                 const Pace* pace, f32 target_rate, i64 span_first, i64 span_count,
+                                 f32* span_copy, f32* online, f32* target, f32* averages,
+                                 f32* square_averages, f64* sums, f32* peaks) {
   constexpr f32 first_weight = f32(1.0 - FIRST_DECAY), second_weight = f32(1.0 - SECOND_DECAY);
   for_teams((count + share - 1) / share, [&](Team team, i64 job) {
     const Pace now = *pace;
@@ -171,25 +173,28 @@ FXBT_KERNEL void step_parameters(i64 count, i64 share, const f32* gradients, con
       averages[at] = magnitude(average) < 1e-30f ? 0.0f : average;
       square_averages[at] = square_average;
       online[at] = weight;
-      target[at] =
-          before + ((i >= span_from) & (i < span_to) ? 0.0f : target_rate) * (weight - before);
+      const bool is_in_span = (i >= span_from) & (i < span_to);
+      target[at] = before + (is_in_span ? 0.0f : target_rate) * (weight - before);
+      if (is_in_span) span_copy[i - span_from] = weight;
     });
   });
 }
 
-// `shrink_inputs` of constraints.py on `online` [width, features], and then its average.
-// `scratch` is [1 + parts, features].
+// `shrink_inputs` of constraints.py, and then the average. `unshrunk` is a copy of the input layer
+// [width, features], so that every team can measure all of it and write only its own `share` rows.
+// `scratch` is [teams, 1 + parts, features].
 FXBT_KERNEL void shrink_columns(Geometry size, const Pace* pace, f32 shrinkage, f32 target_rate,
-                                i64 parts, f32* scratch, f32* __restrict__ online,
-                                f32* __restrict__ target) {
+                                i64 share, i64 parts, const f32* unshrunk, f32* scratch,
+                                f32* online, f32* target) {
   const i32 rows = i32(size.width), columns = i32(size.features), stride = i32(parts);
-  f32 *lengths = scratch, *partial = scratch + columns;
-  for_teams(1, [&](Team team, u32) {
+  for_teams((rows + share - 1) / share, [&](Team team, i32 job) {
+    const f32 most = pace->learning_rate * shrinkage;
+    f32 *lengths = scratch + job * (1 + stride) * columns, *partial = lengths + columns;
     team.each(stride, columns, [&](i32 part, i32 column) {
       f32 sum = 0.0f;
 #pragma unroll 16
-      for (i32 at = part * columns + column; at < rows * columns; at += stride * columns)
-        sum += online[at] * online[at];
+      for (i32 row = part; row < rows; row += stride)
+        sum += unshrunk[row * columns + column] * unshrunk[row * columns + column];
       partial[part * columns + column] = sum;
     });
     team.wait();
@@ -201,17 +206,17 @@ FXBT_KERNEL void shrink_columns(Geometry size, const Pace* pace, f32 shrinkage, 
       longest = larger(longest, lengths[column] = sqrtf(sum));
       before += sum;
     });
-    const f32 amount = smaller(pace->learning_rate * shrinkage, team.reduce(longest, Larger{}) / 2);
+    const f32 amount = smaller(most, team.reduce(longest, Larger{}) / 2);
     auto shrunk = [&](i32 column) { return larger(lengths[column] - amount, 0.0f); };
     team.each(columns, [&](i32 column) { after += shrunk(column) * shrunk(column); });
     const f32 restored = sqrtf(team.reduce(before, Add{})) / sqrtf(team.reduce(after, Add{}));
-    team.each(stride, columns, [&](i32 part, i32 column) {
-      const f32 scale = shrunk(column) * restored / larger(lengths[column], 1e-12f);
-#pragma unroll 16
-      for (i32 at = part * columns + column; at < rows * columns; at += stride * columns) {
-        online[at] *= scale;
-        target[at] += target_rate * (online[at] - target[at]);
-      }
+    const i32 first = job * i32(share);
+    team.each(smaller(i32(share), rows - first), columns, [&](i32 i, i32 column) {
+      const i32 at = (first + i) * columns + column;
+      const f32 weight =
+          unshrunk[at] * (shrunk(column) * restored / larger(lengths[column], 1e-12f));
+      target[at] += target_rate * (weight - target[at]);
+      online[at] = weight;
     });
   });
 }

@@ -55,7 +55,10 @@ extern "C" __global__ void weigh_draws(const i32* priorities, const i64* slots, 
   __shared__ i32 lowest;
   if (threadIdx.x == 0) lowest = priorities[slots[0]];
   __syncthreads();
-  for (i64 i = threadIdx.x; i < batch; i += blockDim.x) atomicMin(&lowest, priorities[slots[i]]);
+  i32 own = priorities[slots[0]];
+  for (i64 i = threadIdx.x; i < batch; i += blockDim.x) own = smaller(own, priorities[slots[i]]);
+  for (i32 reach = 16; reach != 0; reach /= 2) own = smaller(own, __shfl_xor_sync(~0u, own, reach));
+  if (threadIdx.x % 32 == 0) atomicMin(&lowest, own);
   __syncthreads();
   for (i64 i = threadIdx.x; i < batch; i += blockDim.x)
     weights[i] = importance_weight(priorities[slots[i]], lowest, *beta);

@@ -20,15 +20,15 @@ FXBT_FN u64 high_product(u64 a, u64 b) {
 #endif
 }
 
-// The first entry of ascending `ends` that is above `point`.
+// The first entry of ascending `ends` that is above `point`. The last one must be.
 FXBT_FN i64 first_above(const i64* ends, i64 count, i64 point) {
-  i64 low = 0, high = count - 1;
-  while (low < high) {
-    const i64 middle = (low + high) / 2;
-    if (ends[middle] > point)
-      high = middle;
-    else
-      low = middle + 1;
+  // Sixteen ways at a time, since a GPU waits as long for one load as for many.
+  i64 low = 0, step = 1;
+  while (step * 16 < count) step *= 16;
+  for (; step != 0; step /= 16) {
+    i32 passed = 0;
+    for (i32 i = 1; i < 16; ++i) passed += ends[smaller(low + i * step, count) - 1] <= point;
+    low += passed * step;
   }
   return low;
 }
@@ -49,9 +49,10 @@ FXBT_FN i64 draw_slot(i64 index, i64 batch, i64 seed, i64 update, const i32* pri
   const i64 tile = first_tile + first_above(tile_ends + first_tile,
                                             smaller<i64>(GROUP_TILES, tiles - first_tile), point);
   if (tile > first_tile) point -= tile_ends[tile - 1];
-  i64 slot = tile * TILE_SLOTS;
-  while ((point -= priorities[slot]) >= 0) ++slot;
-  return slot;
+  // With no early exit, so that no load waits for the one before it.
+  i32 passed = 0;
+  for (i32 i = 0; i < TILE_SLOTS; ++i) passed += (point -= priorities[tile * TILE_SLOTS + i]) >= 0;
+  return tile * TILE_SLOTS + passed;
 }
 
 // Scaled so that the largest weight in the batch is 1.

@@ -2,6 +2,11 @@
 #include "targets.h"
 #include "team.h"
 
+// Without books, CUDA compiles away the code that walks one.
+#ifndef HAS_BOOKS
+#define HAS_BOOKS true
+#endif
+
 // For each sampled bar, held level and action. `q` is [steps, batch, levels, actions].
 FXBT_KERNEL void counterfactual_returns(const Terms* terms, const ActionSpace* space,
                                         const Bar* bars, const Book* books, const Seat* seats,
@@ -9,7 +14,7 @@ FXBT_KERNEL void counterfactual_returns(const Terms* terms, const ActionSpace* s
                                         const Objective* objective, const f32* moments,
                                         const i64* slots, i64 rows, const f32* q, f32* gains,
                                         f32* rewards, i32* cells_next) {
-  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const Markets in{terms, space, bars, HAS_BOOKS ? books : nullptr, seats, volatility_ticks, fault};
   for_threads(rows, [&](u32 row) {
     const u32 levels = u32(space->levels), actions = u32(action_count(*space));
     const u32 cell = row / actions, sample = cell / levels;

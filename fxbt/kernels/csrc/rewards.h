@@ -34,12 +34,15 @@ struct Outcome {
 
 // Runs an action that was chosen at the close of bar `t` through the next bar.
 FXBT_FN Outcome try_action(const Markets& in, i64 t, i64 position_lots, Action action) {
-  const Terms& terms = in.terms[in.seats[t].leg];
+  // A stop depends on the path, and a sampled bar has none.
+  Terms terms = in.terms[in.seats[t].leg];
+  terms.stop_ticks = terms.target_ticks = 0;
   Ledger ledger = ledger_at_close(in.bars[t], position_lots);
   const Order order = order_for(*in.space, terms.max_lots, position_lots, action);
   NoSink sink;
   if (price_fits(terms, ledger, 2 * ledger.mark_ticks))
-    step(terms, ledger, order, in.bars[t + 1], book_at(in.books, in.seats[t + 1].book), sink);
+    step(terms, ledger, order, in.bars[t + 1],
+         in.books ? book_at(in.books, in.seats[t + 1].book) : nullptr, sink);
   if (ledger.fault != NO_FAULT) *in.fault = ledger.fault;
   const f64 size = f64(terms.max_lots);
   const f64 risk = 2.0 * terms.money_per_halftick * size * f64(in.volatility_ticks[t]);

@@ -23,7 +23,7 @@ struct Softmax {
 
   template <class T>
   FXBT_FN Softmax(Lanes lanes, i32 span, const T* products, const f32* bias, const f32* support) {
-    Pack peaks = all(-3e38f), masses{}, moments{};
+    Pack peaks = all(Larger::NONE), masses{}, moments{};
     each_own(lanes, span, [&](i32 own, i32 at) {
       logits[own] = load(products + at) + load(bias + at);
       peaks = at_least(logits[own], peaks);

@@ -8,9 +8,11 @@
 #endif
 
 struct Add {
+  static constexpr f32 NONE = 0.0f;
   FXBT_FN f32 operator()(f32 a, f32 b) const { return a + b; }
 };
 struct Larger {
+  static constexpr f32 NONE = -3.402823466e38f;
   FXBT_FN f32 operator()(f32 a, f32 b) const { return larger(a, b); }
 };
 
@@ -46,8 +48,8 @@ struct Team {
     value = Lanes{0, 32}.reduce(value, op);
     if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
     wait();
-    value = by_warp[0];
-    for (u32 warp = 1; warp < blockDim.x / 32; ++warp) value = op(value, by_warp[warp]);
+    value = Lanes{0, 32}.reduce(
+        threadIdx.x % 32 < blockDim.x / 32 ? by_warp[threadIdx.x % 32] : Op::NONE, op);
     wait();
     return value;
   }
@@ -63,7 +65,8 @@ template <class Body> FXBT_FN void for_threads(i64 count, i64, Body body) {
 
 // Each row has as many lanes as `lanes_for` in passes.py gives for its `packs`.
 template <class Body> FXBT_FN void for_rows(i64 count, i32 packs, Body body) {
-  const i32 shift = 32 - __clz(smaller(packs, 32) - 1), stride = 1 << shift;
+  const i32 shift = (packs > 1) + (packs > 2) + (packs > 4) + (packs > 8) + (packs > 16);
+  const i32 stride = 1 << shift;
   const i64 row = thread_index() >> shift;
   if (row < count) body(Lanes{i32(threadIdx.x) & (stride - 1), stride}, u32(row));
 }

@@ -96,9 +96,9 @@ NB_MODULE(_cpu, module) {
          FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),
          FIELD(kelly_fraction), FIELD(var_sigmas), FIELD(volatility_weight), FIELD(kelly_weight),
          FIELD(resize_band))
-  LAYOUT(Loss, FIELD(branches), FIELD(value_range), FIELD(discount), FIELD(huber_weight),
-         FIELD(huber_delta), FIELD(cql_weight), FIELD(sharpe_weight), FIELD(moment_weight),
-         FIELD(epoch_updates))
+  LAYOUT(Loss, FIELD(orders), FIELD(branches), FIELD(value_range), FIELD(discount),
+         FIELD(huber_weight), FIELD(huber_delta), FIELD(cql_weight), FIELD(sharpe_weight),
+         FIELD(moment_weight), FIELD(epoch_updates))
   LAYOUT(Mark, FIELD(position_lots), FIELD(net_pnl), FIELD(equity))
   LAYOUT(Measures, FIELD(bid))
   LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),

@@ -128,7 +128,7 @@ inline void expected_values(f32* __restrict__ logits, const f32* bias, const f32
                             i32 atoms, i32 actions, f32* __restrict__ weights, f32* q) {
   const i32 count = in_panels(atoms * actions), last = (actions - 1) / LANES * LANES;
   for (i32 j = 0; j < count; ++j) logits[j] += bias[j];
-  Vector peaks[3];  // enough for 9 + 3 + 8 actions
+  Vector peaks[MAX_ACTIONS / LANES + 1];
   for (i32 first = 0; first <= last; first += LANES) {
     Vector peak = vector_at(logits + first);
     for (i32 z = 1; z < atoms; ++z) {

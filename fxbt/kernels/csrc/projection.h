@@ -1,0 +1,100 @@
+// What `project` in rewards.h gives, with a row's lanes sharing the work.
+//
+// Each source atom adds its mass to the two atoms around its new place. Masses are added as
+// integers, so the order in which lanes get there changes no bit.
+#pragma once
+#include "loss.h"
+#include "softmax.h"
+
+constexpr f32 WHOLE_MASS = 0x1p30f;
+
+#ifdef __CUDACC__
+
+// In shared memory, for blocks of up to 128 threads. A spare word after each pack puts every lane
+// of a warp in a bank of its own.
+struct Masses {
+  i32* row;
+
+  FXBT_FN Masses(Lanes lanes, i32) {
+    __shared__ i32 words[128 * (PACK + 1)];
+    row = words + (threadIdx.x - lanes.first) * (PACK + 1);
+    for (i32 i = 0; i < PACK; ++i) row[lanes.first * (PACK + 1) + i] = 0;
+    __syncwarp();
+  }
+  FXBT_FN void add(Pack below, Pack lower, Pack upper) {
+    for (i32 i = 0; i < PACK; ++i) {
+      const u32 atom = u32(below[i]);
+      atomicAdd(row + atom + atom / PACK, __float2int_rn(lower[i]));
+      atomicAdd(row + atom + 1 + (atom + 1) / PACK, __float2int_rn(upper[i]));
+    }
+  }
+  FXBT_FN void finish() const { __syncwarp(); }
+  FXBT_FN Pack at(i32 first) const {
+    return pack_of([&](i32 i) { return f32(row[first + first / PACK + i]); });
+  }
+};
+
+FXBT_FN Pack floor_of(Pack x) {
+  return pack_of([&](i32 i) { return floorf(x[i]); });
+}
+
+#else
+
+// Apart, so that no addition waits for the one before it.
+struct Masses {
+  i32 lowers[OWN_PACKS * PACK], uppers[OWN_PACKS * PACK + 1];
+
+  FXBT_FN Masses(Lanes, i32 span) {
+    memset(lowers, 0, 4 * span);
+    memset(uppers, 0, 4 * span);
+  }
+  FXBT_FN void add(Pack below, Pack lower, Pack upper) {
+    const IntPack atoms = __builtin_convertvector(below, IntPack);
+    const IntPack low = __builtin_convertvector(lower + 0.5f, IntPack);
+    const IntPack high = __builtin_convertvector(upper + 0.5f, IntPack);
+    for (i32 i = 0; i < PACK; ++i) lowers[atoms[i]] += low[i], uppers[atoms[i] + 1] += high[i];
+  }
+  FXBT_FN void finish() const {}
+  FXBT_FN Pack at(i32 first) const {
+    IntPack low, high;
+    memcpy(&low, lowers + first, sizeof low);
+    memcpy(&high, uppers + first, sizeof high);
+    return __builtin_convertvector(low + high, Pack);
+  }
+};
+
+// For x >= 0.
+FXBT_FN Pack floor_of(Pack x) {
+  return __builtin_convertvector(__builtin_convertvector(x, IntPack), Pack);
+}
+
+#endif
+
+struct Projection {
+  Masses masses;
+  f32 clipped, mean;
+
+  FXBT_FN Projection(Lanes lanes, i32 atoms, const Loss& loss, f32 reward, const f32* sources)
+      : masses(lanes, padded(atoms)) {
+    const f32 last = f32(atoms - 1);
+    const f32 first_place = 0.5f * last * (1.0f - loss.discount + reward / loss.value_range);
+    Pack outside{}, places{};
+    each_own(lanes, padded(atoms), [&](i32, i32 at) {
+      const Pack mass = load(sources + at),
+                 wanted = counting_from(at) * loss.discount + first_place;
+      // Written so that no NaN is converted to an integer. It still reaches the mean.
+      const Pack place = at_most(where_above(wanted, Pack{}, wanted, Pack{}), all(last));
+      const Pack whole = where_above(mass, Pack{}, mass * WHOLE_MASS, Pack{});
+      const Pack below = at_most(floor_of(place), all(last - 1.0f)),
+                 upper = whole * (place - below);
+      masses.add(below, whole - upper, upper);
+      outside = outside + where_above((place - wanted) * (place - wanted), Pack{}, mass, Pack{});
+      places = places + mass * place;
+    });
+    masses.finish();
+    clipped = total(lanes, outside);
+    mean = loss.value_range * (total(lanes, places) * (2.0f / last) - 1.0f);
+  }
+
+  FXBT_FN Pack at(i32 first_atom) const { return masses.at(first_atom) * (1.0f / WHOLE_MASS); }
+};
