@@ -16,7 +16,7 @@ set(CSRC fxbt/kernels/csrc)
 function(add_kernels name)
   nanobind_add_module(${name} NOMINSIZE ${ARGN})
   target_include_directories(${name} PRIVATE ${CSRC})
-  target_link_libraries(${name} PRIVATE Threads::Threads)
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # Contracting a * b + c into one FMA would change the last bit, and CUDA would not match.
   # The two math flags only let loops vectorise; they change no result.
   target_compile_options(${name} PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math
@@ -25,7 +25,7 @@ function(add_kernels name)
 endfunction()
 
 function(add_vector_kernels instructions)
-  add_kernels(_${instructions} ${CSRC}/cpu/vector_module.cpp)
+  add_kernels(_${instructions} ${CSRC}/cpu/vector_module.cpp ${CSRC}/cpu/native.cpp)
   target_compile_definitions(_${instructions} PRIVATE MODULE_NAME=_${instructions})
   target_compile_options(_${instructions} PRIVATE ${ARGN})
 endfunction()
@@ -34,6 +34,9 @@ add_kernels(_cpu ${CSRC}/cpu/module.cpp ${CSRC}/cpu/events.cpp)
 # Joining two 8-byte fields in one load stalls on the stores that have just written them.
 set_source_files_properties(${CSRC}/cpu/module.cpp PROPERTIES
   COMPILE_OPTIONS -fno-tree-slp-vectorize)
+# Training and the fast runtime promise no equality with CUDA.
+set_source_files_properties(${CSRC}/cpu/vector_module.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=fast)
 add_vector_kernels(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_vector_kernels(avx2 -mavx2 -mfma)

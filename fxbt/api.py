@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fxbt.configs.layers import user_layer
 from fxbt.data.market import Chunk
 from fxbt.desk import Desk, Request, listed, warn
+from fxbt.engine.account import account_records
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.grid import parse_grid
 from fxbt.engine.results import Results
@@ -17,7 +18,8 @@ from fxbt.engine.sweep import run_sweep
 from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.errors import InputError
 from fxbt.files import make_folder, write_bytes
-from fxbt.kernels.device import pick_device
+from fxbt.kernels.device import Cpu, pick_device
+from fxbt.kernels.uses import account_uses
 from fxbt.model.bundle import MODEL_FILE, load_run
 from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep
 from fxbt.report.folder import write_backtest, write_sweep
@@ -109,7 +111,10 @@ def backtest(
 ) -> Backtest:
     """Backtest models or strategies on one account, on `data` or on replay servers."""
     request = Request(data, feed, instrument, user_layer(listed(config), settings), start, end)
-    choices, place = request.choose(model, strategy, runtime), pick_device(device)
+    choices = request.choose(model, strategy, runtime)
+    # With no network to run, a GPU has nothing to do in parallel.
+    has_model = any(choice.space for choice in choices)
+    place = pick_device("cpu" if device == "auto" and not has_model else device)
     with ExitStack() as stack:
         desks = _open(request, stack, choices, [choice.columns for choice in choices])
         holdings, strategies = [desk.holding for desk in desks], []
@@ -120,7 +125,9 @@ def backtest(
             streams.append(desk.chunks() if series is None else series.split(MAX_CHUNK_BARS))
         folder = _folder(out)
         warnings = request.announce(holdings)
-        history = run_backtest(holdings, streams, strategies, place)
+        expected_bars = max(desk.feed.bars for desk in desks)
+        keeper = Cpu() if device == "auto" and not _walks_in_parallel(desks) else place
+        history = run_backtest(holdings, streams, strategies, keeper, expected_bars)
 
     results = Results(history, holdings)
     summary = summarise(results, [choice.space for choice in choices])
@@ -180,6 +187,12 @@ def _open(
 ) -> list[Desk]:
     layers = [choice.under(layer) for choice, layer in zip(choices, request.layers(), strict=True)]
     return request.open(stack, layers, columns)
+
+
+def _walks_in_parallel(desks: Sequence[Desk]) -> bool:
+    """Otherwise one GPU thread would walk the account, some thirty times slower than the CPU."""
+    has_books = any(desk.holding.info.making.has_books for desk in desks)
+    return not account_uses(*account_records([desk.holding for desk in desks]), has_books)
 
 
 def _folder(out: PathName | None) -> Path | None:

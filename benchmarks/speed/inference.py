@@ -75,8 +75,8 @@ def time_gpu(bench: Bench) -> None:
     assert device.download(native(features)).tobytes() == q.tobytes()
     exact = select_actions(Cpu(), model.space, q)
     expected, found = Backtester(Cpu(), *account).advance(batch, [exact]), backtest()
-    for name, values in vars(expected).items():
-        assert getattr(found, name).tobytes() == values.tobytes(), name
+    assert found.fills.tobytes() == expected.fills.tobytes()
+    assert all(np.array_equal(found.marks[name], own) for name, own in expected.marks.items())
 
     single, half = (compiled_forward(network, dataset, p) for p in (torch.float32, torch.bfloat16))
     assert np.abs(device.download(torch.cat(single(features))) - q).max() < Q_TOLERANCE

@@ -51,6 +51,14 @@ def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
     return first + index, starts_ns[index]
 
 
+def session_ends(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
+    """For ascending times: the date of each session that has any, and the index of its last."""
+    starts_ns = period_starts(session, DAY_NS, time_ns[[0, -1]])
+    lasts = np.unique(np.searchsorted(time_ns, starts_ns)) - 1
+    lasts = lasts[lasts >= 0]
+    return sessions(session, time_ns[lasts])[0], lasts
+
+
 def period_starts(session: Session, length_ns: int, time_ns: Ints) -> Ints:
     """Where bars of this length must begin, from before the first time to after the last.
 

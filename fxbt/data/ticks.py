@@ -14,7 +14,8 @@ MAX_DIGITS = 12
 
 def scaled(counts: Ints, unit: Fraction) -> Floats:
     """counts x unit. Dividing last gives 1.17035, where multiplying gives 1.1703500000000002."""
-    return counts * float(unit.numerator) / float(unit.denominator)
+    product = np.multiply(counts, float(unit.numerator), dtype=np.float64)
+    return product if unit.denominator == 1 else product / float(unit.denominator)
 
 
 def snap(prices: Floats, tick: Fraction) -> tuple[Floats, Mask]:

@@ -1,6 +1,7 @@
 """The engine's loop: for each chunk, decide and then step."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,11 +12,12 @@ from fxbt.configs.settings import Risk
 from fxbt.data.market import Chunk
 from fxbt.data.rows import Floats, Ints
 from fxbt.engine.account import Holding, account_records
-from fxbt.engine.schedule import batch_of, close_times, in_step
+from fxbt.engine.columns import Columns
+from fxbt.engine.schedule import batch_of, close_times, has_session_rules, in_step
 from fxbt.kernels.decisions import Decisions
 from fxbt.kernels.device import Cpu, Device
-from fxbt.kernels.records import Records, stacked
-from fxbt.kernels.scan import Backtester
+from fxbt.kernels.records import ACTION, Records, stacked
+from fxbt.kernels.scan import Backtester, Batch
 
 
 class Strategy(Protocol):
@@ -29,10 +31,10 @@ class LegHistory:
 
     open_ns: Ints
     close_ns: Ints
-    contracts: Ints
     position_lots: Ints
     net_pnl: Floats
     chosen: Records  # meaningful for an agent only
+    rolls: int
 
 
 @dataclass(frozen=True)
@@ -51,48 +53,82 @@ class History:
     final_legs: Records
 
 
+class _Market:
+    """The part of a history that no strategy changes. It is kept up on a thread of its own."""
+
+    def __init__(self, holdings: Sequence[Holding], expected_bars: int) -> None:
+        # The baseline pays the same costs and rolls, because it goes through the same step.
+        self._baseline = Backtester(Cpu(), *account_records(list(map(_unrestricted, holdings))))
+        self.closes, self.legs = Columns(expected_bars), [Columns(expected_bars) for _ in holdings]
+        self.has_volume, self.rolls = [False] * len(holdings), [0] * len(holdings)
+        self._contracts = [np.zeros(0, np.int64)] * len(holdings)
+
+    def add(self, batch: Batch, chunks: Sequence[Chunk]) -> None:
+        held = self._baseline.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
+        columns = {"held_equity": held.marks["equity"][batch.closing]}
+        if len(chunks) > 1:
+            columns["open_ns"], columns["close_ns"] = close_times(batch)
+        self.closes.extend(columns)
+        for leg, bars in enumerate(chunk.bars for chunk in chunks):
+            self.legs[leg].extend({name: bars[name] for name in ("open_ns", "close_ns")})
+            self.has_volume[leg] = self.has_volume[leg] or bool(bars["volume"].any())
+            contracts = self._contracts[leg] = np.r_[self._contracts[leg][-1:], bars["contract"]]
+            self.rolls[leg] += int(np.count_nonzero(contracts[1:] != contracts[:-1]))
+
+    def close_times(self) -> tuple[Ints, Ints]:
+        if len(self.legs) == 1:
+            return self.legs[0]["open_ns"], self.legs[0]["close_ns"]
+        return np.maximum.accumulate(self.closes["open_ns"]), self.closes["close_ns"]
+
+
 def run_backtest(
     holdings: Sequence[Holding],
     streams: Sequence[Iterable[Chunk]],
     strategies: Sequence[Strategy],
     device: Device,
+    expected_bars: int = 0,
 ) -> History:
+    """`device` keeps the account. `expected_bars` is a guess that only saves time and memory."""
     terms, limits = account_records(holdings)
-    account = Backtester(device, terms, limits)
-    # The baseline pays the same costs and rolls, because it goes through the same step.
-    baseline = Backtester(Cpu(), *account_records(list(map(_unrestricted, holdings))))
-    whole, events, has_volume = [], [], np.zeros(len(holdings), bool)
-    by_leg: list[list[list[Records]]] = [[] for _ in holdings]
-    for chunks in in_step(streams):
-        batch = batch_of(holdings, chunks)
-        decisions = [
-            strategy.decide(chunk) if len(chunk) else None
-            for strategy, chunk in zip(strategies, chunks, strict=True)
-        ]
-        steps = account.advance(batch, decisions)
-        held = baseline.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
-        last = batch.rows["ends_time"] != 0
-        whole.append([*close_times(batch), steps.marks["equity"][last], held.marks["equity"][last]])
-        events.append([steps.fills, steps.fill_legs, steps.notes])
-        for leg, chunk in enumerate(chunks):
-            own = batch.rows["leg"] == leg
-            has_volume[leg] |= chunk.bars["volume"].any()
-            # Copies, so that the chunk itself is freed.
-            by_leg[leg].append(
-                [chunk.bars[name].copy() for name in ("open_ns", "close_ns", "contract")]
-                + [steps.marks[name][own] for name in ("position_lots", "net_pnl")]
-                + [steps.chosen[own]]
-            )
-    for holding, seen in zip(holdings, has_volume, strict=True):
-        holding.require_volume(bool(seen))
-    open_ns, close_ns, equity, held_equity = _joined(whole)
-    legs = [LegHistory(*_joined(parts)) for parts in by_leg]
-    fills, fill_legs, notes = _joined(events)
+    account, market = Backtester(device, terms, limits), _Market(holdings, expected_bars)
+    closes, by_leg = Columns(expected_bars), [Columns(expected_bars) for _ in holdings]
+    events: list[list[Records]] = []
+    with ThreadPoolExecutor(1) as helper:
+        added = helper.submit(lambda: None)
+        for chunks in in_step(streams):
+            batch = batch_of(holdings, chunks, has_session_rules(limits))
+            earlier, added = added, helper.submit(market.add, batch, chunks)
+            decisions = [
+                strategy.decide(chunk) if len(chunk) else None
+                for strategy, chunk in zip(strategies, chunks, strict=True)
+            ]
+            steps = account.advance(batch, decisions)
+            closes.extend({"equity": steps.marks.pop("equity")[batch.closing]})
+            events.append([steps.fills, steps.fill_legs, steps.notes])
+            for leg, columns in enumerate(by_leg):
+                own = batch.rows["leg"] == leg if len(by_leg) > 1 else slice(None)
+                marks = steps.marks | {"chosen": steps.chosen.view(np.uint32)}
+                columns.extend({name: values[own] for name, values in marks.items()})
+            earlier.result()
+        added.result()
+    for holding, seen in zip(holdings, market.has_volume, strict=True):
+        holding.require_volume(seen)
+    legs = [
+        LegHistory(
+            times["open_ns"],
+            times["close_ns"],
+            own["position_lots"],
+            own["net_pnl"],
+            own["chosen"].view(ACTION),
+            rolls,
+        )
+        for times, own, rolls in zip(market.legs, by_leg, market.rolls, strict=True)
+    ]
+    fills, fill_legs, notes = (stacked(parts) for parts in zip(*events, strict=True))
     return History(
-        np.maximum.accumulate(open_ns),
-        close_ns,
-        equity,
-        held_equity,
+        *market.close_times(),
+        closes["equity"],
+        market.closes["held_equity"],
         legs,
         fills,
         fill_legs,
@@ -100,10 +136,6 @@ def run_backtest(
         terms,
         account.legs(),
     )
-
-
-def _joined(parts: list[list[Records]]) -> list[Records]:
-    return [stacked(column) for column in zip(*parts, strict=True)]
 
 
 def _unrestricted(holding: Holding) -> Holding:

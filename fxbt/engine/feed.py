@@ -33,7 +33,7 @@ class Feed:
         about = self._about
         if about.instrument.tick_size is None:
             raise wire.WireError("a description with no tick_size")
-        self.columns = about.columns
+        self.columns, self.bars = about.columns, about.bars
         self.info = MarketInfo(
             about.instrument,
             about.known_contract,

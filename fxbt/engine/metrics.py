@@ -7,17 +7,31 @@ from typing import Any
 import numpy as np
 
 from fxbt.data.rows import Floats, Ints
-from fxbt.data.sessions import DAY_NS, HOURS, sessions
+from fxbt.data.sessions import DAY_NS, HOURS, session_ends
 from fxbt.engine.account import Holding, account_session
 from fxbt.kernels.records import Records, record
 
 # Dividing two equities leaves an error of about 2e-16, and a ratio over that is just noise.
 ROUNDING = 1e-15
 TAIL_SHARE = 0.05
+BLOCK_CLOSES = 4096
 
 
 def drawdowns(equity: Floats) -> Floats:
     return 1 - equity / np.maximum.accumulate(equity)
+
+
+def max_drawdown(equity: Floats) -> float:
+    """The largest of `drawdowns`. Only blocks whose range allows it are looked into."""
+    firsts = np.arange(0, len(equity), BLOCK_CLOSES)
+    lows, peaks = np.minimum.reduceat(equity, firsts), np.maximum.reduceat(equity, firsts)
+    peaks = np.maximum.accumulate(np.r_[equity[0], peaks])
+    largest = float(np.max(1 - lows / peaks[:-1]))
+    # A block that sets a new peak may also fall from it.
+    for block in np.flatnonzero(1 - lows / peaks[1:] > largest):
+        own = equity[firsts[block] :][:BLOCK_CLOSES]
+        largest = max(largest, float(drawdowns(np.r_[peaks[block], own]).max()))
+    return largest
 
 
 def period_ends(open_ns: Ints, holdings: Sequence[Holding]) -> tuple[Ints, float]:
@@ -26,11 +40,11 @@ def period_ends(open_ns: Ints, holdings: Sequence[Holding]) -> tuple[Ints, float
         return np.arange(1, len(open_ns)), per_year
     bar_ns = min(holding.info.bar_ns for holding in holdings)
     is_cme = account_session(holdings) == "cme" and bar_ns <= DAY_NS
-    days, _ = sessions("cme" if is_cme else "utc", open_ns)
+    days, lasts = session_ends("cme" if is_cme else "utc", open_ns)
     if is_cme and bar_ns == DAY_NS:
         # Daily bars cut at midnight UTC make Sunday evening a sixth day. It belongs to Monday.
         days = days + ((days + 3) % 7 == 6)
-    ends = np.r_[np.flatnonzero(np.diff(days)), len(days) - 1]
+    ends = lasts[np.r_[np.flatnonzero(np.diff(days)), len(days) - 1]]
     spanned_days = days[-1] - days[0] + max(1, bar_ns // DAY_NS)
     observed = len(ends) * HOURS["utc"].days_per_year / spanned_days
     # The first bar cannot trade, so a period made of it alone has no return to count.
@@ -53,7 +67,7 @@ def tally_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: int) 
         winning_trips=np.count_nonzero(trip_pnls > 0),
         trip_gains=trip_pnls[trip_pnls > 0].sum(),
         trip_losses=-trip_pnls[trip_pnls < 0].sum(),
-        max_drawdown=drawdowns(equity).max(),
+        max_drawdown=max_drawdown(equity),
         ruined=equity.min() <= 0,
         periods=len(returns),
         mean=mean,

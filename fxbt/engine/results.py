@@ -30,9 +30,12 @@ class Results:
         self.positions: list[Floats] = []
         self.pnls: list[Floats] = []
         for leg, lot in zip(history.legs, self._lots, strict=True):
-            seen = np.searchsorted(leg.close_ns, history.close_ns, "right")
-            self.positions.append(scaled(np.r_[0, leg.position_lots][seen], lot))
-            self.pnls.append(np.r_[0, leg.net_pnl][seen])
+            lots, pnl = leg.position_lots, leg.net_pnl
+            if len(holdings) > 1:
+                seen = np.searchsorted(leg.close_ns, history.close_ns, "right")
+                lots, pnl = np.r_[0, lots][seen], np.r_[0, pnl][seen]
+            self.positions.append(scaled(lots, lot))
+            self.pnls.append(pnl)
 
     def fills_table(self) -> pa.Table:
         fills, names = self.history.fills, [holding.info.contracts for holding in self.holdings]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,14 @@ def outcome(fills: int, net_pnl: float) -> str:
 
 
 def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str, Any]:
+    # Hashing takes as long as all the rest.
+    with ThreadPoolExecutor(1) as helper:
+        digest, figures = helper.submit(results.ledger_sha256), _figures(results, spaces)
+        warnings = _warnings(results, figures)
+        return figures | {"ledger_sha256": digest.result(), "warnings": warnings}
+
+
+def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str, Any]:
     history, holdings = results.history, results.holdings
     equity, fills, cash = history.equity, history.fills, holdings[0].settings.account.cash
     ends, per_year = metrics.period_ends(history.open_ns, holdings)
@@ -35,7 +44,9 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[st
         fills["trip_pnl"][fills["ends_trip"] != 0],
         fills=len(fills),
         interventions=len(history.notes),
-        closes_in_market=int(np.count_nonzero(np.any(results.positions, axis=0))),
+        closes_in_market=int(
+            np.count_nonzero(np.any([held != 0 for held in results.positions], axis=0))
+        ),
     )
     columns = metrics.figures(
         tally,
@@ -53,7 +64,7 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[st
         sections = ("instrument", "account", "costs", "risk")
         instruments[holding.symbol] = {
             "bars": len(leg.close_ns),
-            "rolls": int(np.count_nonzero(np.diff(leg.contracts))),
+            "rolls": leg.rolls,
             "fills": int(np.count_nonzero(history.fill_legs == index)),
             **{name: float(values[index]) for name, values in money.items()},
             "final_position": float(results.positions[index][-1]),
@@ -76,8 +87,6 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[st
         "buy_and_hold_pnl": float(history.buy_and_hold_equity[-1] - cash),
         "intervention_causes": dict(Counter(CAUSES[c] for c in history.notes["cause"].tolist())),
         "instruments": instruments,
-        "ledger_sha256": results.ledger_sha256(),
-        "warnings": _warnings(results, figures),
     }
 
 
@@ -122,7 +131,13 @@ def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
 def _action_shares(leg: LegHistory, space: ActionSpace | None) -> dict[str, dict[str, float]]:
     """Exposure is a share of bars; order of orders sent; urgency of those with a price."""
     if space is None:
-        return {"position": _shares(["short", "flat", "long"], np.sign(leg.position_lots) + 1)}
+        lots = leg.position_lots
+        sides = {"short": lots < 0, "flat": lots == 0, "long": lots > 0}
+        return {
+            "position": {side: int(np.count_nonzero(on)) / len(on) for side, on in sides.items()}
+            if len(lots)
+            else {}
+        }
     sent = leg.chosen[leg.chosen["exposure"] != leg.chosen["held"]]
     priced = sent[np.array(space.orders)[sent["order"]] != "market"]
     exposures = [f"{exposure:+.3g}" if exposure else "0" for exposure in space.exposures]

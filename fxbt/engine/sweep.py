@@ -17,9 +17,9 @@ from fxbt.engine import metrics
 from fxbt.engine.account import Holding, account_records
 from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.grid import Grid
-from fxbt.engine.schedule import batch_of, close_times
+from fxbt.engine.schedule import batch_of, close_times, has_session_rules
 from fxbt.errors import InputError
-from fxbt.kernels.decisions import Decisions, Rule, pack, set_rules
+from fxbt.kernels.decisions import Decisions, Rules, pack, set_rules
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.sweeper import Sweeper
@@ -32,7 +32,7 @@ class Variants:
     """Strategies that share their decisions, and differ only in some legs' built-in rules."""
 
     decisions: list[Decisions]
-    rules: dict[int, list[Rule]]  # by leg, one for each variant
+    rules: dict[int, Rules]  # by leg
     count: int
 
 
@@ -64,10 +64,10 @@ def run_sweep(
         records.append(account_records(tried))
     terms, limits = (stacked(r).reshape(-1, len(holdings)) for r in zip(*records, strict=True))
 
-    batch = batch_of(holdings, series)
+    batch = batch_of(holdings, series, has_session_rules(limits))
     open_ns, close_ns = close_times(batch)
     ends, per_year = metrics.period_ends(open_ns, holdings)
-    batch.rows["ends_period"][np.flatnonzero(batch.rows["ends_time"])[ends]] = 1
+    batch.rows["ends_period"][np.arange(len(batch.rows))[batch.closing][ends]] = 1
     sweeper, finished = Sweeper(device, batch, terms, limits), []
     for group in groups:
         base, sources = pack(device, group.decisions, batch.bar_counts)

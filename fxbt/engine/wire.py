@@ -13,7 +13,8 @@ from fxbt.data.market import Chunk
 from fxbt.data.readers.times import EARLIEST_NS, LATEST_NS
 from fxbt.data.rows import Making
 from fxbt.data.ticks import MAX_TICKS
-from fxbt.kernels.records import BAR, BOOK, Records
+from fxbt.kernels import _cpu
+from fxbt.kernels.records import BAR, BOOK, Records, as_bytes, record
 
 VERSION = 1
 MAX_CHUNK_BARS = 65_536
@@ -125,9 +126,12 @@ def frames_chunk(
     if [frame.nbytes for frame in frames] != [count * size for size in sizes]:
         raise WireError(f"frames of the wrong size for {count} bars")
     bars = np.frombuffer(frames[0], WIRE_BAR).astype(BAR, copy=False)
-    opens_ns, closes_ns = bars["open_ns"], bars["close_ns"]
-    if np.any(opens_ns >= closes_ns) or np.any(closes_ns[:-1] > opens_ns[1:]):
-        raise WireError("bars that overlap or are out of order")
+    _check_bars(bars, contracts)
+    extra = {name: np.frombuffer(f, "<f8") for name, f in zip(columns, frames[1:], strict=False)}
+    return Chunk(bars, extra, _checked_books(frames[-1]) if books else None)
+
+
+def _check_bars(bars: Records, contracts: int) -> None:
     limits = {
         **dict.fromkeys(TICK_FIELDS, (-MAX_TICKS, MAX_TICKS)),
         "open_ns": (EARLIEST_NS, LATEST_NS),
@@ -135,11 +139,18 @@ def frames_chunk(
         "volume": (0, 1e300),
         "contract": (0, contracts - 1),
     }
+    ends = (record("Bar", **{name: pair[end] for name, pair in limits.items()}) for end in (0, 1))
+    is_sound, aligned = np.zeros(1, np.int64), np.require(bars, requirements=["A"])
+    _cpu.check_bars(as_bytes(aligned), len(bars), *(end.tobytes() for end in ends), is_sound)
+    if is_sound[0]:
+        return
+    # The rest is slow, and finds the cause.
+    opens_ns, closes_ns = bars["open_ns"], bars["close_ns"]
+    if np.any(opens_ns >= closes_ns) or np.any(closes_ns[:-1] > opens_ns[1:]):
+        raise WireError("bars that overlap or are out of order")
     for name, (lowest, highest) in limits.items():
         if not lowest <= bars[name].min() <= bars[name].max() <= highest:
             raise WireError(f"a bar whose {name} is out of range")
-    extra = {name: np.frombuffer(f, "<f8") for name, f in zip(columns, frames[1:], strict=False)}
-    return Chunk(bars, extra, _checked_books(frames[-1]) if books else None)
 
 
 def _checked_books(frame: memoryview) -> Records:

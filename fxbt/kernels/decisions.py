@@ -16,17 +16,17 @@ EXPOSURES_PLAN, TABLE_PLAN, RULE_PLAN = range(3)
 
 
 @dataclass(frozen=True)
-class Rule:
-    """A rule that the scan evaluates itself. See rules.h."""
+class Rules:
+    """Variants of a rule that the scan evaluates itself. See rules.h."""
 
     kind: str
-    windows: tuple[int, int]
-    levels: tuple[float, float] = (0.0, 0.0)
+    windows: NDArray[np.int64]  # [variants, 2]
+    levels: NDArray[np.float64]  # likewise
 
 
 @dataclass(frozen=True)
 class RuleTrail:
-    rule: Rule
+    rules: Rules  # a backtest follows the first
     trails: Records  # ends with the chunk's bars, after as many as the rule looks back over
 
 
@@ -34,17 +34,25 @@ class RuleTrail:
 Decisions = ActionTable | RuleTrail | NDArray[np.float64]
 
 
-def build_trails(bars: Records, lookback: int) -> Records:
-    trails = np.empty(len(bars) + 1, DTYPES["Trail"])
-    aligned = np.require(bars, requirements=["C", "A"])
-    _cpu.build_trails(as_bytes(aligned), len(bars), lookback, as_bytes(trails))
-    return trails
+def build_trails(earlier: Records, bars: Records, lookback: int) -> tuple[Records, int]:
+    """Over both runs of bars, and the range of their closes in ticks."""
+    trails, ends = np.empty(len(earlier) + len(bars) + 1, DTYPES["Trail"]), np.empty(2, np.int64)
+    first, second = (
+        as_bytes(np.require(part, requirements=["C", "A"])) for part in (earlier, bars)
+    )
+    _cpu.build_trails(first, len(first), second, len(second), lookback, as_bytes(trails), ends)
+    return trails, int(ends[1] - ends[0])
 
 
-def set_rules(plans: Records, rules: Sequence[Rule]) -> None:
-    plans["rule.kind"] = [RULE_KINDS.index(rule.kind) for rule in rules]
-    plans["rule.windows"] = [rule.windows for rule in rules]
-    plans["rule.levels"] = [rule.levels for rule in rules]
+def set_rules(plans: Records, rules: Rules) -> None:
+    plans["rule.kind"] = RULE_KINDS.index(rules.kind)
+    plans["rule.windows"] = rules.windows[: len(plans)]
+    plans["rule.levels"] = rules.levels[: len(plans)]
+
+
+def _is_abroad(buffer: Buffer, device: Device) -> bool:
+    """An account on the CPU may follow a network on a GPU."""
+    return device.name == "cpu" and not isinstance(buffer, np.ndarray)
 
 
 def pack(
@@ -66,11 +74,15 @@ def pack(
             plan["kind"], plan["first_entry"] = TABLE_PLAN, sum(map(len, tables))
             for name in space.dtype.names or ():
                 plan[f"space.{name}"] = space[name]
-            tables.append(decided.actions)
+            tables.append(
+                decided.actions.cpu().numpy()
+                if _is_abroad(decided.actions, device)
+                else decided.actions
+            )
         elif isinstance(decided, RuleTrail):
             trails.append(decided.trails)
             plan["kind"], plan["first_entry"] = RULE_PLAN, sum(map(len, trails)) - bars
-            set_rules(plan, [decided.rule])
+            set_rules(plan, decided.rules)
         elif bars:
             require_shape("exposures", decided, bars)
             plan["kind"], plan["first_entry"] = EXPOSURES_PLAN, sum(map(len, exposures))

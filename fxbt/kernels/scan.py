@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from fxbt.kernels.uses import Use, account_uses, compiled_uses
 
 # A GPU thread takes about a microsecond a row, so stretches are short.
 STRETCH_ROWS = 32
+_MARKS = {"position_lots": np.int64, "net_pnl": np.float64, "equity": np.float64}
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Batch:
     books: Records  # of the legs that have them
     bar_counts: list[int]
     rows: Records
+    # Which bar each row is, and which rows are the last of their close. For one leg, simply all.
+    order: Records | slice
+    closing: Records | slice
 
     def uploaded(self, device: Device) -> list[Buffer]:
         return [device.upload(part) for part in (self.bars, self.books, self.rows)]
@@ -34,7 +39,7 @@ class Batch:
 class Steps:
     """What happened in one batch. `marks` and `chosen` have an entry for each row."""
 
-    marks: Records
+    marks: dict[str, Records]  # position_lots and net_pnl of the leg, and equity of the account
     chosen: Records
     fills: Records
     fill_legs: Records
@@ -67,9 +72,13 @@ class Backtester:
         settings, market = [*self._settings, device.upload(plans)], market or batch.uploaded(device)
         # Room for the most that the rows could give. What is not written costs nothing.
         fill_room = 4 * count + BOOK_DEPTH * len(batch.books)
-        marks, chosen = device.empty(count, DTYPES["Mark"]), device.empty(count, ACTION)
+        marks = {name: device.empty(count, kind) for name, kind in _MARKS.items()}
+        chosen = device.empty(count, ACTION)
         fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
-        records, notes = [marks, chosen, fills, fill_legs], device.empty(0, DTYPES["Note"])
+        records, notes = (
+            [*marks.values(), chosen, fills, fill_legs],
+            device.empty(0, DTYPES["Note"]),
+        )
         done = None
         if self.walks_in_parallel and uses == Use.BY_TABLE:
             levels, (bars, _, rows) = int(plans["space.levels"][0]), market
@@ -90,17 +99,17 @@ class Backtester:
             )
             (done,) = device.download(counts, DTYPES["Counts"])
         if done["rows"] < count:
-            open_ns = batch.bars["open_ns"][batch.rows["bar"][done["rows"]]]
+            open_ns = batch.bars["open_ns"][batch.order][done["rows"]]
             when = np.datetime64(int(open_ns), "ns").astype("M8[s]")
             raise InputError(f"at the bar of {when}Z, {fault_text(self.legs()['ledger.fault'])}")
 
-        def kept(buffer: Buffer, length: int, struct: np.dtype[np.void] | None = None) -> Records:
+        def kept(buffer: Buffer, length: Any, struct: np.dtype[np.void] | None = None) -> Records:
             """On the CPU a copy, so that the spare room is freed."""
             part = buffer[:length]
             return device.download(part.copy() if device.name == "cpu" else part, struct)
 
         return Steps(
-            device.download(marks, DTYPES["Mark"]),
+            {name: device.download(values) for name, values in marks.items()},
             device.download(chosen, ACTION),
             kept(fills, done["fills"], FILL),
             kept(fill_legs, done["fills"]),
@@ -128,21 +137,22 @@ class Backtester:
         )
         seams = device.empty(stretches, DTYPES["Seam"])
         counts, legs = device.upload(record("Counts", rows=rows)), self._legs
-        for kernel, threads, *arguments in (
-            ("survey_stretches", len(passages), *inputs, legs, passages),
-            ("chain_stretches", len(by_group), passages, by_group),
-            (
-                "record_stretches",
-                stretches,
-                *inputs,
-                legs,
-                passages,
-                by_group,
-                *records,
-                seams,
-                counts,
-            ),
-            ("join_stretches", stretches, inputs[0], seams, counts, records[2], legs),
-        ):
+
+        def launch(kernel: str, threads: int, *arguments: Buffer) -> None:
             device.launch(kernel, cuts, *arguments, threads=threads, block=32)
+
+        launch("survey_stretches", len(passages), *inputs, legs, passages)
+        launch("chain_stretches", len(by_group), passages, by_group)
+        launch(
+            "record_stretches",
+            stretches,
+            *inputs,
+            legs,
+            passages,
+            by_group,
+            *records,
+            seams,
+            counts,
+        )
+        launch("join_stretches", stretches, inputs[0], seams, counts, records[-2], legs)
         return device.download(counts, DTYPES["Counts"])[0]

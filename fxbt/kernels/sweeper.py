@@ -23,7 +23,7 @@ class Sweeper:
         self._settings = [device.upload(terms), device.upload(limits)]
         self._market = batch.uploaded(device)
         # Rows that close together must be in one launch.
-        ends = np.flatnonzero(batch.rows["ends_time"]) + 1
+        ends = np.arange(len(batch.rows))[batch.closing] + 1
         self._ends: list[int] = np.unique(np.r_[ends[::LAUNCH_ROWS], ends[-1]]).tolist()
 
     def run(self, plans: Records, sources: list[Buffer]) -> tuple[Records, Records]:

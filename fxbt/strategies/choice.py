@@ -16,12 +16,12 @@ from fxbt.data.rows import Ints, iso
 from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.engine.account import Holding
 from fxbt.engine.backtest import LegHistory, Strategy
-from fxbt.engine.grid import parameter_value
+from fxbt.engine.grid import Grid, parameter_value
 from fxbt.errors import InputError, suggestion
 from fxbt.export.runtimes import make_runtime
 from fxbt.export.verify import Audited
 from fxbt.kernels.actions import ActionSpace
-from fxbt.kernels.decisions import Rule
+from fxbt.kernels.decisions import Rules
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import RULE_KINDS
 from fxbt.model.bundle import MODEL_FILE, Model, load_run
@@ -70,7 +70,7 @@ class RuleChoice(Choice):
         self.parameters = list(rules.PARAMETERS[kind])
         self.is_windowed = kind in RULE_KINDS
         if self.is_windowed:
-            self.rule({})
+            self.variants({}, {})
         elif kind == "targets":
             self.columns = [str(values["column"])] if "column" in values else []
 
@@ -78,14 +78,14 @@ class RuleChoice(Choice):
         swept = self._kind == "targets" and "column" in grid
         return list(map(str, grid["column"])) if swept else self.columns
 
-    def rule(self, values: Values) -> Rule:
-        return rules.make_rule(self._kind, {**self._values, **values})
+    def variants(self, values: Values, grid: Grid) -> Rules:
+        return rules.make_rules(self._kind, {**self._values, **values}, grid)
 
     def build(
         self, holding: Holding, device: Device, series: Chunk | None, values: Values
     ) -> Strategy:
         if self.is_windowed:
-            return rules.WindowRule([self.rule(values)])
+            return rules.WindowRule(self.variants(values, {}))
         if self._kind != "targets":
             return rules.Constant(float(self._kind == "hold"))
         if not (column := str(values.get("column", self._values["column"]))):

@@ -1,16 +1,17 @@
 """The built-in strategies that need no model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fxbt.data.market import Chunk
 from fxbt.data.rows import Floats, iso, refuse
+from fxbt.engine.grid import Grid
 from fxbt.errors import InputError
-from fxbt.kernels.decisions import Rule, RuleTrail, build_trails
-from fxbt.kernels.records import BAR, stacked
+from fxbt.kernels.decisions import Rules, RuleTrail, build_trails
+from fxbt.kernels.records import BAR, Records, stacked
 
 MAX_WINDOW_BARS = 10**7
 
@@ -25,44 +26,49 @@ PARAMETERS: dict[str, dict[str, Any]] = {
 }
 
 
-def make_rule(name: str, values: Mapping[str, Any]) -> Rule:
-    def window(key: str) -> int:
-        value = values[key]
+def make_rules(name: str, values: Mapping[str, Any], grid: Grid) -> Rules:
+    """One for each combination in `grid`, the last key fastest, with `values` for the rest."""
+
+    def window(key: str, value: Any) -> int:
         if type(value) not in (int, float) or not 1 <= value <= MAX_WINDOW_BARS or value % 1:
             raise InputError(f"{name}: {key} is a whole number of bars from 1 up, not {value!r}")
         return int(value)
 
-    def level(key: str) -> float:
-        if type(values[key]) not in (int, float) or not 0 <= values[key] < math.inf:
-            raise InputError(f"{name}: {key} is 0 or more deviations, not {values[key]!r}")
-        return float(values[key])
+    def level(key: str, value: Any) -> float:
+        if type(value) not in (int, float) or not 0 <= value < math.inf:
+            raise InputError(f"{name}: {key} is 0 or more deviations, not {value!r}")
+        return float(value)
+
+    def columns(check: Callable[[str, Any], float], *keys: str) -> Records:
+        sizes, found = [len(listed) for listed in grid.values()], []
+        for key in keys:
+            checked = [check(key, value) for value in grid.get(key, [values[key]])]
+            along = np.reshape(checked, [-1 if other == key else 1 for other in grid])
+            found.append(np.broadcast_to(along, sizes).reshape(-1))
+        return np.stack(found, axis=1)
 
     if name == "meanrev":
-        return Rule(name, (window("window"),) * 2, (level("entry"), level("exit")))
-    first, second = map(window, PARAMETERS[name])
-    return Rule(name, (first, second))
+        return Rules(name, columns(window, "window", "window"), columns(level, "entry", "exit"))
+    windows = columns(window, *PARAMETERS[name])
+    return Rules(name, windows, np.zeros(windows.shape))
 
 
 class WindowRule:
     """Prepares what the first of `rules` reads. A sweep swaps in the others."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rule = rules[0]
-        self._lookback = max(max(rule.windows) for rule in rules)
-        self._window_product = max(math.prod(rule.windows) for rule in rules)
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._lookback = rules, int(rules.windows.max())
+        self._window_product = int(rules.windows.prod(axis=1).max())
         self._earlier = np.zeros(0, BAR)
 
     def decide(self, chunk: Chunk) -> RuleTrail:
-        bars = stacked([self._earlier, chunk.bars]) if len(self._earlier) else chunk.bars
-        self._earlier = bars[-self._lookback :].copy()
-        reach = int(np.ptp(bars["close_ticks"] + bars["adjust_ticks"]))
-        largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[self._rule.kind]
+        kind, lookback = self._rules.kind, self._lookback
+        trails, reach = build_trails(self._earlier, chunk.bars, lookback * (kind == "breakout"))
+        self._earlier = stacked([self._earlier, chunk.bars[-lookback:]])[-lookback:]
+        largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[kind]
         if largest * self._window_product >= 2**63:
-            raise InputError(
-                f"{self._rule.kind}: windows this long overflow 64 bits; use a larger tick size"
-            )
-        is_breakout = self._rule.kind == "breakout"
-        return RuleTrail(self._rule, build_trails(bars, self._lookback if is_breakout else 0))
+            raise InputError(f"{kind}: windows this long overflow 64 bits; use a larger tick size")
+        return RuleTrail(self._rules, trails)
 
 
 class Constant:

@@ -1,5 +1,6 @@
 """A sweep's strategies, in as few groups as their decisions allow."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
@@ -39,19 +40,19 @@ def variant_groups(
 ) -> Iterator[Variants]:
     """One group at a time, so that only one group's decisions are ever in memory."""
     outer, inner = strategy_keys(grid, choices)
-    variants = combinations(grid, inner)
+    varied = {key: grid[key] for key in inner}
     for values in combinations(grid, outer):
         decisions, rules = [], {}
         policy = {key: value for key, value in values.items() if "." in key}
         for leg, (choice, holding, bars) in enumerate(zip(choices, holdings, series, strict=True)):
             if _is_windowed(choice):
-                rules[leg] = [choice.rule(values | variant) for variant in variants]
+                rules[leg] = choice.variants(values, varied)
                 strategy: Strategy = WindowRule(rules[leg])
             else:
                 own = {key: value for key, value in values.items() if key in choice.parameters}
                 strategy = choice.build(holding.under(policy), device, bars, own)
             decisions.append(_decide_all(choice, strategy, bars, device))
-        yield Variants(decisions, rules, len(variants))
+        yield Variants(decisions, rules, math.prod(map(len, varied.values())))
 
 
 def _is_windowed(choice: Choice) -> TypeGuard[RuleChoice]:

@@ -48,12 +48,11 @@ class _Replayed:
             self._features[len(chunk) :],
         )
         model = self._model
-        table = select_actions(self._device, model.space, q, model.settings.policy.min_q_gap)
-        return ActionTable(table.space, self._device.download(table.actions))
+        return select_actions(self._device, model.space, q, model.settings.policy.min_q_gap)
 
 
 def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> Trial:
-    """By the same kernels as `fxbt backtest`. One account's path is quickest on the CPU."""
+    """By the same kernels as `fxbt backtest`. The CPU keeps the account, which may have any rule."""
     runtime = make_runtime("native", model, device)
     history = run_backtest(
         [part.holding for part in parts],

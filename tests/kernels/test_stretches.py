@@ -30,7 +30,8 @@ def walk(device, in_parallel, settings, bars, script, cuts=()):
     for part, choices in zip(np.split(bars, cuts), np.split(script, cuts), strict=True):
         batch = batch_of(holdings, [Chunk(part, {})])
         steps = account.advance(batch, [make_table(device, space, choices)])
-        found.append({name: values.tobytes() for name, values in vars(steps).items()})
+        records = vars(steps) | steps.marks
+        found.append({name: records[name].tobytes() for name in records if name != "marks"})
     device.launch = launch
     return found, account.legs().tobytes(), launched
 

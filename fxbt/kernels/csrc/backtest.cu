@@ -6,13 +6,13 @@ FXBT_KERNEL void backtest_rows(i64 uses, const Terms* terms, const Limits* limit
                                const Plan* plans, i64 leg_count, const Bar* bars, const Book* books,
                                const Row* rows, const f64* exposures, const Action* table,
                                const Trail* trails, i64 row_count, Leg* legs, Account* account,
-                               Mark* marks, Action* chosen, Fill* fills, i32* fill_legs,
-                               Note* notes, Counts* counts) {
+                               i64* position_lots, f64* net_pnl, f64* equity, Action* chosen,
+                               Fill* fills, i32* fill_legs, Note* notes, Counts* counts) {
   const Scan in{terms, limits, plans, i32(leg_count),
                 bars,  books,  rows,  {exposures, table, trails}};
   for_threads(1, [&](u32) {
     with_uses(uses, [&](auto set) {
-      Recorder recorder{marks, chosen, fills, fill_legs, notes, {}, 0};
+      Recorder recorder{{position_lots, net_pnl, equity}, chosen, fills, fill_legs, notes, {}, 0};
       recorder.counts.rows =
           scan_account<decltype(set)::value>(in, 0, row_count, legs, *account, recorder);
       *counts = recorder.counts;

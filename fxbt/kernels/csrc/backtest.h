@@ -2,10 +2,11 @@
 #pragma once
 #include "scan.h"
 
-struct Mark {
-  i64 position_lots;
-  f64 net_pnl;  // the leg's
-  f64 equity;   // the account's
+// An entry for each row.
+struct Marks {
+  i64* position_lots;
+  f64* net_pnl;  // the leg's
+  f64* equity;   // the account's
 };
 
 struct Note {
@@ -20,7 +21,7 @@ struct Counts {
 // A row gives at most two fills, or one more than a book has levels, two more on a roll, and five
 // notes.
 struct Recorder {
-  Mark* marks;
+  Marks marks;
   Action* chosen;
   Fill* fills;
   i32* fill_legs;
@@ -43,7 +44,9 @@ struct Recorder {
     note(bar.open_ns, BOOK_DEPTH_CAP, wanted_lots, reached_lots);
   }
   FXBT_FN void decided(i64 row, const Leg& own, Action action, f64 equity) {
-    marks[row] = Mark{own.ledger.position_lots, own.net_pnl, equity};
+    marks.position_lots[row] = own.ledger.position_lots;
+    marks.net_pnl[row] = own.net_pnl;
+    marks.equity[row] = equity;
     chosen[row] = action;
   }
   FXBT_FN void settled(const Row&, const Leg*, i32, f64) {}

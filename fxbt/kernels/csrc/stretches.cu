@@ -91,8 +91,9 @@ FXBT_KERNEL void chain_stretches(Cuts cuts, const Passage* passages, Passage* by
 FXBT_KERNEL void record_stretches(Cuts cuts, const Terms* terms, const Limits* limits,
                                   const Plan* plans, const Bar* bars, const Row* rows,
                                   const Action* table, const Leg* carried, const Passage* passages,
-                                  const Passage* by_group, Mark* marks, Action* chosen, Fill* fills,
-                                  i32* fill_legs, Seam* seams, Counts* counts) {
+                                  const Passage* by_group, i64* position_lots, f64* net_pnl,
+                                  f64* equity, Action* chosen, Fill* fills, i32* fill_legs,
+                                  Seam* seams, Counts* counts) {
   const Scan in{terms, limits, plans, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
   for_threads(cuts.stretches, [&](i64 stretch) {
     const i64 group = stretch / cuts.group_stretches, first = stretch * cuts.stretch_rows;
@@ -103,7 +104,13 @@ FXBT_KERNEL void record_stretches(Cuts cuts, const Terms* terms, const Limits* l
 
     Leg leg = entering(in, *carried, first, before);
     Account account{};
-    Recorder recorder{marks, chosen, fills, fill_legs, nullptr, {0, before.fills, 0}, 0};
+    Recorder recorder{{position_lots, net_pnl, equity},
+                      chosen,
+                      fills,
+                      fill_legs,
+                      nullptr,
+                      {0, before.fills, 0},
+                      0};
     if (!before.fault)
       scan_account<BY_TABLE>(in, first, smaller(first + cuts.stretch_rows, cuts.rows), &leg,
                              account, recorder);

@@ -1,9 +1,10 @@
 // How an FXBT_KERNEL shares out its work. On CUDA each item has a thread, some lanes of a warp, or
-// a block. On the CPU it has one worker, and the items are a loop. Sums keep one order either way.
+// a block. On the CPU it has one thread. Sums keep one order either way.
 #pragma once
 #include "common.h"
 
 #ifndef __CUDACC__
+#include "cpu/pool.h"
 #include "cpu/threads.h"
 #endif
 
@@ -99,9 +100,7 @@ struct Team {
   template <class Op> FXBT_FN f32 reduce(f32 value, Op) const { return value; }
 };
 
-template <class Body> FXBT_FN void for_threads(i64 count, Body body) {
-  for (u32 index = 0; index < count; ++index) body(index);
-}
+template <class Body> FXBT_FN void for_threads(i64 count, Body body) { on_pool(count, 256, body); }
 
 // For items that are long enough to be worth sharing among `workers` threads.
 template <class Body> FXBT_FN void for_threads(i64 count, i64 workers, Body body) {
@@ -109,11 +108,11 @@ template <class Body> FXBT_FN void for_threads(i64 count, i64 workers, Body body
 }
 
 template <class Body> FXBT_FN void for_rows(i64 count, i32, Body body) {
-  for_threads(count, [&](u32 row) { body(Lanes{}, row); });
+  on_pool(count, 64, [&](u32 row) { body(Lanes{}, row); });
 }
 
 template <class Body> FXBT_FN void for_teams(i64 count, Body body) {
-  for_threads(count, [&](u32 job) { body(Team{}, job); });
+  on_pool(count, 8, [&](u32 job) { body(Team{}, job); });
 }
 
 #endif

@@ -73,4 +73,5 @@ template <class T> nb::tuple field(const char* name, size_t offset) {
     layouts[#Type] = nb::make_tuple(sizeof(Record), nb::make_tuple(__VA_ARGS__)); \
   }
 
+void bind_native(nb::module_& module);
 void bind_events(nb::module_& module, nb::dict& layouts);

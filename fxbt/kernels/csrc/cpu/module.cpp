@@ -1,5 +1,6 @@
 // Python bindings for the CPU twins, and the record layouts and constants that Python shares.
 #include "backtest.cu"
+#include "bar_checks.h"
 #include "binding.h"
 #include "flow_features.h"
 #include "forward.h"
@@ -30,6 +31,7 @@ NB_MODULE(_cpu, module) {
   KERNEL(bootstrap_returns);
   KERNEL(build_trails);
   KERNEL(chain_stretches);
+  KERNEL(check_bars);
   KERNEL(counterfactual_returns);
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
@@ -99,7 +101,6 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Loss, FIELD(orders), FIELD(branches), FIELD(value_range), FIELD(discount),
          FIELD(huber_weight), FIELD(huber_delta), FIELD(cql_weight), FIELD(sharpe_weight),
          FIELD(moment_weight), FIELD(epoch_updates))
-  LAYOUT(Mark, FIELD(position_lots), FIELD(net_pnl), FIELD(equity))
   LAYOUT(Measures, FIELD(bid))
   LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),
          FIELD(actions), FIELD(atoms), FIELD(blocks))

@@ -2,25 +2,34 @@
 #pragma once
 #include "rules.h"
 
-// `trails` has count + 1 entries. Breakouts are counted back `lookback` bars or more.
-inline void build_trails(const Bar* bars, i64 count, i64 lookback, Trail* trails) {
+// Over the `earlier` bars and then the `later` ones. `trails` has one entry more than those, and
+// `close_range` gets the lowest and highest close. Breakouts are counted back `lookback` bars or
+// more.
+inline void build_trails(const Bar* earlier, i64 earlier_count, const Bar* later, i64 later_count,
+                         i64 lookback, Trail* trails, i64* close_range) {
+  auto bar_at = [&](i64 t) -> const Bar& {
+    return t < earlier_count ? earlier[t] : later[t - earlier_count];
+  };
+  u64 close_sum = 0, square_sum = 0;
+  i64 lowest = 1LL << 62, highest = -lowest;
   trails[0] = Trail{};
-  for (i64 t = 0; t < count; ++t) {
-    const i64 close = bars[t].close_ticks + bars[t].adjust_ticks;
-    auto bars_beyond = [&](i64 side, i64 Bar::* extreme, i64 Trail::* beyond) {
+  for (i64 t = 0; t < earlier_count + later_count; ++t) {
+    const i64 close = bar_at(t).close_ticks + bar_at(t).adjust_ticks;
+    auto bars_beyond = [&](i64 side, i64 Bar::* extreme, i64 Trail::* beyond) FXBT_INLINE {
       i64 back = 0;
       while (back < smaller(t, lookback)) {
-        const Bar& earlier = bars[t - 1 - back];
-        if (side * (earlier.*extreme + earlier.adjust_ticks) >= side * close) break;
+        const Bar& before = bar_at(t - 1 - back);
+        if (side * (before.*extreme + before.adjust_ticks) >= side * close) break;
         // This close also clears whatever a close short of it cleared.
-        const bool covers = side * (earlier.close_ticks + earlier.adjust_ticks) <= side * close;
+        const bool covers = side * (before.close_ticks + before.adjust_ticks) <= side * close;
         back += 1 + (covers ? trails[t - back].*beyond : 0);
       }
       return back;
     };
-    trails[t + 1] =
-        Trail{trails[t].close_sum + u64(close), trails[t].square_sum + u64(close) * u64(close),
-              bars_beyond(1, &Bar::high_ticks, &Trail::highs_below),
-              bars_beyond(-1, &Bar::low_ticks, &Trail::lows_above)};
+    lowest = smaller(lowest, close), highest = larger(highest, close);
+    trails[t + 1] = Trail{close_sum += u64(close), square_sum += u64(close) * u64(close),
+                          bars_beyond(1, &Bar::high_ticks, &Trail::highs_below),
+                          bars_beyond(-1, &Bar::low_ticks, &Trail::lows_above)};
   }
+  close_range[0] = lowest, close_range[1] = highest;
 }

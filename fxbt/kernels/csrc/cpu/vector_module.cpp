@@ -3,7 +3,6 @@
 #include "binding.h"
 #include "layers.cu"
 #include "loss.cu"
-#include "native.h"
 #include "parameters.cu"
 
 #define MODULE(name) NB_MODULE(name, module)
@@ -14,7 +13,6 @@ MODULE(MODULE_NAME) {
   KERNEL(gather_gradients);
   KERNEL(gather_inputs);
   KERNEL(mean_values);
-  KERNEL(native_forward);
   KERNEL(next_distributions);
   KERNEL(norm_rows);
   KERNEL(norm_rows_backward);
@@ -26,4 +24,5 @@ MODULE(MODULE_NAME) {
   KERNEL(standardise_inputs);
   KERNEL(step_parameters);
   KERNEL(sum_reviews);
+  bind_native(module);
 }

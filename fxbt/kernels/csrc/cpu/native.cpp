@@ -1,0 +1,5 @@
+#include "native.h"
+
+#include "binding.h"
+
+void bind_native(nb::module_& module) { KERNEL(native_forward); }
