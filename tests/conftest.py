@@ -49,7 +49,7 @@ def device(device_name):
         return buffer
 
     def checked(kernel, *arguments, **geometry):
-        if kernel != "native_forward":  # the one twin of several CUDA kernels
+        if kernel not in ("native_forward", "multiply"):  # these have no one CUDA kernel
             signatures()[kernel].check(arguments)
         launch(kernel, *arguments, **geometry)
 

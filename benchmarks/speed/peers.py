@@ -3,6 +3,7 @@
 Each line on stdin runs the job once, and its result is printed.
 """
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -17,7 +18,8 @@ Job = Callable[[], float]
 
 def read(path: str) -> pd.DataFrame:
     frame = pd.read_csv(path, parse_dates=[0]) if path.endswith(".csv") else pd.read_parquet(path)
-    return frame.set_index("timestamp")
+    # With a time zone in the index, vectorbt is fifty times slower.
+    return frame.set_index("timestamp").tz_localize(None)
 
 
 def _portfolio(bars: pd.DataFrame, fast: list[int], slow: list[int]):
@@ -121,6 +123,7 @@ def rainbow(count: str) -> Job:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    os.environ["TQDM_DISABLE"] = "1"
     is_once = sys.argv[1] == "--once"
     name, *arguments = sys.argv[1 + is_once :]
     job = globals()[name](*arguments)

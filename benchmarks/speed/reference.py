@@ -1,5 +1,6 @@
 """The reference network and its market: about 1 MFLOP a bar."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -42,4 +43,5 @@ def dataset(values: dict[str, Any], bars: int = REPLAY_BARS) -> Dataset:
     """With `bars` bars to train on, under these further settings."""
     base = _dataset(bars)
     assert base.training[0].features.shape == (bars, FEATURES)
-    return Dataset(**vars(base) | {"holdings": [base.holdings[0].under(values)]})
+    holding = base.holdings[0].under(values)
+    return replace(base, holdings=[holding], training=[replace(base.training[0], holding=holding)])

@@ -1,5 +1,6 @@
 """One SMA backtest of a million bars in memory on the CPU, beside other backtesters."""
 
+import hashlib
 import tempfile
 from contextlib import ExitStack
 from functools import partial
@@ -9,7 +10,15 @@ import pyarrow.parquet
 
 import fxbt
 from benchmarks.speed.timing import Bench, Work, race, show
+from fxbt.configs.layers import checked
+from fxbt.data.market import Market
 from fxbt.data.synthetic import TICK_SIZE, synthetic_bars
+from fxbt.engine.account import Holding, account_records
+from fxbt.engine.schedule import batch_of
+from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.scan import Backtester
+from fxbt.strategies.choice import parse_strategy
 
 BARS, COST_TICKS = 1_000_000, 1
 SETTINGS = {"costs.fee_per_unit": COST_TICKS * TICK_SIZE, "account.cash": 10**6}
@@ -32,6 +41,18 @@ def backtest(data: object) -> dict[str, float]:
     return fxbt.backtest(data, strategy=STRATEGY, settings=SETTINGS, device="cpu").summary
 
 
+def simulate(market: Market) -> float:
+    """From bars to fills and an equity curve, with no feed, baseline or summary."""
+    holdings = [Holding(market.info, market.info.settings(checked(SETTINGS)))]
+    strategy = parse_strategy(STRATEGY).build(holdings[0], Cpu(), None, {})
+    account = Backtester(Cpu(), *account_records(holdings))
+    steps = [
+        account.advance(batch_of(holdings, [chunk], by_session=False), [strategy.decide(chunk)])
+        for chunk in market.series.split(MAX_CHUNK_BARS)
+    ]
+    return steps[-1].marks["equity"][-1]
+
+
 def run(bench: Bench) -> None:
     if bench.is_cuda:
         return
@@ -40,10 +61,17 @@ def run(bench: Bench) -> None:
         for name, (job, count) in PEERS.items() if bench.peers else ():
             path = write_bars(Path(folder), count)
             peer, own = stack.enter_context(bench.peer(job, path)), backtest(path)
-            print(name, peer(), own["net_pnl"], own["fees"])
+            assert abs(peer() - own["net_pnl"]) <= 1
             entries[name] = peer
         data = fxbt.load(write_bars(Path(folder), BARS))
+        alone, summary = partial(simulate, data._market), backtest(data)
+        assert alone() == summary["final_equity"]
+        entries["our fills and equity alone"] = alone
         entries["fxbt.backtest, with its summary and hash"] = partial(backtest, data)
+        hashed = bytes(24 * BARS)
+        entries = {
+            "SHA-256 of as many bytes as the ledger's": partial(hashlib.sha256, hashed)
+        } | entries
         times_s = race(entries)
     figures = {name: bars.get(name, BARS) / time_s / 1e6 for name, time_s in times_s.items()}
     show("A rule backtest", figures, "M bars/s")

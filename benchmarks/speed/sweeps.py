@@ -78,7 +78,7 @@ def time_cpu(bench: Bench, path: Path) -> None:
             own = fxbt.backtest(
                 head, strategy="sma:fast=2,slow=50", settings=SETTINGS, device="cpu"
             )
-            assert abs(peer() - own.summary["net_pnl"]) < 0.02 * own.summary["fees"]
+            assert abs(peer() - own.summary["net_pnl"]) <= 1
             entries["vectorbt"] = peer
         entries["a bare C loop on one core"] = partial(ctypes.CDLL(library).bare_sweep, *values)
         entries["the whole fxbt sweep command"] = command

@@ -15,7 +15,7 @@ from fxbt.train.graphs import Graphed
 from fxbt.train.learner import Learner
 
 GPU_CASES = [(precision, batch) for precision in ("bf16", "fp32") for batch in (256, 2048)]
-TOLERANCES = {"fp32": 1e-3, "bf16": 0.05}
+TOLERANCES = {"fp32": 1e-3, "bf16": 0.02}
 
 
 def state_of(learner: Learner, suffix: str) -> torch.Tensor:
@@ -30,8 +30,7 @@ def checked(bench: Bench, precision: str, batch: int, *kinds: type[Learner]) -> 
         learner.update()
     for other, suffix in itertools.product(others, ("exp_avg", "weight", "priorities")):
         found, expected = (state_of(each, suffix).double() for each in (other, first))
-        error = (found - expected).norm() / expected.norm()
-        print(type(other).__name__, suffix, float(error))
+        assert (found - expected).norm() < TOLERANCES[precision] * expected.norm(), suffix
     return learners
 
 
@@ -57,13 +56,13 @@ def time_gpu(bench: Bench, precision: str, batch: int) -> None:
 
 def time_cpu(bench: Bench) -> None:
     eager, fused = checked(bench, "fp32", 256, AutogradLearner, FusedLearner)
-    count, entries = 20, dict[str, Work]()
+    count, entries = 10, dict[str, Work]()
     with ExitStack() as stack:
         if bench.peers:
             entries["tianshou Rainbow"] = stack.enter_context(bench.peer("rainbow", count))
         entries["eager PyTorch"] = partial(eager.update, count)
         entries["fxbt"] = partial(fused.update, count)
-        times_s = race(entries)
+        times_s = race(entries, turns=31)
     in_ms = {name: time_s / count * 1e3 for name, time_s in times_s.items()}
     show("An update, fp32, batch 256", in_ms, "ms")
 

@@ -1,6 +1,5 @@
 """The way back through a pass's first copy, to the gradients of its operands."""
 
-import torch
 from torch import Tensor
 
 from fxbt.kernels import _cpu
@@ -48,7 +47,7 @@ class Backward:
     def head(self, of_logits: Tensor) -> None:
         """The noisy layers. Call `trunk` next."""
         forward, shape = self._forward, self._forward.operands.shape
-        torch.mm(of_logits, forward.operands.matrices[-1][0], out=self._of_hidden)
+        self._back(-1, of_logits, self._of_hidden)
         # Only now: these would take the GPU from the product above, which all else waits for.
         self._gradients(-1, of_logits, of_logits)
         forward.by_row(
@@ -60,25 +59,26 @@ class Backward:
 
     def trunk(self) -> None:
         forward, shape = self._forward, self._forward.operands.shape
-        weights = [matrix[0] for matrix in forward.operands.matrices]
-        torch.mm(self._of_head, weights[-2], out=self._of_units)
+        self._back(-2, self._of_head, self._of_units)
         for layer, slopes in reversed(list(enumerate(self._of_trunk))):
             forward.by_row(
                 "norm_rows_backward",
                 *(forward.bars, shape.width, raw(forward.products[layer])),
                 *(forward.operands.vectors[layer], raw(self._of_units), raw(slopes)),
             )
-            of_product = slopes[:, : len(weights[layer])]
+            of_product = slopes.chunk(2, dim=1)[0]
             self._gradients(layer, of_product, slopes)
-            if layer > 1:
-                self._of_units.addmm_(of_product, weights[layer])
-            elif layer:
-                torch.mm(of_product, weights[layer], out=self._of_units)
+            if layer:
+                self._back(layer, of_product, self._of_units, adds=layer > 1)
 
     def join(self, noisy: bool) -> None:
         """The current stream waits for the gradients of the noisy layers, or of the others."""
         for branch in self._of_noisy if noisy else self._of_plain:
             branch.join()
+
+    def _back(self, layer: int, of_product: Tensor, of_input: Tensor, adds: bool = False) -> None:
+        weight = self._forward.operands.matrices[layer][:1]
+        self._forward.multiply(of_product[None], weight, of_input[None], adds)
 
     def _gradients(self, layer: int, of_product: Tensor, summed: Tensor) -> None:
         """Nothing further back waits for these, so they run beside it."""
@@ -87,8 +87,8 @@ class Backward:
         branches = self._of_noisy if layer < 0 else self._of_plain
         inputs = self._forward.inputs[layer][0].unflatten(0, (slices, -1))
         with branches[0].fork():
-            torch.bmm(of_product.unflatten(0, (slices, -1)).mT, inputs, out=matrix)
+            self._forward.multiply(of_product.unflatten(0, (slices, -1)).mT, inputs, matrix)
         summed = summed.view(slices, -1, columns)
         ones = self._ones[: slices * height * summed.shape[1]].view(slices, height, -1)
         with branches[1].fork():
-            torch.bmm(ones, summed, out=vector)
+            self._forward.multiply(ones, summed, vector)

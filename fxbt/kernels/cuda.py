@@ -17,6 +17,7 @@ from fxbt.kernels.records import Records, as_bytes
 from fxbt.kernels.signatures import Constants, signatures
 
 BLOCKS_PER_MULTIPROCESSOR = 4
+MAX_PINNED_BYTES = 64 << 20
 
 
 class Cuda:
@@ -41,7 +42,13 @@ class Cuda:
         return torch.from_numpy(host).to(self._place)
 
     def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
-        host = buffer.cpu().numpy()
+        # torch reuses pinned blocks, so they take no page faults. It also never frees them.
+        is_pinned = buffer.nbytes <= MAX_PINNED_BYTES
+        host = (
+            torch.empty(buffer.shape, dtype=buffer.dtype, pin_memory=is_pinned)
+            .copy_(buffer)
+            .numpy()
+        )
         return host if struct is None else np.frombuffer(host.reshape(-1), struct)
 
     def join(self, buffers: Sequence[Buffer]) -> Buffer:

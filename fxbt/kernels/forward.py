@@ -17,9 +17,9 @@ NORM_EPSILON: float = _cpu.NORM_EPSILON
 Singles = NDArray[np.float32]
 Weights = Mapping[str, Singles]
 
-# A CUDA thread has 255 registers, and this many of them hold its sums.
-_SUM_REGISTERS = 160
-_THREADS, _DENSE_BARS, _DENSE_UNITS = 128, 4, 32
+# Of a CUDA thread's 255 registers, those that hold its bars. Each takes its atoms and 8 inputs.
+_BAR_REGISTERS = 236
+_THREADS, _DENSE_BARS, _DENSE_UNITS = 128, 4, 32  # as in forward.cu
 # Bounds the memory of activations, whatever the number of bars.
 SLAB_BYTES = 1 << 28
 
@@ -130,14 +130,8 @@ class _CudaForward:
             if name in shape.weight_shapes()
         } | {"output_weight": padded(by_action.swapaxes(0, 1), 4, 4)}
         self._weights = {name: device.upload(values) for name, values in arranged.items()}
-        self._head_bars = min(max(_SUM_REGISTERS // shape.atoms, 1), 6)
-        self._constants = (
-            ("ATOMS", shape.atoms),
-            ("HEAD_BARS", self._head_bars),
-            ("DENSE_BARS", _DENSE_BARS),
-            ("DENSE_UNITS", _DENSE_UNITS),
-            ("THREADS", _THREADS),
-        )
+        self._head_bars = min(max(_BAR_REGISTERS // (shape.atoms + 8), 1), 6)
+        self._constants = ("ATOMS", shape.atoms), ("HEAD_BARS", self._head_bars)
         self._span = -(-max(shape[:3]) // _DENSE_UNITS) * _DENSE_UNITS
 
     def __call__(self, features: Buffer, q: Buffer) -> None:

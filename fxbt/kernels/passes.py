@@ -1,4 +1,4 @@
-"""A pass of the network as torch's matrix products with our kernels between them. See layers.cu."""
+"""A pass of the network as matrix products with our kernels between them. See layers.cu."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fxbt.kernels import _cpu
-from fxbt.kernels.device import Buffer, Device
+from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.forward import NetworkShape
 from fxbt.kernels.records import record
 
@@ -78,8 +78,26 @@ class Pass:
     def new(self, *shape: int) -> Tensor:
         return self.operands.flat_matrices.new_empty(shape)
 
+    def multiply(self, left: Tensor, right: Tensor, out: Tensor, adds: bool = False) -> None:
+        """Stacks of matrices."""
+        device = self.device
+        # PyTorch's libraries are the quicker for bf16, and on processors that we have no code for.
+        if (
+            isinstance(device, Cpu)
+            and device.instructions != "portable"
+            and out.dtype == torch.float32
+        ):
+            device.launch("multiply", left.numpy(), right.numpy(), adds, out.numpy(), threads=1)
+        elif adds:
+            out.baddbmm_(left, right)
+        else:
+            torch.bmm(left, right, out=out)
+
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
         """A kernel whose first argument is the pass's geometry."""
+        if self.device.name == "cpu":
+            # The extension takes an array several times faster than a tensor.
+            arguments = tuple(a.numpy() if isinstance(a, Tensor) else a for a in arguments)
         self.device.launch(
             kernel,
             self._geometry,
@@ -96,7 +114,7 @@ class Pass:
         """From the first layer's inputs to the head's product."""
         operands, rows = self.operands, self.operands.copies * self.bars
         for layer, product in enumerate(self.products):
-            torch.bmm(self.inputs[layer], operands.matrices[layer].mT, out=product)
+            self.multiply(self.inputs[layer], operands.matrices[layer].mT, product)
             if product is not self.products[-1]:
                 self.by_row(
                     "norm_rows",
@@ -115,7 +133,7 @@ class Pass:
 
     def logits(self, out: Tensor) -> None:
         """Of the first len(out) copies."""
-        torch.bmm(self.inputs[-1][: len(out)], self.operands.matrices[-1][: len(out)].mT, out=out)
+        self.multiply(self.inputs[-1][: len(out)], self.operands.matrices[-1][: len(out)].mT, out)
 
     def values(self, logits: Tensor, q: Buffer) -> None:
         """The copies that gave these logits must be alike."""

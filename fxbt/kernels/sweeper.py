@@ -10,7 +10,6 @@ from fxbt.kernels.uses import account_uses, compiled_uses
 
 # Rows for each launch: they stay in cache across runs, and Ctrl-C is soon heard.
 LAUNCH_ROWS = 4096
-BLOCKS = 8
 
 
 class Sweeper:
@@ -39,7 +38,7 @@ class Sweeper:
                 *(first, end, runs, self._setting_count, device.workers, legs, accounts, tallies),
                 threads=runs,
                 block=64,
-                constants=(("SCAN_USES", uses), ("SWEEP_BLOCKS", BLOCKS)),
+                constants=(("SCAN_USES", uses),),
             )
         final = device.download(legs, DTYPES["Leg"])
         if final["ledger.fault"].any():

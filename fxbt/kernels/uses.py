@@ -44,4 +44,10 @@ def compiled_uses(of_account: int, plans: Records) -> int:
     """The narrowest compiled set that covers the account and its plans."""
     sources = plans["kind"] + (plans["kind"] == RULE_PLAN) * plans["rule.kind"]
     uses = of_account | int(np.bitwise_or.reduce(int(Use.BY_EXPOSURES) << sources, None))
-    return next(compiled for compiled in _cpu.COMPILED_USES if uses & compiled == uses)
+    # These two must match exactly, since a batch leaves out the fields that it has no use for.
+    spare = int(~(Use.SEVERAL_LEGS | Use.BOOKS))
+    return next(
+        compiled
+        for compiled in _cpu.COMPILED_USES
+        if compiled & (uses | spare) == compiled and compiled & uses == uses
+    )

@@ -21,7 +21,8 @@ from fxbt.train.pieces import flattened, pieces_of
 
 _TEAM, _LARGE_TEAM = 512, 1024
 # Each team of the optimiser adds up the gradient's norm for itself, so there must not be many.
-_MAX_OPTIMISER_TEAMS, _MAX_SHRINKERS = 528, 16
+_OPTIMISER_TEAMS = {"cuda": 528, "cpu": 32}
+_MAX_SHRINKERS = 16
 
 
 class _Draw(NamedTuple):
@@ -150,7 +151,7 @@ class FusedLearner(learner.Learner):
         with self._beside.fork():
             # Only the exposure branch is bootstrapped from.
             exposures = operands.matrices[-1][-2:, : self._logits_next.shape[2]]
-            torch.bmm(forward.inputs[-1][-2:], exposures.mT, out=self._logits_next)
+            forward.multiply(forward.inputs[-1][-2:], exposures.mT, self._logits_next)
             forward.by_row(
                 "next_distributions",
                 *(len(self._probabilities_next), shape.atoms, raw(self._logits_next)),
@@ -216,7 +217,8 @@ class FusedLearner(learner.Learner):
         rate = 0.0 if train.spectral_limit else float(train.target_rate)
         first = int(self.online.input_weight.storage_offset())
         shrunk = self.online.input_weight.numel() if self._shrinkage else 0
-        share = _TEAM * -(-count // (_TEAM * _MAX_OPTIMISER_TEAMS))
+        teams = _OPTIMISER_TEAMS[self._device.name]
+        share = _TEAM * -(-count // (_TEAM * teams))
         self._pass.launch(
             "step_parameters",
             *(count, share, self._gradients, self._squares, pieces, learner.MAX_GRADIENT_NORM),

@@ -2,10 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fxbt.data.sessions import session_ends, sessions
 from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.metrics import (
     drawdowns,
     figures,
+    max_drawdown,
     period_ends,
     period_returns,
     plain,
@@ -95,3 +97,19 @@ def test_deflated_sharpe_gives_the_published_values(trials, skew, kurtosis, by_l
     assert luck == pytest.approx(by_luck, abs=1e-8)
     found = probabilistic_sharpe(2.5 / 250**0.5, luck, 1250, skew, kurtosis)
     assert found == pytest.approx(deflated, abs=5e-5)
+
+
+@pytest.mark.parametrize("count", [1, 4096, 4097, 50_000])
+@pytest.mark.parametrize("drift", [-0.5, 0, 0.5])
+def test_the_largest_drawdown_skips_no_block_that_matters(count, drift):
+    equity = 1000 + np.random.default_rng(count).normal(drift, 1, count).cumsum()
+    assert max_drawdown(equity) == drawdowns(equity).max()
+
+
+@pytest.mark.parametrize("session", ["utc", "cme", "fx"])
+def test_session_ends_are_where_the_date_changes(session):
+    gaps_h = np.random.default_rng(0).choice([0, 1, 1, 1, 5, 70], 3000)
+    times_ns = (450_000 + gaps_h.cumsum()) * HOUR_NS
+    days, _ = sessions(session, times_ns)
+    lasts = np.r_[np.flatnonzero(np.diff(days)), len(days) - 1]
+    np.testing.assert_array_equal(session_ends(session, times_ns), [days[lasts], lasts])

@@ -76,3 +76,16 @@ def test_both_devices_refuse_a_wrong_argument(index, wrong):
         signature.check(tuple(arguments))
     with pytest.raises(TypeError):
         _cpu.select_actions(*arguments)
+
+
+@needs_nvrtc
+def test_no_network_needs_more_shared_memory_than_the_smallest_card_has():
+    """Launches ask for none, and the compiler refuses a kernel that declares more than 48 KB."""
+    greedy = b"__global__ void f(int* a) { __shared__ int s[12289]; s[a[0]] = 1; *a = s[a[1]]; }"
+    with pytest.raises(RuntimeError, match="too much shared"):
+        nvrtc.compile_source("greedy.cu", {"greedy.cu": greedy}, "sm_75")
+    largest = {"WIDTH": 8192, "HEAD_WIDTH": 8192, "LEVELS": 9, "ACTIONS": 20, "ATOMS": 255}
+    sizes = largest | {"IS_BF16": 1, "COPIES": 66, "FEATURES": 4096}
+    for source in ("layers.cu", "loss.cu", "parameters.cu"):
+        assert nvrtc.cubin(source, "sm_75", tuple((f"KNOWN_{n}", v) for n, v in sizes.items()))
+    assert nvrtc.cubin("forward.cu", "sm_75", (("ATOMS", 255), ("HEAD_BARS", 1)))

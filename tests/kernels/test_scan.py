@@ -5,9 +5,11 @@ import pytest
 
 from fxbt.engine.results import Results
 from fxbt.errors import InputError
+from fxbt.kernels import _cpu
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Cpu, pick_device
 from fxbt.kernels.records import CAUSES, LIQUIDITIES, REASONS
+from fxbt.kernels.uses import Use
 from tests.helpers import (
     MINUTE_NS,
     START_NS,
@@ -224,3 +226,11 @@ def test_an_action_outside_the_space_is_refused(device, branch):
     )
     with pytest.raises(InputError, match="no valid action"):
         run_scripts(device, [leg])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_narrow_build_of_the_scan_has_the_bits_of_the_general_one(seed, monkeypatch):
+    legs = random_case(seed, rule_chance=0.08)[:1]
+    narrow = digest(legs, run_scripts(Cpu(), legs))
+    monkeypatch.setattr(_cpu, "COMPILED_USES", [int(~(Use.SEVERAL_LEGS | Use.BOOKS))])
+    assert digest(legs, run_scripts(Cpu(), legs)) == narrow

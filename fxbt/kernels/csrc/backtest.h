@@ -29,6 +29,8 @@ struct Recorder {
   Counts counts;
   i32 leg;
 
+  static constexpr bool SHARES_ROWS = false;
+
   FXBT_FN void on(i32 own) { leg = own; }
   FXBT_FN void fill(const Fill& made) {
     fill_legs[counts.fills] = leg;

@@ -6,12 +6,10 @@
 // forward.py sets these for each network. The values here only let the file compile alone.
 #ifndef ATOMS
 #define ATOMS 51
-#define HEAD_BARS 3
-#define DENSE_BARS 4
-#define DENSE_UNITS 32
-#define THREADS 128
+#define HEAD_BARS 4
 #endif
 
+constexpr i32 THREADS = 128, DENSE_BARS = 4, DENSE_UNITS = 32;  // as in forward.py
 constexpr i32 STAGED_QUADS = 1792;  // 28 KB, so two blocks fit a card with 64 KB
 
 FXBT_FN f32 part(const float4& quad, i32 i) {

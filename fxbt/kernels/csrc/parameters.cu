@@ -29,21 +29,28 @@ FXBT_KERNEL void plan_updates(Geometry size, Schedule schedule, i64 count, i64* 
   });
 }
 
-FXBT_FN f32 noise_at(const Piece& piece, const f32* noise, i32 row, i32 column) {
-  return noise[piece.row_noise + row] *
-         (piece.column_noise < 0 ? 1.0f : noise[piece.column_noise + column]);
-}
+struct Noise {
+  const f32 *by_row, *by_column;
+
+  FXBT_FN Noise(const Piece& piece, const f32* factors)
+      : by_row(factors + piece.row_noise),
+        by_column(piece.column_noise < 0 ? nullptr : factors + piece.column_noise) {}
+  FXBT_FN f32 at(i32 row, i32 column) const {
+    return by_row[row] * (by_column ? by_column[column] : 1.0f);
+  }
+};
 
 // value + advantage - mean advantage is linear, so it is applied to the weights.
 template <class T>
 FXBT_FN void draw_piece(Team team, const Geometry& size, const Piece& piece, const f32* parameters,
-                        const f32* noise, T* drawn) {
+                        const f32* factors, T* drawn) {
   const i32 columns = i32(piece.columns), first = i32(piece.first_row), rows = i32(piece.rows);
   const i32 atoms = i32(size.atoms), actions = i32(size.actions), stride = i32(piece.row_stride);
   const f32 *means = parameters + piece.mean, *sigmas = parameters + piece.sigma;
-  auto noisy = [&](i32 row, i32 column) {
-    const i32 at = row * columns + column;
-    return means[at] + sigmas[at] * noise_at(piece, noise, row, column);
+  const Noise noise(piece, factors);
+  auto noisy = [=](i32 row, i32 column) {
+    const i64 at = i64(row * columns) + column;
+    return means[at] + sigmas[at] * noise.at(row, column);
   };
   drawn += first * stride;
   if (piece.sigma < 0)
@@ -106,7 +113,7 @@ FXBT_KERNEL void gather_gradients(Geometry size, const Piece* pieces, i64 count,
       };
       auto finish = [&](i32 row, i32 column, f32 gradient) {
         const f32 of_sigma =
-            piece.sigma < 0 ? 0.0f : gradient * noise_at(piece, noise, row, column);
+            piece.sigma < 0 ? 0.0f : gradient * Noise(piece, noise).at(row, column);
         of_means[row * columns + column] = gradient;
         if (piece.sigma >= 0) gradients[piece.sigma + row * columns + column] = of_sigma;
         square += gradient * gradient + of_sigma * of_sigma;
@@ -161,7 +168,9 @@ FXBT_KERNEL void step_parameters(Geometry size, i64 count, i64 share, const f32*
       sums[NORM_SUM] += norm, peaks[NORM_PEAK] = larger(norm, peaks[NORM_PEAK]);
     const i64 first = job * share;
     const i32 span_from = i32(span_first - first), span_to = span_from + i32(span_count);
-    team.each(i32(smaller(share, count - first)), [&](i32 i) {
+    const i32 own = i32(smaller(share, count - first));
+    // By value, or the compiler must assume that each store changes what it captured.
+    team.each(own, [=](i32 i) {
       const i64 at = first + i;
       const f32 gradient = gradients[at] * clip, before = target[at];
       const f32 average = averages[at] + first_weight * (gradient - averages[at]);
@@ -173,10 +182,13 @@ FXBT_KERNEL void step_parameters(Geometry size, i64 count, i64 share, const f32*
       averages[at] = magnitude(average) < 1e-30f ? 0.0f : average;
       square_averages[at] = square_average;
       online[at] = weight;
-      const bool is_in_span = (i >= span_from) & (i < span_to);
-      target[at] = before + (is_in_span ? 0.0f : target_rate) * (weight - before);
-      if (is_in_span) span_copy[i - span_from] = weight;
+      target[at] =
+          before + ((i >= span_from) & (i < span_to) ? 0.0f : target_rate) * (weight - before);
     });
+    if (span_from < own && span_to > 0)
+      team.each(own, [&](i32 i) {
+        if (i >= span_from && i < span_to) span_copy[i - span_from] = online[first + i];
+      });
   });
 }
 

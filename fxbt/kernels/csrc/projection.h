@@ -40,26 +40,30 @@ FXBT_FN Pack floor_of(Pack x) {
 
 #else
 
-// Apart, so that no addition waits for the one before it.
+// An entry holds what its atom gets in the low half, and what the next atom gets in the high half.
+// So a source costs one addition.
 struct Masses {
-  i32 lowers[OWN_PACKS * PACK], uppers[OWN_PACKS * PACK + 1];
+  using Pairs = u64 __attribute__((vector_size(8 * PACK), aligned(8), may_alias));
+  u64 pairs[1 + OWN_PACKS * PACK];
 
   FXBT_FN Masses(Lanes, i32 span) {
-    memset(lowers, 0, 4 * span);
-    memset(uppers, 0, 4 * span);
+    pairs[0] = 0;
+    // Most supports are this short, and a fixed length needs no call.
+    memset(pairs + 1, 0, 64 * sizeof(u64));
+    if (span > 64) memset(pairs + 65, 0, (span - 64) * sizeof(u64));
   }
   FXBT_FN void add(Pack below, Pack lower, Pack upper) {
-    const IntPack atoms = __builtin_convertvector(below, IntPack);
-    const IntPack low = __builtin_convertvector(lower + 0.5f, IntPack);
-    const IntPack high = __builtin_convertvector(upper + 0.5f, IntPack);
-    for (i32 i = 0; i < PACK; ++i) lowers[atoms[i]] += low[i], uppers[atoms[i] + 1] += high[i];
+    auto whole = [](Pack x) FXBT_INLINE { return __builtin_convertvector(x, IntPack); };
+    const IntPack atoms = whole(below), low = whole(lower + 0.5f), high = whole(upper + 0.5f);
+    const Pairs both = __builtin_convertvector(WordPack(low), Pairs) |
+                       __builtin_convertvector(WordPack(high), Pairs) << 32;
+    for (i32 i = 0; i < PACK; ++i) pairs[1 + atoms[i]] += both[i];
   }
   FXBT_FN void finish() const {}
   FXBT_FN Pack at(i32 first) const {
-    IntPack low, high;
-    memcpy(&low, lowers + first, sizeof low);
-    memcpy(&high, uppers + first, sizeof high);
-    return __builtin_convertvector(low + high, Pack);
+    const Pairs sums = *reinterpret_cast<const Pairs*>(pairs + 1 + first) +
+                       (*reinterpret_cast<const Pairs*>(pairs + first) >> 32);
+    return __builtin_convertvector(IntPack(__builtin_convertvector(sums, WordPack)), Pack);
   }
 };
 

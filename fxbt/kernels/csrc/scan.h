@@ -24,6 +24,30 @@ struct Scan {
   Sources sources;
 };
 
+// For a warp whose threads walk the same rows. Alone, each row would wait for memory several times,
+// so every 32 rows each lane reads one of those ahead, and they wait once.
+template <i32 USES> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
+#ifdef __CUDACC__
+  if (u32(row) % 32 != 0) return;
+  const i64 ahead = smaller<i64>(row + threadIdx.x % 32, end - 1);
+  const Plan& plan = *in.plans;
+  u32 bits = 0;
+  auto touch = [&](const auto* record) {
+    for (u32 word = 0; word < sizeof *record / 4; word += 8)  // one in each 32-byte sector
+      bits ^= reinterpret_cast<const u32*>(record)[word];
+  };
+  touch(in.bars + ahead), touch(in.rows + ahead);
+  if (is_source<USES, BY_RULE>(plan.kind == RULE))
+    touch(in.sources.trails + plan.first_entry + ahead);
+  else if (is_source<USES, BY_TABLE>(plan.kind == TABLE))
+    touch(in.sources.table + plan.first_entry + ahead * plan.space.levels);
+  else
+    touch(in.sources.exposures + plan.first_entry + ahead);
+  // No thread has this index. The loads must seem to matter, or they would be compiled away.
+  if (threadIdx.y > (bits | 1)) __trap();
+#endif
+}
+
 // Returns `end`, or the row of a fault. Beyond what `step` tells it, the sink gets
 //   on(leg)                                 whose fills and notes follow
 //   note(time_ns, cause, asked, allowed)    when a risk rule starts to bind, or its effect changes
@@ -39,6 +63,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   const bool limited = USES & LIMITS && guarded;
   auto bar_of = [&](i64 row) FXBT_INLINE { return SINGLE ? row : in.rows[row].bar; };
   while (first < end) {
+    if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<USES>(in, first, end);
     i64 last = first;
     for (;; ++last) {
       const Row& row = in.rows[last];

@@ -46,6 +46,8 @@ FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Passag
 struct FillCounter : NoSink {
   i64 fills;
 
+  static constexpr bool SHARES_ROWS = false;
+
   FXBT_FN void fill(const Fill&) { ++fills; }
   FXBT_FN void on(i32) {}
   FXBT_FN void note(i64, i64, i64, i64) {}

@@ -1,13 +1,10 @@
 #include "sweep.h"
 #include "team.h"
 
-#ifndef SWEEP_BLOCKS
-#define SWEEP_BLOCKS 4
-#endif
-
 // One thread for each run: every pair of a plan and a setting, each of which has one record for
-// every leg. A warp's threads read the same bar, so it is loaded once for all.
-FXBT_KERNEL void FXBT_BOUNDS(64, SWEEP_BLOCKS)
+// every leg. A warp's threads read the same bar, so it is loaded once for all. The bounds move
+// seldom-used state out of registers, which fits half as many threads again.
+FXBT_KERNEL void FXBT_BOUNDS(64, 7)
     sweep_rows(i64 uses, const Terms* terms, const Limits* limits, const Plan* plans, i64 leg_count,
                const Bar* bars, const Book* books, const Row* rows, const f64* exposures,
                const Action* table, const Trail* trails, i64 first_row, i64 end_row, i64 runs,

@@ -12,6 +12,8 @@ struct Tally {
   // Of period returns: sums of powers about the mean (Pebay 2008), and of squared losses.
   f64 period_start, periods, mean, m2, m3, m4, downside;
 
+  static constexpr bool SHARES_ROWS = true;
+
   FXBT_FN void on(i32) {}
   FXBT_FN void note(i64, i64, i64, i64) { ++interventions; }
   FXBT_FN void capped(const Bar&, i64, i64) { ++interventions; }

@@ -13,6 +13,9 @@ inline void check_bars(const Bar* bars, i64 count, Bar lowest, Bar highest, i64*
   bool overlaps = false;
   for (i64 t = 0; t < count; ++t) {
     u64 fields[FIELDS];
+    // This is the first pass over the bars, so it waits for memory.
+    __builtin_prefetch(bars + smaller(t + 32, count)),
+        __builtin_prefetch(&bars[smaller(t + 32, count - 1)].volume);
     memcpy(fields, bars + t, sizeof fields);
     for (i32 i = 0; i < FIELDS; ++i) below_zero[i] |= (fields[i] - low[i]) | (high[i] - fields[i]);
     overlaps |=

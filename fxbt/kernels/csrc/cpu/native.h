@@ -5,36 +5,11 @@
 
 #include "forward.h"
 #include "threads.h"
-
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
+#include "vector.h"
 
 constexpr i32 TILE_BARS = 24;
 // Starting a thread costs about as much as this many multiplications.
 constexpr i64 THREAD_PRODUCTS = 4'000'000;
-
-// A block of sums is BLOCK_ROWS by BLOCK_PANELS: as many as the registers hold.
-#if defined(__AVX512F__)
-constexpr i32 LANES = 16, BLOCK_ROWS = 6, BLOCK_PANELS = 4;
-#else
-constexpr i32 LANES = 8, BLOCK_ROWS = 6, BLOCK_PANELS = 1;
-#endif
-using Vector = f32 __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-
-FXBT_FN Vector& vector_at(f32* at) { return *reinterpret_cast<Vector*>(at); }
-FXBT_FN Vector vector_at(const f32* at) { return *reinterpret_cast<const Vector*>(at); }
-
-FXBT_FN Vector multiply_add(f32 x, Vector y, Vector sum) {
-#if defined(__AVX512F__)
-  return _mm512_fmadd_ps(_mm512_set1_ps(x), y, sum);
-#elif defined(__AVX2__)
-  return _mm256_fmadd_ps(_mm256_set1_ps(x), y, sum);
-#else
-  for (i32 i = 0; i < LANES; ++i) sum[i] = fmaf(x, y[i], sum[i]);
-  return sum;
-#endif
-}
 
 FXBT_FN i32 in_panels(i64 count) { return (i32(count) + PANEL - 1) / PANEL * PANEL; }
 
@@ -60,7 +35,7 @@ struct Dense {
     for (i32 r = 0; r < ROWS; ++r)
 #pragma GCC unroll 8
       for (i32 v = 0; v < VECTORS; ++v)
-        vector_at(out + r * out_stride + column + v * LANES) = sums[r][v];
+        put_vector(out + r * out_stride + column + v * LANES, sums[r][v]);
   }
 
   template <i32 ROWS, i32 PANELS> void strip(const f32* in, i32 rows, i32 column, f32* out) const {
@@ -83,7 +58,7 @@ struct Dense {
     if (rows == 1)
       strips<1, 8 * LANES / PANEL>(in, rows, 0, out);
     else
-      strips<BLOCK_ROWS, BLOCK_PANELS>(in, rows, 0, out);
+      strips<BLOCK_ROWS, BLOCK_COLUMNS / PANEL>(in, rows, 0, out);
   }
 };
 
@@ -140,8 +115,8 @@ inline void expected_values(f32* __restrict__ logits, const f32* bias, const f32
   // In ascending order, so that each store overwrites the dropped lanes of the one before.
   for (i32 z = 0; z < atoms; ++z)
     for (i32 first = 0; first <= last; first += LANES)
-      vector_at(weights + z * actions + first) =
-          vector_at(logits + z * actions + first) - peaks[first / LANES];
+      put_vector(weights + z * actions + first,
+                 vector_at(logits + z * actions + first) - peaks[first / LANES]);
   for (i32 j = 0; j < count; ++j) weights[j] = exp_nonpositive(weights[j]);
   for (i32 first = 0; first <= last; first += LANES) {
     Vector mass{}, moment{};
