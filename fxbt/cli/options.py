@@ -110,6 +110,6 @@ device = click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
     default="auto",
-    help="Where to run. auto takes a GPU if there is one.",
+    help="Where to run. auto takes a GPU, if there is one, for work that gains from it.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")

@@ -16,17 +16,14 @@ from fxbt.kernels.device import Buffer
 from fxbt.kernels.records import Records, as_bytes
 from fxbt.kernels.signatures import Constants, signatures
 
-BLOCKS_PER_MULTIPROCESSOR = 4
 MAX_PINNED_BYTES = 64 << 20
 
 
 class Cuda:
-    name = "cuda"
+    name, workers = "cuda", 1
 
     def __init__(self) -> None:
         self._place = torch.device("cuda", torch.cuda.current_device())
-        properties = torch.cuda.get_device_properties(self._place)
-        self.workers: int = BLOCKS_PER_MULTIPROCESSOR * properties.multi_processor_count
         # Makes torch's context current on this thread, which loading a module needs.
         torch.cuda.synchronize(self._place)
 

@@ -4,7 +4,8 @@ import ctypes
 import importlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 class Device(Protocol):
     name: str
-    workers: int  # how many CPU threads or CUDA blocks fill it
+    workers: int  # how many threads a CPU twin may start
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
 
@@ -53,6 +54,7 @@ class Cpu:
 
     def __init__(self, instructions: str = INSTRUCTION_SETS[-1]) -> None:
         self.instructions = instructions
+        self._tape: list[Callable[[], None]] | None = None
         self._kernels = vars(_cpu) | vars(importlib.import_module(f"fxbt.kernels._{instructions}"))
         if hasattr(os, "sched_getaffinity"):
             self.workers = len(os.sched_getaffinity(0))
@@ -81,6 +83,18 @@ class Cpu:
         constants: Constants = (),
     ) -> None:
         self._kernels[kernel](*arguments)
+        if self._tape is not None:
+            self._tape.append(partial(self._kernels[kernel], *arguments))
+
+    def recorded(self, work: Callable[[], None]) -> list[Callable[[], None]]:
+        """Does `work`, and returns its launches. Like a CUDA graph, they keep their buffers."""
+        tape: list[Callable[[], None]] = []
+        self._tape = tape
+        try:
+            work()
+        finally:
+            self._tape = None
+        return tape
 
 
 def driver_gpu_count() -> int:

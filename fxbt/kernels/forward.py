@@ -130,7 +130,7 @@ class _CudaForward:
             if name in shape.weight_shapes()
         } | {"output_weight": padded(by_action.swapaxes(0, 1), 4, 4)}
         self._weights = {name: device.upload(values) for name, values in arranged.items()}
-        self._head_bars = min(max(_BAR_REGISTERS // (shape.atoms + 8), 1), 6)
+        self._head_bars = min(max(_BAR_REGISTERS // (shape.atoms + 8), 1), 5)
         self._constants = ("ATOMS", shape.atoms), ("HEAD_BARS", self._head_bars)
         self._span = -(-max(shape[:3]) // _DENSE_UNITS) * _DENSE_UNITS
 

@@ -70,6 +70,9 @@ class Pass:
         sizes |= {"is_bf16": int(operands.dtype == torch.bfloat16), "copies": copies}
         self._geometry = record("Geometry", bars=bars, **sizes).tobytes()
         self._constants = tuple((f"KNOWN_{name.upper()}", size) for name, size in sizes.items())
+        # PyTorch's libraries are the quicker for bf16, and on processors that we have no code for.
+        is_tuned = isinstance(device, Cpu) and device.instructions != "portable"
+        self.multiplies_by_kernel = is_tuned and operands.dtype == torch.float32
         *before, output = operands.matrices
         self.inputs = [self.new(copies, bars, matrix.shape[2]) for matrix in before]
         self.inputs.append(self.new(copies, bars * shape.levels, output.shape[2]))
@@ -80,14 +83,10 @@ class Pass:
 
     def multiply(self, left: Tensor, right: Tensor, out: Tensor, adds: bool = False) -> None:
         """Stacks of matrices."""
-        device = self.device
-        # PyTorch's libraries are the quicker for bf16, and on processors that we have no code for.
-        if (
-            isinstance(device, Cpu)
-            and device.instructions != "portable"
-            and out.dtype == torch.float32
-        ):
-            device.launch("multiply", left.numpy(), right.numpy(), adds, out.numpy(), threads=1)
+        if self.multiplies_by_kernel:
+            self.device.launch(
+                "multiply", left.numpy(), right.numpy(), adds, out.numpy(), threads=1
+            )
         elif adds:
             out.baddbmm_(left, right)
         else:

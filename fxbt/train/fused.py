@@ -1,8 +1,9 @@
-"""The update with counterfactual targets, with no autograd: some thirty launches over flat buffers.
+"""The update with counterfactual targets, with no autograd: some forty launches over flat buffers.
 
 It computes what autograd.py does, and is tested against it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from fxbt.kernels import _cpu
 from fxbt.kernels.backward import Backward
 from fxbt.kernels.branches import Branch
-from fxbt.kernels.device import Buffer, Device
+from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.noise import draw_noise
 from fxbt.kernels.passes import Operands, Pass, lanes_for, raw, span
 from fxbt.kernels.records import DTYPES, record, stacked
@@ -96,9 +97,20 @@ class FusedLearner(learner.Learner):
             epoch_updates=learner.EPOCH_UPDATES,
         ).tobytes()
         self._beside, self._sampler = Branch(place, "beside"), Branch(place, "sampler")
+        self._tape: list[Callable[[], None]] = []
+
+    def update(self, count: int = 1) -> None:
+        # Where an update is all launches, replaying them saves the tenth that Python takes.
+        if not self._pass.multiplies_by_kernel or self._train.spectral_limit:
+            return self._run(count)
+        assert isinstance(self._device, Cpu)
+        for _ in range(count):
+            for launch in self._tape:
+                launch()
+            self._tape = self._tape or self._device.recorded(lambda: self._run(1))
 
     @torch.no_grad()
-    def update(self, count: int = 1) -> None:
+    def _run(self, count: int) -> None:
         """Each sample but the first is drawn during the update before it. No result changes."""
         device = self._device
         updates, betas = device.empty((count, 1), np.int64), device.empty((count, 1), np.float32)

@@ -52,7 +52,7 @@ class _Replayed:
 
 
 def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> Trial:
-    """By the same kernels as `fxbt backtest`. The CPU keeps the account, which may have any rule."""
+    """By the same kernels as `fxbt backtest`. Any rule may be on, so the CPU keeps the account."""
     runtime = make_runtime("native", model, device)
     history = run_backtest(
         [part.holding for part in parts],

@@ -14,6 +14,7 @@ from tests.helpers import load
 CASES = {
     "plain": {},
     "every term": {"train": EVERY_TERM, "network": {"blocks": 2}},
+    "all in kernels": {"train": EVERY_TERM | {"spectral_limit": 0}, "network": {"blocks": 1}},
     "odd sizes": {"network": {"width": 37, "head_width": 19, "atoms": 9}, "train": {"batch": 1}},
     "wide head": {"network": {"width": 16, "head_width": 1100, "atoms": 5}},
     "most logits": {
@@ -83,13 +84,13 @@ def test_so_it_does_on_older_processors(make_dataset, instructions):
     compare(Cpu(instructions), make_dataset(**CASES["every term"]))
 
 
-@pytest.mark.parametrize("case", ["plain", "every term"])
-def test_grouping_updates_changes_no_bit(device_name, make_dataset, case):
+@pytest.mark.parametrize("case", ["plain", "every term", "all in kernels"])
+def test_grouping_or_replaying_updates_changes_no_bit(device_name, make_dataset, case):
     singly, grouped = (
         FusedLearner(pick_device(device_name), make_dataset(**CASES[case])) for _ in range(2)
     )
     for _ in range(105):
-        singly.update()
-    grouped.update(105)
+        singly.update()  # on the CPU, a replay of the first
+    grouped._run(105)
     for name, tensor in singly.state().items():
         assert torch.equal(grouped.state()[name], tensor), name
