@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from fxbt.kernels import _cpu
 from fxbt.kernels.device import Buffer, Device
 from fxbt.kernels.forward import NetworkShape, Weights
 from fxbt.kernels.passes import Operands, Pass, raw
@@ -10,6 +11,9 @@ from fxbt.kernels.shapes import require_shape
 
 # Of one layer at a time: on the CPU, few enough to stay in cache.
 SLAB_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 28}
+# fast.cu holds a head's inputs in registers. A wider head goes through memory, as on the CPU.
+MAX_FUSED_HEAD_WIDTH = 256
+_WARP_BARS = _CHUNK_UNITS = 32  # as in fast.cu
 
 
 class FastForward:
@@ -36,13 +40,19 @@ class FastForward:
         fill(operands.vectors[-1][0], weights["output_bias"].reshape(by_action))
         fill(operands.support, weights["support"])
         self._scaling = [device.upload(weights[name]) for name in ("input_mean", "input_scale")]
+        self._by_lane = None
+        is_small = shape.head_width <= MAX_FUSED_HEAD_WIDTH
+        if device.name == "cuda" and is_small and torch.cuda.get_device_capability() >= (8, 0):
+            chunks = torch.nn.functional.pad(output, (0, -output.shape[1] % _CHUNK_UNITS))
+            tiles = chunks.view(len(output) // _cpu.PACK, _cpu.PACK, -1, _CHUNK_UNITS)
+            self._by_lane = tiles.transpose(1, 2).contiguous()
 
     def __call__(self, features: Buffer) -> Buffer:
         """Q [bars, levels, actions] from raw features [bars, features]."""
         device, shape, bars = self._device, self._shape, len(features)
         require_shape("features", features, bars, shape.features)
         q = device.empty((bars, shape.levels, shape.actions), np.float32)
-        logits = self._operands.matrices[-1].shape[1]
+        logits = self._operands.matrices[-1].shape[1] if self._by_lane is None else 0
         slab = max(1, SLAB_ELEMENTS[device.name] // (shape.levels * max(logits, *shape[:3])))
         for first in range(0, bars, slab):
             own = features[first : first + slab]
@@ -56,8 +66,20 @@ class FastForward:
                 raw(forward.inputs[0]),
             )
             forward.encode()
-            forward.spread()
-            products = forward.new(1, len(own) * shape.levels, logits)
-            forward.logits(products)
-            forward.values(products, q[first : first + slab])
+            self._head(forward, q[first : first + slab])
         return q
+
+    def _head(self, forward: Pass, q: Buffer) -> None:
+        operands, levels = self._operands, self._shape.levels
+        if self._by_lane is None:
+            logits = forward.new(1, len(q) * levels, operands.matrices[-1].shape[1])
+            forward.spread()
+            forward.logits(logits)
+            forward.values(logits, q)
+        else:
+            forward.launch(
+                "fast_head",
+                *(raw(forward.products[-1]), operands.vectors[-2], raw(self._by_lane)),
+                *(operands.vectors[-1], operands.support, q),
+                threads=-(-len(q) // _WARP_BARS) * levels * 32,
+            )

@@ -68,7 +68,7 @@ class Backtester:
         """`market` is the batch on this device, if it is there already."""
         device, count = self._device, len(batch.rows)
         plans, sources = pack(device, decisions, batch.bar_counts)
-        uses = compiled_uses(self._uses | (Use.BOOKS if len(batch.books) else 0), plans)
+        uses = compiled_uses(device, self._uses | (Use.BOOKS if len(batch.books) else 0), plans)
         settings, market = [*self._settings, device.upload(plans)], market or batch.uploaded(device)
         # Room for the most that the rows could give. What is not written costs nothing.
         fill_room = 4 * count + BOOK_DEPTH * len(batch.books)

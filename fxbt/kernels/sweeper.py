@@ -30,7 +30,7 @@ class Sweeper:
         device, runs = self._device, len(plans) * self._setting_count
         legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
         accounts, tallies = (device.upload(np.zeros(runs, DTYPES[s])) for s in ("Account", "Tally"))
-        planned, uses = device.upload(plans), compiled_uses(self._uses, plans)
+        planned, uses = device.upload(plans), compiled_uses(device, self._uses, plans)
         for first, end in zip([0, *self._ends], self._ends, strict=False):
             device.launch(
                 "sweep_rows",

@@ -6,6 +6,7 @@ import numpy as np
 
 from fxbt.kernels import _cpu
 from fxbt.kernels.decisions import RULE_PLAN
+from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records
 
 # The fields of Limits that switch a rule on.
@@ -40,10 +41,12 @@ def account_uses(terms: Records, limits: Records, has_books: bool) -> int:
     return sum(use for use, is_used in found.items() if is_used)
 
 
-def compiled_uses(of_account: int, plans: Records) -> int:
-    """The narrowest compiled set that covers the account and its plans."""
+def compiled_uses(device: Device, of_account: int, plans: Records) -> int:
+    """What the account and its plans use, or on the CPU the narrowest build that covers that."""
     sources = plans["kind"] + (plans["kind"] == RULE_PLAN) * plans["rule.kind"]
-    uses = of_account | int(np.bitwise_or.reduce(int(Use.BY_EXPOSURES) << sources, None))
+    uses = int(of_account) | int(np.bitwise_or.reduce(int(Use.BY_EXPOSURES) << sources, None))
+    if device.name == "cuda":
+        return uses
     # These two must match exactly, since a batch leaves out the fields that it has no use for.
     spare = int(~(Use.SEVERAL_LEGS | Use.BOOKS))
     return next(

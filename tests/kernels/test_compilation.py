@@ -23,8 +23,9 @@ def test_every_kernel_compiles(source, architecture):
     assert len(kernels) == len(re.findall("__global__|FXBT_KERNEL", (CSRC / source).read_text()))
     for kernel in kernels:
         assert f".text.{kernel}\0".encode() in code
-        # forward.cu has one twin for all its kernels.
-        assert source == "forward.cu" or hasattr(_cpu, kernel) or hasattr(_portable, kernel)
+        # The CPU divides the work of these two differently.
+        has_twin = hasattr(_cpu, kernel) or hasattr(_portable, kernel)
+        assert has_twin or source in ("forward.cu", "fast.cu")
 
 
 @needs_nvrtc

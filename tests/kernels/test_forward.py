@@ -95,3 +95,17 @@ def test_fast_is_near_float64(device, shape, monkeypatch):
     errors = np.abs(found - references.forward(shape, weights, features))
     assert errors.mean() < 0.01
     assert errors.max() < 0.2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [SHAPES[1], REFERENCE])
+def test_the_tensor_core_head_is_closer_than_one_that_rounds_its_logits(shape, monkeypatch):
+    cuda, (weights, features) = pick_device("cuda"), random_network(shape, 1001)
+    features[500, 0] = np.nan
+    expected, errors = references.forward(shape, weights, features), []
+    for widest in (fast.MAX_FUSED_HEAD_WIDTH, 0):
+        monkeypatch.setattr(fast, "MAX_FUSED_HEAD_WIDTH", widest)
+        found = cuda.download(fast.FastForward(cuda, shape, weights)(cuda.upload(features)))
+        assert np.array_equal(np.isnan(found), np.isnan(expected))
+        errors.append(np.nanmean(np.abs(found - expected)))
+    assert errors[0] < errors[1] < 0.01

@@ -60,12 +60,15 @@ FXBT_PACK_OPERATOR(*)
 FXBT_FN Pack where_above(Pack a, Pack b, Pack yes, Pack no) {
   return pack_of([&](i32 i) { return a[i] > b[i] ? yes[i] : no[i]; });
 }
+
+constexpr f32 LOG2_E = 1.44269504f;
+
+FXBT_FN f32 two_to_the(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 FXBT_FN Pack exp_of(Pack x) {
-  return pack_of([&](i32 i) {
-    f32 power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x[i] * 1.44269504f));
-    return power;
-  });
+  return pack_of([&](i32 i) { return two_to_the(x[i] * LOG2_E); });
 }
 FXBT_FN Pack log_of(Pack x) {
   return pack_of([&](i32 i) { return __logf(x[i]); });

@@ -1,4 +1,4 @@
-// What a scan may meet. It is compiled for a few sets of these, and the rest is compiled away, so
+// What a scan may meet. It is compiled for a set of these, and the rest is compiled away, so
 // that a simple account does not pay for rules that it has switched off.
 #pragma once
 #include "common.h"
@@ -39,7 +39,7 @@ template <i32... SETS> struct Sets {
   }
 };
 
-// Narrowest first. CUDA compiles the same ones, each when it is first needed.
+// Narrowest first. CUDA compiles any set when it is first needed.
 using CompiledUses =
     Sets<BY_EXPOSURES, BY_TABLE, BY_SMA, BY_BREAKOUT, BY_MEAN_REVERSION, BY_ANY | STOPS,
          BY_ANY | FUNDING_OR_VOLUME, EVERYTHING - BOOKS - SEVERAL_LEGS, EVERYTHING - BOOKS,
