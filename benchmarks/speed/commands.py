@@ -45,7 +45,11 @@ class Command:
 
 def time_start_up(bench: Bench, folder: Path) -> None:
     def process(*arguments: object) -> Work:
-        return lambda: subprocess.run(list(map(str, arguments)), capture_output=True, check=True)
+        def start() -> None:
+            fresh = os.environ | {"FXBT_CACHE": tempfile.mkdtemp(dir=folder)}
+            subprocess.run(list(map(str, arguments)), capture_output=True, check=True, env=fresh)
+
+        return start
 
     bars, peers = folder / "small.csv", Path(__file__).with_name("peers.py")
     pyarrow.csv.write_csv(pyarrow.parquet.read_table(write_bars(folder, 2000)), bars)
@@ -60,7 +64,7 @@ def time_start_up(bench: Bench, folder: Path) -> None:
         "fxbt backtest with its report": process(*backtest.arguments, "--out", folder / "out"),
         "fxbt backtest of 2,000 bars": process(*backtest.arguments),
     }
-    show("Start-up", race(entries, turns=5), "s")
+    show("Start-up, on a file not read before", race(entries, turns=5), "s")
 
 
 def repeated(year: Path, times: int, out: Path) -> Path:

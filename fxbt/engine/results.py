@@ -22,7 +22,6 @@ class Results:
         self.history, self.holdings = history, holdings
         instruments = [holding.settings.instrument for holding in holdings]
         self._lots = [exact(instrument.lot_size) for instrument in instruments]
-        self._symbols = pa.array([holding.symbol for holding in holdings])
         fills, legs = history.fills, history.fill_legs
         self._quantity = _in_units(fills["lots"], legs, self._lots)
         self._price = _in_units(fills["price_halfticks"], legs, [i.tick / 2 for i in instruments])
@@ -36,6 +35,11 @@ class Results:
                 lots, pnl = np.r_[0, lots][seen], np.r_[0, pnl][seen]
             self.positions.append(scaled(lots, lot))
             self.pnls.append(pnl)
+
+    @property
+    def _symbols(self) -> pa.Array:
+        """Made late, since the first Arrow array imports pandas, which a summary does not need."""
+        return pa.array([holding.symbol for holding in self.holdings])
 
     def fills_table(self) -> pa.Table:
         fills, names = self.history.fills, [holding.info.contracts for holding in self.holdings]

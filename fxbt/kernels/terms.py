@@ -14,6 +14,11 @@ OVERFLOW_ADVICE = (
 )
 FUNDING_YEAR_NS = 365 * 86_400 * 10**9
 VAR_SIGMAS = NormalDist().inv_cdf(0.99)
+# The fields of Limits that switch a rule on.
+LIMIT_RULES = (
+    *("max_drawdown", "max_daily_loss", "max_var", "position_limit_lots", "flatten_ns"),
+    *("margin_per_lot", "margin_per_notional", "bar_volatility_target", "kelly_fraction"),
+)
 
 
 def terms(settings: Settings) -> Records:
@@ -65,7 +70,8 @@ def limits(
     return record(
         "Limits",
         **rules,
-        any_rule=any(rules.values()) or bool(risk.stop_ticks or risk.target_ticks),
+        any_rule=any(rules[name] for name in LIMIT_RULES)
+        or bool(risk.stop_ticks or risk.target_ticks),
         cash=account.cash,
         maintenance_share=account.maintenance_share,
         var_sigmas=VAR_SIGMAS * math.sqrt(bars_per_year / days_per_year),

@@ -8,12 +8,7 @@ from fxbt.kernels import _cpu
 from fxbt.kernels.decisions import RULE_PLAN
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records
-
-# The fields of Limits that switch a rule on.
-LIMIT_RULES = (
-    *("max_drawdown", "max_daily_loss", "max_var", "position_limit_lots", "flatten_ns"),
-    *("margin_per_lot", "margin_per_notional", "bar_volatility_target", "kelly_fraction"),
-)
+from fxbt.kernels.terms import LIMIT_RULES
 
 
 class Use(IntFlag):

@@ -54,15 +54,15 @@ FXBT_FN void draw_piece(Team team, const Geometry& size, const Piece& piece, con
   };
   drawn += first * stride;
   if (piece.sigma < 0)
-    team.each(rows, columns, [&](i32 i, i32 column) {
+    team.each(rows, columns, [=](i32 i, i32 column) {
       put(drawn + i * stride + column, means[(first + i) * columns + column]);
     });
   else if (!piece.is_dueling)
-    team.each(rows, columns, [&](i32 i, i32 column) {
+    team.each(rows, columns, [=](i32 i, i32 column) {
       put(drawn + i * stride + column, noisy(first + i, column));
     });
   else
-    team.each(rows, columns, [&](i32 i, i32 column) {
+    team.each(rows, columns, [=](i32 i, i32 column) {
       f32 sum = 0.0f, advantages[MAX_ACTIONS];
       for (i32 action = 0; action < actions; ++action)
         sum += advantages[action] = noisy((1 + action) * atoms + first + i, column);
