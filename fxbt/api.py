@@ -190,7 +190,7 @@ def _open(
 
 
 def _walks_in_parallel(desks: Sequence[Desk]) -> bool:
-    """Otherwise one GPU thread would walk the account, some thirty times slower than the CPU."""
+    """Otherwise one GPU thread would walk the account, tens of times slower than the CPU."""
     has_books = any(desk.holding.info.making.has_books for desk in desks)
     return not account_uses(*account_records([desk.holding for desk in desks]), has_books)
 
