@@ -1,7 +1,6 @@
 """Streaming features: what the agent sees at each bar's close."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fxbt.configs.settings import FLOW_FEATURES, Features, Instrument
 from fxbt.data.flow import MEASURES, PRICE_MEASURES, measures_for
@@ -9,13 +8,12 @@ from fxbt.data.market import Chunk
 from fxbt.data.rows import Floats, iso, refuse
 from fxbt.data.sessions import DAY_NS, sessions
 from fxbt.kernels import _cpu
+from fxbt.kernels.forward import Singles
 from fxbt.kernels.records import as_bytes, record
 
 FEATURE_VERSION = 1
 # The agent neither trains nor trades until the averages have seen this many bars.
 WARM_UP_BARS = 64
-
-Singles = NDArray[np.float32]
 
 
 def feature_names(features: Features) -> list[str]:

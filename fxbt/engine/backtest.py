@@ -93,10 +93,11 @@ def run_backtest(
     account, market = Backtester(device, terms, limits), _Market(holdings, expected_bars)
     closes, by_leg = Columns(expected_bars), [Columns(expected_bars) for _ in holdings]
     events: list[list[Records]] = []
+    by_session = has_session_rules(limits)
     with ThreadPoolExecutor(1) as helper:
         added = helper.submit(lambda: None)
         for chunks in in_step(streams):
-            batch = batch_of(holdings, chunks, has_session_rules(limits))
+            batch = batch_of(holdings, chunks, by_session)
             earlier, added = added, helper.submit(market.add, batch, chunks)
             decisions = [
                 strategy.decide(chunk) if len(chunk) else None

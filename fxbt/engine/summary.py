@@ -133,11 +133,8 @@ def _action_shares(leg: LegHistory, space: ActionSpace | None) -> dict[str, dict
     if space is None:
         lots = leg.position_lots
         sides = {"short": lots < 0, "flat": lots == 0, "long": lots > 0}
-        return {
-            "position": {side: int(np.count_nonzero(on)) / len(on) for side, on in sides.items()}
-            if len(lots)
-            else {}
-        }
+        held = {side: int(np.count_nonzero(on)) / len(lots) for side, on in sides.items()}
+        return {"position": held}
     sent = leg.chosen[leg.chosen["exposure"] != leg.chosen["held"]]
     priced = sent[np.array(space.orders)[sent["order"]] != "market"]
     exposures = [f"{exposure:+.3g}" if exposure else "0" for exposure in space.exposures]

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fxbt.configs.settings import Settings
-from fxbt.data.features import WARM_UP_BARS, FeatureStream, Singles
+from fxbt.data.features import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import Chunk
 from fxbt.engine.account import Holding
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
-from fxbt.kernels.forward import INPUT_LIMIT
+from fxbt.kernels.forward import INPUT_LIMIT, Singles
 from fxbt.model.bundle import Provenance
 
 MIN_SPAN_BARS = 16

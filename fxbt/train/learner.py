@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fxbt.data.features import Singles, feature_names
+from fxbt.data.features import feature_names
 from fxbt.kernels.device import Device
+from fxbt.kernels.forward import Singles
 from fxbt.kernels.markets import Leg, Markets
 from fxbt.model.bundle import network_shape
 from fxbt.model.network import Network

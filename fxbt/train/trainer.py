@@ -101,8 +101,8 @@ class Trainer:
         train, course, learner = self._train, self.course, self._learner
         is_cuda = self._device.name == "cuda"
         update = Graphed(learner.update) if is_cuda else learner.update
-        count = min(train.validations, train.updates)
-        validate_at = [train.updates * (index + 1) // count for index in range(count)]
+        validations = min(train.validations, train.updates)
+        validate_at = [train.updates * (index + 1) // validations for index in range(validations)]
         logs = Logs(self._folder, course.readings, course.update, train.tensorboard)
         saved_s = started_s = time.perf_counter()
         with deferred_interrupts() as interrupts, closing(logs):
