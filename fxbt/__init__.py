@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from fxbt.errors import InputError
 
 if TYPE_CHECKING:
-    from fxbt.api import backtest, export, load, sweep, train
+    from fxbt.api import backtest, export, load, paper, sweep, train
+    from fxbt.live.publisher import Publisher
 
-__all__ = ["InputError", "backtest", "export", "load", "sweep", "train"]
+__all__ = ["InputError", "Publisher", "backtest", "export", "load", "paper", "sweep", "train"]
 
 
 class _Package(ModuleType):
@@ -25,6 +26,10 @@ class _Package(ModuleType):
             return version("fxbt")
         if name not in __all__:
             raise AttributeError(f"module 'fxbt' has no attribute {name!r}")
+        if name == "Publisher":
+            from fxbt.live.publisher import Publisher
+
+            return Publisher
         from fxbt import api
 
         return getattr(api, name)

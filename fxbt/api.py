@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fxbt.configs.layers import user_layer
 from fxbt.data.market import Chunk
-from fxbt.desk import Desk, Request, listed, warn
+from fxbt.desk import Desk, Request, about_run, by_symbol, listed, warn
 from fxbt.engine.account import account_records
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.grid import parse_grid
@@ -17,18 +17,20 @@ from fxbt.engine.summary import summarise
 from fxbt.engine.sweep import run_sweep
 from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.errors import InputError
+from fxbt.export.runtimes import device_for
 from fxbt.files import make_folder, write_bytes
 from fxbt.kernels.device import Cpu, pick_device
 from fxbt.kernels.uses import account_uses
 from fxbt.model.bundle import MODEL_FILE, load_run
 from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep
 from fxbt.report.folder import write_backtest, write_sweep
-from fxbt.report.wording import runtime_difference
+from fxbt.signals import stop_requests
 from fxbt.strategies.choice import Choice
 from fxbt.strategies.variants import strategy_keys, variant_groups
 from fxbt.training import Order, run_training
 
 if TYPE_CHECKING:
+    from fxbt.live.session import Show
     from fxbt.train.trainer import Progress
 
 PathName = str | PathLike[str]
@@ -114,7 +116,7 @@ def backtest(
     choices = request.choose(model, strategy, runtime)
     # With no network to run, a GPU has nothing to do in parallel.
     has_model = any(choice.space for choice in choices)
-    place = pick_device("cpu" if device == "auto" and not has_model else device)
+    place = device_for(runtime, device, gains_from_gpu=has_model)
     with ExitStack() as stack:
         desks = _open(request, stack, choices, [choice.columns for choice in choices])
         holdings, strategies = [desk.holding for desk in desks], []
@@ -135,7 +137,7 @@ def backtest(
         caveats = choice.caveats(desk.holding, leg.open_ns, leg.close_ns) + choice.remarks(leg)
         warnings += warn(desk.feed.warnings + caveats, desk.holding, len(desks))
     warnings += warn(summary["warnings"])
-    summary |= _about(choices, desks, place.name, runtime, warnings)
+    summary |= about_run(choices, holdings, place.name, runtime, warnings)
     if folder:
         write_backtest(folder, results, summary)
     return Backtest(results, summary)
@@ -159,7 +161,7 @@ def sweep(
     """Backtest every combination in `grid`, whose keys are settings or strategy parameters."""
     values = parse_grid(grid)
     request = Request(data, None, instrument, user_layer(listed(config), settings), start, end)
-    choices, place = request.choose(model, strategy, runtime), pick_device(device)
+    choices, place = request.choose(model, strategy, runtime), device_for(runtime, device)
     outer, inner = strategy_keys(values, choices)
     with ExitStack() as stack:
         desks = _open(request, stack, choices, [choice.columns_for(values) for choice in choices])
@@ -173,10 +175,56 @@ def sweep(
     groups = variant_groups(values, choices, holdings, series, place)
     table, summary = run_sweep(holdings, series, values, outer + inner, groups, place)
     warnings += warn(summary["warnings"])
-    summary |= _about(choices, desks, place.name, runtime, warnings)
+    summary |= about_run(choices, holdings, place.name, runtime, warnings)
     if folder:
         write_sweep(folder, table, summary, holdings)
     return Sweep(table, summary)
+
+
+def paper(
+    feed: str | Sequence[str],
+    *,
+    out: PathName,
+    model: Any = None,
+    strategy: Any = None,
+    runtime: str | None = None,
+    resume: bool = False,
+    exit_at_end: bool = False,
+    warm_up: Any = None,
+    orders: str | None = None,
+    metrics: str | int | None = None,
+    insecure: bool = False,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+    _show: "Show" = lambda _: None,
+) -> Backtest:
+    """Trade a live feed on a simulated account, until Ctrl-C or SIGTERM, or the feed's end."""
+    from fxbt.trading import Paper, run_paper
+
+    given = Paper(
+        feeds=listed(feed),
+        model=model,
+        strategy=strategy,
+        runtime=runtime,
+        folder=Path(out).expanduser(),
+        resume=resume,
+        exit_at_end=exit_at_end,
+        warm_up=by_symbol(warm_up),
+        orders=orders or "tcp://127.0.0.1:*",
+        metrics=None if metrics is None else str(metrics),
+        insecure=insecure,
+        instrument=instrument,
+        layer=user_layer(listed(config), settings),
+        start=start,
+        end=end,
+        device=device,
+    )
+    with stop_requests() as stopped:
+        return run_paper(given, stopped, _show)
 
 
 def _open(
@@ -201,22 +249,3 @@ def _folder(out: PathName | None) -> Path | None:
     if folder:
         make_folder(folder)
     return folder
-
-
-def _about(
-    choices: Sequence[Choice],
-    desks: Sequence[Desk],
-    device: str,
-    runtime: str | None,
-    warnings: list[str],
-) -> dict[str, Any]:
-    pairs = zip(choices, desks, strict=True)
-    checks = [check for choice in choices for check in choice.runtime_checks()]
-    differences = [runtime_difference(check) for check in checks if check["decisions_differing"]]
-    return {
-        "title": "; ".join(f"{choice.name} on {desk.holding.symbol}" for choice, desk in pairs),
-        "device": device,
-        "runtime": runtime or "native",
-        "runtime_checks": checks,
-        "warnings": warnings + warn(differences),
-    }

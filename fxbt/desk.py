@@ -17,9 +17,10 @@ from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
 from fxbt.engine.account import Holding, check_account
 from fxbt.engine.feed import Feed, open_feed
 from fxbt.engine.replay import embedded_replay
+from fxbt.engine.sockets import ClientKeys
 from fxbt.errors import InputError
 from fxbt.outcomes import Bars
-from fxbt.report.wording import terms_in_force
+from fxbt.report.wording import runtime_difference, terms_in_force
 from fxbt.strategies.choice import Choice, ModelChoice, ModelFile, parse_strategy
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class Request:
         self._data, self._endpoints, self._layer = by_symbol(data), listed(feed), layer
         if bool(self._data) == bool(self._endpoints):
             raise InputError("give either data files or --feed")
-        self._span = Span(*parse_span(start, end, unchecked(layer).data.timezone))
+        self.span = Span(*parse_span(start, end, unchecked(layer).data.timezone))
         self.symbols: list[str] = []
         self._name(*listed(instrument), *self._data)
 
@@ -134,15 +135,18 @@ class Request:
             raise InputError(f"this takes one instrument, not {' and '.join(self.symbols)}")
         return self.layers()[0]
 
+    def items(self, layer: Layer) -> list[Any]:
+        """The data that was given for this instrument, or else for any."""
+        return _own(self._data, layer.get("instrument.symbol", "")) or self._data.get("", [])
+
     def market(self, layer: Layer, columns: Sequence[str] | None) -> Market:
-        own = _own(self._data, layer.get("instrument.symbol", ""))
-        items = own or self._data.get("", [])
+        own, items = _own(self._data, layer.get("instrument.symbol", "")), self.items(layer)
         if not items:
             raise InputError(f"no data was given for {layer['instrument.symbol']}")
         loaded = [item._market for item in items if isinstance(item, Bars)]
         if not loaded:
             must_be_named = len(self.symbols) > 1 and not own
-            return load_market(find_sources(items), layer, columns, self._span, must_be_named)
+            return load_market(find_sources(items), layer, columns, self.span, must_be_named)
         if len(items) > 1:
             raise InputError("give several loaded markets as a dict by symbol, one for each")
         return loaded[0]
@@ -158,22 +162,15 @@ class Request:
         if len(endpoints) != len(layers):
             raise InputError("give one --feed for each --instrument, in the same order")
         desks = []
-        for endpoint, layer, wanted in zip(endpoints, layers, columns, strict=True):
-            feed = stack.enter_context(open_feed(endpoint, unchecked(layer).feed.timeout_s))
-            served, symbol = feed.info.instrument.symbol, layer.get("instrument.symbol", "")
+        keys = [ClientKeys()] * len(endpoints)
+        if self._endpoints:
+            keys = ClientKeys.each(unchecked(self._layer).feed, len(endpoints))
+        for endpoint, layer, wanted, own in zip(endpoints, layers, columns, keys, strict=True):
+            feed = stack.enter_context(open_feed(endpoint, unchecked(layer).feed.timeout_s, own))
             source = endpoint if self._endpoints else "the loaded data"
-            if served and symbol and not same_instrument(served, symbol):
-                raise InputError(f"{source}: has no bars of {symbol}, only of {served}")
-            for name in feed.info.contracts:
-                if different_expiries(name, symbol):
-                    raise InputError(
-                        f"{source}: has bars of {name}, but only {symbol} was asked for"
-                    )
             feed.warnings += feed.info.unmet(layer, source)
             holding = Holding(feed.info, feed.info.settings(layer))
-            desks.append(
-                Desk(holding, feed, feed.columns if wanted is None else wanted, self._span)
-            )
+            desks.append(Desk(holding, feed, feed.columns if wanted is None else wanted, self.span))
         check_account([desk.holding for desk in desks])
         return desks
 
@@ -201,6 +198,29 @@ class Request:
         for symbol in sorted(scoped_symbols(self._layer, "portfolio") - traded):
             warnings += warn([f"the settings under portfolio.{symbol} match no instrument here"])
         return warnings
+
+
+def title_of(choices: Sequence[Choice], holdings: Sequence[Holding]) -> str:
+    pairs = zip(choices, holdings, strict=True)
+    return "; ".join(f"{choice.name} on {holding.symbol}" for choice, holding in pairs)
+
+
+def about_run(
+    choices: Sequence[Choice],
+    holdings: Sequence[Holding],
+    device: str,
+    runtime: str | None,
+    warnings: list[str],
+) -> dict[str, Any]:
+    checks = [check for choice in choices for check in choice.runtime_checks()]
+    differences = [runtime_difference(check) for check in checks if check["decisions_differing"]]
+    return {
+        "title": title_of(choices, holdings),
+        "device": device,
+        "runtime": runtime or "native",
+        "runtime_checks": checks,
+        "warnings": warnings + warn(differences),
+    }
 
 
 def _own(items: BySymbol, symbol: str) -> list[Any]:

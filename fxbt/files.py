@@ -1,9 +1,10 @@
 """Reading text as people save it, and writing files so that a crash leaves no half of one."""
 
 import codecs
+import fcntl
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -55,6 +56,26 @@ def make_folder(path: Path) -> None:
         raise InputError(f"{path}: cannot make this folder: {error.strerror}") from None
     if not os.access(path, os.W_OK):
         raise InputError(f"{path}: cannot write to this folder")
+
+
+@contextmanager
+def locked(folder: Path, doing: str, files: Iterable[str]) -> Iterator[None]:
+    """The lock goes with the process, so a killed one leaves only drafts of `files` behind."""
+    make_folder(folder)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder}: another process is {doing} this folder") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        for name in files:
+            for draft in folder.glob(f".{name}.*.tmp"):
+                draft.unlink()
+        yield
+    finally:
+        os.close(handle)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import pyarrow as pa
 from fxbt.data.market import Market
 from fxbt.data.rows import iso
 from fxbt.engine.results import Results
+from fxbt.errors import InputError
 from fxbt.report import wording
 from fxbt.strategies.user import bars_frame
 
@@ -94,8 +95,15 @@ class Export(_Saved):
 
 
 class Backtest(_Shown):
-    def __init__(self, results: Results, summary: dict[str, Any]) -> None:
-        self._results, self.summary = results, summary
+    def __init__(self, results: Results | None, summary: dict[str, Any]) -> None:
+        """A paper session in which no bar closed has a summary alone."""
+        self._found, self.summary = results, summary
+
+    @property
+    def _results(self) -> Results:
+        if self._found is None:
+            raise InputError("no bar closed in this session, so it has no tables")
+        return self._found
 
     @cached_property
     def fills(self) -> "pd.DataFrame":
@@ -116,9 +124,11 @@ class Backtest(_Shown):
     def _headline(self) -> str:
         return wording.backtest_verdict(self.summary)
 
-    def _table(self) -> "pd.DataFrame":
+    def _table(self) -> "pd.DataFrame | None":
         import pandas as pd
 
+        if self._found is None:
+            return None
         shown = wording.headline_figures(self.summary) | wording.more_figures(self.summary)
         return pd.DataFrame({"": shown})
 

@@ -1,7 +1,5 @@
 """Each command parses, calls the layers below, and prints."""
 
-import signal
-import threading
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -73,7 +71,7 @@ def backtest(as_json: bool, **arguments: Any) -> None:
     summary = api.backtest(**arguments).summary
     if as_json:
         return say_json(summary)
-    _say_backtest(summary)
+    say_backtest(summary)
     out = arguments["out"]
     say(f"Report: {Path(out, REPORT_FILE)}" if out else "Add --out DIR for the fills and a report.")
 
@@ -109,24 +107,6 @@ def sweep(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
-@options.data()
-@click.option("--bind", required=True, metavar="ENDPOINT", help="Such as tcp://127.0.0.1:5555.")
-@options.settings
-@options.span
-def replay(bind: str, **arguments: Any) -> None:
-    """Serve DATA to backtests over ZeroMQ, until stopped."""
-    from fxbt import api
-    from fxbt.engine.replay import ReplayServer, local_endpoint
-
-    endpoint, market = local_endpoint(bind), api.load(**arguments)._market
-    server, stop = ReplayServer(market, endpoint), threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    say(f"Serving {len(market.series):,} bars at {server.endpoint} (Ctrl-C stops)")
-    server.serve(stop.is_set)
-
-
-@click.command()
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -144,7 +124,7 @@ def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
         summary = run_demo(out, device, seed, show)
     if as_json:
         return say_json(summary)
-    _say_backtest(summary)
+    say_backtest(summary)
     say(NOTICE)
     say(f"Report: {summary['report']}")
 
@@ -165,7 +145,7 @@ def doctor(as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _say_backtest(summary: dict[str, Any]) -> None:
+def say_backtest(summary: dict[str, Any]) -> None:
     from fxbt.report import wording
 
     say(wording.backtest_verdict(summary), bold=True)

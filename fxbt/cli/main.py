@@ -6,6 +6,7 @@ from typing import NoReturn
 import click
 
 from fxbt.cli import commands
+from fxbt.cli import live_commands as live
 from fxbt.cli.data_commands import data
 from fxbt.cli.terminal import complain, log_to_stderr
 from fxbt.errors import InputError
@@ -19,7 +20,8 @@ def app() -> None:
 
 for command in (
     *(commands.demo, commands.doctor, data),
-    *(commands.train, commands.export, commands.backtest, commands.sweep, commands.replay),
+    *(commands.train, commands.export, commands.backtest, commands.sweep),
+    *(live.replay, live.paper, live.halt, live.verify, live.keygen),
 ):
     app.add_command(command)
 

@@ -23,7 +23,7 @@ def _assignments(
     return values
 
 
-def _by_symbol(
+def by_symbol(
     _: click.Context, __: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, list[str]]:
     """ES=sma is for ES alone. A path that exists is never split, nor is sma:fast=5."""
@@ -36,7 +36,7 @@ def _by_symbol(
 
 
 def data(required: bool = True) -> Callable[[Command], Command]:
-    return click.argument("data", nargs=-1, required=required, callback=_by_symbol)
+    return click.argument("data", nargs=-1, required=required, callback=by_symbol)
 
 
 def deciders(command: Command) -> Command:
@@ -48,7 +48,7 @@ def deciders(command: Command) -> Command:
             "--strategy",
             multiple=True,
             metavar="[SYMBOL=]SPEC",
-            callback=_by_symbol,
+            callback=by_symbol,
             help="flat, hold, sma:fast=10,slow=30, breakout:entry=20,exit=10, "
             "meanrev:window=20,entry=2,exit=0, targets:column=NAME or file.py:Class.",
         ),
@@ -56,7 +56,7 @@ def deciders(command: Command) -> Command:
             "--model",
             multiple=True,
             metavar="RUN|FILE.onnx",
-            callback=_by_symbol,
+            callback=by_symbol,
             help="A trained agent. Several for one instrument vote.",
         ),
     ):

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from fxbt.train.trainer import Progress
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """Messages quote users' files, whose control codes must not reach the terminal."""
     return "".join(char if char.isprintable() else " " for char in text)
 
 
 def say(text: str, bold: bool = False) -> None:
-    click.secho(_one_line(text), bold=bold or None)
+    click.secho(one_line(text), bold=bold or None)
 
 
 def say_json(value: Mapping[str, Any]) -> None:
@@ -34,7 +34,7 @@ def say_table(rows: Mapping[str, Any]) -> None:
 
 def complain(kind: str, text: str) -> None:
     label = click.style(f"{kind}:", fg="red" if kind == "error" else "yellow")
-    click.echo(f"{label} {_one_line(text)}", err=True)
+    click.echo(f"{label} {one_line(text)}", err=True)
 
 
 class _Handler(logging.Handler):
@@ -42,7 +42,7 @@ class _Handler(logging.Handler):
         if record.levelno >= logging.WARNING:
             complain("warning", record.getMessage())
         else:
-            click.echo(_one_line(record.getMessage()), err=True)
+            click.echo(one_line(record.getMessage()), err=True)
 
 
 @contextmanager

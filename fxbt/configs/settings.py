@@ -173,6 +173,18 @@ class Policy(Section, frozen=True):
 
 class Feed(Section, frozen=True):
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 20.0
+    stale_s: Annotated[float, Meta(gt=0, le=1e9)] = 20.0
+    key: str = ""
+    server_key: tuple[str, ...] = ()
+    clients: tuple[str, ...] = ()
+
+
+class Paper(Section, frozen=True):
+    gap_bars: Annotated[int, Meta(ge=1, le=10**9)] = 64
+    sync_s: Annotated[float, Meta(ge=0, le=3600)] = 1.0
+    snapshot_s: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
+    busy_poll: bool = False
+    history_bars: Annotated[int, Meta(ge=0, le=10**9)] = 0
 
 
 class Report(Section, frozen=True):
@@ -191,6 +203,7 @@ class Settings(Section, frozen=True):
     train: Train = Train()
     policy: Policy = Policy()
     feed: Feed = Feed()
+    paper: Paper = Paper()
     report: Report = Report()
 
     @property

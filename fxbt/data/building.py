@@ -71,6 +71,42 @@ def bar_builders(rule: BarRule, multiplier: float, **fields: int) -> "_cpu.BarBu
     return _cpu.BarBuilders(as_bytes(recipe))
 
 
+def making_of(recipe: Recipe, form: Form, source: str) -> Making:
+    by_mid, kind = recipe.price == "mid" or not form.has_trades, recipe.bars.partition(":")[0]
+    if by_mid and not form.depth:
+        raise InputError(f"{source}: has no quotes, which data.price = mid needs")
+    if kind in ("volume", "dollar") and not form.has_trade_sizes:
+        raise InputError(f"{source}: has no trade sizes, which {kind} bars need")
+    latency_ms = recipe.latency_ms if form.depth else None
+    return Making(recipe.bars, "mid" if by_mid else "trade", latency_ms)
+
+
+def event_builders(making: Making, form: Form, multiplier: float) -> "_cpu.BarBuilders":
+    rule = bar_rule(making.bars)
+    assert rule
+    return bar_builders(
+        rule,
+        multiplier,
+        latency_ns=round((making.latency_ms or 0) * 1e6),
+        depth=form.depth,
+        by_mid=making.price == "mid",
+        counts_trades=form.has_trades,
+    )
+
+
+def closed_bars(builders: "_cpu.BarBuilders", routes: int) -> list[Records]:
+    """The Built, Watched and Oddities of the first `routes` builders, since the last call."""
+    columns = zip(*map(builders.take, range(routes)), strict=True)
+    return [
+        stacked([part.view(DTYPES[struct])[:, 0] for part in column])
+        for struct, column in zip(("Built", "Watched", "Oddities"), columns, strict=True)
+    ]
+
+
+def raw_books(watched: Records) -> Records:
+    return watched.view(_WATCHED_BOOK)["book"]
+
+
 def build_bars(
     batches: Iterable[Events],
     form: Form,
@@ -95,26 +131,12 @@ def build_bars(
 
 class _Building:
     def __init__(self, recipe: Recipe, form: Form, sources: Sequence[str]) -> None:
-        rule, source = bar_rule(recipe.bars), describe(sources)
+        rule = bar_rule(recipe.bars)
         assert rule
-        by_mid = recipe.price == "mid" or not form.has_trades
-        if by_mid and not form.depth:
-            raise InputError(f"{source}: has no quotes, which data.price = mid needs")
-        if rule.kind in ("volume", "dollar") and not form.has_trade_sizes:
-            raise InputError(f"{source}: has no trade sizes, which {rule.kind} bars need")
         self._rule, self._session, self._form, self._sources = rule, recipe.session, form, sources
-        self._making = Making(
-            recipe.bars, "mid" if by_mid else "trade", recipe.latency_ms if form.depth else None
-        )
+        self._making = making_of(recipe, form, describe(sources))
         self._starts_ns = np.zeros(0, np.int64)
-        self._builders = bar_builders(
-            rule,
-            recipe.multiplier,
-            latency_ns=round(recipe.latency_ms * 1e6),
-            depth=form.depth,
-            by_mid=by_mid,
-            counts_trades=form.has_trades,
-        )
+        self._builders = event_builders(self._making, form, recipe.multiplier)
 
     def add(self, events: Events, kept: list[str]) -> None:
         first_ns, last_ns, known = (
@@ -136,21 +158,18 @@ class _Building:
             raise OutOfOrder(int(events.records["origin"][added]))
 
     def finish(self, kept: list[str], seen: list[str]) -> Rows:
-        parts = [self._builders.finish(route, self._starts_ns) for route in range(len(kept))]
-        built, watched, oddities = (
-            stacked([part.view(DTYPES[struct])[:, 0] for part in column])
-            for struct, column in zip(
-                ("Built", "Watched", "Oddities"), zip(*parts, strict=True), strict=True
-            )
-        )
+        for route in range(len(kept)):
+            self._builders.finish(route, self._starts_ns)
+        counts = list(map(self._builders.closed, range(len(kept))))
+        built, watched, oddities = closed_bars(self._builders, len(kept))
         form, stated = self._form, {"close_ns": built["close_ns"]}
         if form.depth:
-            stated["books"] = watched.view(_WATCHED_BOOK)["book"]
+            stated["books"] = raw_books(watched)
         rows = Rows(
             built["open_ns"],
             built["prices"].T,
             built["volume"] if form.has_trade_sizes else np.full(len(built), np.nan),
-            np.repeat([seen.index(symbol) for symbol in kept], [len(bars) for bars, *_ in parts]),
+            np.repeat([seen.index(symbol) for symbol in kept], counts),
             seen,
             measured(built, watched, form),
             built["origin"],

@@ -1,7 +1,7 @@
 """All that a set of sources holds, as one table of bars."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
@@ -11,8 +11,8 @@ import numpy as np
 from fxbt.configs.layers import Layer, unchecked
 from fxbt.data import symbols
 from fxbt.data.building import Recipe, recipe_for
-from fxbt.data.event_files import EventFile, bars_of
-from fxbt.data.events import Events, runs_backward
+from fxbt.data.event_files import EventFile, bars_of, event_stream
+from fxbt.data.events import Events, Form
 from fxbt.data.origins import Remark, first_origin
 from fxbt.data.readers.columns import named_extras
 from fxbt.data.readers.definitions import Definitions
@@ -41,9 +41,7 @@ def read_rows(
                 for batch in chain([first], batches):
                     specs |= batch.specs if isinstance(batch, Definitions) else {}
             elif isinstance(first, Events) and first.form.kind != "other":
-                event_files.append(
-                    EventFile(index, first.form, int(first.time_ns[0]), runs_backward(first))
-                )
+                event_files.append(EventFile.of(index, first))
             else:
                 reader.remarks.append(
                     Remark("holds no prices and was skipped", first_origin(index))
@@ -65,6 +63,18 @@ def read_rows(
     rows = bars_of(reader, event_files, plan) if event_files else joined_files(bar_files, sources)
     rows = replace(rows, specs=specs | rows.specs, remarks=reader.remarks + rows.remarks)
     return rows, plan(rows.symbols) if event_files else None
+
+
+def read_events(sources: Sequence[Source], layer: Layer) -> tuple[Form, Iterator[Events]] | None:
+    """None if the sources hold bars."""
+    reader, files = Reader(sources, unchecked(layer).data), []
+    for index in range(len(sources)):
+        with closing(reader.batches(index)) as batches:
+            if isinstance(first := next(batches, None), Rows):
+                return None
+            if isinstance(first, Events) and first.form.kind != "other":
+                files.append(EventFile.of(index, first))
+    return event_stream(reader, files)
 
 
 def quote_pairs(sources: Sequence[Source]) -> dict[int, int]:

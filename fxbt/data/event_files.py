@@ -6,11 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
+from typing import Self
 
 import numpy as np
 
 from fxbt.data.building import OutOfOrder, Recipe, build_bars
-from fxbt.data.events import JITTER_NS, Events, Form, in_time_order, joined_events, merged
+from fxbt.data.events import (
+    JITTER_NS,
+    Events,
+    Form,
+    in_time_order,
+    joined_events,
+    merged,
+    runs_backward,
+)
 from fxbt.data.origins import Remark, first_origin, place, source_of
 from fxbt.data.readers.reader import Reader
 from fxbt.data.rows import Rows
@@ -28,12 +37,15 @@ class EventFile:
     first_ns: int
     runs_backward: bool
 
+    @classmethod
+    def of(cls, index: int, first: Events) -> Self:
+        return cls(index, first.form, int(first.time_ns[0]), runs_backward(first))
+
 
 def bars_of(
     reader: Reader, files: Sequence[EventFile], plan: Callable[[Sequence[str]], Recipe]
 ) -> Rows:
-    files = sorted(files, key=lambda file: file.first_ns)
-    trades, books = ([f for f in files if bool(f.form.depth) == shown] for shown in (False, True))
+    trades, books = _trades_and_books(files)
     form, sorts_all = _joint_form(trades, books, reader.names), False
     while True:
         with ExitStack() as stack:
@@ -50,6 +62,24 @@ def bars_of(
                         "another file; files of one contract must not overlap in time"
                     ) from None
                 sorts_all = True
+
+
+def event_stream(reader: Reader, files: Sequence[EventFile]) -> tuple[Form, Iterator[Events]]:
+    """The events in the order that `bars_of` takes them, for a reader that cannot start again."""
+    trades, books = _trades_and_books(files)
+
+    def is_jumbled(file: EventFile) -> bool:
+        with closing(_batches(reader, file.index)) as batches:
+            return not (file.runs_backward or _is_ordered(batches))
+
+    sorts_all = any(map(is_jumbled, files))
+    streams = (_chained(reader, part, sorts_all) for part in (trades, books))
+    return _joint_form(trades, books, reader.names), merged(*streams)
+
+
+def _trades_and_books(files: Sequence[EventFile]) -> list[list[EventFile]]:
+    files = sorted(files, key=lambda file: file.first_ns)
+    return [[f for f in files if bool(f.form.depth) == shown] for shown in (False, True)]
 
 
 def _joint_form(trades: list[EventFile], books: list[EventFile], names: Sequence[str]) -> Form:

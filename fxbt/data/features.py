@@ -1,19 +1,25 @@
 """Streaming features: what the agent sees at each bar's close."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 
 from fxbt.configs.settings import FLOW_FEATURES, Features, Instrument
 from fxbt.data.flow import MEASURES, PRICE_MEASURES, measures_for
 from fxbt.data.market import Chunk
 from fxbt.data.rows import Floats, iso, refuse
-from fxbt.data.sessions import DAY_NS, sessions
+from fxbt.data.sessions import DAY_NS, SessionClock, sessions
 from fxbt.kernels import _cpu
 from fxbt.kernels.forward import Singles
-from fxbt.kernels.records import as_bytes, record
+from fxbt.kernels.records import Records, as_bytes, record
 
 FEATURE_VERSION = 1
 # The agent neither trains nor trades until the averages have seen this many bars.
 WARM_UP_BARS = 64
+FEATURE_LIMIT = 1e30
+
+Step = Callable[[int, Sequence[float]], None]
 
 
 def feature_names(features: Features) -> list[str]:
@@ -55,6 +61,43 @@ class FeatureStream:
             features[:, built_in : built_in + len(self._flow)] = flow[:, self._flow]
         return features, volatility_ticks
 
+    def one_at_a_time(self, bar: Records, columns: Sequence[str]) -> tuple[Singles, Step]:
+        """`advance` with no allocation. The step takes the open and columns of what `bar` holds."""
+        chosen, built_in = self._features, len(_cpu.FEATURE_NAMES)
+        features = np.zeros((1, len(feature_names(chosen))), np.float32)
+        volatility_ticks, turns = np.zeros(1, np.float32), np.zeros(1)
+        measures, flow = np.zeros((1, len(MEASURES))), np.zeros(len(FLOW_FEATURES), np.float32)
+        market_features = _cpu.bound_market_features(
+            self.state[0], as_bytes(bar), turns, 1, features.shape[1], features, volatility_ticks
+        )
+        flow_features = _cpu.bound_flow_features(
+            self.state[1], measures.view(np.uint8), volatility_ticks, 1, flow
+        )
+        tick, session_at = float(self._instrument.tick), SessionClock(self._instrument.session).at
+        copied = list(enumerate(map(columns.index, chosen.columns), built_in + len(self._flow)))
+        picked = list(enumerate(self._flow, built_in))
+        scaled = [
+            (MEASURES.index(name), columns.index(name), tick if name in PRICE_MEASURES else 1.0)
+            for name in measures_for(chosen.order_flow)
+        ]
+        # A memoryview sets an element several times faster than an array does.
+        views: list[Any] = [array.reshape(-1).data for array in (features, turns, measures, flow)]
+        feature, turn, measure, flowed = views
+
+        def step(open_ns: int, values: Sequence[float]) -> None:
+            turn[0] = (open_ns - session_at(open_ns)[1]) % DAY_NS / DAY_NS
+            market_features()
+            for place, column in copied:
+                feature[place] = values[column]
+            if picked:
+                for place, column, unit in scaled:
+                    measure[place] = values[column] / unit
+                flow_features()
+                for place, index in picked:
+                    feature[place] = flowed[index]
+
+        return features, step
+
     def _order_flow(self, chunk: Chunk, volatility_ticks: Singles) -> Singles:
         """All eight. Those that were not asked for lack their measures, and mean nothing."""
         measures, tick = np.zeros((len(MEASURES), len(chunk))), float(self._instrument.tick)
@@ -69,7 +112,7 @@ class FeatureStream:
 
 def _checked(chunk: Chunk, name: str) -> Floats:
     refuse(
-        ~(np.abs(chunk.extra[name]) < 1e30),
+        ~(np.abs(chunk.extra[name]) < FEATURE_LIMIT),
         lambda row: f"{name} at {iso(chunk.bars['open_ns'][row])}",
         lambda _: "a feature must be a number smaller than 1e30",
     )

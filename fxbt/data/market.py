@@ -90,6 +90,12 @@ class MarketInfo:
 
     def unmet(self, layer: Layer, source: str) -> list[str]:
         """Warnings of data settings that these bars were not made with. Other bars are an error."""
+        served, symbol = self.instrument.symbol, layer.get("instrument.symbol", "")
+        if served and symbol and not symbols.same_instrument(served, symbol):
+            raise InputError(f"{source}: has no bars of {symbol}, only of {served}")
+        for name in self.contracts:
+            if symbols.different_expiries(name, symbol):
+                raise InputError(f"{source}: has bars of {name}, but only {symbol} was asked for")
         making, rule = self.making, bar_rule(layer.get("data.bars", "auto"))
         if (
             rule

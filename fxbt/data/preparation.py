@@ -22,7 +22,8 @@ from fxbt.files import make_folder, replacing
 _UTC_NS = pa.timestamp("ns", "UTC")
 
 
-def write_prepared(market: Market, features: Features, path: Path) -> None:
+def write_prepared(market: Market, features: Features | None, path: Path) -> None:
+    """With no `features`, it holds the market alone."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file to write")
     info, series, bars = market.info, market.series, market.series.bars
@@ -38,10 +39,12 @@ def write_prepared(market: Market, features: Features, path: Path) -> None:
         "roll_open": pa.array(scaled(bars["roll_open_ticks"], tick), mask=~rolls),
     }
     table |= {name: values for name, values in series.extra.items() if not _would_mislead(name)}
-    computed = Features(order_flow=features.order_flow)
-    require_measures(input_columns(computed), series.extra, "the data")
-    values, _ = FeatureStream(info.instrument, computed).advance(series)
-    table |= zip((f"feature_{name}" for name in feature_names(computed)), values.T, strict=True)
+    if features:
+        computed = Features(order_flow=features.order_flow)
+        require_measures(input_columns(computed), series.extra, "the data")
+        values, _ = FeatureStream(info.instrument, computed).advance(series)
+        names = (f"feature_{name}" for name in feature_names(computed))
+        table |= zip(names, values.T, strict=True)
     if series.books is not None:
         numbers = priced_books(series.books, tick).view(np.float64)
         table["book"] = pa.FixedSizeListArray.from_arrays(numbers, RAW_BOOK_NUMBERS)

@@ -5,7 +5,7 @@ import numpy as np
 from fxbt.configs.bar_rule import BarRule
 from fxbt.configs.settings import Instrument
 from fxbt.data.books import SIDES
-from fxbt.data.building import bar_builders
+from fxbt.data.building import bar_builders, closed_bars
 from fxbt.data.events import EVENT, TRADE, no_levels
 from fxbt.data.flow import MEASURES
 from fxbt.data.market import Chunk
@@ -13,7 +13,7 @@ from fxbt.data.rows import Floats, Ints
 from fxbt.data.sessions import DAY_NS, period_starts
 from fxbt.data.ticks import scaled
 from fxbt.errors import InputError
-from fxbt.kernels.records import DTYPES, Records, as_bytes
+from fxbt.kernels.records import Records, as_bytes
 
 _REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add} | {
     name: np.add for name in MEASURES if name.startswith("flow_")
@@ -81,10 +81,9 @@ def _filled_at(bars: Records, rule: BarRule, instrument: Instrument) -> Ints:
     routes, unused = np.arange(bars["contract"].max() + 1, dtype=np.int32), np.zeros(2, np.int64)
     builders = bar_builders(rule, instrument.multiplier, counts_trades=1)
     builders.add(as_bytes(trades), no_levels(len(bars)), routes, unused)
-    built = [
-        builders.finish(route, unused)[0].view(DTYPES["Built"])[:, 0] for route in routes.tolist()
-    ]
-    return np.concatenate([part["origin"] for part in built])
+    for route in routes.tolist():
+        builders.finish(route, unused)
+    return closed_bars(builders, len(routes))[0]["origin"]
 
 
 def _joined_books(fine: Records, firsts: Ints, lasts: Ints) -> Records:

@@ -34,6 +34,8 @@ HOURS: dict[Session, Hours] = {
 
 @cache
 def _start_ns(session: Session, day: int) -> int:
+    if session == "utc":
+        return day * DAY_NS
     hours, eve = HOURS[session], date(1970, 1, 1) + timedelta(days=day - 1)
     start = datetime.combine(eve, time(hours.start_hour), ZoneInfo(hours.zone))
     return int(start.timestamp()) * SECOND_NS
@@ -49,6 +51,19 @@ def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
     # A session starts late on the UTC date before its own.
     index = days - first + (time_ns >= starts_ns[days - first + 1])
     return first + index, starts_ns[index]
+
+
+class SessionClock:
+    """`sessions` for one time after another, without the cost of an array for each."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._found, self._until_ns = session, (0, 0), 0
+
+    def at(self, time_ns: int) -> tuple[int, int]:
+        if not self._found[1] <= time_ns < self._until_ns:
+            day, start_ns = (int(v[0]) for v in sessions(self._session, np.array([time_ns])))
+            self._found, self._until_ns = (day, start_ns), _start_ns(self._session, day + 1)
+        return self._found
 
 
 def session_ends(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:

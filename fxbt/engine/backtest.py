@@ -53,7 +53,7 @@ class History:
     final_legs: Records
 
 
-class _Market:
+class Backdrop:
     """The part of a history that no strategy changes. It is kept up on a thread of its own."""
 
     def __init__(self, holdings: Sequence[Holding], expected_bars: int) -> None:
@@ -87,10 +87,15 @@ def run_backtest(
     strategies: Sequence[Strategy],
     device: Device,
     expected_bars: int = 0,
+    imposed: Records | None = None,
 ) -> History:
-    """`device` keeps the account. `expected_bars` is a guess that only saves time and memory."""
+    """`device` keeps the account. `expected_bars` is a guess that only saves time and memory.
+
+    `imposed` repeats what paper trading did: a cause for each bar, in the order that they close.
+    """
     terms, limits = account_records(holdings)
-    account, market = Backtester(device, terms, limits), _Market(holdings, expected_bars)
+    account = Backtester(device, terms, limits, takes_imposed=imposed is not None)
+    market = Backdrop(holdings, expected_bars)
     closes, by_leg = Columns(expected_bars), [Columns(expected_bars) for _ in holdings]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
@@ -98,6 +103,8 @@ def run_backtest(
         added = helper.submit(lambda: None)
         for chunks in in_step(streams):
             batch = batch_of(holdings, chunks, by_session)
+            if imposed is not None:
+                batch.rows["imposed"], imposed = np.split(imposed, [len(batch.rows)])
             earlier, added = added, helper.submit(market.add, batch, chunks)
             decisions = [
                 strategy.decide(chunk) if len(chunk) else None

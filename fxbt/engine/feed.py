@@ -1,7 +1,7 @@
 """Takes bars from a replay server, a few chunks ahead of the engine."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from fxbt.data.market import Chunk, MarketInfo, Span
 from fxbt.data.readers.columns import extra_column
 from fxbt.data.ticks import MAX_TICKS, scaled, snap
 from fxbt.engine import wire
-from fxbt.engine.sockets import ENDPOINT_FORM, new_socket
+from fxbt.engine.sockets import ClientKeys, new_socket
 from fxbt.errors import InputError
 
 # Requests in flight. This bounds the memory of both sides, however slow the engine is.
@@ -28,7 +28,7 @@ class Feed:
         self._socket, self._endpoint, self._timeout_s = socket, endpoint, timeout_s
         self._source = "the data" if endpoint.startswith("inproc://") else endpoint
         self.warnings: list[str] = []  # raised while reading; the server's own are in `info`
-        socket.send(wire.encode(wire.Describe()))
+        self._send(wire.Describe())
         self._about, _ = self._receive(wire.Description)
         about = self._about
         if about.instrument.tick_size is None:
@@ -65,7 +65,7 @@ class Feed:
         def fetch(ahead: range) -> None:
             for first in ahead:
                 request = wire.Fetch(first=first, count=chunk_bars, columns=offered, books=books)
-                self._socket.send(wire.encode(request))
+                self._send(request)
 
         fetch(firsts[:CREDIT])
         last_close_ns, snapped, is_empty = None, 0, True
@@ -85,7 +85,7 @@ class Feed:
             last_close_ns = chunk.bars["close_ns"][-1]
             chunk = chunk[span.of(chunk.bars)]
             if len(chunk) and tick != about.instrument.tick:
-                chunk, off_grid = _regridded(chunk, about.instrument.tick, tick)
+                chunk, off_grid = regridded(chunk, about.instrument.tick, tick)
                 snapped += off_grid
             if len(chunk):
                 is_empty = False
@@ -97,11 +97,15 @@ class Feed:
         if snapped:
             self.warnings.append(f"{snapped:,} bars were snapped to ticks of {float(tick):g}")
 
+    def _send(self, request: wire.Message) -> None:
+        with suppress(zmq.Again):  # the wait for its reply says what is wrong
+            self._socket.send(wire.encode(request))
+
     def _receive(self, expected: type[Reply]) -> tuple[Reply, list[memoryview]]:
         if not self._socket.poll(int(self._timeout_s * 1000)):
             raise InputError(
                 f"{self._endpoint}: no reply in {self._timeout_s:g} s (feed.timeout_s); "
-                "is fxbt replay running there?"
+                "is fxbt replay running there, and does it take the same keys?"
             )
         head, *frames = (frame.buffer for frame in self._socket.recv_multipart(copy=False))
         message = wire.decode(head)
@@ -113,19 +117,18 @@ class Feed:
 
 
 @contextmanager
-def open_feed(endpoint: str, timeout_s: float) -> Iterator[Feed]:
+def open_feed(endpoint: str, timeout_s: float, keys: ClientKeys | None = None) -> Iterator[Feed]:
     with new_socket(zmq.DEALER, endpoint, wire.MAX_FRAME_BYTES) as socket:
-        try:
-            socket.connect(endpoint)
-        except zmq.ZMQError:
-            raise InputError(f"{endpoint}: {ENDPOINT_FORM}") from None
+        # A server that refuses our key leaves nowhere to send to, and a send would wait for ever.
+        socket.setsockopt(zmq.SNDTIMEO, 0)
+        (keys or ClientKeys()).connect(socket, endpoint)
         try:
             yield Feed(socket, endpoint, timeout_s)
         except wire.WireError as error:
             raise InputError(f"{endpoint}: the feed sent {error}") from None
 
 
-def _regridded(chunk: Chunk, sent: Fraction, wanted: Fraction) -> tuple[Chunk, int]:
+def regridded(chunk: Chunk, sent: Fraction, wanted: Fraction) -> tuple[Chunk, int]:
     """Goes back through prices, so that ticks round just as they would from the file."""
     bars, off_grid = chunk.bars.copy(), np.zeros(len(chunk), bool)
     for name in wire.TICK_FIELDS:

@@ -1,46 +1,24 @@
 """Serves a market over ZeroMQ. It sends only what was asked for, so it never has to drop."""
 
-import ipaddress
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import zmq
 
 from fxbt.data.market import Market
 from fxbt.engine import wire
-from fxbt.engine.sockets import ENDPOINT_FORM, new_socket
-from fxbt.errors import InputError
+from fxbt.engine.sockets import Door, ServerKeys, endpoint_of, new_socket
 
 MAX_REQUEST_BYTES = 1 << 20
 _STOP_CHECK_MS = 200
 
 
-def local_endpoint(endpoint: str) -> str:
-    """The replay has no authentication, so it must not be reachable from other machines."""
-    scheme, _, address = endpoint.partition("://")
-    if scheme == "ipc":
-        return endpoint
-    host, _, port = address.rpartition(":")
-    if scheme != "tcp" or not host or not (port == "*" or (port.isdecimal() and int(port) < 65536)):
-        raise InputError(f"{endpoint}: {ENDPOINT_FORM}")
-    host = "127.0.0.1" if host == "localhost" else host
-    try:
-        if ipaddress.ip_address(host.strip("[]")).is_loopback:
-            return f"tcp://{host}:{port}"
-    except ValueError:
-        pass  # a host name or *, refused like any other address
-    raise InputError(
-        f"{endpoint}: the replay has no authentication, so it binds only to loopback "
-        "(127.0.0.1); reach it from elsewhere through an SSH tunnel"
-    )
-
-
 class ReplayServer:
     """Keeps no state for a client, so any number can come and go."""
 
-    def __init__(self, market: Market, endpoint: str) -> None:
+    def __init__(self, market: Market, endpoint: str, keys: ServerKeys) -> None:
         self._series, info = market.series, market.info
         self._description = wire.Description(
             stream=secrets.token_hex(8),
@@ -53,20 +31,16 @@ class ReplayServer:
             warnings=info.warnings,
             making=info.making,
         )
-        self._socket = new_socket(zmq.ROUTER, endpoint, MAX_REQUEST_BYTES)
-        try:
-            self._socket.bind(endpoint)
-        except zmq.ZMQError as error:
-            self._socket.close()
-            raise InputError(f"{endpoint}: cannot bind: {zmq.strerror(error.errno or 0)}") from None
-        self.endpoint: str = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self._door = Door(keys, is_in_process=endpoint.startswith("inproc://"))
+        self._socket = self._door.bind(zmq.ROUTER, endpoint, MAX_REQUEST_BYTES)
+        self.endpoint = endpoint_of(self._socket)
 
     def serve(self, stopped: Callable[[], bool]) -> None:
-        with self._socket as socket:
+        with closing(self._door):
             while not stopped():
-                if socket.poll(_STOP_CHECK_MS):
-                    client, request, *_ = socket.recv_multipart()
-                    socket.send_multipart([client, *self._reply(request)], copy=False)
+                if self._socket.poll(_STOP_CHECK_MS):
+                    client, request, *_ = self._socket.recv_multipart()
+                    self._socket.send_multipart([client, *self._reply(request)], copy=False)
 
     def _reply(self, frame: bytes) -> list[bytes | memoryview]:
         try:
@@ -91,7 +65,7 @@ class ReplayServer:
 @contextmanager
 def embedded_replay(market: Market, endpoint: str | None = None) -> Iterator[str]:
     """Serve from a thread of this process, and yield the endpoint."""
-    server = ReplayServer(market, endpoint or f"inproc://fxbt-{secrets.token_hex(8)}")
+    server = ReplayServer(market, endpoint or f"inproc://fxbt-{secrets.token_hex(8)}", ServerKeys())
     stop = threading.Event()
     thread = threading.Thread(target=server.serve, args=(stop.is_set,), daemon=True)
     thread.start()

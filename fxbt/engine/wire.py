@@ -128,7 +128,7 @@ def frames_chunk(
     bars = np.frombuffer(frames[0], WIRE_BAR).astype(BAR, copy=False)
     _check_bars(bars, contracts)
     extra = {name: np.frombuffer(f, "<f8") for name, f in zip(columns, frames[1:], strict=False)}
-    return Chunk(bars, extra, _checked_books(frames[-1]) if books else None)
+    return Chunk(bars, extra, checked_books(frames[-1]) if books else None)
 
 
 def _check_bars(bars: Records, contracts: int) -> None:
@@ -153,7 +153,7 @@ def _check_bars(bars: Records, contracts: int) -> None:
             raise WireError(f"a bar whose {name} is out of range")
 
 
-def _checked_books(frame: memoryview) -> Records:
+def checked_books(frame: memoryview) -> Records:
     books = np.frombuffer(frame, WIRE_BOOK).astype(BOOK, copy=False)
     for name in WIRE_BOOK.names or ():
         lowest, highest = (-MAX_TICKS, MAX_TICKS) if name.endswith("_ticks") else (0, np.inf)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fxbt.errors import InputError, suggestion
-from fxbt.kernels.device import Buffer, Cpu, Device
+from fxbt.kernels.device import Buffer, Cpu, Device, pick_device
 from fxbt.kernels.forward import Forward
 from fxbt.model.bundle import Model
 
@@ -17,6 +17,10 @@ _ONNX_BATCH_BARS = 4096
 
 # From features [bars, features] on the host to Q [bars, levels, actions] on the device.
 Runtime = Callable[[NDArray[np.float32]], Buffer]
+
+
+def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) -> Device:
+    return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
 
 
 def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = None) -> Runtime:

@@ -13,6 +13,8 @@ from fxbt.model.bundle import Model
 
 # Of each call's bars, evenly spaced.
 AUDITED_BARS = 512
+# Paper trading makes a call for every bar, without end.
+AUDITED_CALLS = 4096
 
 
 def agreement(model: Model, features: Singles, q: Singles, device: Device) -> dict[str, Any]:
@@ -45,11 +47,21 @@ class Audited:
     def __init__(self, model: Model, runtime: Runtime, device: Device) -> None:
         self._model, self._runtime, self._device = model, runtime, device
         self._samples: list[tuple[Singles, Singles]] = []
+        self._calls, self._every = 0, 1
 
     def __call__(self, features: Singles) -> Buffer:
         q, step = self._runtime(features), -(-len(features) // AUDITED_BARS)
-        self._samples.append((features[::step].copy(), self._device.download(q[::step]).copy()))
+        if self._calls % self._every == 0:
+            sample = features[::step].copy(), self._device.download(q[::step]).copy()
+            self._samples.append(sample)
+        if len(self._samples) > AUDITED_CALLS:
+            self._samples, self._every = self._samples[::2], 2 * self._every
+        self._calls += 1
         return q
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self._samples)
 
     def agreement(self) -> dict[str, Any]:
         features, q = map(np.concatenate, zip(*self._samples, strict=True))

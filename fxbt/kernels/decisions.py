@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fxbt.kernels import _cpu
-from fxbt.kernels.actions import ActionTable
+from fxbt.kernels.actions import ActionSpace, ActionTable
 from fxbt.kernels.device import Buffer, Device
 from fxbt.kernels.records import ACTION, DTYPES, RULE_KINDS, Records, as_bytes, stacked
 from fxbt.kernels.shapes import require_shape
@@ -44,15 +44,16 @@ def build_trails(earlier: Records, bars: Records, lookback: int) -> tuple[Record
     return trails, int(ends[1] - ends[0])
 
 
+def set_space(plan: Records, space: ActionSpace) -> None:
+    branches = space.record()
+    for name in branches.dtype.names or ():
+        plan[f"space.{name}"] = branches[name]
+
+
 def set_rules(plans: Records, rules: Rules) -> None:
     plans["rule.kind"] = RULE_KINDS.index(rules.kind)
     plans["rule.windows"] = rules.windows[: len(plans)]
     plans["rule.levels"] = rules.levels[: len(plans)]
-
-
-def _is_abroad(buffer: Buffer, device: Device) -> bool:
-    """An account on the CPU may follow a network on a GPU."""
-    return device.name == "cpu" and not isinstance(buffer, np.ndarray)
 
 
 def pack(
@@ -67,18 +68,12 @@ def pack(
     for leg, (decided, bars) in enumerate(zip(decisions, bar_counts, strict=True)):
         plan = plans[leg : leg + 1]
         if isinstance(decided, ActionTable):
-            space = decided.space.record()
             require_shape(
                 "the table", decided.actions, bars * decided.space.levels, ACTION.itemsize
             )
             plan["kind"], plan["first_entry"] = TABLE_PLAN, sum(map(len, tables))
-            for name in space.dtype.names or ():
-                plan[f"space.{name}"] = space[name]
-            tables.append(
-                decided.actions.cpu().numpy()
-                if _is_abroad(decided.actions, device)
-                else decided.actions
-            )
+            set_space(plan, decided.space)
+            tables.append(decided.actions)
         elif isinstance(decided, RuleTrail):
             trails.append(decided.trails)
             plan["kind"], plan["first_entry"] = RULE_PLAN, sum(map(len, trails)) - bars

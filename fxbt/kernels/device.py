@@ -72,7 +72,12 @@ class Cpu:
         return array if struct is None else array.view(struct)[:, 0]
 
     def join(self, buffers: Sequence[Buffer]) -> Buffer:
-        return stacked(buffers)
+        return stacked(list(map(self.hosted, buffers)))
+
+    @staticmethod
+    def hosted(buffer: Buffer) -> Records:
+        """An account on the CPU may follow a network on a GPU."""
+        return buffer if isinstance(buffer, np.ndarray) else buffer.cpu().numpy()
 
     def launch(
         self,
@@ -95,6 +100,11 @@ class Cpu:
         finally:
             self._tape = None
         return tape
+
+    def repeatable(self, work: Callable[[], None]) -> list[Callable[[], None]]:
+        """As `recorded`, for the few kernels whose arguments can be checked once and for all."""
+        tape: list[Any] = self.recorded(work)
+        return [self._kernels[f"bound_{launch.func.__name__}"](*launch.args) for launch in tape]
 
 
 def driver_gpu_count() -> int:

@@ -35,6 +35,7 @@ MATCHES = ("bar", "level", "queue", "cross")
 CAUSES = (
     *("none", "volume_cap", "book_depth", "stop", "target", "volatility", "kelly"),
     *("position_limit", "var", "margin", "session_end", "margin_call", "daily_loss", "drawdown"),
+    *("warm_up", "feed_gap", "stale_feed", "kill_switch"),
 )
 RULE_KINDS = ("sma", "breakout", "meanrev")
 OVERFLOWED = 1

@@ -50,10 +50,21 @@ def fault_text(faults: Records) -> str:
     return OVERFLOW_ADVICE if OVERFLOWED in faults else "the strategy gave no valid action"
 
 
+def guarded(limits: Records) -> Records:
+    """With the risk layer on even if no rule is, so that a cause can be imposed."""
+    limits = limits.copy()
+    limits["any_rule"] = 1
+    return limits
+
+
 class Backtester:
-    def __init__(self, device: Device, terms: Records, limits: Records) -> None:
+    def __init__(
+        self, device: Device, terms: Records, limits: Records, takes_imposed: bool = False
+    ) -> None:
         self._device, self._leg_count = device, len(terms)
         self._uses = account_uses(terms, limits, has_books=False)
+        if takes_imposed:
+            self._uses, limits = self._uses | Use.LIMITS, guarded(limits)
         self._settings = [device.upload(terms), device.upload(limits)]
         self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]))
         self._account = device.upload(record("Account"))

@@ -100,6 +100,10 @@ class Model:
     def shape(self) -> NetworkShape:
         return network_shape(self.settings)
 
+    @property
+    def digest(self) -> str:
+        return _digest(self.weights, self.shape)
+
     def under(self, user: Layer, source: str) -> Layer:
         """The model's settings with the user's on top, where the model allows a change."""
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
@@ -128,7 +132,7 @@ class Model:
             self.space.exposures,
             _stored(self.settings),
             self.provenance,
-            _digest(self.weights, self.shape),
+            self.digest,
             list(map(_stored, self.others)),
         )
         return msgspec.json.encode(metadata).decode()

@@ -18,23 +18,29 @@ from fxbt.report.page import backtest_page, sweep_page
 REPORT_FILE = "report.html"
 
 
-def write_backtest(folder: Path, results: Results, summary: dict[str, Any]) -> None:
+def write_backtest(
+    folder: Path,
+    results: Results,
+    summary: dict[str, Any],
+    more: Mapping[str, pa.Table] | None = None,
+) -> None:
     tables = {
+        **(more or {}),
         "fills.csv": results.fills_table(),
         "trades.csv": results.trades_table(),
         "interventions.csv": results.interventions_table(),
         "equity.parquet": results.equity_table(),
     }
-    _write(folder, tables, backtest_page(results, summary), summary)
+    write_files(folder, tables, backtest_page(results, summary), summary)
 
 
 def write_sweep(
     folder: Path, table: pa.Table, summary: dict[str, Any], holdings: Sequence[Holding]
 ) -> None:
-    _write(folder, {"results.parquet": table}, sweep_page(table, summary, holdings), summary)
+    write_files(folder, {"results.parquet": table}, sweep_page(table, summary, holdings), summary)
 
 
-def _write(
+def write_files(
     folder: Path, tables: Mapping[str, pa.Table], page: str, summary: dict[str, Any]
 ) -> None:
     names = (*tables, REPORT_FILE, "summary.json")

@@ -54,6 +54,8 @@ def backtest_page(results: Results, summary: dict[str, Any]) -> str:
             "<h2>Interventions</h2>",
             _table(list(causes), [[f"{n:,}" for n in causes.values()]]),
         ]
+    if "paper" in summary:
+        body += ["<h2>The feed</h2>", _figures(wording.session_figures(summary["paper"]))]
     for symbol, instrument in instruments.items():
         shares = "".join(_shares(*branch) for branch in instrument["action_shares"].items())
         body.append(f'<h2>Actions on {escape(symbol)}</h2><div class="shares">{shares}</div>')
@@ -66,6 +68,10 @@ def backtest_page(results: Results, summary: dict[str, Any]) -> str:
         "Buy and hold takes the largest position, with the same costs and no risk rules.",
         f"Ledger SHA-256: {summary['ledger_sha256']}",
     )
+
+
+def empty_page(summary: dict[str, Any]) -> str:
+    return _page(summary, wording.backtest_verdict(summary), summary["outcome"], [], [])
 
 
 def sweep_page(table: pa.Table, summary: dict[str, Any], holdings: Sequence[Holding]) -> str:

@@ -144,7 +144,30 @@ def more_figures(summary: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def session_figures(paper: dict[str, Any]) -> dict[str, str]:
+    counts = ("orders", "late_bars", "warm_up_bars", "gaps", "stalls", "restarts")
+    return {name.replace("_", " ").capitalize(): f"{paper[name]:,}" for name in counts} | {
+        "Kill switch": "on" if paper["halted"] else "off",
+        "Median latency, us": _number(paper["latency"]["p50_us"], ",.0f"),
+    }
+
+
+def audit_verdict(found: dict[str, Any]) -> str:
+    covered = f"{_counted(found['bars'], 'bar')} and {_counted(found['fills'], 'fill')}"
+    if not found["equal"]:
+        where = f", first at {found['first_difference']}" if found["first_difference"] else ""
+        return f"The ledgers DIFFER{where}: the journal of {covered} is not what a backtest gives."
+    blocked = found["blocked_bars"]
+    return (
+        f"The ledgers are equal, over {covered}: {found['ledger_sha256']}"
+        + f" The backtest repeated the session's blocks on {_counted(blocked, 'bar')}."
+        * bool(blocked)
+    )
+
+
 def span_covered(summary: dict[str, Any]) -> str:
+    if not summary["bars"]:
+        return "No bars"
     rolls = f", {_counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""
     start, end = (summary[key][:16].replace("T", " ") for key in ("start", "end"))
     return f"{_counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"

@@ -1,16 +1,20 @@
 """What --model or --strategy means for an instrument: its settings, columns and caveats."""
 
 import copy
+import hashlib
 import inspect
 import math
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from fxbt.configs.layers import Layer, scoped
-from fxbt.data.features import WARM_UP_BARS, input_columns
+from fxbt.data.features import FEATURE_LIMIT, WARM_UP_BARS, input_columns
 from fxbt.data.market import Chunk, bar_kind
 from fxbt.data.rows import Ints, iso
 from fxbt.data.symbols import instrument_of, same_instrument
@@ -34,10 +38,19 @@ ONE_SIDED_SHARE = 0.95
 Values = Mapping[str, Any]
 
 
+class Identity(Struct, frozen=True):
+    """Where to find a choice again, and what must be the same for it to decide the same."""
+
+    models: list[str]
+    strategy: str
+    content: str
+
+
 class Choice(ABC):
     name: str
     parameters: Sequence[str] = ()
     columns: Sequence[str] | None = ()  # None asks for all that there are
+    column_limit = FEATURE_LIMIT  # on the size of their values
     needs_history = False
     space: ActionSpace | None = None
 
@@ -53,7 +66,15 @@ class Choice(ABC):
     ) -> Strategy:
         """`values` replaces some parameters. `series` is given if `needs_history` is set."""
 
-    def caveats(self, holding: Holding, open_ns: Ints, close_ns: Ints) -> list[str]:
+    def build_live(self, holding: Holding, device: Device) -> Strategy:
+        return self.build(holding, device, None, {})
+
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    def caveats(
+        self, holding: Holding, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
+    ) -> list[str]:
         return []
 
     def remarks(self, history: LegHistory) -> list[str]:
@@ -73,10 +94,15 @@ class RuleChoice(Choice):
             self.variants({}, {})
         elif kind == "targets":
             self.columns = [str(values["column"])] if "column" in values else []
+            self.column_limit = math.nextafter(1.0, 2.0)
 
     def columns_for(self, grid: Mapping[str, Sequence[Any]]) -> Sequence[str] | None:
         swept = self._kind == "targets" and "column" in grid
         return list(map(str, grid["column"])) if swept else self.columns
+
+    def identity(self) -> Identity:
+        values = ",".join(f"{key}={value}" for key, value in self._values.items())
+        return Identity([], self.name, f"{self._kind}:{values}".rstrip(":"))
 
     def variants(self, values: Values, grid: Grid) -> Rules:
         return rules.make_rules(self._kind, {**self._values, **values}, grid)
@@ -97,8 +123,8 @@ class UserChoice(Choice):
     columns = None
     needs_history = True
 
-    def __init__(self, given: Any, values: Values) -> None:
-        self._given, self._values = given, values
+    def __init__(self, given: Any, values: Values, spec: str = "") -> None:
+        self._given, self._values, self._spec = given, values, spec
         self.name = (given if isinstance(given, type) else type(given)).__name__
         if not callable(getattr(given, "decide", None)):
             raise InputError(f"the strategy {self.name} has no method decide(bars)")
@@ -112,6 +138,22 @@ class UserChoice(Choice):
         return user.UserStrategy(
             self._given, self.name, {**self._values, **values}, series, holding.settings.instrument
         )
+
+    def build_live(self, holding: Holding, device: Device) -> Strategy:
+        return user.RollingStrategy(self._given, self.name, self._values, holding.settings)
+
+    def identity(self) -> Identity:
+        is_class = isinstance(self._given, type)
+        kind = self._given if is_class else type(self._given)
+        try:
+            source = inspect.getsource(sys.modules[kind.__module__] if self._spec else kind)
+        except (OSError, TypeError):
+            source = ""  # a notebook's class has no file
+        values = self._values if is_class else getattr(self._given, "__dict__", {})
+        # An object's address is not part of what it is.
+        described = re.sub(r" at 0x\w+", "", repr(sorted(values.items())))
+        digest = hashlib.sha256((source + described).encode()).hexdigest()
+        return Identity([], self._spec, f"{self.name} {digest[:16]}")
 
 
 class ModelChoice(Choice):
@@ -154,7 +196,14 @@ class ModelChoice(Choice):
             agents.append(Agent(file.model, runtime, device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
 
-    def caveats(self, holding: Holding, open_ns: Ints, close_ns: Ints) -> list[str]:
+    def identity(self) -> Identity:
+        digests = ", ".join(file.model.digest[:16] for file in self._files)
+        paths = [str(file.path.resolve()) for file in self._files]
+        return Identity(paths, "", f"the model {digests} on {self._runtime}")
+
+    def caveats(
+        self, holding: Holding, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
+    ) -> list[str]:
         info, caveats = holding.info, []
         for seen in dict.fromkeys(file.model.provenance for file in self._files):
             known = (close_ns > seen.first_open_ns) & (open_ns < seen.last_close_ns)
@@ -180,12 +229,16 @@ class ModelChoice(Choice):
                 f"the model was trained on an unnamed instrument, and its own tick, multiplier "
                 f"and costs were applied to {info.instrument.symbol}"
             )
-        if len(open_ns) <= WARM_UP_BARS + 1:
+        if earlier_bars + len(open_ns) <= WARM_UP_BARS + 1:
             caveats.append(f"the agent cannot trade in its first {WARM_UP_BARS + 1} bars")
         return caveats
 
     def runtime_checks(self) -> list[dict[str, Any]]:
-        return [{"model": path, **audited.agreement()} for path, audited in self._audited.items()]
+        return [
+            {"model": path, **audited.agreement()}
+            for path, audited in self._audited.items()
+            if audited.has_run
+        ]
 
     def remarks(self, history: LegHistory) -> list[str]:
         sides = {"long": history.position_lots > 0, "short": history.position_lots < 0}
@@ -235,7 +288,9 @@ def parse_strategy(given: Any) -> Choice:
     values = {key.strip(): parameter_value(value) for key, _, value in items}
     choice: Choice
     if own:
-        choice = UserChoice(user.load_class(Path(own[1]).expanduser(), own[2] or ""), values)
+        path = Path(own[1]).expanduser()
+        spec = f"{path.resolve()}{given[own.end(1) :]}"
+        choice = UserChoice(user.load_class(path, own[2] or ""), values, spec)
     else:
         choice = RuleChoice(given, kind, values)
     for key in values:

@@ -57,18 +57,18 @@ class WindowRule:
     """Prepares what the first of `rules` reads. A sweep swaps in the others."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules, self._lookback = rules, int(rules.windows.max())
+        self.rules, self._lookback = rules, int(rules.windows.max())
         self._window_product = int(rules.windows.prod(axis=1).max())
-        self._earlier = np.zeros(0, BAR)
+        self.earlier = np.zeros(0, BAR)
 
     def decide(self, chunk: Chunk) -> RuleTrail:
-        kind, lookback = self._rules.kind, self._lookback
-        trails, reach = build_trails(self._earlier, chunk.bars, lookback * (kind == "breakout"))
-        self._earlier = stacked([self._earlier, chunk.bars[-lookback:]])[-lookback:]
+        kind, lookback = self.rules.kind, self._lookback
+        trails, reach = build_trails(self.earlier, chunk.bars, lookback * (kind == "breakout"))
+        self.earlier = stacked([self.earlier, chunk.bars[-lookback:]])[-lookback:]
         largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[kind]
         if largest * self._window_product >= 2**63:
             raise InputError(f"{kind}: windows this long overflow 64 bits; use a larger tick size")
-        return RuleTrail(self._rules, trails)
+        return RuleTrail(self.rules, trails)
 
 
 class Constant:

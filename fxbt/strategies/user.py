@@ -2,17 +2,20 @@
 
 import copy
 import importlib.util
+import logging
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fxbt.configs.settings import Instrument
+from fxbt.configs.settings import Instrument, Settings
 from fxbt.data.market import Chunk
+from fxbt.data.readers.times import EARLIEST_NS
 from fxbt.data.rows import PRICES, Floats, iso
 from fxbt.data.ticks import scaled
 from fxbt.errors import InputError
@@ -25,6 +28,8 @@ EVERY_CUT_BARS = 200
 SPREAD_CUTS = 24
 # Sums in NumPy round differently at different lengths.
 TOLERANCE = 1e-9
+
+log = logging.getLogger(__name__)
 
 
 class StrategyError(InputError):
@@ -81,6 +86,58 @@ def bars_frame(series: Chunk, instrument: Instrument) -> "pd.DataFrame":
     return pd.DataFrame(columns | extra, index)
 
 
+def _exposures(given: Any, name: str, values: Mapping[str, Any], frame: "pd.DataFrame") -> Floats:
+    bars = len(frame)
+    # A fresh object and fresh rows, so nothing is remembered from a longer input.
+    with _users_code(name):
+        strategy = given(**values) if isinstance(given, type) else copy.deepcopy(given)
+        exposures = np.array(strategy.decide(frame), np.float64)
+    if exposures.shape != (bars,):
+        raise InputError(
+            f"{name}.decide must return one exposure for each bar; "
+            f"for {bars} bars it gave shape {exposures.shape}"
+        )
+    # Indicators start out as NaN.
+    exposures[np.logical_and.accumulate(np.isnan(exposures))] = 0
+    return exposures
+
+
+class RollingStrategy:
+    """Asks again at each close, since a live feed has no whole series."""
+
+    def __init__(
+        self, given: Any, name: str, values: Mapping[str, Any], settings: Settings
+    ) -> None:
+        self._ask, self._name = partial(_exposures, given, name, values), name
+        self._instrument, self._window = settings.instrument, settings.paper.history_bars
+        self.seen: Chunk | None = None
+        self.idle_until_ns = EARLIEST_NS  # bars that close by then are only remembered
+        self.has_run, self.failures = False, 0
+
+    def decide(self, chunk: Chunk) -> Floats:
+        return np.array([self._next(bar) for bar in chunk.split(1)])
+
+    def _next(self, bar: Chunk) -> float:
+        bar = Chunk(bar.bars.copy(), bar.extra)
+        self.seen = Chunk.joined([self.seen, bar] if self.seen else [bar])[-self._window :]
+        if bar.bars["close_ns"][0] <= self.idle_until_ns:
+            return 0.0
+        try:
+            exposures = self._ask(bars_frame(self.seen, self._instrument).copy())
+        except StrategyError as error:
+            # It may need some history, but once it has run it must keep running.
+            if self.has_run:
+                raise
+            self.failures += 1
+            if self.failures.bit_count() == 1:
+                log.warning(
+                    f"{error}; it stays flat until it has enough bars ({len(self.seen)} now)"
+                )
+            return 0.0
+        self.has_run = True
+        return float(checked_exposures(exposures[-1:], bar, self._name)[0])
+
+
 class UserStrategy:
     """Decides on the whole series at once, and then hands it out chunk by chunk."""
 
@@ -95,19 +152,7 @@ class UserStrategy:
         frame = bars_frame(series, instrument)
 
         def run(bars: int) -> Floats:
-            # A fresh object and fresh rows, so nothing is remembered from a longer input.
-            with _users_code(name):
-                strategy = given(**values) if isinstance(given, type) else copy.deepcopy(given)
-                result = strategy.decide(frame.iloc[:bars].copy())
-                exposures = np.array(result, np.float64)
-            if exposures.shape != (bars,):
-                raise InputError(
-                    f"{name}.decide must return one exposure for each bar; "
-                    f"for {bars} bars it gave shape {exposures.shape}"
-                )
-            # Indicators start out as NaN.
-            exposures[np.logical_and.accumulate(np.isnan(exposures))] = 0
-            return exposures
+            return _exposures(given, name, values, frame.iloc[:bars].copy())
 
         whole = run(len(series))
         _check_look_ahead(run, whole, series, name)

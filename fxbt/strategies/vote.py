@@ -15,10 +15,10 @@ class Vote:
     """Takes the median exposure: the furthest that a majority would go from the level held."""
 
     def __init__(self, agents: Sequence[Agent], device: Device) -> None:
-        self._agents, self._device = agents, device
+        self.agents, self._device = agents, device
 
     def decide(self, chunk: Chunk) -> ActionTable:
-        tables = [agent.decide(chunk) for agent in self._agents]
+        tables = [agent.decide(chunk) for agent in self.agents]
         space = tables[0].space
         votes = np.stack([self._device.download(table.actions, ACTION) for table in tables])
         ranked, count = np.sort(votes["exposure"], axis=0), len(votes)

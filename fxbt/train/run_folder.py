@@ -1,12 +1,10 @@
 """A run's folder: how it was started, and its checkpoint. docs/training.md lists its files."""
 
-import fcntl
 import hashlib
 import json
-import os
 import platform
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,9 +15,10 @@ import safetensors.numpy
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from fxbt import files
 from fxbt.configs.layers import Layer, checked
 from fxbt.errors import InputError
-from fxbt.files import Stored, decode_versioned, make_folder, read_bytes, write_bytes
+from fxbt.files import Stored, decode_versioned, read_bytes, write_bytes
 from fxbt.model.bundle import METADATA_KEY, MODEL_FILE, read_tensors
 
 RUN_VERSION = CHECKPOINT_VERSION = 1
@@ -107,24 +106,9 @@ def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
     ]
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The lock goes with the process, so a killed run leaves none behind."""
-    make_folder(folder)
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another process is training into this folder") from None
-        except OSError:
-            pass  # some network file systems have no locks
-        for name in (RECORD_FILE, CHECKPOINT_FILE, SUMMARY_FILE, HEALTH_FILE, MODEL_FILE):
-            for draft in folder.glob(f".{name}.*.tmp"):
-                draft.unlink()
-        yield
-    finally:
-        os.close(handle)
+def locked(folder: Path) -> AbstractContextManager[None]:
+    names = RECORD_FILE, CHECKPOINT_FILE, SUMMARY_FILE, HEALTH_FILE, MODEL_FILE
+    return files.locked(folder, "training into", names)
 
 
 def write_json(path: Path, value: object) -> None:

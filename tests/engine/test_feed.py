@@ -14,7 +14,7 @@ import zmq
 import fxbt
 from fxbt.data.market import Span
 from fxbt.engine.feed import CREDIT, open_feed
-from fxbt.engine.replay import ReplayServer, embedded_replay, local_endpoint
+from fxbt.engine.replay import ReplayServer, embedded_replay
 from fxbt.errors import InputError
 from tests.data.markets import as_dbn, exchange, saved
 from tests.helpers import START_NS, load, write_bars_csv
@@ -174,15 +174,6 @@ def test_a_silent_server_times_out():
                 strategy="hold",
                 settings={"feed.timeout_s": 0.1},
             )
-
-
-def test_only_loopback_may_be_bound():
-    assert local_endpoint("tcp://localhost:5555") == "tcp://127.0.0.1:5555"
-    for endpoint in ("tcp://*:5555", "tcp://0.0.0.0:5555"):
-        with pytest.raises(InputError, match="only to loopback"):
-            local_endpoint(endpoint)
-    with pytest.raises(InputError, match="an endpoint looks like"):
-        local_endpoint("5555")
 
 
 def test_books_cross_the_wire_and_bad_ones_are_refused(tmp_path):

@@ -11,11 +11,11 @@ from fxbt.data.origins import first_origin, place
 from fxbt.data.readers import databento
 from fxbt.data.readers.definitions import FIELDS, Definitions, defined
 from fxbt.data.readers.times import LATEST_NS
-from fxbt.data.rows import PRICES, Ints, Rows, Traits, refuse
+from fxbt.data.rows import PRICES, Floats, Ints, Rows, Traits, refuse
 from fxbt.data.sessions import DAY_NS
 from fxbt.errors import InputError
 from fxbt.kernels import _cpu
-from fxbt.kernels.records import BOOK_DEPTH, as_bytes, record
+from fxbt.kernels.records import BOOK_DEPTH, Records, as_bytes, record
 
 MAX_HEADER_BYTES = 1 << 30
 OHLCV_FIELDS = [
@@ -29,7 +29,7 @@ OHLCV_FIELDS = [
 ]
 _TRADES, _LEVELS, _SAMPLES, _ORDERS = range(4)  # DbnShape in dbn.h
 # By schema: its shape, the record types that it may have, and how many levels each shows.
-_EVENT_SCHEMAS = {
+EVENT_SCHEMAS = {
     "trades": (_TRADES, (0,), 0),
     "mbo": (_ORDERS, (160,), 0),
     "mbp-10": (_LEVELS, (10,), 10),
@@ -47,6 +47,31 @@ Bytes = NDArray[np.uint8]
 
 def is_dbn(content: bytes) -> bool:
     return content[:3] == b"DBN" and content[3:4] < b" "
+
+
+def is_consolidated(schema: str) -> bool:
+    return schema.startswith(("c", "tc"))
+
+
+def event_bytes(schema: str) -> int:
+    shape, _, shown = EVENT_SCHEMAS[schema]
+    return 56 if shape == _ORDERS else 48 + 32 * shown
+
+
+def decoded_events(raw: Bytes, schema: str, origin: int) -> tuple[Records, Floats, Ints]:
+    """The events before the first invalid record, their levels, and the keys of their symbols."""
+    (shape, rtypes, shown), (count, size) = EVENT_SCHEMAS[schema], raw.shape
+    rtype = raw[0, 1] if raw[0, 1] in rtypes else rtypes[0]
+    layout = record(
+        "DbnLayout", shape=shape, rtype=rtype, record_bytes=size, depth=shown, latest_ns=LATEST_NS
+    )
+    records, levels = np.empty(count, EVENT), np.empty((count, 2, shown, 2))
+    keys, result = np.empty(count, np.int64), record("DbnResult")
+    _cpu.decode_dbn(
+        as_bytes(layout), raw, count, origin, as_bytes(records), levels, keys, as_bytes(result)
+    )
+    decoded, key_count = result[0].tolist()
+    return records[:decoded], levels[:decoded], keys[:key_count]
 
 
 class DbnFile:
@@ -77,13 +102,13 @@ class DbnFile:
 
     @property
     def kind(self) -> str:
-        if self._schema in _EVENT_SCHEMAS:
+        if self._schema in EVENT_SCHEMAS:
             return self._form.kind
         return "bars" if self._schema.startswith("ohlcv") else "other"
 
     @property
     def _form(self) -> Form:
-        shape, _, shown = _EVENT_SCHEMAS[self._schema]
+        shape, _, shown = EVENT_SCHEMAS[self._schema]
         return databento.form_of(BOOK_DEPTH if shape == _ORDERS else shown, shape != _SAMPLES)
 
     def batches(self) -> Iterator[Rows | Events | Definitions]:
@@ -94,11 +119,7 @@ class DbnFile:
         if self.kind == "bars":
             read, size = self._bars, np.dtype(OHLCV_FIELDS).itemsize + self._extra_bytes
         elif self.kind != "other":
-            shape, _, shown = _EVENT_SCHEMAS[self._schema]
-            read, size = (
-                self._events,
-                (56 if shape == _ORDERS else 48 + 32 * shown) + self._extra_bytes,
-            )
+            read, size = self._events, event_bytes(self._schema) + self._extra_bytes
         else:
             # These layouts differ between versions.
             read = self._definitions if self._schema == "definition" else self._others
@@ -149,29 +170,13 @@ class DbnFile:
         )
 
     def _events(self, raw: Bytes) -> Events:
-        (shape, rtypes, shown), (count, size) = _EVENT_SCHEMAS[self._schema], raw.shape
-        rtype = raw[0, 1] if raw[0, 1] in rtypes else rtypes[0]
-        layout = record(
-            "DbnLayout",
-            shape=shape,
-            rtype=rtype,
-            record_bytes=size,
-            depth=shown,
-            latest_ns=LATEST_NS,
-        )
-        records, levels = np.empty(count, EVENT), np.empty((count, 2, shown, 2))
-        keys, result = np.empty(count, np.int64), record("DbnResult")
-        _cpu.decode_dbn(
-            *(as_bytes(layout), raw, count, self._origin + self._done + 1),
-            *(as_bytes(records), levels, keys, as_bytes(result)),
-        )
-        decoded, key_count = result[0].tolist()
-        if decoded < count:
-            raise InputError(f"{self._locate(decoded)}: not a valid {self._schema} record")
+        records, levels, keys = decoded_events(raw, self._schema, self._origin + self._done + 1)
+        if len(records) < len(raw):
+            raise InputError(f"{self._locate(len(records))}: not a valid {self._schema} record")
         symbols = self._symbology.names(
-            keys[:key_count], lambda key: self._locate(int(np.argmax(records["symbol"] == key)))
+            keys, lambda key: self._locate(int(np.argmax(records["symbol"] == key)))
         )
-        if self._schema.startswith(("c", "tc")):
+        if is_consolidated(self._schema):
             records["venue"] = 0  # a consolidated book is one book, whoever last changed it
         return Events(self._form, records, levels, symbols)
 

@@ -83,6 +83,7 @@ FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const Request
     return cause;
   };
   if (leg.forced_cause != NO_CAUSE) return flatten(leg.forced_cause, RISK);
+  if (allowed.opening.cause == KILL_SWITCH) return flatten(KILL_SWITCH, RISK);
   if (session_ending) return flatten(SESSION_END, RISK);
   if (ledger.blocked_side != 0)
     return flatten(ledger.blocked_reason == STOP ? STOPPED : TARGET_HIT, ledger.blocked_reason);
@@ -91,7 +92,7 @@ FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const Request
   Cap lots{magnitude(order.target_lots), NO_CAUSE};
   if (lots.lots < magnitude(asked)) lots.cause = request.scale.cause;
   tighten(lots, allowed.room.lots, allowed.room.cause);
-  if (side != sign(position)) tighten(lots, allowed.margin_lots, MARGIN);
+  if (side != sign(position)) tighten(lots, allowed.opening.lots, allowed.opening.cause);
   order.target_lots = side * lots.lots;
   if (lots.cause != NO_CAUSE && request.unchanged && lots.lots < magnitude(position))
     order = Order{order.target_lots, MARKET, 0, RISK};

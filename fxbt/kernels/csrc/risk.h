@@ -2,8 +2,8 @@
 #pragma once
 #include "step.h"
 
-// Why a position is not what the strategy asked for. From MARGIN_CALL on, the whole account is
-// flattened, and a later cause outranks an earlier one.
+// Why a position is not what the strategy asked for. From MARGIN_CALL to DRAWDOWN, the whole
+// account is flattened, and a later cause outranks an earlier one. Paper trading imposes the rest.
 enum Cause : i64 {
   NO_CAUSE,
   VOLUME_CAP,
@@ -18,7 +18,11 @@ enum Cause : i64 {
   SESSION_END,
   MARGIN_CALL,
   DAILY_LOSS,
-  DRAWDOWN
+  DRAWDOWN,
+  WARM_UP,
+  FEED_GAP,
+  STALE_FEED,
+  KILL_SWITCH
 };
 
 constexpr i64 MIN_SIZING_MOVES = 20;
@@ -130,13 +134,13 @@ FXBT_FN Cap size_of(const Terms& terms, const Limits& limits, Leg& leg, f64 equi
 }
 
 struct Allowance {
-  Cap size;         // scales a rule's exposure
-  Cap room;         // the most that may be held
-  i64 margin_lots;  // the most that may be opened
+  Cap size;     // scales a rule's exposure
+  Cap room;     // the most that may be held
+  Cap opening;  // the most that may be opened
 };
 
 FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs, i32 leg_count,
-                            i32 own, f64 equity) {
+                            i32 own, f64 equity, i64 imposed) {
   Leg& leg = legs[own];
   const Limits& limit = limits[own];
   const i64 held = magnitude(leg.ledger.position_lots), max_lots = terms[own].max_lots;
@@ -156,7 +160,7 @@ FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs,
   };
 
   const Cap size = size_of(terms[own], limit, leg, equity);
-  Allowance allowed{size, size, max_lots};
+  Allowance allowed{size, size, Cap{max_lots, NO_CAUSE}};
   if (limit.position_limit_lots != 0)
     tighten(allowed.room, limit.position_limit_lots, POSITION_LIMIT);
   if (limit.max_var != 0.0) {
@@ -166,8 +170,12 @@ FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs,
   }
   if (const f64 per_lot = margin_per_lot(limit, leg); per_lot > 0.0) {
     // Initial margin limits what is opened. Only a margin call takes away what is held.
-    allowed.margin_lots = affordable(free_margin, per_lot);
-    tighten(allowed.room, larger(allowed.margin_lots, held), MARGIN);
+    allowed.opening = Cap{affordable(free_margin, per_lot), MARGIN};
+    tighten(allowed.room, larger(allowed.opening.lots, held), MARGIN);
+  }
+  if (imposed != NO_CAUSE) {
+    allowed.opening = Cap{0, imposed};
+    tighten(allowed.room, held, imposed);
   }
   return allowed;
 }

@@ -11,6 +11,7 @@ struct Row {
   i32 session;
   u8 ends_time;    // the last row with this close
   u8 ends_period;  // the last of a period of returns; set for sweeps only
+  u8 imposed;      // a Cause from outside the account; set in paper trading only
 };
 
 struct Scan {
@@ -102,9 +103,9 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       Leg& leg = legs[own];
       const Cap full{terms.max_lots, NO_CAUSE};
       if (limited) release(leg, account);
-      const Allowance allowed = limited
-                                    ? allowance(in.terms, in.limits, legs, leg_count, own, equity)
-                                    : Allowance{full, full, full.lots};
+      const Allowance allowed =
+          limited ? allowance(in.terms, in.limits, legs, leg_count, own, equity, row.imposed)
+                  : Allowance{full, full, full};
       const Request request = ask<USES>(in.plans[own], in.sources, bar_of(first), leg, allowed);
       if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;

@@ -37,7 +37,7 @@ FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Passag
   leg.bars = carried.bars + first;
   const Cap full{max_lots, NO_CAUSE};
   const Request request =
-      ask<BY_TABLE>(*in.plans, in.sources, bar, leg, Allowance{full, full, max_lots});
+      ask<BY_TABLE>(*in.plans, in.sources, bar, leg, Allowance{full, full, full});
   leg.exposure = request.exposure;
   leg.waiting = request.order;
   return leg;

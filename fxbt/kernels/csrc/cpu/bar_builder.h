@@ -50,20 +50,30 @@ class BarBuilder {
       if (now_ns_ - event.time_ns > JITTER_NS) return false;
       oddities.late.note(event.origin);
     }
-    periods_ = periods;
-    if (event.time_ns > now_ns_) {
-      // Changes to levels carry no end mark. They are whole once time has moved on.
-      if (levels_pending_) show_orders();
-      now_ns_ = event.time_ns;
-      if (is_open_ && now_ns_ >= end_ns_) close_bar(end_ns_);
-      if (depth_) watch_.reach(now_ns_, depth_);
-    }
+    advance(event.time_ns, periods);
     oddities.last_origin = event.origin;
     if (oddities.events++ == 0) venue_ = event.venue;
     if (depth_) read_book(event, levels, level_count);
     if (event.action == TRADE) trade(event);
     if (depth_ && !level_count && (event.flags & LAST)) show_orders();
     return true;
+  }
+
+  // Every event before `time_ns` has been added.
+  void advance(i64 time_ns, Periods periods) {
+    periods_ = periods;
+    if (time_ns <= now_ns_) return;
+    // Changes to levels carry no end mark. They are whole once time has moved on.
+    if (levels_pending_) show_orders();
+    now_ns_ = time_ns;
+    if (is_open_ && now_ns_ >= end_ns_) close_bar(end_ns_);
+    if (depth_) watch_.reach(now_ns_, depth_);
+  }
+
+  template <class Archive> void keep(Archive& archive) {
+    archive(bars, watched, oddities, clock_, venue_, tick_side_, orders_, shown_, watch_, bar_);
+    archive(now_ns_, end_ns_, marked_ns_, closed_ns_, last_price_);
+    archive(has_closed_, is_open_, in_snapshot_, levels_pending_);
   }
 
   void prefetch(const Event& event) const { orders_.prefetch(event.order_id); }
@@ -180,7 +190,7 @@ class BarBuilder {
 
   void open_bar(f64 price) {
     // Bars that are cut within one timestamp are set a nanosecond apart, to keep their order.
-    i64 open_ns = bars.empty() ? now_ns_ : larger(now_ns_, bars.back().close_ns);
+    i64 open_ns = has_closed_ ? larger(now_ns_, closed_ns_) : now_ns_;
     if (recipe_.kind == TIME_BARS) {
       const i64* starts = periods_.starts_ns;
       const i64* next = std::upper_bound(starts + 1, starts + periods_.count - 1, now_ns_);
@@ -188,18 +198,17 @@ class BarBuilder {
       open_ns = now_ns_ - (now_ns_ - next[-1]) % length_ns;
       end_ns_ = smaller(open_ns + length_ns, *next);
     }
-    if (bars.empty()) watch_.send();
-    if (bars.empty() || open_ns - bars.back().close_ns > QUIET_NS)
-      watch_.arrive_at(bars.empty() ? now_ns_
-                                    : larger(now_ns_, bars.back().close_ns + recipe_.latency_ns));
+    if (!has_closed_) watch_.send();
+    if (!has_closed_ || open_ns - closed_ns_ > QUIET_NS)
+      watch_.arrive_at(has_closed_ ? larger(now_ns_, closed_ns_ + recipe_.latency_ns) : now_ns_);
     bar_ = Built{open_ns, 0, oddities.last_origin, {price, price, price, price}, 0.0, 0.0, 0.0};
     is_open_ = true;
   }
 
   void close_bar(i64 close_ns) {
-    bar_.close_ns = larger(close_ns, bar_.open_ns + 1);
+    closed_ns_ = bar_.close_ns = larger(close_ns, bar_.open_ns + 1);
     bars.push_back(bar_);
-    is_open_ = false;
+    has_closed_ = true, is_open_ = false;
     if (!depth_) return;
     watch_.reach(bar_.close_ns, depth_);
     watched.push_back(watch_.close());
@@ -216,7 +225,7 @@ class BarBuilder {
   BookWatch watch_;
   Built bar_{};
   i64 now_ns_ = std::numeric_limits<i64>::min(), end_ns_ = std::numeric_limits<i64>::max();
-  i64 marked_ns_ = 0;
+  i64 marked_ns_ = 0, closed_ns_ = 0;
   f64 last_price_ = ABSENT;
-  bool is_open_ = false, in_snapshot_ = false, levels_pending_ = false;
+  bool has_closed_ = false, is_open_ = false, in_snapshot_ = false, levels_pending_ = false;
 };

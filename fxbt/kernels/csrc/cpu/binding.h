@@ -57,6 +57,23 @@ void bind(nb::module_& module, const char* name, void (*kernel)(Parameters...)) 
       unconverted<Parameters>()...);
 }
 
+// Adds bound_NAME(arguments), which returns the launch as a function of nothing. For one bar,
+// checking the arguments at each launch would take longer than the kernel does.
+template <class... Parameters>
+void bind_repeatable(nb::module_& module, const char* name, const char* bound_name,
+                     void (*kernel)(Parameters...)) {
+  bind(module, name, kernel);
+  module.def(
+      bound_name,
+      [kernel](typename Argument<Parameters>::Passed... arguments) {
+        const std::tuple<Parameters...> unwrapped{Argument<Parameters>::unwrap(arguments)...};
+        return nb::cpp_function([kernel, unwrapped, kept_alive = std::make_tuple(arguments...)] {
+          std::apply(kernel, unwrapped);
+        });
+      },
+      unconverted<Parameters>()...);
+}
+
 template <class T> nb::tuple field(const char* name, size_t offset) {
   using Element = std::remove_extent_t<T>;
   const char kind = std::is_floating_point_v<Element> ? 'f' : std::is_signed_v<Element> ? 'i' : 'u';
@@ -65,6 +82,7 @@ template <class T> nb::tuple field(const char* name, size_t offset) {
 }
 
 #define KERNEL(name) bind(module, #name, name)
+#define REPEATABLE_KERNEL(name) bind_repeatable(module, #name, "bound_" #name, name)
 #define CONSTANT(name) module.attr(#name) = name
 #define FIELD(name) field<decltype(Record::name)>(#name, offsetof(Record, name))
 #define LAYOUT(Type, ...)                                                         \

@@ -97,6 +97,11 @@ class BookWatch {
     return out;
   }
 
+  template <class Archive> void keep(Archive& archive) {
+    archive(has_book, top, record_, arrival_, queues_[0], queues_[1], arrival_ns_, has_arrived_,
+            is_current_, after_trade_);
+  }
+
  private:
   // Most updates leave every price in place, and this is the short way for those.
   bool see_sizes(i32 side, const Ladder& ladder) {

@@ -1,7 +1,9 @@
 // Python bindings for decoding events and building bars from them.
+#include "archive.h"
 #include "bar_builder.h"
 #include "binding.h"
 #include "dbn.h"
+#include "live_events.h"
 
 namespace {
 
@@ -29,7 +31,7 @@ struct BarBuilders {
           Passed<const i64*> starts_ns) {
     nb::gil_scoped_release release;
     for (size_t i = 0; i < routes.size(); ++i)
-      while (routes.data()[i] >= i32(builders.size())) builders.emplace_back(recipe);
+      if (routes.data()[i] >= 0) at(routes.data()[i]);
     const Event* events = unwrapped<const Event*>(passed);
     const Level* rows = reinterpret_cast<const Level*>(levels.data());
     const i64 count = passed.shape(0), depth = levels.shape(2);
@@ -44,11 +46,38 @@ struct BarBuilders {
     return count;
   }
 
-  nb::tuple finish(size_t route, Passed<const i64*> starts_ns) {
-    BarBuilder& builder = builders.at(route);
-    builder.finish(Periods{starts_ns.data(), i64(starts_ns.size())});
-    return nb::make_tuple(released(std::move(builder.bars)), released(std::move(builder.watched)),
+  BarBuilder& at(size_t route) {
+    while (route >= builders.size()) builders.emplace_back(recipe);
+    return builders[route];
+  }
+
+  void advance(size_t route, i64 time_ns, Passed<const i64*> starts_ns) {
+    at(route).advance(time_ns, Periods{starts_ns.data(), i64(starts_ns.size())});
+  }
+
+  size_t closed(size_t route) { return at(route).bars.size(); }
+
+  // The bars that have closed since the last call.
+  nb::tuple take(size_t route) {
+    BarBuilder& builder = at(route);
+    return nb::make_tuple(released(std::exchange(builder.bars, {})),
+                          released(std::exchange(builder.watched, {})),
                           released(std::vector<Oddities>{builder.oddities}));
+  }
+
+  void finish(size_t route, Passed<const i64*> starts_ns) {
+    at(route).finish(Periods{starts_ns.data(), i64(starts_ns.size())});
+  }
+
+  nb::bytes save(size_t route) {
+    Saving saving;
+    saving(at(route));
+    return nb::bytes(saving.bytes.data(), saving.bytes.size());
+  }
+
+  void restore(size_t route, nb::bytes saved) {
+    Restoring restoring(saved.c_str(), saved.size());
+    restoring(at(route));
   }
 };
 
@@ -57,12 +86,20 @@ struct BarBuilders {
 #define ODDITY(name) FIELD(name.count), FIELD(name.origin)
 
 void bind_events(nb::module_& module, nb::dict& layouts) {
+  KERNEL(check_events);
   KERNEL(decode_dbn);
+  KERNEL(place_events);
+  KERNEL(unpack_events);
   CONSTANT(JITTER_NS);
   nb::class_<BarBuilders>(module, "BarBuilders")
       .def(nb::init<Passed<const Recipe*>>())
       .def("add", &BarBuilders::add)
-      .def("finish", &BarBuilders::finish);
+      .def("advance", &BarBuilders::advance)
+      .def("closed", &BarBuilders::closed)
+      .def("take", &BarBuilders::take)
+      .def("finish", &BarBuilders::finish)
+      .def("save", &BarBuilders::save)
+      .def("restore", &BarBuilders::restore);
 
   LAYOUT(Built, FIELD(open_ns), FIELD(close_ns), FIELD(origin), FIELD(prices), FIELD(volume),
          FIELD(bought), FIELD(sold))
@@ -70,6 +107,8 @@ void bind_events(nb::module_& module, nb::dict& layouts) {
   LAYOUT(DbnResult, FIELD(records), FIELD(symbols))
   LAYOUT(Event, FIELD(time_ns), FIELD(origin), FIELD(price), FIELD(size), FIELD(order_id),
          FIELD(symbol), FIELD(venue), FIELD(side), FIELD(action), FIELD(flags), FIELD(shows_book))
+  LAYOUT(EventPlace, FIELD(time_ns), FIELD(events), FIELD(watermark_ns), FIELD(late),
+         FIELD(restatements))
   LAYOUT(Oddities, ODDITY(late), ODDITY(unfit_books), ODDITY(unknown_orders),
          ODDITY(unpriced_trades), ODDITY(other_venues), FIELD(unsided_trades), FIELD(events),
          FIELD(last_origin))

@@ -27,7 +27,7 @@ static nb::list instruction_sets() {
 }
 
 NB_MODULE(_cpu, module) {
-  KERNEL(backtest_rows);
+  REPEATABLE_KERNEL(backtest_rows);
   KERNEL(bootstrap_returns);
   KERNEL(build_trails);
   KERNEL(chain_stretches);
@@ -36,14 +36,14 @@ NB_MODULE(_cpu, module) {
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
   KERNEL(draw_slots);
-  KERNEL(flow_features);
+  REPEATABLE_KERNEL(flow_features);
   KERNEL(join_stretches);
-  KERNEL(market_features);
+  REPEATABLE_KERNEL(market_features);
   KERNEL(play_episodes);
   KERNEL(record_stretches);
   KERNEL(scan_groups);
   KERNEL(scan_tiles);
-  KERNEL(select_actions);
+  REPEATABLE_KERNEL(select_actions);
   KERNEL(start_episodes);
   KERNEL(survey_stretches);
   KERNEL(sweep_rows);
@@ -92,7 +92,8 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.traded_lots), FIELD(ledger.traded_notional),
          FIELD(ledger.spread_paid_halfticks), FIELD(ledger.slippage_paid_halfticks),
          FIELD(ledger.funding_paid), FIELD(ledger.ambiguous_bars), FIELD(ledger.fault),
-         FIELD(net_pnl), FIELD(forced_cause))
+         FIELD(waiting.target_lots), FIELD(waiting.kind), FIELD(waiting.offset_ticks),
+         FIELD(waiting.reason), FIELD(net_pnl), FIELD(forced_cause))
   LAYOUT(Limits, FIELD(cash), FIELD(max_drawdown), FIELD(max_daily_loss), FIELD(max_var),
          FIELD(maintenance_share), FIELD(any_rule), FIELD(position_limit_lots), FIELD(flatten_ns),
          FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),
@@ -117,7 +118,7 @@ NB_MODULE(_cpu, module) {
          FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
          FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))
   LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(book), FIELD(session),
-         FIELD(ends_time), FIELD(ends_period))
+         FIELD(ends_time), FIELD(ends_period), FIELD(imposed))
   LAYOUT(Schedule, FIELD(updates), FIELD(learning_rate), FIELD(first_beta))
   LAYOUT(Seam, FIELD(end_fill))
   LAYOUT(Seat, FIELD(leg), FIELD(book), FIELD(bars_left))

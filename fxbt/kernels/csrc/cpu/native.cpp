@@ -2,4 +2,4 @@
 
 #include "binding.h"
 
-void bind_native(nb::module_& module) { KERNEL(native_forward); }
+void bind_native(nb::module_& module) { REPEATABLE_KERNEL(native_forward); }

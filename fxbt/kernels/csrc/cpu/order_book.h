@@ -52,6 +52,8 @@ class RestingOrders {
     --count_;
   }
 
+  template <class Archive> void keep(Archive& archive) { archive(slots_, count_, shift_); }
+
  private:
   size_t home(u64 id) const { return id * 0x9E3779B97F4A7C15ULL >> shift_; }
   size_t next(size_t slot) const { return (slot + 1) & (slots_.size() - 1); }
@@ -116,6 +118,10 @@ class OrderBook {
       moved_[side] = false, touched_[side] = 0;
     }
     return any;
+  }
+
+  template <class Archive> void keep(Archive& archive) {
+    archive(orders_, levels_[0], levels_[1], moved_, touched_);
   }
 
  private:

@@ -62,6 +62,10 @@ class Queues {
     spare_size += size;
   }
 
+  template <class Archive> void keep(Archive& archive) {
+    archive(lowest_offer, lowest_sale, spare_size, ahead_, seen_down_to_);
+  }
+
  private:
   std::vector<Level> ahead_;  // descending; a price in view that is not here has no queue
   f64 seen_down_to_ = ENDLESS;

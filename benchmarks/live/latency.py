@@ -1,0 +1,113 @@
+"""From a bar to its order, inside the process and as a bridge sees it."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import zmq
+
+import fxbt
+from benchmarks.live import rig
+from fxbt.live import wire
+from fxbt.live.replay import Player, bar_tape
+from fxbt.outcomes import Bars
+
+# How many bars are sent at each pause between them. A core that has slept is slow to wake.
+PACES = {0.0001: 20_000, 0.001: 10_000, 0.01: 2_000}
+TURN_BARS = 500
+POLICIES = {
+    "fxbt paper": "paper.sync_s=1",
+    "  with paper.busy_poll": "paper.busy_poll=true",
+    "  synced before each order": "paper.sync_s=0",
+}
+
+
+class _Loop:
+    """Sends a contender its bars, and times each answer."""
+
+    def __init__(self) -> None:
+        context = zmq.Context.instance()
+        self.feed, self.answers = context.socket(zmq.XPUB), context.socket(zmq.SUB)
+        self.feed.bind(rig.LOOPBACK)
+        self.answers.subscribe(b"")
+        self.answers.rcvtimeo = 10_000
+        self.endpoint, self.times_ns = self.feed.last_endpoint.decode(), list[int]()
+
+    def send(self, message: bytes, awaited: bytes | None, pause_s: float) -> None:
+        sent_ns = time.perf_counter_ns()
+        self.feed.send_multipart([b"SYN", message])
+        if awaited is not None:
+            while awaited not in self.answers.recv():
+                pass
+            self.times_ns.append(time.perf_counter_ns() - sent_ns)
+        time.sleep(pause_s)
+
+
+def run(folder: Path) -> None:
+    model = rig.agent(folder)
+    for pause_s, bars in PACES.items():
+        (folder / str(pause_s)).mkdir()
+        _race(folder / str(pause_s), model, bars, pause_s)
+
+
+def _race(folder: Path, model: Path, bars: int, pause_s: float) -> None:
+    market = rig.market(bars)
+    expected = fxbt.backtest(Bars(market), model=model, device="cpu")
+    chosen = expected._results.history.legs[0].chosen
+    has_order, tape = chosen["exposure"] != chosen["held"], bar_tape(market)
+    player = Player(tape, 1)
+    messages = [player.message(close_ns) for close_ns in market.series.bars["close_ns"]]
+
+    def heartbeat(seq: int) -> list[bytes]:
+        beat = wire.Heartbeat(stream=1, seq=seq, market=tape.market, end=seq == bars)
+        return [b"SYN", wire.encode(beat)]
+
+    loops, papers = {name: _Loop() for name in ("pyzmq echo", *POLICIES)}, {}
+    command = [sys.executable, "-m", "benchmarks.live.echo", loops["pyzmq echo"].endpoint]
+    echo = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    assert echo.stdout
+    loops["pyzmq echo"].answers.connect(echo.stdout.readline().strip())
+    for index, (name, setting) in enumerate(POLICIES.items()):
+        loop = loops[name]
+        papers[name] = rig.Paper(loop.endpoint, model, folder / str(index), "--set", setting)
+        while not (orders := papers[name].orders()):
+            loop.feed.send_multipart(heartbeat(0))
+            time.sleep(0.1)
+        loop.answers.connect(orders)
+    time.sleep(1)
+
+    def run_only(running: str) -> None:
+        """One that spins would take a core from the others."""
+        for name, paper in papers.items():
+            paper.process.send_signal(signal.SIGCONT if name == running else signal.SIGSTOP)
+        time.sleep(0.05)
+
+    # They take turns, so that a busy spell slows them alike.
+    for first in range(0, bars, TURN_BARS):
+        for name, loop in loops.items():
+            run_only(name)
+            awaited = b'"type":"order"' if name in papers else wire.MAGIC
+            for bar in range(first, first + TURN_BARS):
+                loop.send(messages[bar], awaited if has_order[bar] else None, pause_s)
+                if name not in papers and not has_order[bar]:
+                    loop.answers.recv_multipart()
+
+    loops["pyzmq echo"].feed.send_multipart([b"SYN", b""])
+    inside = {"pyzmq echo": np.percentile(json.loads(echo.communicate()[0]), [50, 99]) / 1000}
+    every = dict(inside)
+    for name, paper in papers.items():
+        run_only(name)
+        loops[name].feed.send_multipart(heartbeat(bars))
+        summary = paper.summary()
+        assert summary["ledger_sha256"] == expected.summary["ledger_sha256"]
+        for found, key in ((inside, "order_latency"), (every, "latency")):
+            found[name] = [summary["paper"][key][share] for share in ("p50_us", "p99_us")]
+    print(f"{bars:,} bars, {pause_s * 1000:g} ms apart; {has_order.sum():,} led to an order.")
+    print(f"{'p50 and p99, us':<40}{'every bar':>16}{'with an order':>16}{'round trip':>16}")
+    for name, loop in loops.items():
+        figures = *every[name], *inside[name], *np.percentile(loop.times_ns, [50, 99]) / 1000
+        print(f"  {name:<38}" + "".join(f"{figure:>8,.0f}" for figure in figures))

@@ -1,0 +1,107 @@
+"""Backtests the feed that a journal recorded, and compares the two ledgers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fxbt.data.market import Chunk
+from fxbt.data.readers.times import EARLIEST_NS
+from fxbt.data.rows import iso
+from fxbt.engine.backtest import History, LegHistory, Strategy, run_backtest
+from fxbt.engine.results import Results
+from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.errors import InputError
+from fxbt.kernels.device import Cpu, Device
+from fxbt.live import journal
+from fxbt.live.intake import WARM_UP, Intake
+from fxbt.live.recording import Recording, chunk_of, row_record
+from fxbt.live.trader import next_closing, take_record
+from fxbt.strategies.choice import Choice
+from fxbt.strategies.user import RollingStrategy
+
+
+def audit(
+    folder: Path, legs: Sequence[Intake], choices: Sequence[Choice], device: Device, is_native: bool
+) -> dict[str, Any]:
+    recording = Recording.read(folder, [leg.wanted for leg in legs])
+    if not recording.legs:
+        raise InputError(f"{folder}: its journal has no bar yet")
+    series, warm_until_ns = _rebuilt(folder, legs, len(recording.imposed))
+    fed = [leg for leg, chunk in enumerate(series) if len(chunk)]
+    holdings = [legs[leg].wanted.holding for leg in fed]
+    strategies = [
+        _strategy(choices[leg], legs[leg], device, series[leg], warm_until_ns[leg]) for leg in fed
+    ]
+    # Only the native runtime gives the same bits for one bar as for many.
+    streams = [series[leg].split(MAX_CHUNK_BARS if is_native else 1) for leg in fed]
+    imposed = recording.imposed if recording.imposed.any() else None
+    whole = run_backtest(holdings, streams, strategies, Cpu(), imposed=imposed)
+    kept = [fed.index(leg) for leg in recording.legs]
+    backtest = _after(whole, kept, [warm_until_ns[leg] for leg in recording.legs])
+    every_leg = np.searchsorted(fed, range(len(legs))).clip(max=len(fed) - 1)
+    paper = recording.history(whole.terms[every_leg], whole.final_legs[every_leg])
+    digests = [Results(each, recording.holdings).ledger_sha256() for each in (paper, backtest)]
+    common = min(len(paper.equity), len(backtest.equity))
+    apart = np.flatnonzero(paper.equity[:common] != backtest.equity[:common])
+    return {
+        "equal": digests[0] == digests[1],
+        "bars": len(paper.equity),
+        "fills": len(paper.fills),
+        "blocked_bars": int(np.count_nonzero(recording.imposed > WARM_UP)),
+        "ledger_sha256": digests[0],
+        "backtest_sha256": digests[1],
+        "first_difference": iso(paper.close_ns[apart[0]]) if len(apart) else None,
+    }
+
+
+def _rebuilt(folder: Path, legs: Sequence[Intake], bars: int) -> tuple[list[Chunk], list[int]]:
+    """The first `bars` bars, from the messages as they came, and the last close of each warm-up."""
+    rows, warm_until_ns = [bytearray() for _ in legs], [EARLIEST_NS] * len(legs)
+    for record in journal.records(folder):
+        if bars <= 0:
+            break  # a session that is still running has gone on since
+        take_record(legs, *record[:4])
+        while closing := next_closing(legs):
+            bars -= len(closing)
+            for leg, (close_ns, _, row, _, cause, _) in closing:
+                rows[leg] += row
+                if cause == WARM_UP:
+                    warm_until_ns[leg] = close_ns
+    wanted = [leg.wanted for leg in legs]
+    series = [
+        chunk_of(np.frombuffer(r, row_record(w)), w) for r, w in zip(rows, wanted, strict=True)
+    ]
+    return series, warm_until_ns
+
+
+def _strategy(
+    choice: Choice, leg: Intake, device: Device, series: Chunk, warm_until_ns: int
+) -> Strategy:
+    holding = leg.wanted.holding
+    live = choice.build_live(holding, device)
+    if not isinstance(live, RollingStrategy):
+        return live
+    if holding.settings.paper.history_bars or warm_until_ns > EARLIEST_NS:
+        live.idle_until_ns = warm_until_ns
+        return live
+    return choice.build(holding, device, series, {})
+
+
+def _after(whole: History, kept: list[int], warm_until_ns: Sequence[int]) -> History:
+    """Without the warm-up, as far as a ledger's hash looks."""
+    legs = []
+    for leg, until_ns in zip((whole.legs[index] for index in kept), warm_until_ns, strict=True):
+        own = slice(np.searchsorted(leg.close_ns, until_ns, "right"), None)
+        marks = leg.position_lots[own], leg.net_pnl[own], leg.chosen[own]
+        legs.append(LegHistory(leg.open_ns[own], leg.close_ns[own], *marks, leg.rolls))
+    is_live = np.isin(whole.close_ns, np.concatenate([leg.close_ns for leg in legs]))
+    return replace(
+        whole,
+        close_ns=whole.close_ns[is_live],
+        equity=whole.equity[is_live],
+        legs=legs,
+        fill_legs=np.searchsorted(kept, whole.fill_legs),
+    )

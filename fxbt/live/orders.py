@@ -1,0 +1,105 @@
+"""What a broker bridge is told, as JSON. docs/paper.md is the specification."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from fxbt.configs.settings import exact
+from fxbt.engine.account import Holding
+from fxbt.kernels.records import CAUSES, LIQUIDITIES, ORDER_KINDS, REASONS
+from fxbt.live import wire
+from fxbt.live.account import Step
+from fxbt.live.bar_source import BAR_FORM
+
+TOPIC = b"orders"
+
+
+class Notice(Struct, tag_field="type"):
+    version: int
+    stream: int
+    seq: int
+
+
+class Order(Notice, tag="order"):
+    time: int
+    symbol: str
+    quantity: float
+    target: float
+    order_type: str
+    offset_ticks: int
+    close: float
+    reason: str
+    late: bool
+    q_gap: float
+
+
+class Fill(Notice, tag="fill"):
+    time: int
+    symbol: str
+    quantity: float
+    price: float
+    fee: float
+    liquidity: str
+    reason: str
+
+
+class Status(Notice, tag="status"):
+    blocked: str | None
+
+
+class Notices:
+    """Numbers each notice. The journal decides them all, so a restart gives the same numbers."""
+
+    def __init__(self, holdings: Sequence[Holding], stream: int) -> None:
+        self.count, self._stream = 0, stream
+        self._contracts = [holding.info.contracts for holding in holdings]
+        instruments = [holding.settings.instrument for holding in holdings]
+        self._lots = [exact(each.lot_size).as_integer_ratio() for each in instruments]
+        self._ticks = [each.tick.as_integer_ratio() for each in instruments]
+
+    def units(self, leg: int, lots: int) -> float:
+        over, under = self._lots[leg]
+        return lots * over / under
+
+    def order(self, step: Step, row: bytes) -> Order:
+        leg, is_late, _, _, _, _, q_gap, position, _, _, target, offset, kind, reason = step
+        bar, (over, under) = BAR_FORM.unpack_from(row), self._ticks[leg]
+        lot_over, lot_under = self._lots[leg]
+        self.count += 1
+        return Order(
+            wire.VERSION,
+            self._stream,
+            self.count,
+            bar[1],
+            self._contracts[leg][bar[9]],
+            (target - position) * lot_over / lot_under,
+            target * lot_over / lot_under,
+            ORDER_KINDS[kind],
+            offset if kind else 0,
+            bar[5] * over / under,
+            REASONS[reason],
+            is_late,
+            q_gap,  # NaN is sent as null
+        )
+
+    def fill(self, leg: int, fields: Sequence[Any]) -> Fill:
+        open_ns, contract, lots, halfticks, fee, liquidity, reason, _, _, _ = fields
+        over, under = self._ticks[leg]
+        self.count += 1
+        return Fill(
+            wire.VERSION,
+            self._stream,
+            self.count,
+            open_ns,
+            self._contracts[leg][contract],
+            self.units(leg, lots),
+            halfticks * over / (2 * under),
+            fee,
+            LIQUIDITIES[liquidity],
+            REASONS[reason],
+        )
+
+    def status(self, cause: int) -> Status:
+        self.count += 1
+        return Status(wire.VERSION, self._stream, self.count, CAUSES[cause] if cause else None)

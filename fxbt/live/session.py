@@ -1,0 +1,207 @@
+"""A paper-trading session: each record is decided, then journaled, and only then published."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fxbt.engine.wire import WireError
+from fxbt.errors import InputError
+from fxbt.kernels.records import CAUSES, ORDER_KINDS
+from fxbt.live import journal, orders, wire
+from fxbt.live.backlog import Backlog
+from fxbt.live.health import Decision, Health, Latencies, LegHealth
+from fxbt.live.intake import Parsed
+from fxbt.live.journal import Journal, Kind
+from fxbt.live.line import Line
+from fxbt.live.outlet import Outlet, Topic
+from fxbt.live.replay import Player, Tape
+from fxbt.live.subscriber import TICK_S, Subscriber
+from fxbt.live.switch import HALT_FILE
+from fxbt.live.trader import Stream, Trader
+
+NOTICE_BACKLOG_BYTES = 2 << 20
+_FEED_COUNTS = ("recovered", "duplicates", "malformed", "other_streams", "disconnections")
+
+log = logging.getLogger(__name__)
+
+# Called many times a second, and with None at the end.
+Show = Callable[["Session | None"], None]
+
+
+class Session:
+    def __init__(self, folder: Path, title: str, trader: Trader, subscriber: Subscriber) -> None:
+        self._folder, self._title, self.trader, self._subscriber = folder, title, trader, subscriber
+        self._settings = trader.holdings[0].settings.paper
+        self.topic = Topic(Backlog(NOTICE_BACKLOG_BYTES))
+        self._latencies, self._order_latencies = Latencies(), Latencies()
+        self.unseen: deque[orders.Notice] = deque(maxlen=64)  # for whoever shows them
+        self.has_stopped = False
+        self._lines: list[Line] = []
+        self._journal: Journal
+        self._outlet: Outlet
+
+    def recover(self, size: int) -> int:
+        """Replays the journal after its first `size` bytes. Returns the size of what is whole."""
+        if snapshot := journal.read_snapshot(self._folder):
+            size, (state, notices) = snapshot[0], msgspec.msgpack.decode(snapshot[1])
+            self.trader.restore(state)
+            self.topic.backlog.last = self.trader.notices.count - len(notices)
+            for notice in notices:
+                self.topic.backlog.add(notice)
+        for record in journal.records(self._folder, size):
+            try:
+                steps, made = self.trader.apply(*record[:4])
+            except WireError:
+                steps, made = None, []
+            if steps != record.steps:
+                raise InputError(
+                    f"{self._folder}: its journal holds other decisions at byte {size:,} than this "
+                    "strategy now makes, so it cannot be resumed; is the strategy random?"
+                )
+            for notice in made:
+                self.topic.backlog.add(wire.encode(notice))
+            size = record.end
+        return size
+
+    def open(self, writer: Journal, outlet: Outlet) -> None:
+        self._journal, self._outlet = writer, outlet
+        for leg, intake in enumerate(self.trader.legs):
+            counts, client = self._subscriber.counts, str(outlet.stream)
+            line = Line(leg, intake, self._commit, counts, client, time.monotonic())
+            line.is_stale = leg in self.trader.tally.stale_legs
+            self._subscriber.lines[intake.wanted.topic.encode()] = line
+            self._lines.append(line)
+
+    def warm_up(self, leg: int, tape: Tape) -> None:
+        self._commit(Kind.HISTORY, leg, True, wire.encode(Stream(1, tape.market)))
+        player = Player(tape, 1)
+        while player.has_more:
+            try:
+                self._commit(Kind.DATA, leg, True, player.message())
+            except WireError as error:
+                raise InputError(f"the warm-up data has {error}") from None
+        self._commit(Kind.END, leg, True, b"")
+
+    def run(self, exit_at_end: bool, stopped: Callable[[], bool], show: Show) -> None:
+        began_s = saved_s = time.monotonic()
+        saved_size = self._journal.size
+        while not stopped():
+            self._follow_switch()
+            self._subscriber.listen(time.monotonic() + TICK_S, self._settings.busy_poll)
+            self._state_positions()
+            show(self)
+            now_s = time.monotonic()
+            if now_s >= saved_s + self._settings.snapshot_s and self._journal.size > saved_size:
+                saved_s, saved_size = now_s, self._journal.size
+                self._save()
+            is_over = exit_at_end or all(leg.state.is_past_span for leg in self.trader.legs)
+            # A resumed session that had ended already gives its publisher a moment to be heard.
+            is_known = all(line.has_acknowledged_end for line in self._lines)
+            if is_over and self.trader.is_finished and (is_known or now_s > began_s + 2):
+                break
+        self._outlet.beat()
+        self._save()
+        self.has_stopped = True
+        show(self)
+        show(None)
+
+    def figures(self) -> dict[str, Any]:
+        return self.counts() | {
+            "halted": self.trader.tally.is_halted,
+            "latency": self._latencies.figures(),
+            "order_latency": self._order_latencies.figures(),
+        }
+
+    def counts(self) -> dict[str, int]:
+        tally, legs = self.trader.tally, self.trader.legs
+        own = ("bars", "late_bars", "warm_up_bars", "orders", "fills", "stalls")
+        oddities = [leg.oddities() for leg in legs]
+        return {
+            **{name: getattr(tally, name) for name in own},
+            "gaps": sum(leg.state.gaps for leg in legs),
+            "restarts": sum(leg.state.restarts for leg in legs),
+            "messages": self._subscriber.messages,
+            **{name: self._subscriber.counts[name] for name in _FEED_COUNTS},
+            **{name: sum(each[name] for each in oddities) for name in oddities[0]},
+        }
+
+    def health(self) -> Health:
+        trader, blocked = self.trader, self.trader.tally.blocked
+        units, ledgers = trader.notices.units, trader.account.legs
+        symbols = [holding.symbol for holding in trader.holdings]
+        legs = [
+            LegHealth(
+                symbols[leg],
+                units(leg, int(ledgers["ledger.position_lots"][leg])),
+                float(ledgers["net_pnl"][leg]),
+                line.condition,
+                line.silent_s,
+            )
+            for leg, line in enumerate(self._lines)
+        ]
+        decisions = [
+            Decision(
+                *(close_ns, symbols[leg], units(leg, held), units(leg, target), ORDER_KINDS[kind]),
+                None if math.isnan(q_gap) else q_gap,
+                bool(is_late),
+                CAUSES[cause] if cause else None,
+            )
+            for close_ns, (leg, is_late, cause, *_, q_gap, held, _, _, target, _, kind, _) in list(
+                trader.recent
+            )
+        ]
+        net_pnl, cash = sum(leg.net_pnl for leg in legs), trader.holdings[0].settings.account.cash
+        return Health(
+            *(self._title, cash + net_pnl, net_pnl, CAUSES[blocked] if blocked else None),
+            *(legs, decisions, self.counts(), self._latencies.figures()),
+        )
+
+    def _commit(
+        self, kind: int, leg: int, is_late: bool, content: bytes, parsed: Parsed | None = None
+    ) -> None:
+        steps, notices = self.trader.apply(kind, leg, is_late, content, parsed)
+        record = journal.packed(kind, leg, is_late, content, steps, time.time_ns())
+        self._journal.append(record, bool(notices))
+        for notice in notices:
+            self._outlet.send(orders.TOPIC, wire.encode(notice))
+        if steps and not is_late:
+            took_ns = time.perf_counter_ns() - self._subscriber.arrived_ns
+            self._latencies.add(took_ns)
+            if notices and isinstance(notices[-1], orders.Order):
+                self._order_latencies.add(took_ns)
+        self.unseen += notices
+
+    def _follow_switch(self) -> None:
+        is_on = (self._folder / HALT_FILE).exists()
+        if is_on != self.trader.tally.is_halted:
+            self._commit(Kind.HALT if is_on else Kind.RELEASE, 0, False, b"")
+            log.warning(
+                "the KILL SWITCH is on: any position is closed, and no new one is taken"
+                if is_on
+                else "the kill switch is off: trading goes on"
+            )
+
+    def _state_positions(self) -> None:
+        trader, ledgers = self.trader, self.trader.account.legs
+        symbols, blocked = [holding.symbol for holding in trader.holdings], trader.tally.blocked
+
+        def by_symbol(lots: Sequence[int]) -> dict[str, float]:
+            return {name: trader.notices.units(leg, lots[leg]) for leg, name in enumerate(symbols)}
+
+        self.topic.status = {
+            "seq": trader.notices.count,
+            "positions": by_symbol(ledgers["ledger.position_lots"].tolist()),
+            "targets": by_symbol(ledgers["waiting.target_lots"].tolist()),
+            "blocked": CAUSES[blocked] if blocked else None,
+        }
+
+    def _save(self) -> None:
+        backlog = self.topic.backlog
+        notices = list(backlog.since(backlog.oldest))
+        self._journal.snapshot(msgspec.msgpack.encode((self.trader.saved(), notices)))

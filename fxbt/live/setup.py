@@ -1,0 +1,112 @@
+"""The journal's first record: what is traded, by what, and under which settings."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from fxbt.configs.layers import Layer, checked, section_layer
+from fxbt.configs.settings import Settings
+from fxbt.data.market import Span
+from fxbt.engine.account import Holding
+from fxbt.errors import InputError
+from fxbt.live import journal, wire
+from fxbt.live.intake import Intake, Wanted
+from fxbt.live.markets import offer_of
+from fxbt.strategies.choice import Choice, Identity
+
+# A change to any of these would change the ledger.
+_SECTIONS = ("instrument", "account", "costs", "risk", "policy")
+_KEYS = ("paper.gap_bars", "paper.history_bars")
+
+
+class LegSetup(Struct, frozen=True):
+    topic: str
+    market: wire.Market
+    identity: Identity
+    symbol: str  # as the user or the model named it
+    settings: dict[str, Any]
+
+
+class Setup(Struct, frozen=True):
+    stream: int  # of its orders
+    runtime: str
+    start_ns: int
+    end_ns: int
+    legs: list[LegSetup]
+
+
+def read_setup(folder: Path) -> tuple[Setup, int]:
+    """Also the journal's size up to there."""
+    if not (folder / journal.JOURNAL_FILE).is_file():
+        raise InputError(f"{folder}: has no journal of fxbt paper")
+    first = next(journal.records(folder), None)
+    try:
+        return msgspec.json.decode(first.content if first else b"", type=Setup), first.end  # type: ignore[union-attr]
+    except msgspec.DecodeError:
+        raise InputError(f"{folder / journal.JOURNAL_FILE}: its first record is damaged") from None
+
+
+def intake_for(
+    topic: str,
+    market: wire.Market,
+    choice: Choice,
+    layer: Layer,
+    span: Span,
+    warn: Callable[[str], None],
+) -> Intake:
+    offer = offer_of(topic, market, layer)
+    holding, needed = Holding(offer.info, offer.info.settings(layer)), list(choice.columns or ())
+    folded = {name.casefold() for name in needed}
+    others = [name for name in offer.columns if name.strip().casefold() not in folded]
+    columns = list(dict.fromkeys([*needed, *others]))
+    intake = Intake(Wanted(topic, holding, layer, columns, needed, choice.column_limit, span), warn)
+    intake.source_for(market, False)
+    return intake
+
+
+def leg_setup(intake: Intake, market: wire.Market, choice: Choice) -> LegSetup:
+    wanted = intake.wanted
+    settings: Settings = wanted.holding.settings
+    values = section_layer(**{name: getattr(settings, name) for name in _SECTIONS})
+    values |= {
+        key: value for key, value in section_layer(paper=settings.paper).items() if key in _KEYS
+    }
+    if market.kind != "bars":
+        making = wanted.holding.info.making
+        values |= {
+            "data.bars": making.bars,
+            "data.price": "mid" if making.price == "mid" else "auto",
+        }
+        values |= {"data.latency_ms": making.latency_ms} if making.has_books else {}
+    symbol = wanted.layer.get("instrument.symbol", "")
+    return LegSetup(wanted.topic, market, choice.identity(), symbol, values)
+
+
+def layer_of(leg: LegSetup) -> Layer:
+    return checked(leg.settings)
+
+
+def require_deciders(folder: Path, before: Setup, choices: Sequence[Choice]) -> None:
+    if len(choices) != len(before.legs):
+        topics = " and ".join(leg.topic for leg in before.legs)
+        raise InputError(f"{folder}: was started on {topics}; give the same --instrument")
+    for leg, choice in zip(before.legs, choices, strict=True):
+        _require_equal(folder, "", leg.identity.content, choice.identity().content)
+
+
+def require_same(folder: Path, before: Setup, now: Setup) -> None:
+    if (before.start_ns, before.end_ns) != (now.start_ns, now.end_ns):
+        raise InputError(f"{folder}: was started with another --start or --end")
+    for was, leg in zip(before.legs, now.legs, strict=True):
+        for key, value in was.settings.items():
+            _require_equal(folder, f"{key} = ", value, leg.settings.get(key))
+
+
+def _require_equal(folder: Path, what: str, was: object, now: object) -> None:
+    if was != now:
+        raise InputError(
+            f"{folder}: was started with {what}{was}, not {now}; give the same, or use a new folder"
+        )

@@ -1,0 +1,77 @@
+"""What a paper-trading session leaves in its folder, beside its journal."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fxbt.configs.settings import Settings
+from fxbt.data.market import Market
+from fxbt.data.preparation import write_prepared
+from fxbt.engine.results import Results
+from fxbt.engine.summary import SUMMARY_VERSION
+from fxbt.kernels.records import CAUSES
+from fxbt.live.recording import Recording
+from fxbt.live.trader import Trader
+from fxbt.report.folder import write_backtest, write_files
+from fxbt.report.page import empty_page
+from fxbt.strategies.user import RollingStrategy
+
+_COUNTED = {
+    "gaps": "gaps in the feed could not be filled",
+    "stalls": "times the feed went stale",
+    "malformed": "malformed messages were dropped",
+    "old_bars": "bars opened before an earlier one had closed, and were dropped",
+    "late_events": "events were older than the one before, and were taken as they came",
+    "snapped_bars": "bars were snapped to whole ticks",
+    "late_bars": "decisions were made late, on bars that were recovered or out of order; "
+    "their fills assume that they were on time",
+}
+
+
+def write_session(
+    folder: Path, recording: Recording, results: Results, summary: dict[str, Any]
+) -> None:
+    for holding, series in zip(recording.holdings, recording.series, strict=True):
+        symbol = "-" + re.sub(r"[^\w.]", "_", holding.symbol)
+        name = f"bars{symbol * (len(recording.holdings) > 1)}.parquet"
+        write_prepared(Market(holding.traded_info, series), None, folder / name)
+    write_backtest(folder, results, summary, {"decisions.parquet": recording.decisions_table()})
+
+
+def write_empty(folder: Path, settings: Settings, figures: dict[str, Any]) -> dict[str, Any]:
+    summary = {
+        "version": SUMMARY_VERSION,
+        "outcome": "flat",
+        **dict.fromkeys(("bars", "fills"), 0),
+        **dict.fromkeys(("fees", "net_pnl", "final_position", "max_drawdown"), 0.0),
+        "final_equity": settings.account.cash,
+        **dict.fromkeys(("sharpe", "sortino", "ledger_sha256", "device", "runtime")),
+        "title": "Paper trading",
+        "warnings": ["no bar closed before the session ended"],
+        "paper": figures,
+    }
+    write_files(folder, {}, empty_page(summary), summary)
+    return summary
+
+
+def session_warnings(figures: dict[str, Any], recording: Recording, trader: Trader) -> list[str]:
+    warnings = [f"{text}: {figures[key]:,}" for key, text in _COUNTED.items() if figures[key]]
+    for cause, text in (
+        ("feed_gap", "a gap blocked new risk"),
+        ("stale_feed", "a stale feed blocked new risk"),
+        ("kill_switch", "the kill switch was on"),
+    ):
+        if bars := np.count_nonzero(recording.imposed == CAUSES.index(cause)):
+            warnings.append(f"{text} for {bars:,} bars, so a backtest of the same data may differ")
+    for leg, holding in enumerate(trader.holdings):
+        strategy = trader.account.deciders[leg].strategy
+        if leg not in recording.legs:
+            warnings.append(f"{holding.symbol} had no bar")
+        elif isinstance(strategy, RollingStrategy) and strategy.failures:
+            warnings.append(
+                f"the strategy of {holding.symbol} raised an error on its first "
+                f"{strategy.failures:,} bars, and stayed flat there"
+            )
+    return warnings

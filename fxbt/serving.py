@@ -1,0 +1,82 @@
+"""`fxbt replay`: from a user's files to a feed for backtests, or to a live one."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fxbt import api
+from fxbt.configs.layers import Layer, unchecked, user_layer
+from fxbt.data.contents import read_events
+from fxbt.data.market import Span
+from fxbt.data.sources import find_sources
+from fxbt.desk import Request, warn
+from fxbt.engine.replay import ReplayServer
+from fxbt.engine.sockets import ServerKeys
+from fxbt.live.replay import LiveReplay, Tape, bar_tape, event_tape
+from fxbt.signals import stop_requests
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Served:
+    data: Any
+    bind: str
+    insecure: bool
+    instrument: Sequence[str]
+    config: Sequence[str]
+    settings: dict[str, str]
+    start: str | None
+    end: str | None
+
+    def keys(self) -> ServerKeys:
+        """Checked before the files are read, which may take long."""
+        keys = ServerKeys.of(unchecked(user_layer(self.config, self.settings)).feed, self.insecure)
+        keys.permitted(self.bind)
+        return keys
+
+
+def serve(given: Served, say: Callable[[str], None]) -> None:
+    keys, names = given.keys(), ("instrument", "config", "settings", "start", "end")
+    market = api.load(given.data, **{name: getattr(given, name) for name in names})._market
+    server = ReplayServer(market, given.bind, keys)
+    with stop_requests() as stopped:
+        say(f"Serving {len(market.series):,} bars at {server.endpoint} (Ctrl-C stops)")
+        server.serve(stopped)
+
+
+def publish(
+    given: Served,
+    say: Callable[[str], None],
+    speed: float | None,
+    wait_for: int | None,
+    recovery: str | None,
+) -> None:
+    keys, layer, speed = given.keys(), user_layer(given.config, given.settings), speed or 1.0
+    request = Request(given.data, None, given.instrument, layer, given.start, given.end)
+    tapes = [_tape(request, own) for own in request.layers()]
+    replay = LiveReplay(tapes, given.bind, keys, recovery)
+    what = ", ".join(f"{tape.topic} ({tape.market.kind})" for tape in tapes)
+    pace = "as fast as it can" if speed == math.inf else f"at {speed:g} times market time"
+    waiting = f", once {wait_for} have subscribed" if wait_for else ""
+    with stop_requests() as stopped:
+        say(f"Publishing {what} at {replay.endpoint} {pace}{waiting} (Ctrl-C stops)")
+        replay.serve(speed, wait_for or 0, stopped)
+
+
+def _tape(request: Request, layer: Layer) -> Tape:
+    market = request.market(layer, None)
+    warn(market.info.warnings)
+    if events := read_events(find_sources(request.items(layer)), layer):
+        obstacles = {
+            "rolls between contracts": len(market.info.contracts) > 1,
+            "--start and --end": request.span != Span(),
+            "data.fillers": unchecked(layer).data.fillers == "drop",
+        }
+        if not (found := [text for text, holds in obstacles.items() if holds]):
+            return event_tape(market, *events)
+        bars = market.info.making.bars
+        log.warning(f"publishing {bars} bars and not their events, as {found[0]} apply to bars")
+    return bar_tape(market)
