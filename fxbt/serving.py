@@ -56,14 +56,18 @@ def publish(
 ) -> None:
     keys, layer, speed = given.keys(), user_layer(given.config, given.settings), speed or 1.0
     request = Request(given.data, None, given.instrument, layer, given.start, given.end)
-    tapes = [_tape(request, own) for own in request.layers()]
-    replay = LiveReplay(tapes, given.bind, keys, recovery)
-    what = ", ".join(f"{tape.topic} ({tape.market.kind})" for tape in tapes)
+    found = tapes(request)
+    replay = LiveReplay(found, given.bind, keys, recovery)
+    what = ", ".join(f"{tape.topic} ({tape.market.kind})" for tape in found)
     pace = "as fast as it can" if speed == math.inf else f"at {speed:g} times market time"
     waiting = f", once {wait_for} have subscribed" if wait_for else ""
     with stop_requests() as stopped:
         say(f"Publishing {what} at {replay.endpoint} {pace}{waiting} (Ctrl-C stops)")
         replay.serve(speed, wait_for or 0, stopped)
+
+
+def tapes(request: Request) -> list[Tape]:
+    return [_tape(request, layer) for layer in request.layers()]
 
 
 def _tape(request: Request, layer: Layer) -> Tape:

@@ -82,13 +82,14 @@ class Scripted:
         return make_table(self.device, self.space, part) if self.space else part.astype(float)
 
 
-def run_scripts(device, legs, chunk_bars=10**6):
+def run_scripts(device, legs, chunk_bars=10**6, imposed=None):
     """Each leg is (holding, bars, script, space)."""
     return run_backtest(
         [holding for holding, *_ in legs],
         [Chunk(bars, {}).split(chunk_bars) for _, bars, *_ in legs],
         [Scripted(device, *leg[2:]) for leg in legs],
         device,
+        imposed=imposed,
     )
 
 

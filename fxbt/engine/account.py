@@ -1,7 +1,7 @@
 """The instruments of one account, and what they must agree on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fxbt.configs.layers import Layer, changed, value_of
 from fxbt.configs.settings import ACCOUNT_WIDE, Session, Settings
@@ -23,11 +23,6 @@ class Holding:
     @property
     def symbol(self) -> str:
         return self.settings.instrument.symbol or self.info.contracts[0]
-
-    @property
-    def traded_info(self) -> MarketInfo:
-        """With the instrument that the settings made of the market's own."""
-        return replace(self.info, instrument=self.settings.instrument)
 
     def under(self, values: Layer) -> "Holding":
         return Holding(self.info, changed(self.settings, values))

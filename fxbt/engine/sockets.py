@@ -12,6 +12,7 @@ from fxbt.engine.keys import own_keys, public_keys
 from fxbt.errors import InputError
 
 ENDPOINT_FORM = "an endpoint looks like tcp://127.0.0.1:5555 or ipc://PATH"
+_DOMAIN = "fxbt"
 
 Socket = zmq.Socket[bytes]
 
@@ -115,7 +116,7 @@ class Door:
             from zmq.auth.thread import ThreadAuthenticator
 
             self._guard = ThreadAuthenticator(self._context)
-            self._guard.configure_curve_callback("*", self)
+            self._guard.configure_curve_callback(_DOMAIN, self)
             self._guard.start()
 
     def callback(self, domain: str, key: bytes) -> bool:
@@ -135,7 +136,7 @@ class Door:
             setattr(socket, name, value)
         if self._keys.secret:
             socket.curve_secretkey, socket.curve_server = self._keys.secret, True
-            socket.zap_domain = b"fxbt"
+            socket.zap_domain = _DOMAIN.encode()
         try:
             socket.bind(endpoint)
         except zmq.ZMQError as error:

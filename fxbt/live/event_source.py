@@ -18,8 +18,9 @@ _SIDES = {"buy": 1, "sell": -1, None: 0}
 
 
 class EventSource:
-    def __init__(self, form: Form, max_price: float) -> None:
-        self._form, self._max_price, self._sound = form, max_price, np.zeros(1, np.int64)
+    def __init__(self, form: Form, contract: str, max_price: float) -> None:
+        self.form, self.contract = form, contract
+        self._max_price, self._sound = max_price, np.zeros(1, np.int64)
         self._schemas = {
             rtype: schema
             for schema, (_, rtypes, _) in dbn.EVENT_SCHEMAS.items()
@@ -35,9 +36,9 @@ class EventSource:
         else:
             events = self._from_binary(frame)
         records, levels = events.records, events.levels
-        if levels.shape[2] > self._form.depth:
-            raise WireError(f"more levels of the book than the topic's {self._form.depth}")
-        if not self._form.has_trades and TRADE in records["action"]:
+        if levels.shape[2] > self.form.depth:
+            raise WireError(f"more levels of the book than the topic's {self.form.depth}")
+        if not self.form.has_trades and TRADE in records["action"]:
             raise WireError("a trade on a topic whose has_trades is false")
         _cpu.check_events(
             *(as_bytes(records), levels, len(records), levels.shape[2]),
@@ -55,13 +56,13 @@ class EventSource:
         records, levels = np.empty(count, EVENT), np.empty((count, 2, shown, 2))
         body = np.frombuffer(frame, np.uint8, offset=wire.HEAD.size)
         _cpu.unpack_events(body, count, shown, as_bytes(records), levels)
-        return Events(self._form, records, levels, [""])
+        return Events(self.form, records, levels, [""])
 
     def _from_dbn(self, body: bytes) -> Events:
         is_consolidated = len(body) > 1 and dbn.is_consolidated(self._schemas.get(body[1], ""))
-        raw = self.dbn.of(body, self._schemas, bool(self._form.depth) and not is_consolidated)
+        raw = self.dbn.of(body, self._schemas, bool(self.form.depth) and not is_consolidated)
         if not len(raw):
-            return Events(self._form, np.zeros(0, EVENT), no_levels(0), [""])
+            return Events(self.form, np.zeros(0, EVENT), no_levels(0), [""])
         schema = self._schemas[raw[0, 1]]
         if raw.shape[1] < dbn.event_bytes(schema):
             raise WireError(f"DBN records too short for {schema}")
@@ -69,7 +70,7 @@ class EventSource:
         if len(records) < len(raw):
             raise WireError("a DBN record whose time is undefined")
         records["symbol"] = records["venue"] = 0
-        return Events(self._form, records, levels, [""])
+        return Events(self.form, records, levels, [""])
 
     def _from_json(self, sent: object) -> Events:
         if not isinstance(sent, wire.Trade | wire.Quote | wire.Book | wire.Level):
@@ -81,7 +82,7 @@ class EventSource:
         if isinstance(sent, wire.Trade):
             records["action"], records["side"] = TRADE, _SIDES[sent.side]
             records["price"], records["size"] = sent.price, sent.size or 0.0
-        elif not self._form.depth:
+        elif not self.form.depth:
             raise WireError("a quote or a book on a topic of trades")
         elif isinstance(sent, wire.Level):
             records["action"], records["side"] = SET_LEVEL, _SIDES[sent.side]
@@ -89,11 +90,11 @@ class EventSource:
             records["flags"] = SNAPSHOT * sent.snapshot
         else:
             records["shows_book"] = 1
-            levels = np.full((1, 2, self._form.depth, 2), math.nan)
+            levels = np.full((1, 2, self.form.depth, 2), math.nan)
             for side, ladder in enumerate(_ladders(sent)):
-                if ladder := ladder[: self._form.depth]:
+                if ladder := ladder[: self.form.depth]:
                     levels[0, side, : len(ladder)] = ladder
-        return Events(self._form, records, levels, [""])
+        return Events(self.form, records, levels, [""])
 
 
 def _ladders(sent: wire.Quote | wire.Book) -> Sequence[Sequence[tuple[float, float]]]:

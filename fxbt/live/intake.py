@@ -30,6 +30,8 @@ from fxbt.live.event_source import EventSource
 from fxbt.live.markets import Offer, offer_of
 
 WARM_UP, FEED_GAP = CAUSES.index("warm_up"), CAUSES.index("feed_gap")
+# No message can carry either number.
+NO_STREAM, HISTORY_STREAM = -1, -2
 # A time that is this far ahead of both the feed and the clock would make all later ones look old.
 _LEAP_NS = 366 * DAY_NS
 
@@ -64,7 +66,7 @@ class State(Struct):
     """All but the forming bar. The journal decides it, so it is the same after a restart."""
 
     contracts: list[str]
-    stream: int = 0
+    stream: int = NO_STREAM
     next_seq: int = 1
     retired: list[int] = []
     market: wire.Market | None = None
@@ -137,13 +139,13 @@ class Intake:
         tick = wanted.holding.settings.instrument.tick
         if market.kind == "bars":
             return BarSource(offer, tick, picks)
-        return EventSource(market.form, self._max_ticks * float(tick))
+        return EventSource(market.form, offer.info.contracts[0], self._max_ticks * float(tick))
 
     def describe(self, stream: int, market: wire.Market, is_history: bool) -> None:
         state, known = self.state, self._forming
         self._source = self.source_for(market, is_history)
         if stream != state.stream:
-            if state.stream and not state.is_history:
+            if state.stream > 0:
                 state.retired = [*state.retired[-63:], state.stream]
                 if not state.has_ended:
                     state.restarts += 1
@@ -156,7 +158,7 @@ class Intake:
                 known.expect_repeats()
         self._source.dbn.identity = state.dbn_identity
         state.market, state.is_history = market, is_history
-        self._set_forming(market)
+        self._set_forming()
 
     def read(self, frame: bytes) -> Parsed:
         """Changes nothing, so that a malformed message can be dropped whole."""
@@ -240,20 +242,19 @@ class Intake:
         self.waiting.extend(saved.waiting)
         if market := self.state.market:
             self._source = self.source_for(market, self.state.is_history)
-            self._set_forming(market)
+            self._set_forming()
             self._source.dbn.identity = self.state.dbn_identity
         if self._forming and saved.forming:
             self._forming.restore(saved.forming)
 
-    def _set_forming(self, market: wire.Market) -> None:
-        wanted, known = self.wanted, self._forming
-        contract = (market.contracts or [wanted.topic])[0]
-        if market.kind == "bars":
+    def _set_forming(self) -> None:
+        wanted, known, source = self.wanted, self._forming, self._source
+        if not isinstance(source, EventSource):
             self._forming = None
-        elif not known or (known.contract, known.form) != (contract, market.form):
+        elif not known or (known.contract, known.form) != (source.contract, source.form):
             making, instrument = wanted.holding.info.making, wanted.holding.settings.instrument
             self._forming = forming.Forming(
-                contract, market.form, making, instrument, wanted.columns
+                source.contract, source.form, making, instrument, wanted.columns
             )
 
     def _unfit(self, columns: Sequence[float]) -> str:

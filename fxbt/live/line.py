@@ -105,6 +105,8 @@ class Line:
                 self._intake.check_watermark(beat.watermark)
             if is_described := is_new or beat.market != state.market:
                 self._intake.source_for(beat.market, False)
+                if not (is_new or beat.market.continues(state.market)):
+                    raise WireError("a market that has changed within one stream")
         except (WireError, InputError) as error:
             return self._counts.malformed(error)
         if is_described:

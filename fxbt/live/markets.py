@@ -28,6 +28,8 @@ def offer_of(topic: str, market: wire.Market, layer: Layer) -> Offer:
     source, contracts = f"the feed of {topic}", market.contracts or [topic]
     stated = checked({"instrument": market.instrument}, source)
     stated.setdefault("instrument.symbol", symbols.instrument_of(topic))
+    if not stated["instrument.symbol"] and layer.get("instrument.symbol"):
+        contracts = [layer["instrument.symbol"]]  # as for a file that names none
     known = market.known_contract
     if known is None:
         known = symbols.known_contract(layer.get("instrument.symbol", ""), topic, layer)

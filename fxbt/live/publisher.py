@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 import numpy as np
@@ -192,8 +192,10 @@ def _converted(fields: dict[str, Any], kind: type[Any]) -> Any:
 def _nanoseconds(time: Time) -> int:
     if isinstance(time, np.datetime64):
         return int(time.astype("M8[ns]").astype(np.int64))
+    if not isinstance(time, datetime):
+        time = _converted({"time": _plain(time)}, _Timed).time
     try:
-        return wire.nanoseconds(_converted({"time": _plain(time)}, _Timed).time)
+        return wire.nanoseconds(cast(wire.Time, time))
     except WireError as error:
         raise InputError(f"Publisher: was given {error}") from None
 

@@ -16,7 +16,7 @@ from fxbt.kernels.records import CAUSES, ORDER_KINDS
 from fxbt.live import journal, orders, wire
 from fxbt.live.backlog import Backlog
 from fxbt.live.health import Decision, Health, Latencies, LegHealth
-from fxbt.live.intake import Parsed
+from fxbt.live.intake import HISTORY_STREAM, Parsed
 from fxbt.live.journal import Journal, Kind
 from fxbt.live.line import Line
 from fxbt.live.outlet import Outlet, Topic
@@ -79,7 +79,7 @@ class Session:
             self._lines.append(line)
 
     def warm_up(self, leg: int, tape: Tape) -> None:
-        self._commit(Kind.HISTORY, leg, True, wire.encode(Stream(1, tape.market)))
+        self._commit(Kind.HISTORY, leg, True, wire.encode(Stream(HISTORY_STREAM, tape.market)))
         player = Player(tape, 1)
         while player.has_more:
             try:

@@ -26,8 +26,11 @@ class LegSetup(Struct, frozen=True):
     topic: str
     market: wire.Market
     identity: Identity
-    symbol: str  # as the user or the model named it
     settings: dict[str, Any]
+
+    @property
+    def symbol(self) -> str:
+        return self.settings["instrument.symbol"]
 
 
 class Setup(Struct, frozen=True):
@@ -59,6 +62,8 @@ def intake_for(
 ) -> Intake:
     offer = offer_of(topic, market, layer)
     holding, needed = Holding(offer.info, offer.info.settings(layer)), list(choice.columns or ())
+    # So that it is the same on a resume, whoever names the instrument then.
+    layer = layer | {"instrument.symbol": holding.settings.instrument.symbol}
     folded = {name.casefold() for name in needed}
     others = [name for name in offer.columns if name.strip().casefold() not in folded]
     columns = list(dict.fromkeys([*needed, *others]))
@@ -81,8 +86,7 @@ def leg_setup(intake: Intake, market: wire.Market, choice: Choice) -> LegSetup:
             "data.price": "mid" if making.price == "mid" else "auto",
         }
         values |= {"data.latency_ms": making.latency_ms} if making.has_books else {}
-    symbol = wanted.layer.get("instrument.symbol", "")
-    return LegSetup(wanted.topic, market, choice.identity(), symbol, values)
+    return LegSetup(wanted.topic, market, choice.identity(), values)
 
 
 def layer_of(leg: LegSetup) -> Layer:

@@ -75,7 +75,8 @@ class Subscriber:
             if time.monotonic() > warned_s + patience_s:
                 warned_s, where = time.monotonic(), ", ".join(f.endpoint for f in self.feeds)
                 wanted = " of " + ", ".join(symbols) if all(symbols) else ""
-                log.warning(f"still no heartbeat{wanted} from {where}; is it a live feed?")
+                hint = f"it has {', '.join(known[:8])}" if known else "is it a live feed?"
+                log.warning(f"still no heartbeat{wanted} from {where}; {hint}")
         return None
 
     def listen(self, until_s: float, spins: bool) -> None:

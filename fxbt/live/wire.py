@@ -58,6 +58,11 @@ class Market(Struct, frozen=True, omit_defaults=True):
     has_level_sizes: bool = True
     warnings: list[str] = []
 
+    def continues(self, earlier: "Market | None") -> bool:
+        """Messages may still be on their way, so a stream can only add contracts."""
+        known = self.contracts[: len(earlier.contracts)] if earlier else []
+        return earlier == msgspec.structs.replace(self, contracts=known)
+
     @property
     def form(self) -> Form:
         depth = {"quotes": 1, "book": self.depth}.get(self.kind, 0)

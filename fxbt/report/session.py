@@ -1,14 +1,17 @@
 """What a paper-trading session leaves in its folder, beside its journal."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fxbt.configs.settings import Settings
-from fxbt.data.market import Market
+from fxbt.data.market import Market, MarketInfo
 from fxbt.data.preparation import write_prepared
+from fxbt.data.symbols import same_instrument
+from fxbt.engine.account import Holding
 from fxbt.engine.results import Results
 from fxbt.engine.summary import SUMMARY_VERSION
 from fxbt.kernels.records import CAUSES
@@ -16,6 +19,7 @@ from fxbt.live.recording import Recording
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
 from fxbt.report.page import empty_page
+from fxbt.report.wording import counted
 from fxbt.strategies.user import RollingStrategy
 
 _COUNTED = {
@@ -36,8 +40,17 @@ def write_session(
     for holding, series in zip(recording.holdings, recording.series, strict=True):
         symbol = "-" + re.sub(r"[^\w.]", "_", holding.symbol)
         name = f"bars{symbol * (len(recording.holdings) > 1)}.parquet"
-        write_prepared(Market(holding.traded_info, series), None, folder / name)
+        write_prepared(Market(_readable(holding), series), None, folder / name)
     write_backtest(folder, results, summary, {"decisions.parquet": recording.decisions_table()})
+
+
+def _readable(holding: Holding) -> MarketInfo:
+    """With the instrument as it was traded, and contracts that a reader will take for its own."""
+    names, symbol = holding.info.contracts, holding.symbol
+    if not all(same_instrument(name, symbol) for name in names):
+        root = re.sub(r"[^A-Z0-9]", "", symbol.upper())
+        names = [f"{root}.v.0#{n}" for n in range(len(names))] if len(names) > 1 else [symbol]
+    return replace(holding.info, instrument=holding.settings.instrument, contracts=names)
 
 
 def write_empty(folder: Path, settings: Settings, figures: dict[str, Any]) -> dict[str, Any]:
@@ -63,8 +76,10 @@ def session_warnings(figures: dict[str, Any], recording: Recording, trader: Trad
         ("stale_feed", "a stale feed blocked new risk"),
         ("kill_switch", "the kill switch was on"),
     ):
-        if bars := np.count_nonzero(recording.imposed == CAUSES.index(cause)):
-            warnings.append(f"{text} for {bars:,} bars, so a backtest of the same data may differ")
+        if bars := int(np.sum(recording.imposed == CAUSES.index(cause))):
+            warnings.append(
+                f"{text} for {counted(bars, 'bar')}, so a backtest of the same data may differ"
+            )
     for leg, holding in enumerate(trader.holdings):
         strategy = trader.account.deciders[leg].strategy
         if leg not in recording.legs:

@@ -17,7 +17,7 @@ def money(amount: float, sign: str = "") -> str:
     return f"{amount:{sign}.4g}" if 0 < abs(amount) < 1 else f"{amount:{sign},.2f}"
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
@@ -47,7 +47,7 @@ def terms_in_force(holding: Holding) -> str:
 
 
 def backtest_verdict(summary: dict[str, Any]) -> str:
-    amount, fills = money(abs(summary["net_pnl"])), _counted(summary["fills"], "fill")
+    amount, fills = money(abs(summary["net_pnl"])), counted(summary["fills"], "fill")
     return {
         "flat": "Stayed flat: no order was filled, so nothing was won or lost.",
         "profit": f"Profit: {amount} after costs, from {fills}.",
@@ -91,7 +91,7 @@ def sweep_verdict(summary: dict[str, Any]) -> str:
     values = ", ".join(f"{key}={best[key]}" for key in summary["keys"])
     is_convincing = deflated is not None and deflated >= 0.95
     return (
-        f"Best of {_counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. "
+        f"Best of {counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. "
         f"Luck alone would give the best about {summary['sharpe_by_luck']:.2f}. "
         f"Deflated Sharpe {_number(deflated, '.2f')}: "
         + (
@@ -153,14 +153,14 @@ def session_figures(paper: dict[str, Any]) -> dict[str, str]:
 
 
 def audit_verdict(found: dict[str, Any]) -> str:
-    covered = f"{_counted(found['bars'], 'bar')} and {_counted(found['fills'], 'fill')}"
+    covered = f"{counted(found['bars'], 'bar')} and {counted(found['fills'], 'fill')}"
     if not found["equal"]:
         where = f", first at {found['first_difference']}" if found["first_difference"] else ""
         return f"The ledgers DIFFER{where}: the journal of {covered} is not what a backtest gives."
     blocked = found["blocked_bars"]
     return (
         f"The ledgers are equal, over {covered}: {found['ledger_sha256']}"
-        + f" The backtest repeated the session's blocks on {_counted(blocked, 'bar')}."
+        + f" The backtest repeated the session's blocks on {counted(blocked, 'bar')}."
         * bool(blocked)
     )
 
@@ -168,9 +168,9 @@ def audit_verdict(found: dict[str, Any]) -> str:
 def span_covered(summary: dict[str, Any]) -> str:
     if not summary["bars"]:
         return "No bars"
-    rolls = f", {_counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""
+    rolls = f", {counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""
     start, end = (summary[key][:16].replace("T", " ") for key in ("start", "end"))
-    return f"{_counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"
+    return f"{counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"
 
 
 def runtime_difference(check: dict[str, Any]) -> str:

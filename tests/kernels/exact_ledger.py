@@ -221,7 +221,7 @@ class Trader(Book):
         is_small_gain = held < lots < min(held * (1 + exact(self.risk.resize_band)), self.max_lots)
         return held if is_small_gain else lots
 
-    def decide(self, equity, others, day):
+    def decide(self, equity, others, day, imposed):
         risk, t, close_ns = self.risk, len(self.marks) - 1, self.bar["close_ns"]
         if self.forced and not self.lots:
             cause = self.forced["cause"]
@@ -237,6 +237,9 @@ class Trader(Book):
             used = sum(max(abs(o.order[0]), abs(o.lots)) * o.margin_per_lot() for o in others)
             can_open = self.affordable(equity - used, self.margin_per_lot())
             caps.append((max(can_open, abs(self.lots)), "margin"))
+        if imposed:
+            can_open = 0
+            caps.append((abs(self.lots), imposed))
         room = min(caps, key=lambda cap: cap[0])
 
         if self.space:
@@ -257,13 +260,15 @@ class Trader(Book):
             self.blocked = None
         end_ns = (self.bar["open_ns"] // DAY_NS + 1) * DAY_NS - risk.flatten_minutes * 60 * 10**9
         is_late = risk.flatten_minutes and close_ns + self.bar_ns > end_ns
-        if self.forced or is_late or self.blocked:
-            cause = self.forced["cause"] if self.forced else "session_end" if is_late else None
+        is_killed = imposed == "kill_switch"
+        if self.forced or is_killed or is_late or self.blocked:
+            cause = imposed if is_killed else "session_end" if is_late else None
+            cause = self.forced["cause"] if self.forced else cause
             self.order = 0, "market", 0, "risk" if cause else self.blocked[1]
             cause = (cause or self.blocked[1]) if self.lots or asked else None
         else:
             caps = [(abs(target), scale[1] if abs(target) < abs(asked) else None), room]
-            caps += [(can_open, "margin")] * (sign(target) != sign(self.lots))
+            caps += [(can_open, imposed or "margin")] * (sign(target) != sign(self.lots))
             lots, cause = min(caps, key=lambda cap: cap[0])
             is_forced = cause and unchanged and lots < abs(self.lots)
             self.order = sign(target) * lots, *(("market", 0, "risk") if is_forced else how)
@@ -272,9 +277,9 @@ class Trader(Book):
         self.noted = cause, self.order[0]
 
 
-def run_account(legs):
+def run_account(legs, imposed=()):
     """The traders after their last bars, and the account's equity at each close."""
-    traders = [Trader(*leg) for leg in legs]
+    traders, imposed = [Trader(*leg) for leg in legs], iter(imposed)
     account, risk = traders[0].settings.account, traders[0].risk
     equity, today, severity = [exact(account.cash)], None, ["margin_call", "daily_loss", "drawdown"]
     for close_ns in sorted({ns for trader in traders for ns in trader.bars["close_ns"].tolist()}):
@@ -296,5 +301,7 @@ def run_account(legs):
                 worst = max(cause, forced["cause"], key=severity.index)
                 trader.forced = forced | {"cause": worst, "day": day}
         for trader in closing:
-            trader.decide(now, [other for other in traders if other is not trader], day)
+            trader.decide(
+                now, [other for other in traders if other is not trader], day, next(imposed, None)
+            )
     return traders, equity[1:]

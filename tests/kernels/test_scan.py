@@ -99,6 +99,15 @@ def random_case(seed, count=160, rule_chance=0.4):
     return legs
 
 
+def random_causes(seed, legs):
+    """For one case in four, stretches of what paper trading imposes."""
+    if seed % 4:
+        return None
+    count, first = sum(len(bars) for _, bars, *_ in legs), CAUSES.index("warm_up")
+    choices = [0, 0, 0, 0, *range(first, len(CAUSES))]
+    return np.random.default_rng(seed).choice(choices, count).repeat(7)[:count]
+
+
 def digest(legs, history):
     results = Results(history, [leg[0] for leg in legs])
     return results.ledger_sha256(), history.notes.tobytes(), history.fills.tobytes()
@@ -111,7 +120,12 @@ def assert_close(found, exact):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_account_matches_exact_fractions(device, seed):
     legs = random_case(seed, rule_chance=[0.15, 0.4, 0.7][seed % 3])
-    history, (traders, equity) = run_scripts(device, legs), run_account(legs)
+    imposed = random_causes(seed, legs)
+    named = () if imposed is None else [CAUSES[cause] if cause else None for cause in imposed]
+    history, (traders, equity) = (
+        run_scripts(device, legs, imposed=imposed),
+        run_account(legs, named),
+    )
     for index, trader in enumerate(traders):
         fills, notes = history.fills[history.fill_legs == index], history.notes.tolist()
         assert [
@@ -130,7 +144,10 @@ def test_the_account_matches_exact_fractions(device, seed):
 
 def test_those_cases_reach_every_rule():
     cases = (random_case(seed, rule_chance=[0.15, 0.4, 0.7][seed % 3]) for seed in SEEDS)
-    histories = [run_scripts(Cpu(), legs) for legs in cases]
+    histories = [
+        run_scripts(Cpu(), legs, imposed=random_causes(seed, legs))
+        for seed, legs in enumerate(cases)
+    ]
     causes = np.bincount(np.concatenate([history.notes["cause"] for history in histories]))
     kinds = {
         kind for history in histories for kind in history.fills[["liquidity", "reason"]].tolist()
