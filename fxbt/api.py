@@ -79,21 +79,21 @@ def train(
     return run_training(order, Path(out).expanduser(), place, resume, _on_progress)
 
 
-def export(run: PathName, *, out: PathName, format: str = "onnx") -> Export:
-    """Write the model in the folder `run` as one ONNX file, after checking that it agrees."""
-    from fxbt.export.onnx_file import to_onnx
-    from fxbt.export.verify import verify_onnx
+def export(
+    run: PathName, *, out: PathName, format: str = "onnx", precision: str = "fp32"
+) -> Export:
+    """Write the model in the folder `run` as ONNX or a TensorRT engine, checking that it agrees."""
+    from fxbt.export.formats import exported
 
-    if format != "onnx":
-        raise InputError(f"cannot export to {format}: this version writes onnx only")
     folder, path = Path(run).expanduser(), Path(out).expanduser()
     model = load_run(folder)
     if path.name == MODEL_FILE:
-        raise InputError(f"{path}: that name belongs to a run's own model; use one ending in .onnx")
-    graph = to_onnx(model)
-    check = verify_onnx(model, graph)
-    write_bytes(path, graph)
-    return Export(path, {"format": format, "path": str(path), "bytes": len(graph), **check})
+        raise InputError(f"{path}: that name belongs to a run's own model; use another")
+    if format == "tensorrt" and path.suffix.lower() == ".onnx":
+        raise InputError(f"{path}: an engine is not an ONNX file; use a name ending in .engine")
+    content, check = exported(model, format, precision)
+    write_bytes(path, content)
+    return Export(path, {"format": format, "path": str(path), "bytes": len(content), **check})
 
 
 def backtest(

@@ -213,7 +213,7 @@ def about_run(
     warnings: list[str],
 ) -> dict[str, Any]:
     checks = [check for choice in choices for check in choice.runtime_checks()]
-    differences = [runtime_difference(check) for check in checks if check["decisions_differing"]]
+    differences = [runtime_difference(c, runtime) for c in checks if c["decisions_differing"]]
     return {
         "title": title_of(choices, holdings),
         "device": device,

@@ -25,6 +25,7 @@ def examine() -> list[Finding]:
         ("torch", _torch, "pip install 'torch>=2.11'"),
         ("native", lambda: _runtime("native"), reinstall),
         ("onnx", lambda: _runtime("onnx"), "pip install onnx onnxruntime"),
+        ("tensorrt", _tensorrt, "reinstall it"),
         ("zeromq", _zeromq, "pip install pyzmq"),
     ]
     findings = []
@@ -95,12 +96,24 @@ def _torch() -> str:
 
 
 def _runtime(name: str) -> str:
-    from fxbt.export.runtimes import Q_TOLERANCE
+    from fxbt.export.verify import Q_TOLERANCE
 
     _agrees(name, "cpu", Q_TOLERANCE)
     if name == "native":
         return "the default runtime; runs on the chosen device"
     return f"ONNX Runtime {version('onnxruntime')}; runs the network on the CPU"
+
+
+def _tensorrt() -> str:
+    from fxbt.export.tensorrt_build import installed
+    from fxbt.export.verify import Q_TOLERANCE
+    from fxbt.kernels.device import cuda_obstacle
+
+    name = installed().name
+    if obstacle := cuda_obstacle():
+        raise InputError(f"{name} is installed, but cannot run an engine: {obstacle}")
+    _agrees("tensorrt", "cuda", Q_TOLERANCE)
+    return f"{name}; built and ran a test model"
 
 
 def _zeromq() -> str:

@@ -118,7 +118,7 @@ def run_paper(given: Paper, stopped: Callable[[], bool], show: Show) -> Backtest
             tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, choices)
             strategies = [c.build_live(h, device) for c, h in zip(choices, holdings, strict=True)]
             spaces = [choice.space for choice in choices]
-            trader = Trader(legs, strategies, spaces, runtime == "native", stream)
+            trader = Trader(legs, strategies, spaces, stream)
             session = Session(folder, title_of(choices, holdings), trader, subscriber)
             if earlier:
                 size = session.recover(size)

@@ -14,7 +14,7 @@ import torch
 from benchmarks.speed.timing import Bench
 from fxbt.kernels.device import Cpu, pick_device
 
-JOBS = ("updates", "replay", "inference", "sweeps", "rules", "commands")
+JOBS = ("updates", "replay", "inference", "runtimes", "sweeps", "rules", "commands")
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; default all")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peers", help="a Python with vectorbt, backtesting, tianshou and pyarrow")
-    parser.add_argument("--year", type=Path, help="a year of NQ minute bars, for `commands`")
+    parser.add_argument("--year", type=Path, help="a year of NQ minute bars, for two jobs")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown job {min(unknown)}")

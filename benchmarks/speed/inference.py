@@ -13,7 +13,8 @@ from benchmarks.speed.timing import Bench, race, rates, show
 from fxbt.engine.account import account_records
 from fxbt.engine.schedule import batch_of
 from fxbt.export.onnx_file import to_onnx
-from fxbt.export.runtimes import Q_TOLERANCE, make_runtime
+from fxbt.export.runtimes import make_runtime
+from fxbt.export.verify import Q_TOLERANCE
 from fxbt.kernels.actions import ActionTable, select_actions
 from fxbt.kernels.device import Buffer, Cpu
 from fxbt.kernels.fast import FastForward

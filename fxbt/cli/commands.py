@@ -35,11 +35,17 @@ def train(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @click.argument("run")
-@click.option("--format", default="onnx", metavar="onnx", help="The format to write.")
+@click.option("--format", default="onnx", metavar="onnx|tensorrt", help="Default: onnx.")
+@click.option(
+    "--precision",
+    default="fp32",
+    metavar="fp32|fp16|bf16",
+    help="Of the matrix products. Default: fp32.",
+)
 @click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @options.as_json
 def export(as_json: bool, **arguments: Any) -> None:
-    """Write the model in the folder RUN as one self-describing file."""
+    """Write the model in the folder RUN as an ONNX file or a TensorRT engine."""
     from fxbt import api
     from fxbt.report.wording import export_verdict
 
@@ -141,7 +147,7 @@ def doctor(as_json: bool) -> None:
     else:
         say_table({f.name: f"{'works  ' if f.works else 'missing'}  {f.detail}" for f in findings})
     # A machine with no GPU is healthy.
-    if not all(finding.works or finding.name in ("cuda", "nvrtc") for finding in findings):
+    if not all(f.works or f.name in ("cuda", "nvrtc", "tensorrt") for f in findings):
         raise click.exceptions.Exit(1)
 
 

@@ -42,7 +42,9 @@ def data(required: bool = True) -> Callable[[Command], Command]:
 def deciders(command: Command) -> Command:
     for option in (
         click.option(
-            "--runtime", metavar="native|fast|onnx", help="What runs a model. Default: native."
+            "--runtime",
+            metavar="native|fast|onnx|tensorrt",
+            help="What runs a model. Default: native.",
         ),
         click.option(
             "--strategy",

@@ -19,10 +19,13 @@ from fxbt.kernels.forward import INPUT_LIMIT, NORM_EPSILON
 from fxbt.model.bundle import METADATA_KEY, Model, model_from
 
 OPSET, IR_VERSION = 18, 8
+PRECISION_KEY = "precision"
+_HALVES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 
 
-def to_onnx(model: Model) -> bytes:
-    shape = model.shape
+def to_onnx(model: Model, precision: str = "fp32") -> bytes:
+    """`precision` is that of the matrix products. All else, the stored weights too, is fp32."""
+    shape, single = model.shape, onnx.TensorProto.FLOAT
     nodes: list[onnx.NodeProto] = []
     constants: dict[str, Any] = {
         **model.weights,
@@ -39,8 +42,14 @@ def to_onnx(model: Model) -> bytes:
         nodes.append(helper.make_node(kind, list(inputs), [output], output, **attributes))
         return output
 
+    def product(*operands: str) -> str:
+        if precision == "fp32":
+            return op("MatMul", *operands)
+        halves = [op("Cast", each, to=_HALVES[precision]) for each in operands]
+        return op("Cast", op("MatMul", *halves), to=single)
+
     def layer(x: str, name: str) -> str:
-        x = op("Add", op("MatMul", x, f"{name}_weight"), f"{name}_bias")
+        x = op("Add", product(x, f"{name}_weight"), f"{name}_bias")
         mean_square = op("ReduceMean", op("Mul", x, x), "axis_1")
         x = op("Div", x, op("Sqrt", op("Add", mean_square, "norm_epsilon")))
         return op("Relu", op("Mul", x, f"{name}_gain"))
@@ -49,13 +58,12 @@ def to_onnx(model: Model) -> bytes:
     x = layer(layer(op("Clip", x, "lowest_input", "highest_input"), "trunk0"), "trunk1")
     for block in range(shape.blocks):
         x = op("Add", x, layer(x, f"block{block}"))
-    x = op("Unsqueeze", op("MatMul", x, "head_weight"), "axis_1")
+    x = op("Unsqueeze", product(x, "head_weight"), "axis_1")
     x = op("Relu", op("Add", x, "head_bias"))
-    x = op("Add", op("MatMul", x, "output_weight"), "output_bias")
+    x = op("Add", product(x, "output_weight"), "output_bias")
     x = op("Softmax", op("Reshape", x, "logits_shape"), axis=3)
     op("ReduceSum", op("Mul", x, "support"), "axis_3", keepdims=0, output="q")
 
-    single = onnx.TensorProto.FLOAT
     graph = helper.make_graph(
         nodes,
         "fxbt_rainbow",
@@ -70,13 +78,23 @@ def to_onnx(model: Model) -> bytes:
         producer_name="fxbt",
         producer_version=version("fxbt"),
     )
-    helper.set_model_props(proto, {METADATA_KEY: model.metadata()})
+    helper.set_model_props(proto, {METADATA_KEY: model.metadata(), PRECISION_KEY: precision})
     onnx.checker.check_model(proto, full_check=True)
     return proto.SerializeToString()
 
 
+def precision_of(graph: bytes) -> str:
+    stated = {e.key: e.value for e in onnx.load_model_from_string(graph).metadata_props}
+    return stated[PRECISION_KEY] if stated.get(PRECISION_KEY) in _HALVES else "fp32"
+
+
 def load_onnx(path: Path) -> tuple[Model, bytes]:
     content = read_bytes(path)
+    if content[1:4] == b"trt":
+        raise InputError(
+            f"{path}: is a TensorRT engine, which holds no settings and cannot be checked; "
+            "give the run or its ONNX file, with --runtime tensorrt"
+        )
     try:
         proto = onnx.load_model_from_string(content)
         # Only inline tensors: a stranger's file must not make us open other files.

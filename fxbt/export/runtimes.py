@@ -3,56 +3,81 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fxbt.errors import InputError, suggestion
-from fxbt.kernels.device import Buffer, Cpu, Device, pick_device
-from fxbt.kernels.forward import Forward
+from fxbt.export import tensorrt_build
+from fxbt.export.verify import Runtime, verified
+from fxbt.kernels.device import Buffer, Cpu, Device, cuda_obstacle, pick_device
+from fxbt.kernels.forward import Forward, Singles
 from fxbt.model.bundle import Model
 
-RUNTIMES = ("native", "fast", "onnx")
-Q_TOLERANCE = 1e-4
+RUNTIMES = ("native", "fast", "onnx", "tensorrt")
 # ONNX Runtime holds every layer's output for a whole call.
 _ONNX_BATCH_BARS = 4096
 
-# From features [bars, features] on the host to Q [bars, levels, actions] on the device.
-Runtime = Callable[[NDArray[np.float32]], Buffer]
+
+class OnDevice:
+    """A runtime whose whole network runs on the device, so that a CUDA graph can hold it."""
+
+    def __init__(self, forward: Callable[[Buffer], Buffer], device: Device) -> None:
+        self.forward, self._device = forward, device
+
+    def __call__(self, features: Singles) -> Buffer:
+        return self.forward(self._device.upload(features))
 
 
 def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) -> Device:
-    return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
+    if runtime != "tensorrt":
+        return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
+    tensorrt_build.installed()
+    if obstacle := "--device cpu was given" if choice == "cpu" else cuda_obstacle():
+        raise InputError(
+            f"--runtime tensorrt needs a GPU, but {obstacle}; --runtime native runs anywhere"
+        )
+    return pick_device(choice)
 
 
 def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = None) -> Runtime:
     """`graph` is the ONNX file that the model came from, if it came from one."""
     if name == "native":
-        forward = Forward(device, model.shape, model.weights)
-        return lambda features: forward(device.upload(features))
+        return OnDevice(Forward(device, model.shape, model.weights), device)
     if name == "fast":
         from fxbt.kernels.fast import FastForward
 
-        fast = FastForward(device, model.shape, model.weights)
-        return lambda features: fast(device.upload(features))
+        return OnDevice(FastForward(device, model.shape, model.weights), device)
+    if name not in RUNTIMES:
+        raise InputError(f"unknown runtime {name}; {suggestion(name, RUNTIMES)}")
+    from fxbt.export.onnx_file import precision_of, to_onnx
+
+    graph = graph or to_onnx(model)
+    precision = precision_of(graph)
     if name == "onnx":
-        return _onnx_runtime(model, device, graph)
-    raise InputError(f"unknown runtime {name}; {suggestion(name, RUNTIMES)}")
+        if precision == "bf16":
+            raise InputError(
+                "ONNX Runtime has no bf16 products on the CPU; use --runtime tensorrt or native, "
+                "or export the model with --precision fp32 or fp16"
+            )
+        return _onnx_runtime(graph, device)
+    from fxbt.export.tensorrt_engine import engine_for
+
+    engine = engine_for(
+        graph, lambda new: verified(model, OnDevice(new, device), device, precision)
+    )
+    return OnDevice(engine, device)
 
 
-def _onnx_runtime(model: Model, device: Device, graph: bytes | None) -> Runtime:
+def _onnx_runtime(graph: bytes, device: Device) -> Runtime:
     import onnxruntime
-
-    from fxbt.export.onnx_file import to_onnx
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = Cpu().workers
-    graph = graph or to_onnx(model)
     try:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no other base class
         raise InputError(f"ONNX Runtime cannot load the model: {error}") from None
 
-    def run(features: NDArray[np.float32]) -> Buffer:
+    def run(features: Singles) -> Buffer:
         parts = [
             session.run(["q"], {"features": features[first : first + _ONNX_BATCH_BARS]})[0]
             for first in range(0, len(features), _ONNX_BATCH_BARS)

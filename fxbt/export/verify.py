@@ -1,25 +1,39 @@
-"""Checks other runtimes against `native`: an export before it is written, `fast` as it runs."""
+"""Checks other runtimes against `native`: before they are used or written, and as they run."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fxbt.errors import InputError
-from fxbt.export.runtimes import Q_TOLERANCE, Runtime, make_runtime
 from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Buffer, Cpu, Device
-from fxbt.kernels.forward import Singles
+from fxbt.kernels.forward import Forward, Singles
 from fxbt.model.bundle import Model
 
+Q_TOLERANCE = 1e-4
+# Rounding moves probability among the atoms, so its effect on Q grows with their range.
+_SHARE_OF_RANGE = {"fp16": 0.0005, "bf16": 0.005}
+PRECISIONS = ("fp32", *_SHARE_OF_RANGE)
 # Of each call's bars, evenly spaced.
 AUDITED_BARS = 512
 # Paper trading makes a call for every bar, without end.
 AUDITED_CALLS = 4096
+_LONE_BARS = 16
+
+# From features [bars, features] on the host to Q [bars, levels, actions] on the device.
+Runtime = Callable[[Singles], Buffer]
+
+
+def q_tolerance(model: Model, precision: str) -> float:
+    if precision == "fp32":
+        return Q_TOLERANCE
+    return _SHARE_OF_RANGE[precision] * float(model.weights["support"][-1])
 
 
 def agreement(model: Model, features: Singles, q: Singles, device: Device) -> dict[str, Any]:
     """Decisions are counted for every bar and held level."""
-    q_native = device.download(make_runtime("native", model, device)(features))
+    q_native = device.download(Forward(device, model.shape, model.weights)(device.upload(features)))
     native, other = (select_actions(Cpu(), model.space, each).actions for each in (q_native, q))
     return {
         "checked_bars": len(features),
@@ -28,15 +42,20 @@ def agreement(model: Model, features: Singles, q: Singles, device: Device) -> di
     }
 
 
-def verify_onnx(model: Model, graph: bytes) -> dict[str, Any]:
-    features, cpu = model.sample_features, Cpu()
-    if features is None or features.shape[1:] != (model.shape.features,) or not len(features):
-        raise InputError("the run has no sample features to check an export on")
-    check = agreement(model, features, make_runtime("onnx", model, cpu, graph)(features), cpu)
-    if not check["max_q_error"] <= Q_TOLERANCE:
+def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> dict[str, Any]:
+    """The agreement on the model's sample rows. The first few go alone, as in paper trading."""
+    features = model.sample_features
+    if features is None:  # an ONNX file has none, but says how they are spread
+        draws = np.random.default_rng(0).standard_normal((AUDITED_BARS, model.shape.features))
+        scale = np.where(model.weights["input_scale"], model.weights["input_scale"], 1)
+        features = (model.weights["input_mean"] + draws / scale).astype(np.float32)
+    calls = [part for part in np.split(features, range(1, _LONE_BARS + 1)) if len(part)]
+    q = np.concatenate([device.download(runtime(part)) for part in calls])
+    check, tolerance = agreement(model, features, q, Cpu()), q_tolerance(model, precision)
+    if not check["max_q_error"] <= tolerance:
         raise InputError(
             f"the exported graph's Q values differ from the model's by {check['max_q_error']:.2g}, "
-            f"over the limit of {Q_TOLERANCE:g}; nothing was written"
+            f"over the limit of {tolerance:.2g} for {precision}, so it was not used or written"
         )
     return check
 
@@ -45,19 +64,21 @@ class Audited:
     """A runtime that keeps a sample of what it was given and what it answered."""
 
     def __init__(self, model: Model, runtime: Runtime, device: Device) -> None:
-        self._model, self._runtime, self._device = model, runtime, device
+        self._model, self.runtime, self._device = model, runtime, device
         self._samples: list[tuple[Singles, Singles]] = []
         self._calls, self._every = 0, 1
 
     def __call__(self, features: Singles) -> Buffer:
-        q, step = self._runtime(features), -(-len(features) // AUDITED_BARS)
+        q, step = self.runtime(features), -(-len(features) // AUDITED_BARS)
+        self.note(features[::step], q[::step])
+        return q
+
+    def note(self, features: Singles, q: Buffer) -> None:
         if self._calls % self._every == 0:
-            sample = features[::step].copy(), self._device.download(q[::step]).copy()
-            self._samples.append(sample)
+            self._samples.append((features.copy(), Cpu.hosted(q).copy()))
         if len(self._samples) > AUDITED_CALLS:
             self._samples, self._every = self._samples[::2], 2 * self._every
         self._calls += 1
-        return q
 
     @property
     def has_run(self) -> bool:

@@ -60,16 +60,23 @@ class ActionTable:
 
 
 def select_actions(
-    device: Device, space: ActionSpace, q: Buffer, min_q_gap: float = 0.0, hold_bars: int = 0
+    device: Device,
+    space: ActionSpace,
+    q: Buffer,
+    min_q_gap: float = 0.0,
+    hold_bars: int = 0,
+    uploaded_space: Buffer = None,
 ) -> ActionTable:
     """Greedy actions from q [bars, levels, actions]. The first `hold_bars` bars always hold."""
     bars = len(q)
+    if uploaded_space is None:
+        uploaded_space = device.upload(space.record())
     require_shape("q", q, bars, space.levels, space.size)
     cells = bars * space.levels
     actions, q_gaps = device.empty(cells, ACTION), device.empty((bars, space.levels), np.float32)
     device.launch(
         "select_actions",
-        *(device.upload(space.record()), q, cells, hold_bars, min_q_gap),
+        *(uploaded_space, q, cells, hold_bars, min_q_gap),
         *(actions, q_gaps),
         threads=cells,
     )

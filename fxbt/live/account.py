@@ -71,13 +71,12 @@ class Account:
         strategies: Sequence[Strategy],
         spaces: Sequence[ActionSpace | None],
         columns: Sequence[Sequence[str]],
-        is_native: bool,
     ) -> None:
         count, (self.terms, limits) = len(holdings), account_records(holdings)
         bars, books, rows = (np.zeros(count, kind) for kind in (BAR, BOOK, ROW))
         plans, answers, sources = _laid_out(strategies, spaces)
         self.deciders = [
-            AgentDecider(strategy, bars[leg : leg + 1], columns[leg], answers[leg], is_native)
+            AgentDecider(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             if isinstance(strategy, Agent)
             else Decider(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             for leg, strategy in enumerate(strategies)

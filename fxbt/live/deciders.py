@@ -88,21 +88,17 @@ class Decider:
 class AgentDecider(Decider):
     """The same kernels as `Agent.decide`, on buffers that are made once."""
 
-    def __init__(
-        self, agent: Agent, bar: Records, columns: Sequence[str], answer: Records, is_native: bool
-    ) -> None:
+    def __init__(self, agent: Agent, bar: Records, columns: Sequence[str], answer: Records) -> None:
         super().__init__(agent, bar, columns, answer)
         self._agent, self._bars_seen = agent, agent.features.state[0].view(np.int64)[0].data
         self._features, self._step = agent.features.one_at_a_time(bar, columns)
         self._launches: list[Callable[[], None]] = []
-        # Also loads the runtime, which the first bar should not wait for.
-        tables = [agent.table(self._features, 0)]
-        if is_native and isinstance(agent.device, Cpu):
-            self._launches = agent.device.repeatable(
-                lambda: tables.append(agent.table(self._features, 0))
+        if repeatable := agent.repeatable(self._features):
+            self._launches, table = repeatable
+            self._actions, self._gaps = (
+                table.actions.reshape(-1).data,
+                table.q_gaps.reshape(-1).data,
             )
-            self._actions = tables[-1].actions.reshape(-1).data
-            self._gaps = tables[-1].q_gaps.reshape(-1).data
             self._answer_bytes = as_bytes(answer).reshape(-1).data
 
     def decide(self, open_ns: int, values: Sequence[float], is_history: bool) -> None:

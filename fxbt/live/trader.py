@@ -86,12 +86,11 @@ class Trader:
         legs: Sequence[Intake],
         strategies: Sequence[Strategy],
         spaces: Sequence[ActionSpace | None],
-        is_native: bool,
         stream: int,
     ) -> None:
         self.legs, self.holdings = legs, [each.wanted.holding for each in legs]
         columns = [each.wanted.columns for each in legs]
-        self.account = Account(self.holdings, strategies, spaces, columns, is_native)
+        self.account = Account(self.holdings, strategies, spaces, columns)
         self.notices, self.tally = Notices(self.holdings, stream), Tally()
         self.recent: deque[tuple[int, Step]] = deque(maxlen=SHOWN_STEPS)  # by close
         self._imposed, self._only = 0, legs[0] if len(legs) == 1 else None

@@ -76,11 +76,18 @@ def training_verdict(summary: dict[str, Any]) -> str:
 
 
 def export_verdict(summary: dict[str, Any]) -> str:
+    built = f", {summary['built_with']}" if "built_with" in summary else ""
+    size = f"{summary['bytes'] / 1000:,.0f} kB"
+    wrote = f"Wrote {summary['path']} ({size}, {summary['precision']}{built})."
+    if not summary["verified"]:
+        return (
+            f"{wrote} The engine is UNVERIFIED: it has never run, because "
+            f"{summary['unverified_because']}. Export it again on the GPU that will run it."
+        )
     return (
-        f"Wrote {summary['path']} ({summary['bytes'] / 1000:,.0f} kB). On "
-        f"{summary['checked_bars']} held-out bars its Q values are within "
-        f"{summary['max_q_error']:.1e} of the model's, and "
-        f"{summary['decisions_differing']:.2%} of decisions differ."
+        f"{wrote} On {summary['checked_bars']} held-out bars its Q values are within "
+        f"{summary['max_q_error']:.1e} of the model's (the limit is {summary['q_tolerance']:.1e}), "
+        f"and {summary['decisions_differing']:.2%} of decisions differ."
     )
 
 
@@ -173,8 +180,9 @@ def span_covered(summary: dict[str, Any]) -> str:
     return f"{counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"
 
 
-def runtime_difference(check: dict[str, Any]) -> str:
+def runtime_difference(check: dict[str, Any], runtime: str | None) -> str:
     return (
-        f"{check['model']}: the fast runtime changed {100 * check['decisions_differing']:.3g}% of "
-        f"decisions on {check['checked_bars']:,} sampled bars; confirm the result with native"
+        f"{check['model']}: the {runtime} runtime changed "
+        f"{100 * check['decisions_differing']:.3g}% of decisions on {check['checked_bars']:,} "
+        "sampled bars; confirm the result with native"
     )

@@ -1,17 +1,21 @@
 """A trained model as a strategy."""
 
+from collections.abc import Callable
+
 from fxbt.data.features import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import Chunk
-from fxbt.export.runtimes import Runtime
+from fxbt.export.runtimes import OnDevice
+from fxbt.export.verify import Audited, Runtime
 from fxbt.kernels.actions import ActionTable, select_actions
-from fxbt.kernels.device import Device
+from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.forward import Singles
 from fxbt.model.bundle import Model
 
 
 class Agent:
     def __init__(self, model: Model, runtime: Runtime, device: Device, min_q_gap: float) -> None:
-        self._space, self.runtime, self.device = model.space, runtime, device
+        self._space, self._runtime, self._device = model.space, runtime, device
+        self._uploaded_space = device.upload(model.space.record())
         self._min_q_gap, settings = min_q_gap, model.settings
         self.features = FeatureStream(settings.instrument, settings.features)
 
@@ -20,5 +24,35 @@ class Agent:
         return self.table(self.features.advance(chunk)[0], warming_bars)
 
     def table(self, features: Singles, warming_bars: int) -> ActionTable:
-        q = self.runtime(features)
-        return select_actions(self.device, self._space, q, self._min_q_gap, warming_bars)
+        return self._selected(self._runtime(features), warming_bars)
+
+    def repeatable(self, features: Singles) -> tuple[list[Callable[[], None]], ActionTable] | None:
+        """Calls that put the table for what `features` then holds in one place on the host.
+
+        They leave out Python's checks and allocations. Not every runtime has them.
+        """
+        audit = self._runtime if isinstance(self._runtime, Audited) else None
+        runtime, device = audit.runtime if audit else self._runtime, self._device
+        if not isinstance(runtime, OnDevice):
+            return None
+        if isinstance(device, Cpu):
+            if audit:
+                return None
+            tables: list[ActionTable] = []
+            return device.repeatable(lambda: tables.append(self.table(features, 0))), tables[0]
+        from fxbt.kernels.captured import Captured
+
+        def work(rows: Buffer) -> list[Buffer]:
+            table = self._selected(q := runtime.forward(rows), 0)
+            return [table.actions, table.q_gaps, *([q] if audit else [])]
+
+        graph = Captured(work, features)
+        calls: list[Callable[[], None]] = [graph]
+        if audit:
+            calls.append(lambda: audit.note(features, graph.results[2]))
+        return calls, ActionTable(self._space, *graph.results[:2])
+
+    def _selected(self, q: Buffer, warming_bars: int) -> ActionTable:
+        return select_actions(
+            self._device, self._space, q, self._min_q_gap, warming_bars, self._uploaded_space
+        )

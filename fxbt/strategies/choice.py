@@ -23,7 +23,7 @@ from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import Grid, parameter_value
 from fxbt.errors import InputError, suggestion
 from fxbt.export.runtimes import make_runtime
-from fxbt.export.verify import Audited
+from fxbt.export.verify import Audited, Runtime
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.decisions import Rules
 from fxbt.kernels.device import Device
@@ -81,7 +81,7 @@ class Choice(ABC):
         return []
 
     def runtime_checks(self) -> list[dict[str, Any]]:
-        """After a run: how each model that ran in low precision agreed with `native`."""
+        """After a run: how each model that ran on another runtime agreed with `native`."""
         return []
 
 
@@ -164,7 +164,7 @@ class ModelChoice(Choice):
         names = ", ".join(file.path.resolve().name for file in files)
         self.name = names if len(files) == 1 else f"vote of {names}"
         self.space, self._abstainers = first.space, list[ModelFile]()
-        self._audited: dict[str, Audited] = {}
+        self._runtimes: dict[ModelFile, Runtime] = {}
         columns = (name for file in files for name in input_columns(file.model.settings.features))
         self.columns = list(dict.fromkeys(columns))
         for file in files[1:]:
@@ -190,16 +190,22 @@ class ModelChoice(Choice):
         agents = []
         for file in self._files:
             least_gap = math.inf if file in self._abstainers else holding.settings.policy.least_gap
-            runtime = make_runtime(self._runtime, file.model, device, file.graph)
-            if self._runtime == "fast":
-                runtime = self._audited[str(file.path)] = Audited(file.model, runtime, device)
-            agents.append(Agent(file.model, runtime, device, least_gap))
+            if file not in self._runtimes:  # a sweep builds again for each policy
+                runtime = make_runtime(self._runtime, file.model, device, file.graph)
+                is_exact = self._runtime == "native"
+                self._runtimes[file] = runtime if is_exact else Audited(file.model, runtime, device)
+            agents.append(Agent(file.model, self._runtimes[file], device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
 
     def identity(self) -> Identity:
         digests = ", ".join(file.model.digest[:16] for file in self._files)
         paths = [str(file.path.resolve()) for file in self._files]
-        return Identity(paths, "", f"the model {digests} on {self._runtime}")
+        how = self._runtime
+        if how in ("onnx", "tensorrt"):
+            from fxbt.export.onnx_file import precision_of
+
+            how += " in " + ", ".join(precision_of(file.graph or b"") for file in self._files)
+        return Identity(paths, "", f"the model {digests} on {how}")
 
     def caveats(
         self, holding: Holding, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
@@ -235,9 +241,9 @@ class ModelChoice(Choice):
 
     def runtime_checks(self) -> list[dict[str, Any]]:
         return [
-            {"model": path, **audited.agreement()}
-            for path, audited in self._audited.items()
-            if audited.has_run
+            {"model": str(file.path), **runtime.agreement()}
+            for file, runtime in self._runtimes.items()
+            if isinstance(runtime, Audited) and runtime.has_run
         ]
 
     def remarks(self, history: LegHistory) -> list[str]:

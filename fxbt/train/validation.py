@@ -9,7 +9,8 @@ from msgspec import Struct
 from fxbt.data.market import Chunk
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.wire import MAX_CHUNK_BARS
-from fxbt.export.runtimes import Runtime, make_runtime
+from fxbt.export.runtimes import make_runtime
+from fxbt.export.verify import Runtime
 from fxbt.kernels.actions import ActionTable, select_actions
 from fxbt.kernels.device import Cpu, Device
 from fxbt.model.bundle import Model

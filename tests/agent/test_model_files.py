@@ -1,5 +1,8 @@
 import json
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,10 @@ import pytest
 import fxbt
 from fxbt.errors import InputError
 from fxbt.export import onnx_file
+from fxbt.export.runtimes import make_runtime
+from fxbt.kernels.actions import select_actions
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.records import ACTION
 from fxbt.model.bundle import load_run
 from tests.helpers import write_bars_csv
 from tests.kernels import references
@@ -48,10 +55,52 @@ def test_a_run_and_its_export_give_one_ledger(synthetic_file, small_run, exporte
     assert (by_onnx.equity["position"] == from_run.equity["position"]).mean() > 0.999
 
 
-def test_an_export_that_disagrees_is_not_written(small_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_half_precision_file_is_checked_and_keeps_exact_weights(
+    synthetic_file, small_run, exported, tmp_path, precision
+):
+    half = fxbt.export(small_run, out=tmp_path / "half.onnx", precision=precision)
+    assert 1e-4 < half.summary["max_q_error"] < half.summary["q_tolerance"]
+    digests = {
+        fxbt.backtest(synthetic_file, model=each, device="cpu").summary["ledger_sha256"]
+        for each in (half, exported)
+    }
+    assert len(digests) == 1
+    if precision == "bf16":
+        with pytest.raises(InputError, match="no bf16 products"):
+            fxbt.backtest(synthetic_file, model=half, runtime="onnx")
+    else:
+        summary = fxbt.backtest(synthetic_file, model=half, runtime="onnx").summary
+        assert summary["runtime_checks"][0]["max_q_error"] > 1e-4
+
+
+def test_the_example_decides_as_fxbt_does(small_run, exported, tmp_path):
+    model, cpu = load_run(small_run.path), Cpu()
+    names, rows = json.loads(model.metadata())["features"], model.sample_features
+    np.savetxt(tmp_path / "x.csv", rows[:, ::-1], "%.9g", ",", header=",".join(names[::-1]))
+    example = Path(__file__).parents[2] / "examples" / "decide.py"
+    assert "fxbt" not in re.findall(r"(?:import|from) (\w+)", example.read_text())
+    command = [sys.executable, example, exported, tmp_path / "x.csv"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    q = make_runtime("onnx", model, cpu)(rows)
+    table = select_actions(cpu, model.space, q, model.settings.policy.least_gap)
+    held, expected = model.space.levels // 2, []
+    for by_level in cpu.download(table.actions, ACTION).reshape(len(rows), -1):
+        action, was = by_level[held], held
+        held, order = action["exposure"], model.space.orders[action["order"]]
+        offset = "" if order == "market" else f" {model.space.offsets_ticks[action['urgency']]}"
+        expected.append(
+            f"{model.space.exposures[held]} {'hold' if held == was else order + offset}"
+        )
+    assert printed.splitlines() == expected and len(set(expected)) > 4
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
+def test_an_export_that_disagrees_is_not_written(small_run, tmp_path, monkeypatch, precision):
     monkeypatch.setattr(onnx_file, "NORM_EPSILON", 0.1)
     with pytest.raises(InputError, match="differ from the model's"):
-        fxbt.export(small_run, out=tmp_path / "model.onnx")
+        fxbt.export(small_run, out=tmp_path / "model.onnx", precision=precision)
     assert not list(tmp_path.iterdir())
 
 
@@ -68,7 +117,7 @@ def retouched(proto):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda proto: proto.metadata_props.pop(), "not made by fxbt"),
+        (lambda proto: proto.ClearField("metadata_props"), "not made by fxbt"),
         (newer, "has version 99, .* upgrade fxbt"),
         (retouched, "weights are damaged"),
         (lambda proto: proto.graph.initializer.pop(0), "input_mean is missing"),

@@ -1,0 +1,42 @@
+"""TensorRT engines on disk. Each fits only one graph, one GPU and one TensorRT."""
+
+import hashlib
+import logging
+from pathlib import Path
+
+from fxbt.errors import InputError
+from fxbt.files import cache_folder, write_bytes
+
+# Raise it when the layout of an entry, or the way that engines are built, changes.
+VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class CachedEngine:
+    """The file is a SHA-256 of the key and the engine, and then the engine."""
+
+    def __init__(self, graph: bytes, gpu: str, tensorrt: str) -> None:
+        self._key = hashlib.sha256(f"{VERSION}\n{gpu}\n{tensorrt}\n".encode() + graph).digest()
+        self.path: Path = cache_folder() / "engines" / f"{self._key.hex()[:32]}.bin"
+
+    def read(self) -> bytes | None:
+        try:
+            content = self.path.read_bytes()
+        except OSError:
+            return None
+        seal, plan = content[:32], content[32:]
+        # TensorRT trusts an engine's bytes, so it must never see damaged ones.
+        if seal == self._seal(plan):
+            return plan
+        log.warning("%s is damaged or was built for something else; building it again", self.path)
+        return None
+
+    def write(self, plan: bytes) -> None:
+        try:
+            write_bytes(self.path, self._seal(plan) + plan)
+        except InputError as error:
+            log.warning("the engine is not cached, and will be built each time: %s", error)
+
+    def _seal(self, plan: bytes) -> bytes:
+        return hashlib.sha256(self._key + plan).digest()

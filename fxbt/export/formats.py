@@ -1,0 +1,56 @@
+"""What `fxbt export` writes, and how each format is checked first."""
+
+from typing import Any
+
+from onnx.reference import ReferenceEvaluator
+
+from fxbt.errors import InputError, suggestion
+from fxbt.export.onnx_file import to_onnx
+from fxbt.export.runtimes import OnDevice, make_runtime
+from fxbt.export.tensorrt_build import installed
+from fxbt.export.verify import PRECISIONS, q_tolerance, verified
+from fxbt.kernels.device import Cpu, cuda_obstacle, pick_device
+from fxbt.model.bundle import Model
+
+Exported = tuple[bytes, dict[str, Any]]
+
+
+def exported(model: Model, kind: str, precision: str) -> Exported:
+    """The file's content, and what its check found."""
+    formats = {"onnx": _onnx, "tensorrt": _tensorrt}
+    for name, given, known in (("format", kind, formats), ("precision", precision, PRECISIONS)):
+        if given not in known:
+            raise InputError(f"unknown {name} {given}; {suggestion(given, known)}")
+    features = model.sample_features
+    if features is None or features.shape[1:] != (model.shape.features,) or not len(features):
+        raise InputError("the run has no sample features to check an export on")
+    content, check = formats[kind](model, to_onnx(model, precision), precision)
+    return content, {
+        "precision": precision,
+        "verified": "unverified_because" not in check,
+        "q_tolerance": q_tolerance(model, precision),
+        "checked_bars": 0,
+        "max_q_error": None,
+        "decisions_differing": None,
+    } | check
+
+
+def _onnx(model: Model, graph: bytes, precision: str) -> Exported:
+    cpu = Cpu()
+    if precision != "bf16":
+        return graph, verified(model, make_runtime("onnx", model, cpu, graph), cpu, precision)
+    plain: Any = ReferenceEvaluator(graph)  # ONNX Runtime has no bf16 products on the CPU
+    return graph, verified(model, lambda x: plain.run(["q"], {"features": x})[0], cpu, precision)
+
+
+def _tensorrt(model: Model, graph: bytes, precision: str) -> Exported:
+    about = {"built_with": installed().name}
+    if obstacle := cuda_obstacle():
+        return installed().build(graph), about | {"gpu": None, "unverified_because": obstacle}
+    from fxbt.export.tensorrt_engine import engine_for, gpu_name
+
+    device, checks = pick_device("cuda"), []
+    engine = engine_for(
+        graph, lambda new: checks.append(verified(model, OnDevice(new, device), device, precision))
+    )
+    return engine.plan, about | {"gpu": gpu_name()} | checks[-1]

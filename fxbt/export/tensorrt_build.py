@@ -1,0 +1,98 @@
+"""Finds TensorRT, and builds an engine with it from an ONNX graph."""
+
+import importlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from fxbt.errors import InputError
+from fxbt.kernels.device import cuda_obstacle
+
+# The profiles, in order, by the most bars that each takes. Memory grows with the second.
+PROFILE_BARS = (1, 16_384)
+OLDEST = {"TensorRT": (10, 13), "TensorRT-RTX": (1, 4)}
+INSTALL = (
+    "pip install 'fxbt[tensorrt]', or 'fxbt[tensorrt-rtx]' for an RTX GPU or to build without a GPU"
+)
+_MODULES = {
+    "tensorrt": "TensorRT",
+    "tensorrt_rtx": "TensorRT-RTX",
+    "tensorrt_rtx_bindings": "TensorRT-RTX",  # its wheels, without the package that names them
+}
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class TensorRt:
+    """TensorRT or TensorRT-RTX. They share the calls that we make."""
+
+    def __init__(self, api: Any, product: str) -> None:
+        self.api, self.is_rtx = api, product == "TensorRT-RTX"
+        self.name = f"{product} {api.__version__}"
+        if tuple(map(int, api.__version__.split(".")[:2])) < OLDEST[product]:
+            oldest = ".".join(map(str, OLDEST[product]))
+            raise InputError(f"{self.name} is too old: fxbt needs {oldest} or later; {INSTALL}")
+        errors = self._errors = list[str]()
+
+        class Collector(api.ILogger):  # type: ignore[misc]
+            def log(self, severity: Any, message: str) -> None:
+                if int(severity) <= int(api.ILogger.ERROR):
+                    errors.append(message.strip())
+                elif severity == api.ILogger.WARNING:
+                    log.debug("TensorRT: %s", message)
+
+        # TensorRT keeps the first logger for the life of the process, as `installed` keeps us.
+        self.logger = Collector()
+
+    def must(self, doing: str, call: Callable[..., Result], *arguments: Any) -> Result:
+        """TensorRT reports failure as None or False, and gives the reason to its logger."""
+        self._errors.clear()
+        try:
+            result = call(*arguments)
+        except (RuntimeError, TypeError) as error:  # a constructor that fails raises TypeError
+            self._errors.append(str(error))
+        else:
+            if result is not None and result is not False:
+                return result
+        reasons = "; ".join(dict.fromkeys(self._errors)) or "it gave no reason"
+        raise InputError(f"{self.name} cannot {doing}: {reasons}")
+
+    def build(self, graph: bytes) -> bytes:
+        api = self.api
+        if not self.is_rtx and (obstacle := cuda_obstacle()):
+            raise InputError(
+                f"{self.name} builds only on a GPU, and {obstacle}; "
+                "pip install 'fxbt[tensorrt-rtx]' to build without one"
+            )
+        builder = self.must("start", api.Builder, self.logger)
+        # Precision then comes from the graph's types alone, as it always does in TensorRT 11.
+        network = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = api.OnnxParser(network, self.logger)
+        self.must("read the ONNX graph", parser.parse, graph)
+        config = builder.create_builder_config()
+        config.clear_flag(api.BuilderFlag.TF32)
+        if self.is_rtx:  # or it allocates as it runs, which a CUDA graph cannot capture
+            config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)
+        features = network.get_input(0).shape[1]
+        for bars in PROFILE_BARS:
+            profile = builder.create_optimization_profile()
+            profile.set_shape("features", (1, features), (bars, features), (bars, features))
+            config.add_optimization_profile(profile)
+        return bytes(
+            self.must("build an engine", builder.build_serialized_network, network, config)
+        )
+
+
+@cache
+def installed() -> TensorRt:
+    """With both, the one that can build here: only TensorRT-RTX can without a GPU."""
+    for module in sorted(_MODULES, key=lambda name: name == "tensorrt" and bool(cuda_obstacle())):
+        try:
+            return TensorRt(importlib.import_module(module), _MODULES[module])
+        except (ImportError, OSError) as error:
+            if not (isinstance(error, ModuleNotFoundError) and error.name == module):
+                raise InputError(f"{module} is installed, but broken: {error}; {INSTALL}") from None
+    raise InputError(f"TensorRT is not installed; {INSTALL}")
