@@ -67,6 +67,10 @@ class TensorRt:
                 f"{self.name} builds only on a GPU, and {obstacle}; "
                 "pip install 'fxbt[tensorrt-rtx]' to build without one"
             )
+        if self.is_rtx:
+            from fxbt.export.split_products import with_split_products
+
+            graph = with_split_products(graph)
         builder = self.must("start", api.Builder, self.logger)
         # Precision then comes from the graph's types alone, as it always does in TensorRT 11.
         network = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -74,8 +78,6 @@ class TensorRt:
         self.must("read the ONNX graph", parser.parse, graph)
         config = builder.create_builder_config()
         config.clear_flag(api.BuilderFlag.TF32)
-        if self.is_rtx:  # or it allocates as it runs, which a CUDA graph cannot capture
-            config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)
         features = network.get_input(0).shape[1]
         for bars in PROFILE_BARS:
             profile = builder.create_optimization_profile()

@@ -50,23 +50,20 @@ class Engine:
 
 
 class _Profile:
-    """An execution context at its profile's largest size, with memory from torch."""
+    """An execution context at its profile's largest size.
+
+    It owns its scratch memory: TensorRT-RTX 1.4 crashes on a range of sizes in memory of ours.
+    """
 
     def __init__(self, tensorrt: TensorRt, engine: Any, index: int, row: tuple[int, ...]) -> None:
         api, must, doing = tensorrt.api, tensorrt.must, "prepare the engine"
         self._must, self._config = must, engine.create_runtime_config()
-        self._config.set_execution_context_allocation_strategy(
-            api.ExecutionContextAllocationStrategy.USER_MANAGED
-        )
         if tensorrt.is_rtx:  # or it changes kernels in mid-run, when a background compile ends
             eager = api.DynamicShapesKernelSpecializationStrategy.EAGER
             self._config.dynamic_shapes_kernel_specialization_strategy = eager
         context = self._context = must(doing, engine.create_execution_context, self._config)
         must(doing, context.set_optimization_profile_async, index, _stream())
         must(doing, context.set_input_shape, "features", (PROFILE_BARS[index], *row))
-        size = max(engine.get_device_memory_size_for_profile_v2(index), 1)
-        self._memory = torch.empty(size, dtype=torch.uint8, device="cuda")
-        context.set_device_memory(self._memory.data_ptr(), size)
 
     def enqueue(self, features: torch.Tensor, q: torch.Tensor) -> None:
         must, context, doing = self._must, self._context, "run the engine"

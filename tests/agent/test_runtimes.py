@@ -48,7 +48,7 @@ def test_only_auto_leaves_a_sequential_account_on_the_cpu(
     monkeypatch.setattr(
         Backtester,
         "__init__",
-        lambda own, place, *a: places.append(place.name) or start(own, place, *a),
+        lambda own, place, *a, **k: places.append(place.name) or start(own, place, *a, **k),
     )
     found = fxbt.backtest(synthetic_file, model=small_run, settings=settings, device=device).summary
     assert (places[0], found["device"]) == (keeper, "cuda")

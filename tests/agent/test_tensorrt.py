@@ -8,12 +8,15 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import fxbt
 from fxbt.errors import InputError
 from fxbt.export import onnx_file, tensorrt_build
 from fxbt.export.engine_cache import CachedEngine
 from fxbt.export.runtimes import make_runtime
+from fxbt.export.split_products import with_split_products
 from fxbt.export.verify import PRECISIONS, Q_TOLERANCE
 from fxbt.kernels.device import cuda_obstacle, pick_device
 from fxbt.model.bundle import load_run
@@ -70,6 +73,23 @@ def test_an_engine_is_built_without_a_gpu_and_called_unverified(
     assert as_single == (precision == "fp32")
     with pytest.raises(InputError, match=r"is a TensorRT engine.*--runtime tensorrt"):
         fxbt.backtest("unread.csv", model=out)
+
+
+def test_split_products_survive_rounding_to_tf32(small_run):
+    class MatMul(OpRun):
+        op_domain = ""
+
+        def _run(self, *operands):
+            return (np.matmul(*((x.view("u4") & 0xFFFFE000).view("f4") for x in operands)),)
+
+    model = load_run(small_run.path)
+    graph, rows = onnx_file.to_onnx(model), model.sample_features
+    exact = make_runtime("native", model, pick_device("cpu"))(rows)
+    plain, split = (
+        np.abs(ReferenceEvaluator(each, new_ops=[MatMul]).run(None, {"features": rows}) - exact)
+        for each in (graph, with_split_products(graph))
+    )
+    assert split.max() < Q_TOLERANCE < plain.max()
 
 
 def test_a_graph_that_tensorrt_refuses_gives_its_reason(tensorrt, small_run):
@@ -165,8 +185,7 @@ def test_a_stale_engine_is_built_again(builds, tensorrt, small_run, caplog):
     cached = CachedEngine(onnx_file.to_onnx(model), gpu_name(), tensorrt.name)
     other = replace(model, weights={name: -values for name, values in model.weights.items()})
     plan = tensorrt.build(onnx_file.to_onnx(other))
-    # The header holds TensorRT's version at byte 24.
-    for stale, cause in ((plan, "differ from"), (plan[:24] + b"\x09" + plan[25:], "cannot load")):
+    for stale, cause in ((plan, "differ from"), (bytes(4) + plan[4:], "cannot load")):
         cached.write(stale)
         builds.clear(), caplog.clear()
         make_runtime("tensorrt", model, device)
