@@ -10,10 +10,21 @@ from typing import TYPE_CHECKING, Any
 from fxbt.errors import InputError
 
 if TYPE_CHECKING:
-    from fxbt.api import backtest, export, load, paper, sweep, train
+    from fxbt.api import backtest, export, load, paper, sweep, train, tune, walkforward
     from fxbt.live.publisher import Publisher
 
-__all__ = ["InputError", "Publisher", "backtest", "export", "load", "paper", "sweep", "train"]
+__all__ = [
+    "InputError",
+    "Publisher",
+    "backtest",
+    "export",
+    "load",
+    "paper",
+    "sweep",
+    "train",
+    "tune",
+    "walkforward",
+]
 
 
 class _Package(ModuleType):

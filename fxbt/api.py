@@ -6,12 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fxbt.configs.layers import user_layer
 from fxbt.data.market import Chunk
 from fxbt.desk import Desk, Request, about_run, by_symbol, listed, warn
-from fxbt.engine.account import account_records
+from fxbt.engine.account import Holding, account_records
 from fxbt.engine.backtest import run_backtest
-from fxbt.engine.grid import parse_grid
+from fxbt.engine.grid import combination, parse_grid
 from fxbt.engine.results import Results
 from fxbt.engine.summary import summarise
 from fxbt.engine.sweep import run_sweep
@@ -19,11 +21,13 @@ from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.errors import InputError
 from fxbt.export.runtimes import device_for
 from fxbt.files import make_folder, write_bytes
-from fxbt.kernels.device import Cpu, pick_device
+from fxbt.kernels.device import Cpu, Device, pick_device
 from fxbt.kernels.uses import account_uses
 from fxbt.model.bundle import MODEL_FILE, load_run
-from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep
+from fxbt.outcomes import Backtest, Bars, Export, Run, Sweep, Tuning, WalkForward
 from fxbt.report.folder import write_backtest, write_sweep
+from fxbt.report.glimpse import glimpses_of
+from fxbt.report.sections import Shown
 from fxbt.signals import stop_requests
 from fxbt.strategies.choice import Choice
 from fxbt.strategies.variants import strategy_keys, variant_groups
@@ -125,7 +129,10 @@ def backtest(
             series = desk.series() if choice.needs_history else None
             strategies.append(choice.build(desk.holding, place, series, {}))
             streams.append(desk.chunks() if series is None else series.split(MAX_CHUNK_BARS))
-        folder = _folder(out)
+        folder, glimpses = _folder(out), []
+        if folder:
+            glimpses = glimpses_of(choices, holdings)
+            streams = [g.watching(stream) for g, stream in zip(glimpses, streams, strict=True)]
         warnings = request.announce(holdings)
         expected_bars = max(desk.feed.bars for desk in desks)
         keeper = Cpu() if device == "auto" and not _walks_in_parallel(desks) else place
@@ -139,7 +146,7 @@ def backtest(
     warnings += warn(summary["warnings"])
     summary |= about_run(choices, holdings, place.name, runtime, warnings)
     if folder:
-        write_backtest(folder, results, summary)
+        write_backtest(folder, results, summary, glimpses)
     return Backtest(results, summary)
 
 
@@ -177,8 +184,57 @@ def sweep(
     warnings += warn(summary["warnings"])
     summary |= about_run(choices, holdings, place.name, runtime, warnings)
     if folder:
-        write_sweep(folder, table, summary, holdings)
+        best = None
+        if summary["best"]:
+            row = int(np.nanargmax(table["sharpe"].to_numpy()))
+            best = _run_of(combination(values, row), choices, holdings, series, place)
+        write_sweep(folder, table, summary, holdings, best)
     return Sweep(table, summary)
+
+
+def walkforward(
+    data: Any,
+    *,
+    out: PathName,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> WalkForward:
+    """Train on each fold's past, test on what follows, and say whether there is an edge."""
+    from fxbt import studying
+
+    order = Order(data, listed(instrument), user_layer(listed(config), settings), start, end)
+    return studying.run_walkforward(
+        order, studying.Workplace(Path(out).expanduser(), device, jobs, cluster)
+    )
+
+
+def tune(
+    data: Any,
+    *,
+    out: PathName,
+    space: PathName | Mapping[str, Any] | None = None,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> Tuning:
+    """Search `space` by walk-forward tests, then test the best settings on a final span."""
+    from fxbt import studying
+
+    order = Order(data, listed(instrument), user_layer(listed(config), settings), start, end)
+    return studying.run_tuning(
+        order, space, studying.Workplace(Path(out).expanduser(), device, jobs, cluster)
+    )
 
 
 def paper(
@@ -235,6 +291,27 @@ def _open(
 ) -> list[Desk]:
     layers = [choice.under(layer) for choice, layer in zip(choices, request.layers(), strict=True)]
     return request.open(stack, layers, columns)
+
+
+def _run_of(
+    values: Mapping[str, Any],
+    choices: Sequence[Choice],
+    holdings: Sequence[Holding],
+    series: Sequence[Chunk],
+    device: Device,
+) -> Shown:
+    """One run of a sweep again, with its whole history."""
+    holdings = [h.under({k: v for k, v in values.items() if "." in k}) for h in holdings]
+    strategies = [
+        choice.build(
+            holding, device, bars, {k: values[k] for k in choice.parameters if k in values}
+        )
+        for choice, holding, bars in zip(choices, holdings, series, strict=True)
+    ]
+    glimpses = glimpses_of(choices, holdings)
+    streams = [g.watching(s.split(MAX_CHUNK_BARS)) for g, s in zip(glimpses, series, strict=True)]
+    results = Results(run_backtest(holdings, streams, strategies, Cpu()), holdings)
+    return Shown(results, summarise(results, [choice.space for choice in choices]), glimpses)
 
 
 def _walks_in_parallel(desks: Sequence[Desk]) -> bool:

@@ -12,7 +12,7 @@ from fxbt.data.market import Market
 from fxbt.data.rows import iso
 from fxbt.engine.results import Results
 from fxbt.errors import InputError
-from fxbt.report import wording
+from fxbt.report import study_wording, wording
 from fxbt.strategies.user import bars_frame
 
 if TYPE_CHECKING:
@@ -147,3 +147,33 @@ class Sweep(_Shown):
     def _table(self) -> "pd.DataFrame":
         shown = [*self.summary["keys"], "sharpe", "net_pnl", "max_drawdown", "trades"]
         return self.results.sort_values("sharpe", ascending=False).head(10)[shown]
+
+
+class WalkForward(Backtest):
+    """Its tables are of the joined test stretches."""
+
+    def __init__(self, results: Results, summary: dict[str, Any], model: Path) -> None:
+        super().__init__(results, summary)
+        self.model = model
+
+    @cached_property
+    def folds(self) -> "pd.DataFrame":
+        return pa.Table.from_pylist(self.summary["by_fold"]).to_pandas()
+
+    def _headline(self) -> str:
+        return study_wording.walk_verdict(self.summary)
+
+
+class Tuning(_Shown):
+    def __init__(self, table: pa.Table, summary: dict[str, Any], model: Path, config: Path) -> None:
+        self._trials, self.summary, self.model, self.config = table, summary, model, config
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        return self._trials.to_pandas()
+
+    def _headline(self) -> str:
+        return study_wording.tuning_verdict(self.summary)
+
+    def _table(self) -> "pd.DataFrame":
+        return self.trials

@@ -233,5 +233,5 @@ def _outcome(
     warnings += warn(summary["warnings"] + session_warnings(figures, recording, trader))
     summary |= about_run(choices, holdings, device, runtime, warnings) | {"paper": figures}
     summary["title"] = f"Paper trading: {summary['title']}"
-    write_session(folder, recording, results, summary)
+    write_session(folder, recording, results, summary, choices)
     return Backtest(results, summary)

@@ -22,7 +22,7 @@ from fxbt.report.folder import REPORT_FILE
 from fxbt.report.page import training_page
 from fxbt.train import run_folder
 from fxbt.train.dataset import series_sha256, split
-from fxbt.train.profiles import buffer_size, memory_advice, with_profile
+from fxbt.train.profiles import buffer_size, memory_advice, profile_of, with_profile
 from fxbt.train.run_folder import Record
 
 if TYPE_CHECKING:
@@ -62,10 +62,10 @@ def run_training(
 ) -> Run:
     if earlier := run_folder.earlier_record(folder, resume):
         order = order.resuming(earlier)
-    order = replace(order, layer=with_profile(order.layer, device))
+    order = replace(order, layer=with_profile(order.layer, profile_of(device)))
     request = Request(order.data, None, order.instruments, order.layer, order.start, order.end)
     with memory_advice(device):
-        holdings, series, warnings = _read(request)
+        holdings, series, warnings = read_markets(request)
         if (train := holdings[0].settings.train).targets == "experienced":
             # Free memory will differ by the time of a resume, and the buffer must not.
             size = 0 if train.buffer or not earlier else earlier.learning["train.buffer"]
@@ -96,7 +96,7 @@ def run_training(
     return Run(folder, summary)
 
 
-def _read(request: Request) -> tuple[list[Holding], list[Chunk], list[str]]:
+def read_markets(request: Request) -> tuple[list[Holding], list[Chunk], list[str]]:
     layers = request.layers()
     with ExitStack() as stack:
         desks = request.open(stack, layers, [input_columns(unchecked(x).features) for x in layers])

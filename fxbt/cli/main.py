@@ -7,6 +7,7 @@ import click
 
 from fxbt.cli import commands
 from fxbt.cli import live_commands as live
+from fxbt.cli import study_commands as studies
 from fxbt.cli.data_commands import data
 from fxbt.cli.terminal import complain, log_to_stderr
 from fxbt.errors import InputError
@@ -21,6 +22,7 @@ def app() -> None:
 for command in (
     *(commands.demo, commands.doctor, data),
     *(commands.train, commands.export, commands.backtest, commands.sweep),
+    *(studies.walkforward, studies.tune),
     *(live.replay, live.paper, live.halt, live.verify, live.keygen),
 ):
     app.add_command(command)

@@ -1,5 +1,6 @@
 """Settings arrive as layers (contract, model, files, flags), and later layers win."""
 
+import json
 import re
 import tomllib
 import zoneinfo
@@ -182,11 +183,31 @@ def _config_layer(config: str | Path) -> Layer:
         if str(config) not in presets:
             raise InputError(f"{config}: no such config file or preset ({', '.join(presets)})")
         path = presets[str(config)]
+    return checked(read_toml(path), str(config))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = to_utf8(read_bytes(path)).decode()
-        return checked(tomllib.loads(re.sub(r"\r\n?", "\n", text)), str(config))
+        return tomllib.loads(re.sub(r"\r\n?", "\n", to_utf8(read_bytes(path)).decode()))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{config}: not valid TOML: {error}") from None
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def as_toml(layer: Layer) -> str:
+    """A config file that gives this layer back. TOML has no null, so those are left out."""
+    tables: dict[str, list[str]] = {}
+    for key, value in sorted(layer.items()):
+        table, name = key.rsplit(".", 1)
+        if parts := _SCOPED_KEY.fullmatch(key):
+            table = f"{parts[1]}.{_toml_value(parts[2])}.{parts[3].split('.')[0]}"
+        if value is not None:
+            tables.setdefault(table, []).append(f"{name} = {_toml_value(value)}\n")
+    return "\n".join(f"[{table}]\n{''.join(lines)}" for table, lines in tables.items())
+
+
+def _toml_value(value: Any) -> str:
+    """JSON's numbers, strings and lists are TOML's too."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _check_together(settings: Settings) -> None:

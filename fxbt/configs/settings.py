@@ -187,6 +187,23 @@ class Paper(Section, frozen=True):
     history_bars: Annotated[int, Meta(ge=0, le=10**9)] = 0
 
 
+class Walkforward(Section, frozen=True):
+    folds: Annotated[int, Meta(ge=1, le=1000)] = 5
+    window: Literal["expanding", "rolling"] = "expanding"
+    train_share: Share = 0.4
+    purge_bars: Annotated[int, Meta(ge=0, le=10**9)] = 64
+    embargo_bars: Annotated[int, Meta(ge=0, le=10**9)] = 64
+    seeds: Annotated[int, Meta(ge=1, le=1000)] = 3
+    earlier_trials: Annotated[int, Meta(ge=0, le=10**9)] = 0
+
+
+class Tune(Section, frozen=True):
+    trials: Annotated[int, Meta(ge=1, le=10_000)] = 24
+    batch: Annotated[int, Meta(ge=1, le=1000)] = 4
+    seeds: Annotated[int, Meta(ge=1, le=1000)] = 1
+    holdout_share: Share = 0.2
+
+
 class Report(Section, frozen=True):
     periods_per_year: Positive | None = None
 
@@ -204,6 +221,8 @@ class Settings(Section, frozen=True):
     policy: Policy = Policy()
     feed: Feed = Feed()
     paper: Paper = Paper()
+    walkforward: Walkforward = Walkforward()
+    tune: Tune = Tune()
     report: Report = Report()
 
     @property

@@ -39,6 +39,15 @@ def parse_grid(given: Mapping[str, Any]) -> Grid:
     return grid
 
 
+def combination(grid: Grid, row: int) -> dict[str, Any]:
+    """The values in this row of a sweep's table, where the last key varies fastest."""
+    values = {}
+    for key in reversed(grid):
+        row, index = divmod(row, len(grid[key]))
+        values[key] = grid[key][index]
+    return values
+
+
 def parameter_value(value: Any) -> Any:
     """Text as the number or truth value that it spells, if it spells one."""
     if not isinstance(value, str):

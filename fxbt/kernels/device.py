@@ -131,17 +131,28 @@ def cuda_obstacle() -> str | None:
     return None
 
 
-def pick_device(choice: str) -> Device:
+def require_device_choice(choice: str) -> None:
     if choice not in ("auto", "cpu", "cuda"):
         raise InputError(f"unknown device {choice!r}; choose from auto, cpu, cuda")
+
+
+def device_name(choice: str) -> str:
+    """What `choice` comes to on this machine. It makes no CUDA context."""
+    require_device_choice(choice)
     if choice == "cpu" or (choice == "auto" and not driver_gpu_count()):
-        return Cpu()
+        return "cpu"
     obstacle = cuda_obstacle()
     if obstacle is None:
-        from fxbt.kernels.cuda import Cuda
-
-        return Cuda()
+        return "cuda"
     if choice == "cuda":
         raise InputError(f"--device cuda: {obstacle}")
     log.warning("using the CPU although there is a GPU: %s", obstacle)
-    return Cpu()
+    return "cpu"
+
+
+def pick_device(choice: str) -> Device:
+    if device_name(choice) == "cpu":
+        return Cpu()
+    from fxbt.kernels.cuda import Cuda
+
+    return Cuda()

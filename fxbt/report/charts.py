@@ -1,5 +1,6 @@
 """The report's charts, as Plotly figures."""
 
+from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import cycle
 from typing import Any
@@ -14,9 +15,31 @@ from fxbt.engine.results import Results
 MAX_POINTS = 4000
 MAX_CELLS_PER_AXIS = 250
 SERIES = ("#c47f17", "#2d7d46", "#7a4fa3", "#17909c", "#b03a77")
-INK, MUTED, LOSS, GRID = "#1f5fa8", "#8a929c", "#b5443c", "#e8eaed"
+INK, MUTED, GAIN, LOSS, GRID = "#1f5fa8", "#8a929c", "#2d7d46", "#b5443c", "#e8eaed"
+PALE_INK = "#b5cde8"
+DIVERGING = [[0, LOSS], [0.5, "#f4f5f7"], [1, INK]]
 
 Figure = dict[str, Any]
+
+
+def layout(height: int, **own: Any) -> dict[str, Any]:
+    """The common style, under a chart's `own` parts."""
+    axis: dict[str, Any] = {
+        "gridcolor": GRID,
+        "zerolinecolor": MUTED,
+        "automargin": True,
+        "exponentformat": "none",
+    }
+    axis |= {"title": {"standoff": 12}, "ticklabelstandoff": 4}
+    return {
+        "height": height,
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#3d4651"},
+        "margin": {"l": 80, "r": 10, "t": 30, "b": 40},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "separators": ".,",
+        "template": {"layout": {"xaxis": axis, "yaxis": axis}},
+        **own,
+    }
 
 
 def extremes(values: Floats, max_points: int = MAX_POINTS) -> Ints:
@@ -30,17 +53,23 @@ def extremes(values: Floats, max_points: int = MAX_POINTS) -> Ints:
     return np.unique(np.r_[0, lows, highs, len(values) - 1])
 
 
-def history_figure(results: Results) -> Figure:
+def history_figure(
+    results: Results,
+    name: str = "Strategy",
+    baselines: Mapping[str, Floats] | None = None,
+    seeds: Sequence[Floats] = (),
+    bounds_ns: Sequence[int] = (),
+) -> Figure:
     history = results.history
 
     def line(name: str, values: Floats, axis: str, colour: str, **style: Any) -> dict[str, Any]:
-        kept = extremes(values)
+        kept = extremes(values, style.pop("points", MAX_POINTS))
         return {
             "type": "scatter",
             "mode": "lines",
             "name": name,
             "x": (history.close_ns[kept] // 10**6).tolist(),
-            "y": values[kept].tolist(),
+            "y": [float(f"{value:.10g}") for value in values[kept]],
             "yaxis": axis,
             "showlegend": axis == "y",
             "line": {"color": colour, "width": 1.4, "shape": style.pop("shape", "linear")},
@@ -48,34 +77,54 @@ def history_figure(results: Results) -> Figure:
         }
 
     def axis(title: str, low: float, high: float, **style: Any) -> dict[str, Any]:
-        return {"title": {"text": title}, "domain": [low, high], "gridcolor": GRID, **style}
+        return {"title": {"text": title}, "domain": [low, high], **style}
 
     if len(results.holdings) == 1:
         position, lowest_title = _readable_position(results.positions[0])
         lowest = [line("Position", position, "y3", INK, fill="tozeroy", shape="hv")]
     else:
-        lowest_title = "Profit by<br>instrument"
+        lowest_title, count = "Profit by<br>instrument", len(results.holdings)
+        style = {"showlegend": count <= len(SERIES), "points": max(16, 4 * MAX_POINTS // count)}
         lowest = [
-            line(escape(holding.symbol), pnl, "y3", colour, showlegend=True)
+            line(escape(holding.symbol, quote=False), pnl, "y3", colour, **style)
             for holding, pnl, colour in zip(results.holdings, results.pnls, cycle(SERIES))
         ]
+    faint = {"points": MAX_POINTS // 4, "hoverinfo": "skip", "legendgroup": "seeds"}
+    dotted = {"type": "line", "line": {"color": MUTED, "width": 1, "dash": "dot"}}
+    cash = float(history.equity[0])
     return {
         "data": [
             line("Buy and hold", history.buy_and_hold_equity, "y", MUTED),
-            line("Strategy", history.equity, "y", INK),
+            *(
+                line(label, curve, "y", colour)
+                for (label, curve), colour in zip(
+                    (baselines or {}).items(), SERIES[::2], strict=False
+                )
+            ),
+            *(
+                line("Other seeds", curve, "y", PALE_INK, showlegend=not index, **faint)
+                for index, curve in enumerate(seeds)
+            ),
+            line(name, history.equity, "y", INK),
             line("Drawdown", -drawdowns(history.equity), "y2", LOSS, fill="tozeroy"),
             *lowest,
         ],
-        "layout": {
-            "height": 680,
-            "margin": {"l": 80, "r": 10, "t": 30, "b": 40},
-            "hovermode": "x unified",
-            "legend": {"orientation": "h", "x": 0, "y": 1.05},
-            "xaxis": {"type": "date", "anchor": "y3", "gridcolor": GRID},
-            "yaxis": axis("Equity", 0.46, 1),
-            "yaxis2": axis("Drawdown", 0.24, 0.41, tickformat=".2~%", rangemode="tozero"),
-            "yaxis3": axis(lowest_title, 0, 0.19),
-        },
+        "layout": layout(
+            640,
+            hovermode="x unified",
+            xaxis={"type": "date", "anchor": "y3"},
+            yaxis=axis("Equity", 0.44, 1, tickformat=",.10~r", zeroline=False),
+            yaxis2=axis("Drawdown", 0.23, 0.39, tickformat=".2~%", rangemode="tozero"),
+            yaxis3=axis(lowest_title, 0, 0.18),
+            shapes=[
+                dotted | {"xref": "paper", "x0": 0, "x1": 1, "y0": cash, "y1": cash},
+                *(
+                    dotted
+                    | {"yref": "paper", "y0": 0, "y1": 1, "x0": ns // 10**6, "x1": ns // 10**6}
+                    for ns in bounds_ns
+                ),
+            ],
+        ),
     }
 
 
@@ -96,7 +145,7 @@ def heat_map(table: pa.Table, keys: list[str]) -> Figure:
     # Wider axes are binned, so that the page stays small.
     widths = [-(-len(axis.dictionary) // MAX_CELLS_PER_AXIS) for axis in coded]
     labels = [
-        [escape(str(value)) for value in axis.dictionary.to_pylist()[::width]]
+        [escape(str(value), quote=False) for value in axis.dictionary.to_pylist()[::width]]
         for axis, width in zip(coded, widths, strict=True)
     ]
     cells = np.full([len(names) for names in labels], np.nan)
@@ -113,15 +162,14 @@ def heat_map(table: pa.Table, keys: list[str]) -> Figure:
                 "y": labels[1] if len(labels) > 1 else [""],
                 "z": [[plain(value) for value in row] for row in rows],
                 "zmid": 0,
-                "colorscale": [[0, LOSS], [0.5, "#f4f5f7"], [1, INK]],
+                "colorscale": DIVERGING,
                 "colorbar": {"title": {"text": "Best Sharpe" if is_pooled else "Sharpe"}},
                 "hovertemplate": "%{x}, %{y}: %{z}<extra></extra>",
             }
         ],
-        "layout": {
-            "height": 560 if len(labels) > 1 else 240,
-            "margin": {"l": 80, "r": 10, "t": 30, "b": 60},
-            "xaxis": {"type": "category", "title": {"text": titles[0]}, "showgrid": False},
-            "yaxis": {"type": "category", "title": {"text": titles[1]}, "showgrid": False},
-        },
+        "layout": layout(
+            560 if len(labels) > 1 else 240,
+            xaxis={"type": "category", "title": {"text": titles[0]}, "showgrid": False},
+            yaxis={"type": "category", "title": {"text": titles[1]}, "showgrid": False},
+        ),
     }

@@ -1,27 +1,45 @@
-"""A training run's learning curves, as one Plotly figure."""
+"""Learning curves, as Plotly figures."""
 
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
-from fxbt.report.charts import GRID, INK, MAX_POINTS, MUTED, SERIES, Figure
+from fxbt.report.charts import INK, MAX_POINTS, MUTED, SERIES, Figure, layout
+from fxbt.train.run_folder import Learning
 
 Records = Sequence[dict[str, Any]]
 
 
-def learning_curves(readings: Records, trials: Records, exposures: Sequence[float]) -> Figure:
-    readings = readings[:: -(-len(readings) // MAX_POINTS)]
+SHOWN_FOLDS = 10
 
-    def line(records: Records, key: str, colour: str = INK) -> dict[str, Any]:
-        return {
-            "name": key.replace("_", " "),
-            "x": [record["update"] for record in records],
-            "y": [record[key] for record in records],
-            "mode": "lines+markers" if len(records) < 25 else "lines",
-            "line": {"color": colour, "width": 1.6},
-            "showlegend": False,
-        }
 
+def line(records: Records, key: str, colour: str = INK, most: int = MAX_POINTS) -> dict[str, Any]:
+    records = records[:: -(-len(records) // most)]
+    return {
+        "name": key.replace("_", " "),
+        "x": [record["update"] for record in records],
+        "y": [record[key] for record in records],
+        "mode": "lines+markers" if len(records) < 25 else "lines",
+        "line": {"color": colour, "width": 1.6},
+        "showlegend": False,
+    }
+
+
+def fold_curves(folds: Sequence[Learning]) -> Figure:
+    """Of the latest folds."""
+    panels: dict[str, list[dict[str, Any]]] = {"Held-out profit": [], "Loss": []}
+    shown = list(enumerate(folds, 1))[-SHOWN_FOLDS:]
+    for (number, fold), colour in zip(shown, cycle((INK, *SERIES))):
+        named, most = {"name": f"Fold {number}", "legendgroup": str(number)}, MAX_POINTS // 10
+        profit = line(fold.summary["history"], "net_pnl", colour, most)
+        panels["Held-out profit"].append(profit | named | {"showlegend": True})
+        panels["Loss"].append(line(fold.readings, "loss", colour, most) | named)
+    return _panelled(panels)
+
+
+def learning_curves(
+    readings: Records, trials: Records, exposures: Sequence[float], is_brief: bool = False
+) -> Figure:
     labels = [f"{exposure:+.3g}" if exposure else "0" for exposure in exposures]
     shares = [
         {"update": r["update"], **dict(zip(labels, r["action_shares"]["exposure"], strict=True))}
@@ -46,23 +64,24 @@ def learning_curves(readings: Records, trials: Records, exposures: Sequence[floa
             for label, colour in zip(labels, cycle(SERIES))
         ],
     }
-    layout: dict[str, Any] = {
-        "height": 900,
-        "margin": {"l": 60, "r": 10, "t": 30, "b": 40},
-        "grid": {"rows": 4, "columns": 2, "pattern": "independent", "ygap": 0.35, "xgap": 0.14},
-        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": -0.04},
-        "annotations": [],
-    }
+    return _panelled(dict(list(panels.items())[: 2 if is_brief else None]))
+
+
+def _panelled(panels: dict[str, list[dict[str, Any]]]) -> Figure:
+    rows = len(panels) // 2
+    look = layout(
+        60 + 210 * rows,
+        grid={"rows": rows, "columns": 2, "pattern": "independent", "ygap": 0.35, "xgap": 0.14},
+        legend={"orientation": "h", "x": 1, "xanchor": "right", "y": -0.15 / rows},
+        annotations=[],
+    )
     data = []
     for index, (title, lines) in enumerate(panels.items(), 1):
         axis = str(index) * (index > 1)
         data += [
             each | {"type": "scatter", "xaxis": f"x{axis}", "yaxis": f"y{axis}"} for each in lines
         ]
-        layout |= {
-            f"{name}axis{axis}": {"gridcolor": GRID, "zerolinecolor": MUTED, "exponentformat": "e"}
-            for name in "xy"
-        }
+        look |= {f"{name}axis{axis}": {"exponentformat": "e", "minexponent": 5} for name in "xy"}
         place = {
             "xref": f"x{axis} domain",
             "yref": f"y{axis} domain",
@@ -70,5 +89,5 @@ def learning_curves(readings: Records, trials: Records, exposures: Sequence[floa
             "y": 1,
             "yanchor": "bottom",
         }
-        layout["annotations"].append({"text": title, "showarrow": False, **place})
-    return {"data": data, "layout": layout}
+        look["annotations"].append({"text": title, "showarrow": False, **place})
+    return {"data": data, "layout": look}

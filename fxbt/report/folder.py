@@ -13,7 +13,9 @@ import pyarrow.parquet
 from fxbt.engine.account import Holding
 from fxbt.engine.results import Results
 from fxbt.files import replacing
+from fxbt.report.glimpse import Glimpse
 from fxbt.report.page import backtest_page, sweep_page
+from fxbt.report.sections import Shown
 
 REPORT_FILE = "report.html"
 
@@ -22,31 +24,45 @@ def write_backtest(
     folder: Path,
     results: Results,
     summary: dict[str, Any],
+    glimpses: Sequence[Glimpse],
     more: Mapping[str, pa.Table] | None = None,
 ) -> None:
-    tables = {
-        **(more or {}),
+    page = backtest_page(Shown(results, summary, glimpses))
+    write_files(folder, {**(more or {}), **ledger_tables(results)}, page, summary)
+
+
+def ledger_tables(results: Results) -> dict[str, pa.Table]:
+    return {
         "fills.csv": results.fills_table(),
         "trades.csv": results.trades_table(),
         "interventions.csv": results.interventions_table(),
         "equity.parquet": results.equity_table(),
     }
-    write_files(folder, tables, backtest_page(results, summary), summary)
 
 
 def write_sweep(
-    folder: Path, table: pa.Table, summary: dict[str, Any], holdings: Sequence[Holding]
+    folder: Path,
+    table: pa.Table,
+    summary: dict[str, Any],
+    holdings: Sequence[Holding],
+    best: Shown | None,
 ) -> None:
-    write_files(folder, {"results.parquet": table}, sweep_page(table, summary, holdings), summary)
+    page = sweep_page(table, summary, holdings, best)
+    write_files(folder, {"results.parquet": table}, page, summary)
 
 
 def write_files(
-    folder: Path, tables: Mapping[str, pa.Table], page: str, summary: dict[str, Any]
+    folder: Path, files: Mapping[str, pa.Table | bytes], page: str, summary: dict[str, Any]
 ) -> None:
-    names = (*tables, REPORT_FILE, "summary.json")
+    names = (*files, REPORT_FILE, "summary.json")
     with replacing(*(folder / name for name in names)) as (*drafts, report, figures):
-        for (name, table), draft in zip(tables.items(), drafts, strict=True):
-            (_write_csv if name.endswith(".csv") else pyarrow.parquet.write_table)(table, draft)
+        for (name, content), draft in zip(files.items(), drafts, strict=True):
+            if isinstance(content, bytes):
+                draft.write_bytes(content)
+            else:
+                (_write_csv if name.endswith(".csv") else pyarrow.parquet.write_table)(
+                    content, draft
+                )
         report.write_text(page, encoding="utf-8", errors="replace")
         figures.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
@@ -67,4 +83,4 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
     if not pa.types.is_string(column.type):
         return values
     # A spreadsheet would run text that starts like a formula.
-    return [f"'{v}" if v.lstrip().startswith(("=", "+", "-", "@")) else v for v in values]
+    return [f"'{v}" if v and v.lstrip().startswith(("=", "+", "-", "@")) else v for v in values]

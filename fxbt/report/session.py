@@ -1,6 +1,7 @@
 """What a paper-trading session leaves in its folder, beside its journal."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from fxbt.kernels.records import CAUSES
 from fxbt.live.recording import Recording
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
+from fxbt.report.glimpse import glimpses_of
 from fxbt.report.page import empty_page
 from fxbt.report.wording import counted
+from fxbt.strategies.choice import Choice
 from fxbt.strategies.user import RollingStrategy
 
 _COUNTED = {
@@ -35,13 +38,22 @@ _COUNTED = {
 
 
 def write_session(
-    folder: Path, recording: Recording, results: Results, summary: dict[str, Any]
+    folder: Path,
+    recording: Recording,
+    results: Results,
+    summary: dict[str, Any],
+    choices: Sequence[Choice],
 ) -> None:
     for holding, series in zip(recording.holdings, recording.series, strict=True):
         symbol = "-" + re.sub(r"[^\w.]", "_", holding.symbol)
         name = f"bars{symbol * (len(recording.holdings) > 1)}.parquet"
         write_prepared(Market(_readable(holding), series), None, folder / name)
-    write_backtest(folder, results, summary, {"decisions.parquet": recording.decisions_table()})
+    glimpses = glimpses_of(choices, recording.holdings)
+    for glimpse, series in zip(glimpses, recording.series, strict=True):
+        glimpse.add_all(series)
+    write_backtest(
+        folder, results, summary, glimpses, {"decisions.parquet": recording.decisions_table()}
+    )
 
 
 def _readable(holding: Holding) -> MarketInfo:

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the report share, so that they never disagree."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fxbt.configs.layers import setting_types, value_of
@@ -100,7 +101,7 @@ def sweep_verdict(summary: dict[str, Any]) -> str:
     return (
         f"Best of {counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. "
         f"Luck alone would give the best about {summary['sharpe_by_luck']:.2f}. "
-        f"Deflated Sharpe {_number(deflated, '.2f')}: "
+        f"Deflated Sharpe {number(deflated, '.2f')}: "
         + (
             "it stands out from the search."
             if is_convincing
@@ -109,7 +110,7 @@ def sweep_verdict(summary: dict[str, Any]) -> str:
     )
 
 
-def _number(value: float | None, form: str) -> str:
+def number(value: float | None, form: str) -> str:
     return "undefined" if value is None else format(value, form)
 
 
@@ -117,8 +118,8 @@ def run_figures(run: dict[str, Any]) -> dict[str, str]:
     """What a backtest and a sweep's run both have."""
     return {
         "Net profit": money(run["net_pnl"], "+"),
-        "Sharpe": _number(run["sharpe"], ".2f"),
-        "Sortino": _number(run["sortino"], ".2f"),
+        "Sharpe": number(run["sharpe"], ".2f"),
+        "Sortino": number(run["sortino"], ".2f"),
         "Max drawdown": f"{run['max_drawdown']:.2%}",
         "Fills": f"{run['fills']:,}",
         "Fees": money(run["fees"]),
@@ -141,13 +142,13 @@ def headline_figures(summary: dict[str, Any]) -> dict[str, str]:
 def more_figures(summary: dict[str, Any]) -> dict[str, str]:
     return {
         "Round trips": f"{summary['trades']:,}",
-        "Hit rate": _number(summary["hit_rate"], ".1%"),
-        "Profit factor": _number(summary["profit_factor"], ".2f"),
-        "Calmar": _number(summary["calmar"], ",.2f"),
+        "Hit rate": number(summary["hit_rate"], ".1%"),
+        "Profit factor": number(summary["profit_factor"], ".2f"),
+        "Calmar": number(summary["calmar"], ",.2f"),
         "Time in the market": f"{summary['exposure']:.1%}",
         "Turnover": f"{summary['turnover']:,.1f} x cash",
-        "95% VaR of a period": _number(summary["var_95"], ".2%"),
-        "Expected shortfall": _number(summary["expected_shortfall_95"], ".2%"),
+        "95% VaR of a period": number(summary["var_95"], ".2%"),
+        "Expected shortfall": number(summary["expected_shortfall_95"], ".2%"),
     }
 
 
@@ -155,7 +156,7 @@ def session_figures(paper: dict[str, Any]) -> dict[str, str]:
     counts = ("orders", "late_bars", "warm_up_bars", "gaps", "stalls", "restarts")
     return {name.replace("_", " ").capitalize(): f"{paper[name]:,}" for name in counts} | {
         "Kill switch": "on" if paper["halted"] else "off",
-        "Median latency, us": _number(paper["latency"]["p50_us"], ",.0f"),
+        "Median latency, us": number(paper["latency"]["p50_us"], ",.0f"),
     }
 
 
@@ -172,7 +173,7 @@ def audit_verdict(found: dict[str, Any]) -> str:
     )
 
 
-def span_covered(summary: dict[str, Any]) -> str:
+def span_covered(summary: Mapping[str, Any]) -> str:
     if not summary["bars"]:
         return "No bars"
     rolls = f", {counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""

@@ -53,6 +53,7 @@ class Choice(ABC):
     column_limit = FEATURE_LIMIT  # on the size of their values
     needs_history = False
     space: ActionSpace | None = None
+    first_file: "ModelFile | None" = None  # the model that a report explains
 
     def under(self, layer: Layer) -> Layer:
         return layer
@@ -164,6 +165,7 @@ class ModelChoice(Choice):
         names = ", ".join(file.path.resolve().name for file in files)
         self.name = names if len(files) == 1 else f"vote of {names}"
         self.space, self._abstainers = first.space, list[ModelFile]()
+        self.first_file = files[0]
         self._runtimes: dict[ModelFile, Runtime] = {}
         columns = (name for file in files for name in input_columns(file.model.settings.features))
         self.columns = list(dict.fromkeys(columns))

@@ -50,9 +50,12 @@ class Dataset:
         return np.clip(inputs, -INPUT_LIMIT, INPUT_LIMIT, out=inputs)
 
 
-def split(holdings: Sequence[Holding], series: Sequence[Chunk]) -> Dataset:
-    """At one moment for all, so that no instrument trains on what another is validated on."""
-    _check_alike(holdings)
+def split(holdings: Sequence[Holding], series: Sequence[Chunk], purge_bars: int = 0) -> Dataset:
+    """At one moment for all, so that no instrument trains on what another is validated on.
+
+    The last `purge_bars` before that moment are used for neither.
+    """
+    check_alike(holdings)
     train, warnings = holdings[0].settings.train, []
     training: list[Part] = []
     validation: list[Part] = []
@@ -70,7 +73,7 @@ def split(holdings: Sequence[Holding], series: Sequence[Chunk]) -> Dataset:
             (
                 training,
                 "trained",
-                slice(WARM_UP_BARS, boundary),
+                slice(WARM_UP_BARS, max(0, boundary - purge_bars)),
                 max(MIN_SPAN_BARS, train.steps + 1),
             ),
             (validation, "validated", slice(max(WARM_UP_BARS, boundary), None), MIN_SPAN_BARS),
@@ -113,11 +116,11 @@ def series_sha256(series: Chunk, columns: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def _check_alike(holdings: Sequence[Holding]) -> None:
+def check_alike(holdings: Sequence[Holding]) -> None:
     first = holdings[0]
     for other in holdings[1:]:
         where = f"{first.symbol} and {other.symbol} cannot train one model"
-        for section in ("actions", "features", "network", "train", "policy"):
+        for section in ("actions", "features", "network", "train", "policy", "walkforward", "tune"):
             if getattr(first.settings, section) != getattr(other.settings, section):
                 raise InputError(f"{where}: their {section} settings differ")
         if ActionSpace.of(first.settings) != ActionSpace.of(other.settings):

@@ -26,15 +26,19 @@ def profile_for(gpu_name: str, memory_bytes: int) -> str:
     return "a100" if re.search(r"\bA[18]00\b", gpu_name) else "default"
 
 
-def with_profile(layer: Layer, device: Device) -> Layer:
-    """The user's settings over those of the profile that they name, or else the device's."""
-    name = layer.get("train.profile", "auto")
-    if name == "auto" and device.name == "cuda":
-        import torch
+def profile_of(device: Device) -> str:
+    if device.name == "cpu":
+        return "cpu"
+    import torch
 
-        gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-        name = profile_for(gpu.name, gpu.total_memory)
-    name = "cpu" if name == "auto" else name
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return profile_for(gpu.name, gpu.total_memory)
+
+
+def with_profile(layer: Layer, usual: str) -> Layer:
+    """The user's settings over those of the profile that they name, or else the `usual` one."""
+    name = layer.get("train.profile", "auto")
+    name = usual if name == "auto" else name
     return user_layer([PRESETS / f"{name}.toml"]) | layer | {"train.profile": name}
 
 

@@ -25,6 +25,9 @@ RUN_VERSION = CHECKPOINT_VERSION = 1
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
 SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
 
+# These are about files, logs and other commands. What they change in the bars shows in the hash.
+_FREE_SETTINGS = ("data.", "feed.", "report.", "walkforward.", "tune.", "train.tensorboard")
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -47,6 +50,22 @@ class Record(Struct, frozen=True):
     @property
     def layer(self) -> Layer:
         return checked(self.learning | self.arguments, RECORD_FILE)
+
+
+class Learning(Struct, frozen=True):
+    """A run's summary and health readings, as its files hold them."""
+
+    summary: dict[str, Any]
+    readings: list[dict[str, Any]]
+
+
+def read_learning(folder: Path) -> Learning:
+    def read(path: Path, content: bytes) -> dict[str, Any]:
+        return decode_versioned(content, dict, path, "is damaged", version=1)
+
+    summary, health = folder / SUMMARY_FILE, folder / HEALTH_FILE
+    lines = read_bytes(health).splitlines()
+    return Learning(read(summary, read_bytes(summary)), [read(health, line) for line in lines])
 
 
 def environment(device: str) -> dict[str, str]:
@@ -87,8 +106,7 @@ def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
         )
     for symbol, settings in earlier.settings.items():
         for key, value in settings.items():
-            # These are about files and logs. What they change in the bars shows in the hash.
-            is_free = key.startswith(("data.", "feed.", "report.", "train.tensorboard"))
+            is_free = key.startswith(_FREE_SETTINGS)
             if not is_free and now.settings[symbol][key] != value:
                 raise InputError(
                     f"{folder}: was started with {key} = {value!r}, "

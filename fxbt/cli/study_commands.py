@@ -1,0 +1,85 @@
+"""The commands that train many times over: walkforward and tune."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fxbt.cli import options
+from fxbt.cli.options import Command
+from fxbt.cli.terminal import say, say_json, say_table
+
+
+def _study_options(command: Command) -> Command:
+    for option in (
+        options.as_json,
+        click.option("--cluster", metavar="ADDRESS", help="Train on this Ray cluster."),
+        click.option(
+            "--jobs",
+            type=click.IntRange(1),
+            metavar="N",
+            help="Tasks at once. Default: one for each core, or two for each GPU.",
+        ),
+        *(options.device, options.span, options.settings),
+        click.option(
+            "--out",
+            required=True,
+            metavar="DIR",
+            help="A folder for the results. Work that it holds already is not done again.",
+        ),
+        options.data(),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_study_options
+def walkforward(as_json: bool, **arguments: Any) -> None:
+    """Say whether an agent would make money on bars of DATA that it has not seen.
+
+    The walkforward.* settings choose the folds and seeds.
+    """
+    from fxbt import api
+    from fxbt.report import study_wording
+
+    summary = api.walkforward(**arguments).summary
+    if as_json:
+        return say_json(summary)
+    _say_verdict(study_wording.walk_verdict(summary), summary)
+    say_table(study_wording.walk_figures(summary))
+    _say_files(study_wording.model_note(summary), arguments["out"])
+
+
+@click.command()
+@click.option("--space", metavar="FILE", help="The settings to search, in TOML.")
+@_study_options
+def tune(as_json: bool, **arguments: Any) -> None:
+    """Search for the best settings on DATA, and test them on a span kept for last.
+
+    The tune.* settings choose how many trials.
+    """
+    from fxbt import api
+    from fxbt.report import study_wording
+
+    summary = api.tune(**arguments).summary
+    if as_json:
+        return say_json(summary)
+    _say_verdict(study_wording.tuning_verdict(summary), summary)
+    say_table(study_wording.search_figures(summary) | summary["best"])
+    say(f"Settings: {summary['config']}")
+    _say_files(study_wording.model_note(summary["holdout"]), arguments["out"])
+
+
+def _say_verdict(verdict: str, summary: dict[str, Any]) -> None:
+    say(verdict, bold=True)
+    for reason in summary["reasons"]:
+        say(f"  {'pass' if reason['passed'] else 'FAIL'}  {reason['text']}")
+    say("")
+
+
+def _say_files(model: str, out: str) -> None:
+    from fxbt.report.folder import REPORT_FILE
+
+    say(model)
+    say(f"Report: {Path(out, REPORT_FILE)}")

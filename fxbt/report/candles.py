@@ -1,0 +1,97 @@
+"""Prices with the fills on them. The axis counts candles, so closed markets leave no gaps."""
+
+from typing import Any
+
+import numpy as np
+
+from fxbt.data.ticks import scaled
+from fxbt.kernels.records import Records
+from fxbt.report.charts import GAIN, LOSS, MUTED, Figure, layout
+from fxbt.report.glimpse import WINDOW_BARS, Glimpse
+
+READABLE_FILLS, CROWDED_MARKERS = 12, 60
+
+
+def close_up(glimpse: Glimpse, fills: Records) -> Records | None:
+    """The latest window with about as many fills as can be read. Profit plays no part."""
+    times_ns = np.sort(fills["open_ns"])
+
+    def distance(window: Records) -> float:
+        first, end = np.searchsorted(times_ns, [window["open_ns"][0], window["close_ns"][-1]])
+        is_fit = end > first and len(window) > WINDOW_BARS // 2
+        return abs(end - first - READABLE_FILLS) if is_fit else np.inf
+
+    window = min(reversed(glimpse.windows), key=distance)
+    return window if glimpse.candle_bars > 1 and distance(window) < np.inf else None
+
+
+def candle_figure(
+    glimpse: Glimpse, candles: Records, fills: Records, may_hide: bool = False
+) -> Figure:
+    """With `may_hide`, markers that would bury the candles start hidden."""
+    tick, count = glimpse.holding.settings.instrument.tick, len(candles)
+    unit = "s" if np.median(candles["close_ns"] - candles["open_ns"]) < 60e9 else "m"
+    times = np.datetime_as_string(candles["open_ns"].astype("M8[ns]"), unit)  # type: ignore[call-overload]
+    labels = [time.replace("T", " ") for time in times]
+    inside = (fills["open_ns"] >= candles["open_ns"][0]) & (
+        fills["open_ns"] < max(candles["close_ns"][-1], candles["open_ns"][-1] + 1)
+    )
+
+    is_hidden = may_hide and len(fills) > 3 * CROWDED_MARKERS
+
+    def markers(name: str, own: Records, symbol: str, colour: str) -> dict[str, Any]:
+        """One for each candle, at the mean price of its fills."""
+        place = np.searchsorted(candles["open_ns"], own["open_ns"], "right") - 1
+        lots = np.abs(own["lots"]).astype(float)
+        counts, traded, paid = (
+            np.bincount(place, weights, count)
+            for weights in (None, lots, lots * own["price_halfticks"])
+        )
+        at = np.flatnonzero(counts)
+        return {
+            "type": "scatter",
+            "mode": "markers",
+            "name": name,
+            "x": at.tolist(),
+            "y": (paid[at] / traded[at] * float(tick) / 2).tolist(),
+            "text": [f"{n:,}" for n in counts[at]],
+            "marker": {
+                "symbol": symbol,
+                "color": colour,
+                "size": 10 if len(at) < CROWDED_MARKERS else 6,
+            },
+            "visible": "legendonly" if is_hidden else True,
+            "hovertemplate": "%{y}, fills: %{text}",
+        }
+
+    ticks = np.unique(np.linspace(0, count - 1, 13).round().astype(int)[1::2]).tolist()
+    return {
+        "data": [
+            {
+                "type": "candlestick",
+                "x": list(range(count)),
+                **{
+                    name: scaled(candles[f"{name}_ticks"], tick).tolist()
+                    for name in ("open", "high", "low", "close")
+                },
+                "text": labels,
+                "name": "Price",
+                "showlegend": False,
+                "increasing": {"line": {"color": MUTED, "width": 1}, "fillcolor": "#fff"},
+                "decreasing": {"line": {"color": MUTED, "width": 1}, "fillcolor": MUTED},
+            },
+            markers("Bought", fills[inside & (fills["lots"] > 0)], "triangle-up", GAIN),
+            markers("Sold", fills[inside & (fills["lots"] < 0)], "triangle-down", LOSS),
+        ],
+        "layout": layout(
+            320,
+            xaxis={
+                "rangeslider": {"visible": False},
+                "tickvals": ticks,
+                "ticktext": [labels[index] for index in ticks],
+                "range": [-1, count],
+                "zeroline": False,
+            },
+            yaxis={"title": {"text": "Price"}, "tickformat": ",~r"},
+        ),
+    }

@@ -1,0 +1,90 @@
+"""The pieces of a page. Each escapes the text that it is given, and returns HTML."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from fxbt.engine.account import Holding
+from fxbt.report import wording
+from fxbt.report.charts import Figure
+
+
+def document(
+    summary: Mapping[str, Any],
+    verdict: str,
+    outcome: str,
+    body: Sequence[str],
+    holdings: Sequence[Holding],
+    *notes: str,
+) -> str:
+    """The first part of `body` comes before the warnings."""
+    from plotly.offline import get_plotlyjs
+
+    per_year = summary.get("periods_per_year")
+    assumptions = [
+        *(wording.terms_in_force(holding) for holding in holdings),
+        "A decision made at a bar's close executes in the next bar. Orders move no prices.",
+        "A position still open at the end is marked at the last close and pays nothing to exit.",
+        *([f"Ratios assume {per_year:,.0f} periods a year."] if per_year else []),
+        *notes,
+    ]
+    template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.substitute(
+        title=escape(summary["title"]),
+        span=escape(wording.span_covered(summary)),
+        verdict=escape(verdict),
+        outcome=outcome,
+        headline="".join(body[:1]),
+        warnings=tagged("li", summary["warnings"]),
+        body="\n".join(body[1:]),
+        assumptions=tagged("li", assumptions),
+        plotly=get_plotlyjs(),
+    )
+
+
+def tagged(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+
+def section(title: str, *parts: str, note: str = "") -> str:
+    remark = f'<p class="note">{escape(note)}</p>' if note else ""
+    return f"<section>{tagged('h2', [title])}{remark}{''.join(parts)}</section>"
+
+
+def side_by_side(*parts: str) -> str:
+    return f'<div class="pair">{"".join(parts)}</div>'
+
+
+def chart(figure: Figure) -> str:
+    # With no < in it, nothing in the figure can end the script element.
+    content = json.dumps(figure, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    return (
+        f'<div class="chart" style="height:{figure["layout"]["height"]}px">'
+        f'<script type="application/json">{content}</script></div>'
+    )
+
+
+def figures(shown: Mapping[str, str]) -> str:
+    items = (f"<div>{tagged('dt', [k])}{tagged('dd', [v])}</div>" for k, v in shown.items())
+    return f"<dl>{''.join(items)}</dl>"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return framed(header, (tagged("td", row) for row in rows))
+
+
+def framed(header: Sequence[str], rows_html: Iterable[str], kind: str = "numbers") -> str:
+    lines = "".join(f"<tr>{row}</tr>" for row in (tagged("th", header), *rows_html))
+    return f'<div class="wide"><table class="{kind}">{lines}</table></div>'
+
+
+def share_bars(caption: str, shares: Mapping[str, float]) -> str:
+    rows = "".join(
+        f'<tr>{tagged("th", [name])}<td class="track"><div style="width:{share:.2%}"></div></td>'
+        f"<td>{share:.1%}</td></tr>"
+        for name, share in shares.items()
+    )
+    return f'<table class="shares">{tagged("caption", [caption])}{rows}</table>'

@@ -1,0 +1,100 @@
+"""What a network pays attention to, and what it does about it."""
+
+from html import escape
+
+import numpy as np
+
+from fxbt.data.features import feature_names
+from fxbt.data.rows import Floats
+from fxbt.kernels.actions import select_actions
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.forward import Forward, Singles
+from fxbt.kernels.records import ACTION
+from fxbt.model.bundle import Model
+from fxbt.report.charts import DIVERGING, INK, Figure, layout
+
+MIN_ROWS, BINS, SHOWN_FEATURES, MAX_LABEL = 40, 16, 10, 28
+# Bounds the time that a model with hundreds of columns takes.
+MAX_SHUFFLED_ROWS = 100_000
+
+
+def importances(model: Model, rows: Singles) -> Floats:
+    """How far shuffling each feature moves the value of long over short, as shares of 1."""
+    forward, random = Forward(Cpu(), model.shape, model.weights), np.random.default_rng(0)
+    rows = random.permutation(rows)[: max(MIN_ROWS, MAX_SHUFFLED_ROWS // rows.shape[1])]
+
+    def lean(features: Singles) -> Singles:
+        q = forward(features)
+        return q[:, :, model.space.levels - 1] - q[:, :, 0]
+
+    usual, moved = lean(rows), np.zeros(rows.shape[1])
+    for feature in range(len(moved)):
+        shuffled = rows.copy()
+        shuffled[:, feature] = np.roll(rows[:, feature], 1)
+        moved[feature] = np.abs(lean(shuffled) - usual).mean()
+    return moved / (moved.sum() or 1)
+
+
+def policy_map(model: Model, rows: Singles, feature: int, gap: float) -> tuple[Floats, Floats]:
+    """Each bin's mean value of the feature, and the mean exposure chosen [held level, bin]."""
+    cpu, values = Cpu(), rows[:, feature]
+    q = Forward(cpu, model.shape, model.weights)(rows)
+    actions = cpu.download(select_actions(cpu, model.space, q, gap).actions, ACTION)
+    chosen = np.take(model.space.exposures, actions["exposure"], mode="clip").reshape(len(rows), -1)
+    edges = np.quantile(values, np.arange(1, BINS) / BINS)
+    bins = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
+    counts = np.bincount(bins)
+    means = np.array([np.bincount(bins, level) for level in chosen.T]) / counts
+    return np.bincount(bins, values) / counts, means
+
+
+def policy_figures(model: Model, rows: Singles, gap: float) -> tuple[Figure, Figure]:
+    names = [_label(name) for name in feature_names(model.settings.features)]
+    shares = importances(model, rows)
+    ranked = np.argsort(-shares, kind="stable")[:SHOWN_FEATURES]
+    centres, exposures = policy_map(model, rows, ranked[0], gap)
+    ticks = list(range(0, len(centres), 1 + len(centres) // 7))
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": shares[ranked].round(4).tolist(),
+        "y": list(range(len(ranked))),
+        "marker": {"color": INK},
+        "hovertemplate": "%{x:.1%}<extra></extra>",
+    }
+    cells = {
+        "type": "heatmap",
+        "y": [f"{exposure:+.3g}" if exposure else "0" for exposure in model.space.exposures],
+        "z": exposures.round(3).tolist(),
+        "zmin": -1,
+        "zmax": 1,
+        "xgap": 1,
+        "ygap": 1,
+        "colorscale": DIVERGING,
+        "colorbar": {"title": {"text": "Chosen"}, "thickness": 12},
+        "hovertemplate": "held %{y}, chose %{z}<extra></extra>",
+    }
+    plain = {"showgrid": False, "zeroline": False}
+    by_name = {"tickvals": bars["y"], "ticktext": [names[index] for index in ranked]}
+    by_value = {"tickvals": ticks, "ticktext": [f"{centres[index]:.3g}" for index in ticks]}
+    return (
+        {
+            "data": [cells],
+            "layout": layout(
+                300,
+                xaxis=plain | by_value | {"title": {"text": names[ranked[0]]}},
+                yaxis=plain | {"title": {"text": "Exposure held"}, "type": "category"},
+            ),
+        },
+        {
+            "data": [bars],
+            "layout": layout(
+                300, xaxis={"tickformat": ".0%"}, yaxis=plain | by_name | {"autorange": "reversed"}
+            ),
+        },
+    )
+
+
+def _label(name: str) -> str:
+    name = name.removeprefix("column:")
+    return escape(name if len(name) <= MAX_LABEL else f"{name[: MAX_LABEL - 1]}…", quote=False)

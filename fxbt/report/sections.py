@@ -1,0 +1,164 @@
+"""The sections that describe one ledger, whichever command made it."""
+
+import calendar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fxbt.data.rows import Floats, Ints
+from fxbt.engine.results import Results
+from fxbt.kernels.records import Records
+from fxbt.report import markup, wording
+from fxbt.report.candles import candle_figure, close_up
+from fxbt.report.curves import learning_curves
+from fxbt.report.glimpse import Glimpse
+from fxbt.report.markup import chart, section
+from fxbt.report.policy import MIN_ROWS, policy_figures
+
+# Keeps a large portfolio's page small.
+DETAILED_INSTRUMENTS = 8
+_BRANCH_TITLES = {
+    "position": "Position held, share of bars",
+    "exposure": "Exposure chosen, share of bars",
+    "order": "Order type, share of orders",
+    "urgency": "Offset, share of limit and ioc orders",
+}
+_PROFIT_STEPS = {
+    "Before costs": "gross_pnl",
+    "Spread": "spread_cost",
+    "Slippage": "slippage_cost",
+    "Fees": "fees",
+    "Funding": "funding",
+    "Net profit": "net_pnl",
+}
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A backtest, with all that its report needs."""
+
+    results: Results
+    summary: dict[str, Any]
+    glimpses: Sequence[Glimpse]
+
+
+def details(shown: Shown) -> list[str]:
+    """All that follows the equity curve."""
+    history, summary = shown.results.history, shown.summary
+    glimpses = shown.glimpses[:DETAILED_INSTRUMENTS]
+    parts = [
+        _prices(glimpse, history.fills[history.fill_legs == leg])
+        for leg, glimpse in enumerate(glimpses)
+    ]
+    parts += [_months(history.close_ns, history.equity), _costs(summary)]
+    parts.append(section("Trades and risk", markup.figures(wording.more_figures(summary))))
+    if causes := summary["intervention_causes"]:
+        counts = [f"{count:,}" for count in causes.values()]
+        parts.append(section("Interventions", markup.table(list(causes), [counts])))
+    for glimpse in glimpses:
+        symbol = glimpse.holding.symbol
+        branches = summary["instruments"][symbol]["action_shares"].items()
+        bars = "".join(markup.share_bars(_BRANCH_TITLES[name], own) for name, own in branches)
+        parts += [
+            section(f"Actions on {symbol}", f'<div class="row">{bars}</div>'),
+            _policy(glimpse),
+        ]
+    if len(shown.glimpses) > len(glimpses):
+        note = f"Prices and actions are shown for the first {len(glimpses)} instruments only."
+        parts.append(markup.tagged("p", [note]))
+    if learned := next((g for g in glimpses if g.learning and g.learning.readings), None):
+        assert learned.learning and learned.model
+        trials, exposures = learned.learning.summary["history"], learned.model.space.exposures
+        curves = learning_curves(learned.learning.readings, trials, exposures, is_brief=True)
+        parts.append(section("Learning", chart(curves), note="By update, as the model trained."))
+    return parts
+
+
+def monthly_returns(close_ns: Ints, equity: Floats, unit: str = "M") -> dict[int, float]:
+    """By months since 1970, or by years. A close at midnight belongs to the day that it ends."""
+    first, last = (close_ns[[0, -1]] - 1).astype("M8[ns]").astype(f"M8[{unit}]")
+    periods = np.arange(first, last + 1)
+    ends = np.r_[
+        np.searchsorted(close_ns, periods[1:].astype("M8[ns]").view(np.int64), "right"), len(equity)
+    ]
+    returns, start = {}, 0
+    for period, end in zip(periods.view(np.int64).tolist(), ends, strict=True):
+        opening = equity[max(start - 1, 0)]
+        # A return on nothing means nothing.
+        if end > start and opening > 0:
+            returns[period] = float(equity[end - 1] / opening - 1)
+        start = end
+    return returns
+
+
+def _months(close_ns: Ints, equity: Floats) -> str:
+    months, years = (monthly_returns(close_ns, equity, unit) for unit in "MY")
+    largest = max(map(abs, months.values()), default=0) or 1
+
+    def cell(value: float | None, shade: float) -> str:
+        if value is None:
+            return "<td></td>"
+        colour = "31,95,168" if value > 0 else "181,68,60"
+        text = f"{value:+.{2 if largest < 0.1 else 1}%}" if value else "0"
+        opacity = shade * abs(value) / largest
+        return f'<td style="background:rgba({colour},{opacity:.2f})">{text}</td>'
+
+    rows = (
+        f"<td>{1970 + year}</td>"
+        + "".join(cell(months.get(12 * year + month), 0.45) for month in range(12))
+        + cell(whole, 0)
+        for year, whole in years.items()
+    )
+    header = ["", *calendar.month_abbr[1:], "Year"]
+    return section("Monthly returns", markup.framed(header, rows, "numbers months"))
+
+
+def _costs(summary: dict[str, Any]) -> str:
+    instruments = summary["instruments"]
+    rows = [*instruments.items(), *[("All", summary)] * (len(instruments) > 1)]
+    amounts = (
+        [name, *(wording.money(row[k]) for k in _PROFIT_STEPS.values())] for name, row in rows
+    )
+    gross, note = summary["gross_pnl"], ""
+    if gross > 0 and gross > summary["net_pnl"]:
+        note = f"Costs took {1 - summary['net_pnl'] / gross:.0%} of the profit before costs."
+    return section("Profit and costs", markup.table(["", *_PROFIT_STEPS], amounts), note=note)
+
+
+def _prices(glimpse: Glimpse, fills: Records) -> str:
+    window, note = close_up(glimpse, fills), ""
+    charts = [chart(candle_figure(glimpse, glimpse.candles, fills, may_hide=window is not None))]
+    if glimpse.candle_bars > 1:
+        note = (
+            f"A candle is {glimpse.candle_bars:,} bars, and a marker the mean price of its fills."
+        )
+    if window is not None:
+        charts.append(chart(candle_figure(glimpse, window, fills)))
+        note += f" Click the legend to show or hide them. Below is a sample of {len(window)} bars."
+    return section(f"Prices and fills of {glimpse.holding.symbol}", *charts, note=note)
+
+
+def _policy(glimpse: Glimpse) -> str:
+    if glimpse.model is None or glimpse.rows is None or len(glimpse.rows) < MIN_ROWS:
+        return ""
+    gap = glimpse.holding.settings.policy.min_q_gap
+    mapped, ranked = map(chart, policy_figures(glimpse.model, glimpse.rows, gap))
+    saved_flat = (
+        " It was saved flat: this is what it would do." * glimpse.model.settings.policy.flat
+    )
+    return markup.side_by_side(
+        section(
+            "Policy map",
+            mapped,
+            note="The mean exposure that the network chose, by its leading feature and what it "
+            f"held. Columns have about equal numbers of bars.{saved_flat}",
+        ),
+        section(
+            "Feature importance",
+            ranked,
+            note="How far shuffling a feature moves the network's value of long over short, "
+            f"as a share of all features', on {len(glimpse.rows):,} sampled bars or fewer.",
+        ),
+    )

@@ -1,0 +1,234 @@
+"""The report and the files of a walk-forward test or a search."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fxbt.files import make_folder, read_bytes
+from fxbt.report import markup, study_wording
+from fxbt.report.charts import INK, MUTED, Figure, history_figure, layout
+from fxbt.report.curves import fold_curves
+from fxbt.report.folder import ledger_tables, write_files
+from fxbt.report.glimpse import MAX_ROWS, Glimpse
+from fxbt.report.markup import chart, section
+from fxbt.report.page import BUY_AND_HOLD
+from fxbt.report.sections import Shown, details
+from fxbt.report.study_wording import BASELINE_NAMES
+from fxbt.report.wording import money, number
+from fxbt.study.joined import whole_test
+from fxbt.study.task import RUN_FILES
+from fxbt.study.walk import Walk
+
+MODEL_FOLDER, BEST_FILE = "model", "best.toml"
+SHOWN_SEEDS = SHOWN_TRIALS = 10
+_OUTCOMES = {"edge": "profit", "no edge": "loss", "too little data": ""}
+
+Summary = dict[str, Any]
+
+
+def write_walk(folder: Path, walk: Walk, summary: Summary) -> None:
+    headline = markup.figures(study_wording.walk_figures(summary)) + _reasons(summary)
+    verdict = study_wording.walk_verdict(summary)
+    _write(folder, walk, summary, summary, verdict, [headline], {})
+
+
+def write_tuning(folder: Path, walk: Walk, summary: Summary, trials: pa.Table, config: str) -> None:
+    headline = markup.figures(study_wording.search_figures(summary)) + _reasons(summary)
+    final = section(
+        "The final span",
+        markup.figures(study_wording.walk_figures(summary["holdout"])),
+        note="The search never saw these bars. All below is of the best settings, on them.",
+    )
+    opening = [headline, _search(summary, trials), final]
+    files = {"trials.csv": trials, BEST_FILE: config.encode()}
+    verdict = study_wording.tuning_verdict(summary)
+    _write(folder, walk, summary, summary["holdout"], verdict, opening, files)
+
+
+def _write(
+    folder: Path,
+    walk: Walk,
+    summary: Summary,
+    found: Summary,
+    verdict: str,
+    opening: Sequence[str],
+    files: Mapping[str, Any],
+) -> None:
+    body = [
+        *opening,
+        _equity(walk),
+        *_tables(found),
+        *details(Shown(walk.results, found, _glimpses(walk))),
+    ]
+    curves = fold_curves([run.learning for run in walk.trained])
+    body.append(section("Learning", chart(curves), note="By update, as each fold's model trained."))
+    outcome, holdings = _OUTCOMES[summary["verdict"]], walk.markets.holdings
+    page = markup.document(found, verdict, outcome, body, holdings, *_assumptions(walk))
+    make_folder(folder / MODEL_FOLDER)
+    model = {f"{MODEL_FOLDER}/{n}": read_bytes(walk.trained[-1].folder / n) for n in RUN_FILES}
+    write_files(folder, {**ledger_tables(walk.results), **model, **files}, page, summary)
+
+
+def _reasons(summary: Summary) -> str:
+    items = (
+        f'<li class="{"pass" if reason["passed"] else "fail"}">{escape(reason["text"])}</li>'
+        for reason in summary["reasons"]
+    )
+    return f'<ul class="reasons">{"".join(items)}</ul>'
+
+
+def _equity(walk: Walk) -> str:
+    named = {BASELINE_NAMES[k]: curve for k, curve in walk.curves.items() if k in BASELINE_NAMES}
+    seeds = [curve for name, curve in walk.curves.items() if name not in BASELINE_NAMES]
+    bounds_ns = [fold.test.after_ns for fold in walk.folds[1:]]
+    return chart(history_figure(walk.results, "Agent", named, seeds[:SHOWN_SEEDS], bounds_ns))
+
+
+def _tables(found: Summary) -> list[str]:
+    def runs(first: str, rows: Mapping[str, Summary]) -> str:
+        return markup.table(
+            [first, "Net profit", "Sharpe", "Max drawdown"],
+            (
+                [
+                    name,
+                    money(run["net_pnl"], "+"),
+                    number(run["sharpe"], ".2f"),
+                    f"{run['max_drawdown']:.1%}",
+                ]
+                for name, run in rows.items()
+            ),
+        )
+
+    baselines = {BASELINE_NAMES[name]: run for name, run in found["baselines"].items()}
+    seeds = {f"{r['seed']}{' (shown)' * (r['seed'] == found['seed'])}": r for r in found["by_seed"]}
+    regimes = markup.table(
+        ["Regime", "Share of bars", "Net profit", "t"],
+        (
+            [
+                *(row["regime"].capitalize(), f"{row['share_of_bars']:.0%}"),
+                *(money(row["net_pnl"], "+"), number(row["t_statistic"], ".1f")),
+            ]
+            for row in found["by_regime"]
+        ),
+    )
+    folds = markup.table(
+        [
+            "Fold",
+            "Learned from",
+            "Tested on",
+            "Held-out t",
+            "Fills",
+            "Agent",
+            "Ridge",
+            "Buy and hold",
+        ],
+        (
+            [
+                str(index),
+                *(f"{fold[f'{p}start'][:10]} to {fold[f'{p}end'][:10]}" for p in ("seen_", "")),
+                f"{fold['validation_t']:.1f}" + ", so flat" * (fold["kept"] == "flat"),
+                f"{fold['fills']:,}",
+                *(money(fold[key], "+") for key in ("net_pnl", "ridge_pnl", "buy_and_hold_pnl")),
+            ]
+            for index, fold in enumerate(found["by_fold"], 1)
+        ),
+    )
+    costs = {f"{run['multiple']}x": run for run in found["by_costs"]}
+    return [
+        section("Folds", folds),
+        markup.side_by_side(
+            section("Baselines", runs("", {"Agent": found} | baselines)),
+            section("Higher costs", runs("Costs", costs)),
+            section("Seeds", runs("Seed", seeds)),
+            section("Regimes", regimes),
+        ),
+    ]
+
+
+def _glimpses(walk: Walk) -> list[Glimpse]:
+    markets, glimpses = walk.markets, []
+    for holding, tested, (features, _), last in zip(
+        markets.holdings,
+        markets.chunks(whole_test(walk.folds)),
+        markets.features,
+        markets.slices(walk.folds[-1].test),
+        strict=True,
+    ):
+        glimpse = Glimpse(holding)
+        glimpse.add_all(tested)
+        rows = features[last]
+        glimpse.model, glimpse.rows = (
+            walk.trained[-1].model,
+            rows[:: -(-len(rows) // MAX_ROWS)].copy(),
+        )
+        glimpses.append(glimpse)
+    return glimpses
+
+
+def _search(summary: Summary, trials: pa.Table) -> str:
+    rows, keys = trials.to_pylist(), trials.column_names[5:-1]
+    complete = sorted((r for r in rows if r["state"] == "complete"), key=lambda r: -r["sharpe"])
+    table = markup.table(
+        ["Trial", "Sharpe", "Net profit", *keys],
+        (
+            [
+                *(str(row["trial"]), f"{row['sharpe']:.2f}", money(row["net_pnl"], "+")),
+                *("as given" if row[key] is None else str(row[key]) for key in keys),
+            ]
+            for row in complete[:SHOWN_TRIALS]
+        ),
+    )
+    note = (
+        f"Each trial was tested from {summary['search_start'][:10]} to {summary['search_end'][:10]}"
+        ", and a pruned one on the first folds only. The probability of overfitting is how often "
+        "the best complete trial on half of that time is below the median on the other half."
+    )
+    return section("The search", chart(_trials_figure(summary, rows)), table, note=note)
+
+
+def _trials_figure(summary: Summary, rows: Sequence[Summary]) -> Figure:
+    data: list[Figure] = [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "name": state.capitalize(),
+            "x": [row["trial"] for row in rows if row["state"] == state],
+            "y": [row["sharpe"] for row in rows if row["state"] == state],
+            "marker": {"color": colour, "symbol": symbol, "size": 9},
+        }
+        for state, colour, symbol in (("complete", INK, "circle"), ("pruned", MUTED, "circle-open"))
+    ]
+    if (luck := summary["sharpe_by_luck"]) is not None:
+        line = {"color": MUTED, "dash": "dash", "width": 1}
+        ends = {"x": [0, len(rows) - 1], "y": [luck, luck]}
+        data.append(
+            {"type": "scatter", "mode": "lines", "name": "Best by luck", "line": line, **ends}
+        )
+    axes = {
+        "xaxis": {"title": {"text": "Trial"}, "zeroline": False},
+        "yaxis": {"title": {"text": "Sharpe"}},
+    }
+    return {"data": data, "layout": layout(300, **axes)}
+
+
+def _assumptions(walk: Walk) -> list[str]:
+    settings, found = walk.markets.settings.walkforward, walk.summary
+    has_books = any(holding.info.making.has_books for holding in walk.markets.holdings)
+    return [
+        f"The window is {settings.window}. Each model is normalised, trained and chosen on its "
+        f"fold's past, with a purge of {settings.purge_bars:,} bars and an embargo of "
+        f"{settings.embargo_bars:,}. The account carries over from fold to fold.",
+        f"Figures are of seed {found['seed']}, the median of {len(found['by_seed'])} by profit. "
+        "The policy map and feature importance are of its last fold.",
+        "The deflated Sharpe knows only of the tries counted here. Add those that you made before "
+        "with walkforward.earlier_trials.",
+        "Higher costs apply to the same models, which are not trained again."
+        + " A quoted spread is not multiplied." * has_books,
+        "A bar is volatile if the volatility before it is in the top quarter, and otherwise "
+        "trending if the ADX is 25 or more.",
+        BUY_AND_HOLD,
+        f"Ledger SHA-256: {found['ledger_sha256']}",
+    ]

@@ -1,0 +1,71 @@
+"""The sentences about a walk-forward test or a search that the terminal and the report share."""
+
+from typing import Any
+
+from fxbt.report.wording import counted, money, number
+
+BASELINE_NAMES = {
+    "flat": "Flat",
+    "buy_and_hold": "Buy and hold",
+    "ridge": "Ridge regression",
+    "ungated": "Agent, made to trade in every fold",
+}
+
+
+def _result(found: dict[str, Any]) -> str:
+    if not found["fills"]:
+        are_flat = all(fold["kept"] == "flat" for fold in found["by_fold"])
+        return "stayed flat" + ", since its training showed no edge" * are_flat
+    ratio = "" if found["sharpe"] is None else f", with a Sharpe ratio of {found['sharpe']:.2f}"
+    gained = "made" if found["net_pnl"] > 0 else "lost"
+    return f"{gained} {money(abs(found['net_pnl']))} after costs{ratio}"
+
+
+def walk_verdict(summary: dict[str, Any]) -> str:
+    return (
+        f"{summary['verdict'].capitalize()}. Over {counted(summary['folds'], 'fold')} of bars that "
+        f"it had not seen, the agent {_result(summary)}."
+    )
+
+
+def tuning_verdict(summary: dict[str, Any]) -> str:
+    return (
+        f"{summary['verdict'].capitalize()}. On the final span, the best of "
+        f"{counted(summary['trials'], 'trial')} {_result(summary['holdout'])}."
+    )
+
+
+def walk_figures(summary: dict[str, Any]) -> dict[str, str]:
+    interval, baselines = summary["sharpe_interval"], summary["baselines"]
+    return {
+        "Net profit": money(summary["net_pnl"], "+"),
+        "Sharpe": number(summary["sharpe"], ".2f"),
+        "Sharpe, 95% interval": "{:.2f} to {:.2f}".format(*interval) if interval else "undefined",
+        "Max drawdown": f"{summary['max_drawdown']:.2%}",
+        "Probabilistic Sharpe": number(summary["probabilistic_sharpe"], ".3f"),
+        "Deflated Sharpe": number(summary["deflated_sharpe"], ".3f"),
+        **{
+            BASELINE_NAMES[name]: money(found["net_pnl"], "+")
+            for name, found in baselines.items()
+            if name != "flat"
+        },
+    }
+
+
+def search_figures(summary: dict[str, Any]) -> dict[str, str]:
+    states = "complete", "pruned", "failed"
+    return {
+        "Complete, pruned, failed": ", ".join(f"{summary[state]:,}" for state in states),
+        "Best Sharpe in the search": number(summary["sharpe"], ".2f"),
+        "Deflated for all trials": number(summary["deflated_sharpe"], ".3f"),
+        "Probability of overfitting": number(summary["pbo"], ".0%"),
+        "Best trial": f"{summary['best_trial']}"
+        + ", the settings as given" * (not summary["best"]),
+    }
+
+
+def model_note(summary: dict[str, Any]) -> str:
+    note = f"The last fold's model is {summary['model']}"
+    if summary["by_fold"][-1]["kept"] == "flat":
+        return f"{note}. It stays flat, as its training showed no edge."
+    return f"{note}, for fxbt paper --model."

@@ -1,0 +1,52 @@
+"""Where an out-of-sample profit came from, and what higher costs leave of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxbt.configs.layers import value_of
+from fxbt.configs.settings import Features
+from fxbt.data.features import feature_names
+from fxbt.engine.account import Holding
+from fxbt.engine.backtest import History
+from fxbt.study.folds import Fold, Markets
+from fxbt.study.joined import whole_test
+
+REGIMES = ("trending", "ranging", "volatile")
+VOLATILE_SHARE, TRENDING_ADX = 0.25, 0.25
+_COSTS = (
+    *("fee_per_unit", "fee_rate", "spread_ticks", "slippage_ticks"),
+    *("maker_fee_per_unit", "maker_fee_rate", "funding_long_rate", "funding_short_rate"),
+)
+
+
+def with_costs_times(holding: Holding, multiple: int) -> Holding:
+    """A rebate, or funding that is earned, stays as it is."""
+    values = {f"costs.{name}": value_of(holding.settings, f"costs.{name}") for name in _COSTS}
+    return holding.under({key: v * multiple for key, v in values.items() if v and v > 0})
+
+
+def by_regime(markets: Markets, folds: Sequence[Fold], history: History) -> list[dict[str, Any]]:
+    """A bar's regime is judged at the close before it, so that its own move cannot choose it."""
+    adx, regimes, pnls = feature_names(Features()).index("adx"), [], []
+    tested = markets.slices(whole_test(folds))
+    for (features, volatility_ticks), own, leg in zip(
+        markets.features, tested, history.legs, strict=True
+    ):
+        before = np.maximum(np.arange(own.start, own.stop) - 1, 0)
+        volatility = volatility_ticks[before]
+        is_volatile = volatility > np.quantile(volatility, 1 - VOLATILE_SHARE)
+        regimes.append(np.where(is_volatile, 2, features[before, adx] < TRENDING_ADX))
+        pnls.append(np.diff(leg.net_pnl, prepend=0))
+    regime, pnl = np.concatenate(regimes), np.concatenate(pnls)
+    counts, sums, squares = (np.bincount(regime, pnl**power, len(REGIMES)) for power in range(3))
+    return [
+        {
+            "regime": name,
+            "share_of_bars": float(counts[index] / len(regime)),
+            "net_pnl": float(sums[index]),
+            "t_statistic": float(sums[index] / squares[index] ** 0.5) if squares[index] else None,
+        }
+        for index, name in enumerate(REGIMES)
+    ]

@@ -1,0 +1,109 @@
+"""Cuts time into folds: a past to learn from, a gap, and a stretch to be tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from fxbt.configs.layers import Layer
+from fxbt.configs.settings import Settings
+from fxbt.data.features import WARM_UP_BARS, FeatureStream
+from fxbt.data.market import Chunk
+from fxbt.data.rows import Ints
+from fxbt.engine.account import Holding
+from fxbt.errors import InputError
+from fxbt.kernels.forward import Singles
+from fxbt.train.dataset import MIN_SPAN_BARS
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The bars that close after one time, and by another."""
+
+    after_ns: int
+    until_ns: int
+
+    def of(self, close_ns: Ints) -> slice:
+        return slice(*map(int, np.searchsorted(close_ns, [self.after_ns, self.until_ns], "right")))
+
+
+@dataclass(frozen=True)
+class Fold:
+    past: Stretch
+    test: Stretch
+
+
+class Markets:
+    """Every instrument's bars, and the settings that they are studied under."""
+
+    def __init__(self, holdings: Sequence[Holding], series: Sequence[Chunk]) -> None:
+        self.holdings, self.series = holdings, series
+        self.leg_closes_ns = [np.ascontiguousarray(chunk.bars["close_ns"]) for chunk in series]
+        self.closes_ns = np.unique(np.concatenate(self.leg_closes_ns))
+
+    @property
+    def settings(self) -> Settings:
+        return self.holdings[0].settings
+
+    @cached_property
+    def features(self) -> list[tuple[Singles, Singles]]:
+        """With the volatility. A row depends on no later bar, so all folds can share them."""
+        return [
+            FeatureStream(holding.settings.instrument, holding.settings.features).advance(chunk)
+            for holding, chunk in zip(self.holdings, self.series, strict=True)
+        ]
+
+    def slices(self, stretch: Stretch) -> list[slice]:
+        return [stretch.of(close_ns) for close_ns in self.leg_closes_ns]
+
+    def chunks(self, stretch: Stretch) -> list[Chunk]:
+        return [chunk[own] for chunk, own in zip(self.series, self.slices(stretch), strict=True)]
+
+    def until(self, until_ns: int) -> "Markets":
+        return Markets(self.holdings, self.chunks(Stretch(int(self.closes_ns[0]) - 1, until_ns)))
+
+    def under(self, values: Layer) -> "Markets":
+        """For settings that change neither the bars nor the features."""
+        other = Markets([holding.under(values) for holding in self.holdings], self.series)
+        other.features = self.features
+        return other
+
+
+def fold_bounds(markets: Markets) -> list[int]:
+    """The closes that cut all after the first past into equal stretches."""
+    closes_ns, walk = markets.closes_ns, markets.settings.walkforward
+    ends = np.linspace(len(closes_ns) * walk.train_share, len(closes_ns), walk.folds + 1)
+    if ends[1] - ends[0] < 2 or ends[0] < 1:
+        raise InputError(f"too little data: {len(closes_ns):,} bars cannot make {walk.folds} folds")
+    return closes_ns[ends.round().astype(int) - 1].tolist()
+
+
+def make_folds(markets: Markets, bounds_ns: Sequence[int], first_past_ns: int) -> list[Fold]:
+    """A rolling past has as many bars as the one that is tested from `first_past_ns`."""
+    closes_ns, settings = markets.closes_ns, markets.settings
+    walk, share = settings.walkforward, settings.train.validation_share
+    gap = walk.purge_bars + walk.embargo_bars
+    window = int(np.searchsorted(closes_ns, first_past_ns, "right"))
+    learning = WARM_UP_BARS + max(MIN_SPAN_BARS, settings.train.steps + 1) + walk.purge_bars
+    needed = gap + int(max(learning / (1 - share), MIN_SPAN_BARS / share)) + 2
+    if window < needed:
+        raise InputError(
+            f"too little data: the first fold has {window:,} bars before it, and needs {needed:,} "
+            "to warm up, train, validate, purge and embargo; raise walkforward.train_share"
+        )
+    folds = []
+    for after_ns, until_ns in pairwise(bounds_ns):
+        end = int(np.searchsorted(closes_ns, after_ns, "right"))
+        first = end - window if walk.window == "rolling" else 0
+        past = Stretch(int(closes_ns[first]) - 1, int(closes_ns[end - gap - 1]))
+        folds.append(Fold(past, Stretch(after_ns, until_ns)))
+    for number, fold in enumerate(folds, 1):
+        for holding, chunk in zip(markets.holdings, markets.chunks(fold.test), strict=True):
+            if not len(chunk):
+                raise InputError(
+                    f"{holding.symbol} has no bar in fold {number}; "
+                    "use --start and --end to keep to a span that every instrument covers"
+                )
+    return folds

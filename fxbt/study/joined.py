@@ -1,0 +1,92 @@
+"""One backtest over all the test stretches, in which each fold's decisions take over in turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fxbt.data.market import Chunk
+from fxbt.data.rows import Floats, Ints
+from fxbt.engine import metrics
+from fxbt.engine.account import Holding
+from fxbt.engine.backtest import History, run_backtest
+from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.kernels.actions import ActionSpace, ActionTable, select_actions
+from fxbt.kernels.decisions import Decisions
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.forward import Forward
+from fxbt.kernels.records import ACTION, Records, as_bytes
+from fxbt.model.bundle import Model
+from fxbt.study.folds import Fold, Markets, Stretch
+
+# For each instrument: an agent's actions [bars, levels], or exposures [bars].
+Decided = Sequence[Records]
+
+
+class _Replay:
+    def __init__(self, holding: Holding, decided: Records) -> None:
+        self._space, self._left = ActionSpace.of(holding.settings), decided
+
+    def decide(self, chunk: Chunk) -> Decisions:
+        own, self._left = self._left[: len(chunk)], self._left[len(chunk) :]
+        return ActionTable(self._space, as_bytes(own.reshape(-1))) if own.ndim > 1 else own
+
+
+def replayed(holdings: Sequence[Holding], series: Sequence[Chunk], decided: Decided) -> History:
+    strategies = [_Replay(*leg) for leg in zip(holdings, decided, strict=True)]
+    streams = [chunk.split(MAX_CHUNK_BARS) for chunk in series]
+    return run_backtest(holdings, streams, strategies, Cpu(), max(map(len, series)))
+
+
+def whole_test(folds: Sequence[Fold]) -> Stretch:
+    return Stretch(folds[0].test.after_ns, folds[-1].test.until_ns)
+
+
+def joined(
+    markets: Markets,
+    folds: Sequence[Fold],
+    by_fold: Sequence[Decided],
+    holdings: Sequence[Holding] | None = None,
+) -> History:
+    """The account and its position carry over from fold to fold, as they would in trading."""
+    decided = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
+    return replayed(holdings or markets.holdings, markets.chunks(whole_test(folds)), decided)
+
+
+def agent_actions(markets: Markets, fold: Fold, model: Model) -> Decided:
+    """What the network would do, whether or not its training showed an edge."""
+    cpu, decided = Cpu(), []
+    forward, gap = Forward(cpu, model.shape, model.weights), model.settings.policy.min_q_gap
+    for (features, _), own in zip(markets.features, markets.slices(fold.test), strict=True):
+        parts = np.split(features[own], range(MAX_CHUNK_BARS, own.stop - own.start, MAX_CHUNK_BARS))
+        tables = [select_actions(cpu, model.space, forward(part), gap).actions for part in parts]
+        actions = cpu.download(np.concatenate(tables), ACTION)
+        decided.append(actions.reshape(-1, model.space.levels))
+    return decided
+
+
+def as_deployed(decided: Decided, model: Model) -> Decided:
+    """A model that was saved flat closes what the one before it left open."""
+    if not model.settings.policy.flat:
+        return decided
+    space, leaving = model.space, np.zeros(model.space.levels, ACTION)
+    leaving["held"], leaving["exposure"] = range(space.levels), space.levels // 2
+    leaving["order"] = space.orders.index("market") if "market" in space.orders else 0
+    return [np.tile(leaving, (len(actions), 1)) for actions in decided]
+
+
+@dataclass(frozen=True)
+class Periods:
+    """A backtest by the periods that its ratios use."""
+
+    ends: Ints
+    per_year: float
+    returns: Floats  # empty if the account was wiped out
+
+    @classmethod
+    def of(cls, history: History, holdings: Sequence[Holding]) -> "Periods":
+        ends, per_year = metrics.period_ends(history.open_ns, holdings)
+        return cls(ends, per_year, metrics.period_returns(history.equity, ends))
+
+    def changes(self, equity: Floats) -> Floats:
+        return np.diff(equity[np.r_[0, self.ends]])

@@ -1,0 +1,66 @@
+"""The baseline that an agent should beat: a ridge forecast, traded outside a no-trade band."""
+
+from itertools import product
+
+import numpy as np
+
+from fxbt.data.features import WARM_UP_BARS
+from fxbt.data.rows import Floats
+from fxbt.kernels.forward import INPUT_LIMIT, Singles
+from fxbt.study.folds import Fold, Markets
+from fxbt.study.joined import Decided, replayed
+from fxbt.train.dataset import MIN_SPAN_BARS, normalisation
+
+HORIZONS_BARS = (1, 5, 20)
+PENALTIES = (1e-3, 1.0)  # for each training bar, on features of unit variance
+BANDS = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in deviations of the forecast
+_SLAB_BARS = 1 << 16
+
+
+def ridge_exposures(markets: Markets, fold: Fold) -> Decided:
+    return [_exposures(markets, fold, leg) for leg in range(len(markets.holdings))]
+
+
+def banded(forecast: Floats, band: float) -> Floats:
+    """Takes the forecast's side when it leaves the band, and keeps that side inside it."""
+    side = np.sign(forecast) * (np.abs(forecast) > band)
+    return side[np.maximum.accumulate(np.where(side != 0, np.arange(len(side)), 0))]
+
+
+def _exposures(markets: Markets, fold: Fold, leg: int) -> Floats:
+    """Fitted on the agent's training bars, and chosen by its profit on the validation bars."""
+    holding, series = markets.holdings[leg], markets.series[leg]
+    features, volatility_ticks = markets.features[leg]
+    past, test, settings = (
+        markets.slices(fold.past)[leg],
+        markets.slices(fold.test)[leg],
+        holding.settings,
+    )
+    boundary = past.stop - round((past.stop - past.start) * settings.train.validation_share)
+    # A bar's target ends within the training span.
+    end = boundary - settings.walkforward.purge_bars - max(HORIZONS_BARS) - 1
+    bars, held_out = np.arange(past.start + WARM_UP_BARS, end), slice(boundary, past.stop)
+    flat = np.zeros(test.stop - test.start)
+    if min(len(bars), past.stop - boundary) < MIN_SPAN_BARS:
+        return flat
+    mean, scale = normalisation(features[bars[0] : end])
+
+    def inputs(rows: Singles) -> Floats:
+        return np.clip((rows - mean) * scale, -INPUT_LIMIT, INPUT_LIMIT).astype(np.float64)
+
+    open_ticks = series.bars["open_ticks"] + series.bars["adjust_ticks"]
+    gram, moves = np.zeros((len(mean), len(mean))), np.zeros((len(mean), len(HORIZONS_BARS)))
+    for slab in np.split(bars, range(_SLAB_BARS, len(bars), _SLAB_BARS)):
+        x, entries = inputs(features[slab]), slab[:, None] + 1
+        ahead_ticks = open_ticks[entries + HORIZONS_BARS] - open_ticks[entries]
+        gram += x.T @ x / len(bars)
+        moves += x.T @ (ahead_ticks / volatility_ticks[slab, None]) / len(bars)
+    fits = np.hstack([np.linalg.solve(gram + p * np.eye(len(gram)), moves) for p in PENALTIES])
+    deviations = np.sqrt(np.einsum("if,ij,jf->f", fits, gram, fits).clip(0))
+    forecasts, best, best_pnl = inputs(features[held_out]) @ fits, None, 0.0
+    for fit, band in product(range(len(deviations)), BANDS):
+        exposures = banded(forecasts[:, fit], band * deviations[fit])
+        equity = replayed([holding], [series[held_out]], [exposures]).equity
+        if equity[-1] - equity[0] > best_pnl:
+            best, best_pnl = (fit, band * deviations[fit]), equity[-1] - equity[0]
+    return flat if best is None else banded(inputs(features[test]) @ fits[:, best[0]], best[1])

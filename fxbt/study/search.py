@@ -1,0 +1,125 @@
+"""Runs a search's trials a batch at a time, so that workers and kills do not change its course."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fxbt.configs.layers import Layer, checked
+from fxbt.engine.metrics import plain
+from fxbt.errors import InputError
+from fxbt.study import statistics
+from fxbt.study.advisor import Advisor
+from fxbt.study.folds import Markets, fold_bounds, make_folds
+from fxbt.study.joined import Decided, Periods, agent_actions, as_deployed, joined
+from fxbt.study.record import Attempt, Study
+from fxbt.study.space import Space
+from fxbt.study.statistics import CSCV_BLOCKS
+from fxbt.study.task import Halted
+from fxbt.study.trainings import Trainings
+from fxbt.study.walk import median_seed, seeds_of
+
+log = logging.getLogger(__name__)
+
+
+class Search:
+    """`base` and what `markets_for` returns both end where the final span begins."""
+
+    def __init__(
+        self, base: Markets, markets_for: Callable[[Layer], Markets], work: Trainings
+    ) -> None:
+        self._settings, self._markets_for, self._work = base.settings, markets_for, work
+        self.bounds_ns = fold_bounds(base)
+        make_folds(base, self.bounds_ns, self.bounds_ns[0])  # fails now rather than in each trial
+        tested_ns = base.closes_ns[base.closes_ns > self.bounds_ns[0]]
+        self._blocks_ns = tested_ns[np.arange(1, CSCV_BLOCKS) * len(tested_ns) // CSCV_BLOCKS]
+
+    def run(self, study: Study, space: Space, folder: Path) -> None:
+        tune, seed, trials = self._settings.tune, self._settings.train.seed, study.trials
+        while True:
+            if not any(trial.state == "running" for trial in trials):
+                for number in range(len(trials), min(tune.trials, len(trials) + tune.batch)):
+                    values = Advisor(space, trials, seed).next_values() if number else {}
+                    trials.append(Attempt(number, values))
+                study.save(folder)
+            if not (batch := [trial for trial in trials if trial.state == "running"]):
+                return
+            advisor, threads = Advisor(space, trials, seed), ThreadPoolExecutor(len(batch))
+            try:
+                for pending in [threads.submit(self._attempt, t, advisor) for t in batch]:
+                    pending.result()
+            finally:
+                # On an error the trials end when their workers do, which is after this.
+                threads.shutdown(wait=False)
+            study.save(folder)
+
+    def _attempt(self, trial: Attempt, advisor: Advisor) -> None:
+        try:
+            self._walk(trial, advisor)
+            outcome = f"{trial.state}, with Sharpe {trial.sharpes[-1]:.2f}"
+        except Halted:
+            raise
+        except (InputError, RuntimeError, MemoryError) as error:
+            if self._work.is_stopped:
+                raise
+            trial.state, trial.error = (
+                "failed",
+                (str(error).strip() or repr(error)).splitlines()[-1],
+            )
+            outcome = f"failed: {trial.error}"
+        log.info("Trial %d: %s.", trial.number, outcome)
+
+    def _walk(self, trial: Attempt, advisor: Advisor) -> None:
+        markets = self._markets_for(checked(trial.values))
+        folds = make_folds(markets, self.bounds_ns, self.bounds_ns[0])
+        seeds = seeds_of(markets, self._settings.tune.seeds)
+        decided: dict[int, list[Decided]] = {seed: [] for seed in seeds}
+        for count, fold in enumerate(folds, 1):
+            for seed, pending in [(s, self._work.submit(markets, fold, s)) for s in seeds]:
+                model = pending.result().model
+                decided[seed].append(as_deployed(agent_actions(markets, fold, model), model))
+            histories = {seed: joined(markets, folds[:count], decided[seed]) for seed in seeds}
+            history = histories[median_seed(histories)]
+            trial.net_pnl = float(history.equity[-1] - history.equity[0])
+            if history.equity.min() <= 0:
+                raise InputError(f"it lost all its cash in fold {count}")
+            periods = Periods.of(history, markets.holdings)
+            found = statistics.moments(periods.returns)
+            trial.sharpes.append(found.sharpe * math.sqrt(periods.per_year) if found else 0.0)
+            if count < len(folds) and advisor.would_prune(trial):
+                trial.state = "pruned"
+                return
+        blocks = np.searchsorted(self._blocks_ns, history.close_ns[periods.ends])
+        trial.block_sums = statistics.block_sums(periods.returns, blocks, CSCV_BLOCKS).tolist()
+        trial.state, trial.moments, trial.periods_per_year = "complete", found, periods.per_year
+
+
+def best_of(trials: Sequence[Attempt]) -> Attempt:
+    """Of equals, the earliest."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    if not complete:
+        raise InputError(f"all {len(trials)} trials failed. The first: {trials[0].error}")
+    return max(complete, key=lambda trial: trial.sharpes[-1])
+
+
+def search_figures(trials: Sequence[Attempt], earlier_trials: int) -> dict[str, Any]:
+    """Every trial counts as a try, even if it was pruned or failed."""
+    best, tries = best_of(trials), len(trials) + earlier_trials
+    found, annual = best.moments, math.sqrt(best.periods_per_year or 1)
+    sums = np.array([trial.block_sums for trial in trials if trial.state == "complete"])
+    has_periods = sums[..., 0].sum(1).min() >= 2 * CSCV_BLOCKS
+    return {
+        "trials": tries,
+        **{s: sum(t.state == s for t in trials) for s in ("complete", "pruned", "failed")},
+        "best_trial": best.number,
+        "best": best.values,
+        "net_pnl": best.net_pnl,
+        "sharpe": found and found.sharpe * annual,
+        "sharpe_by_luck": found and found.by_luck(tries) * annual,
+        "deflated_sharpe": found and plain(found.deflated(tries)),
+        "pbo": plain(statistics.overfitting_probability(sums)) if has_periods else None,
+    }

@@ -1,0 +1,106 @@
+"""How sure a Sharpe ratio is. Ratios here are per period, and NaN where undefined."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+from msgspec import Struct
+
+from fxbt.data.rows import Floats
+from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
+from fxbt.engine.metrics import ROUNDING
+
+BOOTSTRAP_DRAWS = 2000
+CONFIDENCE = 0.95
+CSCV_BLOCKS = 16
+
+
+class Moments(Struct, frozen=True):
+    periods: int
+    sharpe: float
+    skew: float
+    kurtosis: float  # 3 for a normal
+
+    def above(self, benchmark: float) -> float:
+        """The probabilistic Sharpe ratio."""
+        return probabilistic_sharpe(self.sharpe, benchmark, self.periods, self.skew, self.kurtosis)
+
+    def by_luck(self, trials: int) -> float:
+        """The best of `trials` independent ratios with no edge, whose variance is 1 / (T - 1).
+
+        The spread of the trials' own ratios would not do: flat or pruned ones would shrink it.
+        """
+        return expected_best_sharpe(trials, 1 / (self.periods - 1))
+
+    def deflated(self, trials: int) -> float:
+        return self.above(self.by_luck(trials))
+
+
+def moments(returns: Floats) -> Moments | None:
+    """None for returns that never vary."""
+    if len(returns) < 2 or returns.std(ddof=1) <= ROUNDING:
+        return None
+    scores = (returns - returns.mean()) / returns.std()
+    sharpe = float(returns.mean() / returns.std(ddof=1))
+    return Moments(len(returns), sharpe, float(np.mean(scores**3)), float(np.mean(scores**4)))
+
+
+def block_periods(periods: int) -> int:
+    return max(1, round(periods ** (1 / 3)))
+
+
+def bootstrapped(values: Floats) -> tuple[Floats, Floats]:
+    """The 95% intervals of the Sharpe ratio and of the sum, by a circular block bootstrap."""
+    periods, length = len(values), block_periods(len(values))
+    blocks = -(-periods // length)
+    wrapped = np.r_[0, values, values[: length - 1]]
+    running = np.cumsum([wrapped, wrapped**2], axis=1)
+    by_start = running[:, length:] - running[:, :-length]
+    random = np.random.default_rng(0)
+    draws = (by_start[:, random.integers(periods, size=blocks)] for _ in range(BOOTSTRAP_DRAWS))
+    sums, squares = np.array([drawn.sum(1) for drawn in draws]).T
+    tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
+    sharpes = _sharpes(blocks * length, sums, squares)
+    return np.quantile(sharpes, tails), np.quantile(sums * periods / (blocks * length), tails)
+
+
+def timing_t(pnls: Floats, market_pnls: Floats) -> float:
+    """The t-statistic of the profit that a fixed holding of the market does not explain."""
+    design = np.c_[np.ones(len(pnls)), market_pnls / (np.abs(market_pnls).max() or 1)]
+    inverse = np.linalg.pinv(design)
+    fit = inverse @ pnls
+    residuals = pnls - design @ fit
+    # White's standard error, since quiet and busy periods differ widely.
+    error = math.sqrt(np.sum((inverse[0] * residuals) ** 2) * len(pnls) / max(1, len(pnls) - 2))
+    return float(fit[0] / error) if error > 1e-9 * np.abs(pnls).max() else 0.0
+
+
+def block_sums(returns: Floats, blocks: Sequence[int] | np.ndarray, count: int) -> Floats:
+    """[count, 3]: each block's periods, sum and sum of squares."""
+    return np.stack([np.bincount(blocks, returns**power, count) for power in range(3)], axis=1)
+
+
+def overfitting_probability(sums: Floats) -> float:
+    """By combinatorially symmetric cross-validation (Bailey, Borwein, Lopez de Prado and Zhu).
+
+    `sums` is [trials, blocks, 3]. It is how often the best trial on half of the blocks is below the
+    median on the rest. Ties share their ranks, and the median itself counts as half.
+    """
+    trials, blocks, _ = sums.shape
+    if trials < 2 or blocks < 2 or np.all(sums == sums[0]):
+        return math.nan
+    halves = np.array(list(combinations(range(blocks), blocks // 2)))
+    chosen = np.zeros((len(halves), blocks))
+    np.put_along_axis(chosen, halves, 1, axis=1)
+    inside, outside = (_sharpes(*np.einsum("sb,tbm->mst", m, sums)) for m in (chosen, 1 - chosen))
+    own = np.take_along_axis(outside, inside.argmax(1)[:, None], axis=1)
+    lead = np.sign(own - outside).sum(1)
+    return float(np.mean((1 - np.sign(lead)) / 2))
+
+
+def _sharpes(periods: Floats | int, sums: Floats, squares: Floats) -> Floats:
+    """Returns that never vary count as 0, like staying flat."""
+    with np.errstate(all="ignore"):
+        deviation = np.sqrt((squares - sums**2 / periods) / (periods - 1))
+        return np.where(deviation > ROUNDING, sums / periods / deviation, 0.0)

@@ -1,0 +1,170 @@
+"""From a user's arguments to a finished walk-forward test or search, and the files of each."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import msgspec
+
+from fxbt.configs.layers import Layer, as_toml, checked, setting_types
+from fxbt.data.features import input_columns
+from fxbt.data.rows import iso
+from fxbt.desk import Request, warn
+from fxbt.errors import InputError
+from fxbt.files import locked
+from fxbt.outcomes import Tuning, WalkForward
+from fxbt.report import studies
+from fxbt.study import verdict
+from fxbt.study.folds import Markets, fold_bounds, make_folds
+from fxbt.study.record import STUDY_FILE, STUDY_VERSION, Study, continued, earlier_study
+from fxbt.study.space import search_space
+from fxbt.study.trainings import Trainings, trainings
+from fxbt.study.walk import Walk, walk_forward
+from fxbt.train.dataset import check_alike, series_sha256
+from fxbt.train.profiles import with_profile
+from fxbt.training import Order, read_markets
+
+# A trial that changes one of these has other bars, other features or other settings beneath it.
+_READ_AGAIN = ("data.", "features.", "instrument.", "train.profile")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Workplace:
+    folder: Path
+    device: str
+    jobs: int | None
+    cluster: str | None
+
+
+def run_walkforward(order: Order, place: Workplace) -> WalkForward:
+    if (place.folder / STUDY_FILE).exists():
+        raise InputError(f"{place.folder}: holds a study of fxbt tune; choose another --out")
+    with _working(place) as work:
+        markets, warnings = _read(order, work.profile(), announce=True)
+        bounds_ns = fold_bounds(markets)
+        folds = make_folds(markets, bounds_ns, bounds_ns[0])
+        work.fit(markets)
+        walk = walk_forward(markets, folds, work, 1 + markets.settings.walkforward.earlier_trials)
+        summary = _about(walk, "Walk-forward test", work, place.folder, warnings)
+        studies.write_walk(place.folder, walk, summary)
+    return WalkForward(walk.results, summary, place.folder / studies.MODEL_FOLDER)
+
+
+def run_tuning(order: Order, given_space: Any, place: Workplace) -> Tuning:
+    if not find_spec("optuna"):
+        raise InputError("fxbt tune needs Optuna: pip install 'fxbt[tune]'")
+    from fxbt.study.search import Search, best_of, search_figures
+
+    space, folder = search_space(given_space, order.layer), place.folder
+    with _working(place) as work:
+        earlier = earlier_study(folder)
+        profile = earlier.arguments["train.profile"] if earlier else work.profile()
+        whole, warnings = _read(order, profile, announce=True)
+        layer = order.layer | {"train.profile": whole.settings.train.profile}
+        arguments = {key: value for key, value in layer.items() if key != "tune.trials"}
+        now = Study(STUDY_VERSION, arguments, msgspec.to_builtins(space), _sha256(whole))
+        study = continued(earlier, now, folder)
+        searched = round(len(whole.closes_ns) * (1 - whole.settings.tune.holdout_share))
+        if not 0 < searched < len(whole.closes_ns) - 1:
+            raise InputError("too little data: tune.holdout_share leaves no bars on one side")
+        holdout_ns = int(whole.closes_ns[searched - 1])
+        base, reading = whole.until(holdout_ns), Lock()
+
+        def read(values: Layer) -> Markets:
+            return _read(replace(order, layer=layer | values), profile)[0]
+
+        def markets_for(values: Layer) -> Markets:
+            is_plain = all(key in setting_types() for key in (*layer, *values))
+            with reading:
+                if is_plain and not any(key.startswith(_READ_AGAIN) for key in values):
+                    return base.under(values)
+                return read(values).until(holdout_ns)
+
+        search = Search(base, markets_for, work)
+        work.fit(whole)
+        search.run(study, space, folder)
+
+        best = best_of(study.trials)
+        if best.number not in study.holdout_trials:
+            study.holdout_trials.append(best.number)
+            study.save(folder)
+        log.info("Testing the best settings on the final span.")
+        final = read(values := checked(best.values))
+        folds = make_folds(final, [holdout_ns, int(final.closes_ns[-1])], search.bounds_ns[0])
+        walk = walk_forward(final, folds, work, len(study.holdout_trials))
+        holdout = _about(walk, "Tuning", work, folder, warnings + _search_warnings(study))
+        found = search_figures(study.trials, whole.settings.walkforward.earlier_trials)
+        reasons = [verdict.search_reason(found), *holdout["reasons"]]
+        summary = {
+            **{key: holdout[key] for key in ("version", "title", "device", "model", "warnings")},
+            "verdict": verdict.verdict_of(reasons),
+            "reasons": reasons,
+            **found,
+            "search_start": iso(search.bounds_ns[0]),
+            "search_end": iso(holdout_ns),
+            "config": str(folder / studies.BEST_FILE),
+            "holdout": holdout,
+        }
+        named = {"instrument.symbol": order.instruments[0]} if len(order.instruments) == 1 else {}
+        config = {k: v for k, v in (layer | named | values).items() if not k.startswith("tune.")}
+        studies.write_tuning(folder, walk, summary, study.table(), as_toml(config))
+    return Tuning(study.table(), summary, folder / studies.MODEL_FOLDER, folder / studies.BEST_FILE)
+
+
+@contextmanager
+def _working(place: Workplace) -> Iterator[Trainings]:
+    with (
+        locked(place.folder, "running a study in", [STUDY_FILE]),
+        trainings(place.folder, place.device, place.jobs, place.cluster) as work,
+    ):
+        yield work
+
+
+def _read(order: Order, profile: str, announce: bool = False) -> tuple[Markets, list[str]]:
+    layer = with_profile(order.layer, profile)
+    request = Request(order.data, None, order.instruments, layer, order.start, order.end)
+    holdings, series, warnings = read_markets(request)
+    check_alike(holdings)
+    return Markets(holdings, series), request.announce(holdings) + warn(
+        warnings
+    ) if announce else []
+
+
+def _sha256(markets: Markets) -> str:
+    columns = input_columns(markets.settings.features)
+    digests = (series_sha256(chunk, columns) for chunk in markets.series)
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _about(
+    walk: Walk, kind: str, work: Trainings, folder: Path, warnings: list[str]
+) -> dict[str, Any]:
+    return walk.summary | {
+        "title": f"{kind} on {', '.join(holding.symbol for holding in walk.markets.holdings)}",
+        "device": work.device,
+        "runtime": "native",
+        "model": str(folder / studies.MODEL_FOLDER),
+        "warnings": warnings + warn(walk.summary["warnings"]),
+    }
+
+
+def _search_warnings(study: Study) -> list[str]:
+    warnings = []
+    if failed := [trial for trial in study.trials if trial.state == "failed"]:
+        warnings.append(
+            f"{len(failed)} of {len(study.trials)} trials failed, as in: {failed[0].error}"
+        )
+    if len(study.holdout_trials) > 1:
+        warnings.append(
+            f"the final span is no longer untouched: {len(study.holdout_trials)} sets of settings "
+            "have been tested on it, and its deflated Sharpe counts them"
+        )
+    return warn(warnings)
