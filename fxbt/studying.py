@@ -28,6 +28,7 @@ from fxbt.study.trainings import Trainings, trainings
 from fxbt.study.walk import Walk, walk_forward
 from fxbt.train.dataset import check_alike, series_sha256
 from fxbt.train.profiles import with_profile
+from fxbt.train.run_folder import CHECKPOINT_FILE
 from fxbt.training import Order, read_markets
 
 # A trial that changes one of these has other bars, other features or other settings beneath it.
@@ -121,6 +122,9 @@ def run_tuning(order: Order, given_space: Any, place: Workplace) -> Tuning:
 
 @contextmanager
 def _working(place: Workplace) -> Iterator[Trainings]:
+    for folder in (place.folder, place.folder / studies.MODEL_FOLDER):
+        if (folder / CHECKPOINT_FILE).exists():
+            raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
     with (
         locked(place.folder, "running a study in", [STUDY_FILE]),
         trainings(place.folder, place.device, place.jobs, place.cluster) as work,

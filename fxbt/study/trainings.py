@@ -1,9 +1,10 @@
 """Hands training tasks to workers, and keeps what they return so that none is done twice."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
@@ -100,6 +101,7 @@ def trainings(
         if cluster is None:
             pool = LocalPool(device, jobs)
         else:
+            stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints news of lost nodes
             pool = RayPool(cluster, device, jobs)
             stack.callback(pool.leave)
         work = Trainings(pool, folder)

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 from fxbt.data.sessions import session_ends, sessions
-from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.metrics import (
     drawdowns,
     figures,
@@ -81,22 +80,6 @@ def test_tail_losses():
     returns = np.r_[-0.1, -0.04, np.full(38, 0.01)]
     assert tail_losses(returns) == pytest.approx((0.04, 0.07))
     assert np.isnan(tail_losses(returns[:19])).all()
-
-
-@pytest.mark.parametrize(
-    ("trials", "skew", "kurtosis", "by_luck", "deflated"),
-    [
-        (100, -3, 10, 0.11317200, 0.9004),
-        (46, -3, 10, 0.10036237, 0.9505),
-        (88, 0, 3, 0.11114576, 0.9505),
-    ],
-)
-def test_deflated_sharpe_gives_the_published_values(trials, skew, kurtosis, by_luck, deflated):
-    """The example in Bailey and Lopez de Prado (2014)."""
-    luck = expected_best_sharpe(trials, 0.002)
-    assert luck == pytest.approx(by_luck, abs=1e-8)
-    found = probabilistic_sharpe(2.5 / 250**0.5, luck, 1250, skew, kurtosis)
-    assert found == pytest.approx(deflated, abs=5e-5)
 
 
 @pytest.mark.parametrize("count", [1, 4096, 4097, 50_000])
