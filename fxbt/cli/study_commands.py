@@ -48,7 +48,7 @@ def walkforward(as_json: bool, **arguments: Any) -> None:
         return say_json(summary)
     _say_verdict(study_wording.walk_verdict(summary), summary)
     say_table(study_wording.walk_figures(summary))
-    _say_files(study_wording.model_note(summary), arguments["out"])
+    _say_files(study_wording.model_note(summary, summary["verdict"]), arguments["out"])
 
 
 @click.command()
@@ -67,8 +67,8 @@ def tune(as_json: bool, **arguments: Any) -> None:
         return say_json(summary)
     _say_verdict(study_wording.tuning_verdict(summary), summary)
     say_table(study_wording.search_figures(summary) | summary["best"])
-    say(f"Settings: {summary['config']}")
-    _say_files(study_wording.model_note(summary["holdout"]), arguments["out"])
+    say(f"The settings of trial {summary['best_trial']} are in {summary['config']}")
+    _say_files(study_wording.model_note(summary["holdout"], summary["verdict"]), arguments["out"])
 
 
 def _say_verdict(verdict: str, summary: dict[str, Any]) -> None:

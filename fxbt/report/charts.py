@@ -91,7 +91,8 @@ def history_figure(
         ]
     faint = {"points": MAX_POINTS // 4, "hoverinfo": "skip", "legendgroup": "seeds"}
     dotted = {"type": "line", "line": {"color": MUTED, "width": 1, "dash": "dot"}}
-    cash = float(history.equity[0])
+    cash, depths = float(history.equity[0]), drawdowns(history.equity)
+    deepest = float(depths.max()) or 0.01
     return {
         "data": [
             line("Buy and hold", history.buy_and_hold_equity, "y", MUTED),
@@ -106,7 +107,7 @@ def history_figure(
                 for index, curve in enumerate(seeds)
             ),
             line(name, history.equity, "y", INK),
-            line("Drawdown", -drawdowns(history.equity), "y2", LOSS, fill="tozeroy"),
+            line("Drawdown", -depths, "y2", LOSS, fill="tozeroy"),
             *lowest,
         ],
         "layout": layout(
@@ -114,7 +115,7 @@ def history_figure(
             hovermode="x unified",
             xaxis={"type": "date", "anchor": "y3"},
             yaxis=axis("Equity", 0.44, 1, tickformat=",.10~r", zeroline=False),
-            yaxis2=axis("Drawdown", 0.23, 0.39, tickformat=".2~%", rangemode="tozero"),
+            yaxis2=axis("Drawdown", 0.23, 0.39, tickformat=".2~%", range=[-1.05 * deepest, 0]),
             yaxis3=axis(lowest_title, 0, 0.18),
             shapes=[
                 dotted | {"xref": "paper", "x0": 0, "x1": 1, "y0": cash, "y1": cash},

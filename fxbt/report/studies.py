@@ -137,13 +137,13 @@ def _tables(found: Summary) -> list[str]:
         ),
     )
     costs = {f"{run['multiple']}x": run for run in found["by_costs"]}
+    of_trading = section("Higher costs", runs("Costs", costs)), section("Regimes", regimes)
     return [
         section("Folds", folds),
         markup.side_by_side(
             section("Baselines", runs("", {"Agent": found} | baselines)),
-            section("Higher costs", runs("Costs", costs)),
             section("Seeds", runs("Seed", seeds)),
-            section("Regimes", regimes),
+            *(of_trading if found["fills"] else ()),
         ),
     ]
 

@@ -37,18 +37,18 @@ def tuning_verdict(summary: dict[str, Any]) -> str:
 
 def walk_figures(summary: dict[str, Any]) -> dict[str, str]:
     interval, baselines = summary["sharpe_interval"], summary["baselines"]
-    return {
-        "Net profit": money(summary["net_pnl"], "+"),
+    ratios = {
         "Sharpe": number(summary["sharpe"], ".2f"),
         "Sharpe, 95% interval": "{:.2f} to {:.2f}".format(*interval) if interval else "undefined",
         "Max drawdown": f"{summary['max_drawdown']:.2%}",
         "Probabilistic Sharpe": number(summary["probabilistic_sharpe"], ".3f"),
         "Deflated Sharpe": number(summary["deflated_sharpe"], ".3f"),
-        **{
-            BASELINE_NAMES[name]: money(found["net_pnl"], "+")
-            for name, found in baselines.items()
-            if name != "flat"
-        },
+    }
+    names = ["buy_and_hold", "ridge", *["ungated"] * (not summary["fills"])]
+    return {
+        "Net profit": money(summary["net_pnl"], "+"),
+        **(ratios if summary["fills"] else {}),
+        **{BASELINE_NAMES[n]: money(baselines[n]["net_pnl"], "+") for n in names if n in baselines},
     }
 
 
@@ -59,13 +59,11 @@ def search_figures(summary: dict[str, Any]) -> dict[str, str]:
         "Best Sharpe in the search": number(summary["sharpe"], ".2f"),
         "Deflated for all trials": number(summary["deflated_sharpe"], ".3f"),
         "Probability of overfitting": number(summary["pbo"], ".0%"),
-        "Best trial": f"{summary['best_trial']}"
-        + ", the settings as given" * (not summary["best"]),
     }
 
 
-def model_note(summary: dict[str, Any]) -> str:
+def model_note(summary: dict[str, Any], verdict: str) -> str:
     note = f"The last fold's model is {summary['model']}"
     if summary["by_fold"][-1]["kept"] == "flat":
         return f"{note}. It stays flat, as its training showed no edge."
-    return f"{note}, for fxbt paper --model."
+    return f"{note}, for fxbt paper --model." + " It is unproven." * (verdict != "edge")

@@ -15,6 +15,7 @@ _ALWAYS_SHOWN = (
 
 def money(amount: float, sign: str = "") -> str:
     """To the cent, unless that would show a small amount (in bitcoin, say) as zero."""
+    sign = sign if amount else ""
     return f"{amount:{sign}.4g}" if 0 < abs(amount) < 1 else f"{amount:{sign},.2f}"
 
 
