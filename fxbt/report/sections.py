@@ -79,7 +79,7 @@ def details(shown: Shown) -> list[str]:
 def monthly_returns(close_ns: Ints, equity: Floats, unit: str = "M") -> dict[int, float]:
     """By months since 1970, or by years. A close at midnight belongs to the day that it ends."""
     first, last = (close_ns[[0, -1]] - 1).astype("M8[ns]").astype(f"M8[{unit}]")
-    periods = np.arange(first, last + 1)
+    periods = np.arange(first, last + np.timedelta64(1, unit))  # type: ignore[call-overload]
     ends = np.r_[
         np.searchsorted(close_ns, periods[1:].astype("M8[ns]").view(np.int64), "right"), len(equity)
     ]
