@@ -144,7 +144,7 @@ def backtest(
         caveats = choice.caveats(desk.holding, leg.open_ns, leg.close_ns) + choice.remarks(leg)
         warnings += warn(desk.feed.warnings + caveats, desk.holding, len(desks))
     warnings += warn(summary["warnings"])
-    summary |= about_run(choices, holdings, place.name, runtime, warnings)
+    summary |= about_run(choices, holdings, place.name, warnings)
     if folder:
         write_backtest(folder, results, summary, glimpses)
     return Backtest(results, summary)
@@ -182,7 +182,7 @@ def sweep(
     groups = variant_groups(values, choices, holdings, series, place)
     table, summary = run_sweep(holdings, series, values, outer + inner, groups, place)
     warnings += warn(summary["warnings"])
-    summary |= about_run(choices, holdings, place.name, runtime, warnings)
+    summary |= about_run(choices, holdings, place.name, warnings)
     if folder:
         best = None
         if summary["best"]:

@@ -113,7 +113,7 @@ class Request:
                 raise InputError(f"{about}give either --model or --strategy, and one strategy only")
             unused = [item for item in unused if not any(item is x for x in (*models, *rules))]
             choices.append(
-                ModelChoice([f.on(symbol) for f in models], runtime or "native")
+                ModelChoice([f.on(symbol) for f in models], runtime)
                 if models
                 else parse_strategy(rules[0])
             )
@@ -209,15 +209,16 @@ def about_run(
     choices: Sequence[Choice],
     holdings: Sequence[Holding],
     device: str,
-    runtime: str | None,
     warnings: list[str],
 ) -> dict[str, Any]:
+    modelled = (choice.runtime for choice in choices if choice.space)
+    runtime = ", ".join(dict.fromkeys(modelled)) or "native"
     checks = [check for choice in choices for check in choice.runtime_checks()]
     differences = [runtime_difference(c, runtime) for c in checks if c["decisions_differing"]]
     return {
         "title": title_of(choices, holdings),
         "device": device,
-        "runtime": runtime or "native",
+        "runtime": runtime,
         "runtime_checks": checks,
         "warnings": warnings + warn(differences),
     }

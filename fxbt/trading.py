@@ -83,7 +83,7 @@ def run_paper(given: Paper, stopped: Callable[[], bool], show: Show) -> Backtest
     address = None if given.metrics is None else metrics_address(given.metrics, given.insecure)
     with locked(folder, "trading in", [journal.JOURNAL_FILE, journal.SNAPSHOT_FILE]):
         earlier, size = _earlier(folder, given.resume)
-        runtime = given.runtime or (earlier.runtime if earlier else "native")
+        runtime = given.runtime or (earlier and earlier.runtime) or None
         choices = request.choose(given.model, given.strategy, runtime)
         # For one bar, a GPU takes longer to start than a CPU does to finish.
         device = device_for(runtime, given.device, gains_from_gpu=False)
@@ -112,7 +112,7 @@ def run_paper(given: Paper, stopped: Callable[[], bool], show: Show) -> Backtest
             check_account(holdings)
             stream = earlier.stream if earlier else new_stream()
             legs_setup = list(map(setup.leg_setup, legs, (m for _, m in topics), choices))
-            now = setup.Setup(stream, runtime, span.start_ns, span.end_ns, legs_setup)
+            now = setup.Setup(stream, runtime or "", span.start_ns, span.end_ns, legs_setup)
             if earlier:
                 setup.require_same(folder, earlier, now)
             tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, choices)
@@ -142,7 +142,7 @@ def run_paper(given: Paper, stopped: Callable[[], bool], show: Show) -> Backtest
                 warn(choice.caveats(holding, none, none, seen), holding, len(legs))
             log.info(f"Orders and fills go out at {outlet.endpoint}")
             session.run(given.exit_at_end, stopped, show)
-        return _outcome(folder, session, choices, device.name, runtime, warnings)
+        return _outcome(folder, session, choices, device.name, warnings)
 
 
 def verify(folder: Path, model: Any, strategy: Any, device: str) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def verify(folder: Path, model: Any, strategy: Any, device: str) -> dict[str, An
         if not all(leg.identity.models or leg.identity.strategy for leg in stored.legs):
             raise InputError(f"{folder}: was traded by a Python class; name it with --strategy")
     request = Request(None, "the journal", list(filter(None, symbols)), {}, None, None)
-    choices = request.choose(model, strategy, stored.runtime)
+    choices = request.choose(model, strategy, stored.runtime or None)
     span = Span(stored.start_ns, stored.end_ns)
     legs = [
         setup.intake_for(leg.topic, leg.market, choice, layer, span, _Alarms())
@@ -164,7 +164,7 @@ def verify(folder: Path, model: Any, strategy: Any, device: str) -> dict[str, An
         )
     ]
     place = device_for(stored.runtime, device, gains_from_gpu=False)
-    return audit(folder, legs, choices, place, stored.runtime == "native")
+    return audit(folder, legs, choices, place)
 
 
 def _earlier(folder: Path, resume: bool) -> tuple[setup.Setup | None, int]:
@@ -214,7 +214,6 @@ def _outcome(
     session: Session,
     choices: Sequence[Choice],
     device: str,
-    runtime: str,
     warnings: list[str],
 ) -> Backtest:
     trader, figures = session.trader, session.figures()
@@ -231,7 +230,7 @@ def _outcome(
         caveats = choice.caveats(holding, leg.open_ns, leg.close_ns, figures["warm_up_bars"])
         warnings += warn(caveats + choice.remarks(leg), holding, len(holdings))
     warnings += warn(summary["warnings"] + session_warnings(figures, recording, trader))
-    summary |= about_run(choices, holdings, device, runtime, warnings) | {"paper": figures}
+    summary |= about_run(choices, holdings, device, warnings) | {"paper": figures}
     summary["title"] = f"Paper trading: {summary['title']}"
     write_session(folder, recording, results, summary, choices)
     return Backtest(results, summary)

@@ -43,8 +43,8 @@ def deciders(command: Command) -> Command:
     for option in (
         click.option(
             "--runtime",
-            metavar="native|fast|onnx|tensorrt",
-            help="What runs a model. Default: native.",
+            metavar="native|fast|onnx|tensorrt|torch",
+            help="What runs a model. Default: native, if it covers the model.",
         ),
         click.option(
             "--strategy",

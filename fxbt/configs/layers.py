@@ -225,6 +225,9 @@ def _check_together(settings: Settings) -> None:
             )
     if settings.max_lots > MAX_LOTS:
         raise InputError(f"account.max_position is over {MAX_LOTS:.0e} lots: use a larger lot_size")
+    train, is_ppo = settings.train, settings.network.architecture == "ppo"
+    if train.aids and (is_ppo or train.targets != "experienced"):
+        raise InputError(f"{train.aids[0]} needs train.targets = experienced, and is not for ppo")
     if "auto" in settings.features.order_flow and len(settings.features.order_flow) > 1:
         raise InputError("features.order_flow is either auto or a list of features, not both")
     for key, items in (

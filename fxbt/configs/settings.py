@@ -17,6 +17,7 @@ Portion = Annotated[float, Meta(ge=0, le=1)]
 OrderKind = Literal["market", "limit", "ioc"]
 Rate = Annotated[float, Meta(ge=-100, le=100)]
 Window = Annotated[int, Meta(ge=20, le=10**9)]
+Architecture = Literal["rainbow", "iqn", "attention", "ensemble", "regime", "mamba2", "tft", "ppo"]
 Session = Literal["utc", "cme", "fx"]
 
 
@@ -129,6 +130,12 @@ class Network(Section, frozen=True):
     value_range: Annotated[float, Meta(gt=0, le=1e6)] = 20.0
     blocks: Annotated[int, Meta(ge=0, le=16)] = 0
     noise: Annotated[float, Meta(ge=0, le=10)] = 0.1
+    architecture: Architecture = "rainbow"
+    window_bars: Annotated[int, Meta(ge=2, le=1024)] = 32
+    encoder_width: Annotated[int, Meta(ge=4, le=1024, multiple_of=4)] = 32
+    heads: Annotated[int, Meta(ge=2, le=32)] = 4
+    veto: Weight = 1.0
+    tail_share: Annotated[float, Meta(gt=0, le=1)] = 0.75
 
 
 class Train(Section, frozen=True):
@@ -160,6 +167,16 @@ class Train(Section, frozen=True):
     patience: Annotated[int, Meta(ge=0, le=10**6)] = 4
     require: Literal["edge", "profit", "nothing"] = "edge"
     tensorboard: bool = False
+    entropy_weight: Weight = 0.01
+    hindsight: Literal["off", "final", "future"] = "off"
+    curiosity_weight: Weight = 0.0
+    iql_weight: Weight = 0.0
+    pretraining_updates: Annotated[int, Meta(ge=0, le=10**9)] = 0
+
+    @property
+    def aids(self) -> list[str]:
+        names = "hindsight", "curiosity_weight", "iql_weight", "pretraining_updates"
+        return [f"train.{name}" for name in names if getattr(self, name) not in ("off", 0)]
 
 
 class Policy(Section, frozen=True):

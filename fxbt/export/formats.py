@@ -21,6 +21,8 @@ def exported(model: Model, kind: str, precision: str) -> Exported:
     for name, given, known in (("format", kind, formats), ("precision", precision, PRECISIONS)):
         if given not in known:
             raise InputError(f"unknown {name} {given}; {suggestion(given, known)}")
+    if not model.is_native and (kind, precision) != ("onnx", "fp32"):
+        raise InputError(f"the {model.architecture} architecture exports to ONNX in fp32 only")
     features = model.sample_features
     if features is None or features.shape[1:] != (model.shape.features,) or not len(features):
         raise InputError("the run has no sample features to check an export on")

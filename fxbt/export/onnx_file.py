@@ -1,6 +1,6 @@
 """A model as one self-describing ONNX file, and back.
 
-The graph is written by hand rather than traced. It needs no torch, and its initializers keep
+The default network's graph is written by hand. It needs no torch, and its initializers keep
 their names, so the `native` runtime can take its weights from the same file.
 """
 
@@ -16,15 +16,18 @@ from onnx import helper, numpy_helper
 from fxbt.errors import InputError
 from fxbt.files import read_bytes
 from fxbt.kernels.forward import INPUT_LIMIT, NORM_EPSILON
-from fxbt.model.bundle import METADATA_KEY, Model, model_from
+from fxbt.model.bundle import METADATA_KEY, Model, digest_of, model_from
 
 OPSET, IR_VERSION = 18, 8
 PRECISION_KEY = "precision"
+_KEPT, _TENSORS_KEY = "fxbt/", "tensors_sha256"
 _HALVES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 
 
 def to_onnx(model: Model, precision: str = "fp32") -> bytes:
     """`precision` is that of the matrix products. All else, the stored weights too, is fp32."""
+    if not model.is_native:
+        return _traced_file(model)
     shape, single = model.shape, onnx.TensorProto.FLOAT
     nodes: list[onnx.NodeProto] = []
     constants: dict[str, Any] = {
@@ -83,6 +86,29 @@ def to_onnx(model: Model, precision: str = "fp32") -> bytes:
     return proto.SerializeToString()
 
 
+def _traced_file(model: Model) -> bytes:
+    """The exporter folds and renames the weights, so the file also keeps them as they were."""
+    from fxbt.export.traced import traced
+
+    proto = traced(model, OPSET)
+    proto.producer_name, proto.producer_version = "fxbt", version("fxbt")
+    proto.graph.initializer.extend(
+        numpy_helper.from_array(values, _KEPT + name) for name, values in model.weights.items()
+    )
+    about = {METADATA_KEY: model.metadata(), PRECISION_KEY: "fp32"}
+    helper.set_model_props(proto, about | {_TENSORS_KEY: digest_of(_tensors(proto))})
+    return proto.SerializeToString()
+
+
+def _tensors(proto: onnx.ModelProto) -> dict[str, Any]:
+    """Only inline ones: a stranger's file must not make us open other files."""
+    return {
+        tensor.name: numpy_helper.to_array(tensor)
+        for tensor in proto.graph.initializer
+        if tensor.data_location != onnx.TensorProto.EXTERNAL
+    }
+
+
 def precision_of(graph: bytes) -> str:
     stated = {e.key: e.value for e in onnx.load_model_from_string(graph).metadata_props}
     return stated[PRECISION_KEY] if stated.get(PRECISION_KEY) in _HALVES else "fp32"
@@ -97,13 +123,12 @@ def load_onnx(path: Path) -> tuple[Model, bytes]:
         )
     try:
         proto = onnx.load_model_from_string(content)
-        # Only inline tensors: a stranger's file must not make us open other files.
-        tensors = {
-            tensor.name: numpy_helper.to_array(tensor)
-            for tensor in proto.graph.initializer
-            if tensor.data_location != onnx.TensorProto.EXTERNAL
-        }
+        tensors = _tensors(proto)
     except (DecodeError, ValueError, TypeError, KeyError):
         raise InputError(f"{path}: not an ONNX file, or a damaged one") from None
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    if _TENSORS_KEY in metadata:
+        if metadata[_TENSORS_KEY] != digest_of(tensors):
+            raise InputError(f"{path}: its weights are damaged or were changed after export")
+        tensors = {n.removeprefix(_KEPT): v for n, v in tensors.items() if n.startswith(_KEPT)}
     return model_from(metadata.get(METADATA_KEY), tensors, path), content

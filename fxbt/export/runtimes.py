@@ -6,12 +6,13 @@ import numpy as np
 
 from fxbt.errors import InputError, suggestion
 from fxbt.export import tensorrt_build
+from fxbt.export.streaming import session_runtime, torch_runtime
 from fxbt.export.verify import Runtime, verified
 from fxbt.kernels.device import Buffer, Cpu, Device, cuda_obstacle, pick_device
 from fxbt.kernels.forward import Forward, Singles
 from fxbt.model.bundle import Model
 
-RUNTIMES = ("native", "fast", "onnx", "tensorrt")
+RUNTIMES = ("native", "fast", "onnx", "tensorrt", "torch")
 # ONNX Runtime holds every layer's output for a whole call.
 _ONNX_BATCH_BARS = 4096
 
@@ -37,16 +38,36 @@ def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) ->
     return pick_device(choice)
 
 
+def runtime_name(given: str | None, model: Model, graph: bytes | None = None) -> str:
+    """The runtime that was asked for, if it covers the model, or else the model's usual one."""
+    if given is None:
+        return "native" if model.is_native else "onnx" if graph else "torch"
+    if given not in RUNTIMES:
+        raise InputError(f"unknown runtime {given}; {suggestion(given, RUNTIMES)}")
+    covering = RUNTIMES[:-1] if model.is_native else ("onnx", "torch")
+    if given not in covering:
+        raise InputError(
+            f"--runtime {given} does not cover the {model.architecture} architecture; "
+            f"choose from {', '.join(covering)}"
+        )
+    return given
+
+
+def reference_runtime(model: Model, device: Device) -> Runtime:
+    """The one that others are checked against. Make one for each run of consecutive bars."""
+    return make_runtime(runtime_name(None, model), model, device)
+
+
 def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = None) -> Runtime:
     """`graph` is the ONNX file that the model came from, if it came from one."""
+    if runtime_name(name, model) == "torch":
+        return torch_runtime(model, device)
     if name == "native":
         return OnDevice(Forward(device, model.shape, model.weights), device)
     if name == "fast":
         from fxbt.kernels.fast import FastForward
 
         return OnDevice(FastForward(device, model.shape, model.weights), device)
-    if name not in RUNTIMES:
-        raise InputError(f"unknown runtime {name}; {suggestion(name, RUNTIMES)}")
     from fxbt.export.onnx_file import precision_of, to_onnx
 
     graph = graph or to_onnx(model)
@@ -57,7 +78,7 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
                 "ONNX Runtime has no bf16 products on the CPU; use --runtime tensorrt or native, "
                 "or export the model with --precision fp32 or fp16"
             )
-        return _onnx_runtime(graph, device)
+        return _onnx_runtime(model, graph, device)
     from fxbt.export.tensorrt_engine import engine_for
 
     engine = engine_for(
@@ -66,7 +87,7 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
     return OnDevice(engine, device)
 
 
-def _onnx_runtime(graph: bytes, device: Device) -> Runtime:
+def _onnx_runtime(model: Model, graph: bytes, device: Device) -> Runtime:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -76,6 +97,8 @@ def _onnx_runtime(graph: bytes, device: Device) -> Runtime:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no other base class
         raise InputError(f"ONNX Runtime cannot load the model: {error}") from None
+    if not model.is_native:
+        return session_runtime(model, session, device)
 
     def run(features: Singles) -> Buffer:
         parts = [

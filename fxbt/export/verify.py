@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fxbt.errors import InputError
+from fxbt.export.streaming import torch_runtime
 from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.forward import Forward, Singles
@@ -33,7 +34,12 @@ def q_tolerance(model: Model, precision: str) -> float:
 
 def agreement(model: Model, features: Singles, q: Singles, device: Device) -> dict[str, Any]:
     """Decisions are counted for every bar and held level."""
-    q_native = device.download(Forward(device, model.shape, model.weights)(device.upload(features)))
+    if model.is_native:
+        q_native = device.download(
+            Forward(device, model.shape, model.weights)(device.upload(features))
+        )
+    else:
+        q_native = device.download(torch_runtime(model, device)(features))
     native, other = (select_actions(Cpu(), model.space, each).actions for each in (q_native, q))
     return {
         "checked_bars": len(features),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fxbt.configs.settings import Train
 from fxbt.kernels.device import Buffer
 from fxbt.kernels.markets import Markets
 from fxbt.kernels.records import DTYPES, record
@@ -13,8 +14,8 @@ TRANSITION = DTYPES["Transition"]
 class Experience:
     """`update` is a one-element buffer that counts the steps played. See experience.h."""
 
-    def __init__(self, markets: Markets) -> None:
-        train, device = markets.settings.train, markets.device
+    def __init__(self, markets: Markets, train: Train | None = None) -> None:
+        train, device = train or markets.settings.train, markets.device
         self._markets, self._device, self.episodes = markets, device, train.episodes
         rows = train.buffer // train.episodes
         if rows < 1:

@@ -67,6 +67,11 @@ class Markets:
         # The averages of the gain and of its square that the differential Sharpe ratio uses.
         self.moments = device.upload(np.array([0, 1], np.float32))
 
+    def first_slots(self) -> NDArray[np.int64]:
+        """For each slot, the first of its own instrument."""
+        firsts = np.r_[0, np.flatnonzero(self.bars_left[:-1] == 0) + 1]
+        return np.repeat(firsts, np.diff(firsts, append=len(self.bars_left)))
+
     def raise_on_fault(self) -> None:
         """Apart from the kernels that set it, because reading the flag waits for the device."""
         if self.device.download(self.fault)[0]:

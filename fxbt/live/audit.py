@@ -24,7 +24,7 @@ from fxbt.strategies.user import RollingStrategy
 
 
 def audit(
-    folder: Path, legs: Sequence[Intake], choices: Sequence[Choice], device: Device, is_native: bool
+    folder: Path, legs: Sequence[Intake], choices: Sequence[Choice], device: Device
 ) -> dict[str, Any]:
     recording = Recording.read(folder, [leg.wanted for leg in legs])
     if not recording.legs:
@@ -36,6 +36,7 @@ def audit(
         _strategy(choices[leg], legs[leg], device, series[leg], warm_until_ns[leg]) for leg in fed
     ]
     # Only the native runtime gives the same bits for one bar as for many.
+    is_native = all(choice.runtime == "native" for choice in choices)
     streams = [series[leg].split(MAX_CHUNK_BARS if is_native else 1) for leg in fed]
     imposed = recording.imposed if recording.imposed.any() else None
     whole = run_backtest(holdings, streams, strategies, Cpu(), imposed=imposed)

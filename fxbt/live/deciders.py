@@ -60,7 +60,7 @@ class Decider:
         if isinstance(strategy, RollingStrategy) and (seen := strategy.seen):
             counts = np.array([strategy.has_run, strategy.failures], np.int64)
             return [part.tobytes() for part in (counts, seen.bars, *seen.extra.values())]
-        return [state.tobytes() for state in self._feature_states()]
+        return [state.tobytes() for state in self._agent_states()]
 
     def restore(self, saved: Sequence[bytes]) -> None:
         strategy = self.strategy
@@ -72,12 +72,12 @@ class Decider:
             strategy.has_run = bool(has_run)
             strategy.seen = Chunk(np.frombuffer(saved[1], BAR), extra)
         else:
-            for state, content in zip(self._feature_states(), saved, strict=True):
+            for state, content in zip(self._agent_states(), saved, strict=True):
                 state[0] = np.frombuffer(content, np.uint8)
 
-    def _feature_states(self) -> list[Records]:
+    def _agent_states(self) -> list[Records]:
         agents = self.strategy.agents if isinstance(self.strategy, Vote) else [self.strategy]
-        return [s for agent in agents if isinstance(agent, Agent) for s in agent.features.state]
+        return [s for agent in agents if isinstance(agent, Agent) for s in agent.state]
 
     def _keep(self, table: ActionTable) -> None:
         as_bytes(self._answer)[:] = Cpu.hosted(table.actions)

@@ -35,7 +35,7 @@ class LegSetup(Struct, frozen=True):
 
 class Setup(Struct, frozen=True):
     stream: int  # of its orders
-    runtime: str
+    runtime: str  # empty for each model's usual one
     start_ns: int
     end_ns: int
     legs: list[LegSetup]

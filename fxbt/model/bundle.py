@@ -1,9 +1,10 @@
 """A trained model: its weights, and all that is needed to use them as they were trained."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
-from fxbt.configs.settings import Data, Settings
+from fxbt.configs.settings import Architecture, Data, Settings
 from fxbt.data.features import FEATURE_VERSION, feature_names
 from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.errors import InputError
@@ -93,6 +94,14 @@ class Model:
         return replace(self, settings=next(own, self.settings), others=())
 
     @property
+    def architecture(self) -> str:
+        return self.settings.network.architecture
+
+    @property
+    def is_native(self) -> bool:
+        return self.architecture == "rainbow"
+
+    @property
     def space(self) -> ActionSpace:
         return ActionSpace.of(self.settings)
 
@@ -102,7 +111,7 @@ class Model:
 
     @property
     def digest(self) -> str:
-        return _digest(self.weights, self.shape)
+        return digest_of(self.weights, self.shape.weight_shapes() if self.is_native else None)
 
     def under(self, user: Layer, source: str) -> Layer:
         """The model's settings with the user's on top, where the model allows a change."""
@@ -126,7 +135,7 @@ class Model:
     def metadata(self) -> str:
         metadata = Metadata(
             FORMAT_VERSION,
-            "rainbow",
+            self.architecture,
             FEATURE_VERSION,
             feature_names(self.settings.features),
             self.space.exposures,
@@ -153,23 +162,27 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
         source,
         "its metadata is damaged",
         version=FORMAT_VERSION,
-        architecture="rainbow",
         feature_version=FEATURE_VERSION,
     )
+    if metadata.architecture not in get_args(Architecture):
+        raise InputError(f"{source}: has architecture {metadata.architecture!r}; upgrade fxbt")
     settings, *others = (
         resolve(_WHEN_ABSENT, checked(stored, str(source)))
         for stored in (metadata.settings, *metadata.others)
     )
-    shape = network_shape(settings)
-    for name, wanted in shape.weight_shapes().items():
-        if name not in tensors or tensors[name].shape != wanted or tensors[name].dtype != "float32":
-            raise InputError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
-    if _digest(tensors, shape) != metadata.weights_sha256:
+    weights = {name: values for name, values in tensors.items() if name != "sample_features"}
+    if settings.network.architecture == "rainbow":
+        shapes = network_shape(settings).weight_shapes()
+        for name, wanted in shapes.items():
+            found = tensors.get(name)
+            if found is None or found.shape != wanted or found.dtype != "float32":
+                raise InputError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
+        weights = {name: tensors[name] for name in shapes}
+    samples = tensors.get("sample_features")
+    model = Model(settings, weights, metadata.provenance, samples, tuple(others))
+    if model.digest != metadata.weights_sha256:
         raise InputError(f"{source}: its weights are damaged or were changed after training")
-    weights = {name: tensors[name] for name in shape.weight_shapes()}
-    return Model(
-        settings, weights, metadata.provenance, tensors.get("sample_features"), tuple(others)
-    )
+    return model
 
 
 def save_run(model: Model, run: Path) -> None:
@@ -198,6 +211,7 @@ def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
         raise InputError(f"{path}: is damaged or cut off: {error}") from None
 
 
-def _digest(weights: Weights, shape: NetworkShape) -> str:
-    parts = (weights[name].astype("<f4").tobytes() for name in shape.weight_shapes())
+def digest_of(tensors: Weights, names: Iterable[str] | None = None) -> str:
+    """In the order of `names`, or else of the alphabet."""
+    parts = (tensors[name].astype("<f4").tobytes() for name in names or sorted(tensors))
     return hashlib.sha256(b"".join(parts)).hexdigest()

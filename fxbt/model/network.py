@@ -77,6 +77,9 @@ class Drawn(NamedTuple):
         self, inputs: Tensor, actions: int | None = None, held: Tensor | None = None
     ) -> Tensor:
         """[bars, levels, actions, atoms]: only the first `actions` and level `held`, if given."""
+        return self.head_logits(self.network.encode(inputs), actions, held)
+
+    def head_logits(self, encoded: Tensor, actions: int | None, held: Tensor | None) -> Tensor:
         weight, bias, precision = (
             self.output_weight[:actions],
             self.output_bias[:actions],
@@ -87,7 +90,7 @@ class Drawn(NamedTuple):
             # A product, because the gradient of an index is summed with atomics.
             is_held = held[:, None, None] == torch.arange(len(level_bias), device=held.device)
             level_bias = is_held.float() @ level_bias
-        shared = _linear(self.network.encode(inputs), self.weight, None, precision)
+        shared = _linear(encoded, self.weight, None, precision)
         hidden = (shared.unsqueeze(1) + level_bias).relu()
         return _linear(hidden, weight.flatten(0, 1), bias.flatten(), precision).unflatten(
             -1, bias.shape

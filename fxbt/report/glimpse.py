@@ -7,6 +7,7 @@ import numpy as np
 
 from fxbt.data.features import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import Chunk
+from fxbt.data.rows import Ints
 from fxbt.engine.account import Holding
 from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.errors import InputError
@@ -17,6 +18,7 @@ from fxbt.strategies.choice import Choice
 from fxbt.train.run_folder import HEALTH_FILE, Learning, read_learning
 
 MAX_CANDLES, WINDOW_BARS, MAX_WINDOWS, MAX_ROWS = 200, 120, 256, 2048
+RUN_BARS = 256
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Glimpse:
         self.candles, self.candle_bars = np.zeros(0, BAR), 1
         self.windows: list[Records] = []  # runs of whole bars, spread over the span
         self.rows: Singles | None = None  # of the model's features, evenly spaced
-        self._seen, self._window_step, self._row_step = 0, WINDOW_BARS, 1
+        self._seen, self._window_step = 0, WINDOW_BARS
         self._window_starts: list[int] = []
         self._row_indices = np.zeros(0, np.int64)
         self._features = model and FeatureStream(model.settings.instrument, model.settings.features)
@@ -76,13 +78,22 @@ class Glimpse:
         self.candles = _merged(both, np.flatnonzero(np.diff(groups, prepend=-1)))
 
     def _add_rows(self, features: Singles, end: int) -> None:
-        while end > MAX_ROWS * self._row_step:
-            self._row_step *= 2
-        step, first = self._row_step, max(self._seen, WARM_UP_BARS)
-        new, kept = np.arange(first + -first % step, end, step), self._row_indices % step == 0
+        assert self.model
+        wanted = sampled_bars(self.model, end)
+        new = wanted[wanted >= self._seen]
+        kept = np.isin(self._row_indices, wanted)
         earlier = features[:0] if self.rows is None else self.rows[kept]
         self.rows = np.concatenate([earlier, features[new - self._seen]])
         self._row_indices = np.r_[self._row_indices[kept], new]
+
+
+def sampled_bars(model: Model, count: int) -> Ints:
+    """Evenly spaced, and in whole runs for a network that may remember."""
+    run, step = 1 if model.is_native else RUN_BARS, 1
+    while count > MAX_ROWS * step:
+        step *= 2
+    bars = (np.arange(0, count, run * step)[:, None] + np.arange(run)).ravel()
+    return bars[(bars >= WARM_UP_BARS) & (bars < count)]
 
 
 def _merged(bars: Records, firsts: Records) -> Records:

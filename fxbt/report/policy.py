@@ -1,14 +1,17 @@
 """What a network pays attention to, and what it does about it."""
 
 from html import escape
+from typing import Any
 
 import numpy as np
 
 from fxbt.data.features import feature_names
 from fxbt.data.rows import Floats
+from fxbt.export.runtimes import reference_runtime
+from fxbt.export.streaming import module_of
 from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.forward import Forward, Singles
+from fxbt.kernels.forward import Singles
 from fxbt.kernels.records import ACTION
 from fxbt.model.bundle import Model
 from fxbt.report.charts import DIVERGING, INK, Figure, layout
@@ -16,21 +19,22 @@ from fxbt.report.charts import DIVERGING, INK, Figure, layout
 MIN_ROWS, BINS, SHOWN_FEATURES, MAX_LABEL = 40, 16, 10, 28
 # Bounds the time that a model with hundreds of columns takes.
 MAX_SHUFFLED_ROWS = 100_000
+_PLAIN: dict[str, Any] = {"showgrid": False, "zeroline": False}
 
 
 def importances(model: Model, rows: Singles) -> Floats:
     """How far shuffling each feature moves the value of long over short, as shares of 1."""
-    forward, random = Forward(Cpu(), model.shape, model.weights), np.random.default_rng(0)
-    rows = random.permutation(rows)[: max(MIN_ROWS, MAX_SHUFFLED_ROWS // rows.shape[1])]
+    rows = rows[: max(MIN_ROWS, MAX_SHUFFLED_ROWS // rows.shape[1])]
+    order = np.random.default_rng(0).permutation(len(rows))
 
     def lean(features: Singles) -> Singles:
-        q = forward(features)
+        q = reference_runtime(model, Cpu())(features)
         return q[:, :, model.space.levels - 1] - q[:, :, 0]
 
     usual, moved = lean(rows), np.zeros(rows.shape[1])
     for feature in range(len(moved)):
         shuffled = rows.copy()
-        shuffled[:, feature] = np.roll(rows[:, feature], 1)
+        shuffled[:, feature] = rows[order, feature]
         moved[feature] = np.abs(lean(shuffled) - usual).mean()
     return moved / (moved.sum() or 1)
 
@@ -38,7 +42,7 @@ def importances(model: Model, rows: Singles) -> Floats:
 def policy_map(model: Model, rows: Singles, feature: int, gap: float) -> tuple[Floats, Floats]:
     """Each bin's mean value of the feature, and the mean exposure chosen [held level, bin]."""
     cpu, values = Cpu(), rows[:, feature]
-    q = Forward(cpu, model.shape, model.weights)(rows)
+    q = reference_runtime(model, cpu)(rows)
     actions = cpu.download(select_actions(cpu, model.space, q, gap).actions, ACTION)
     chosen = np.take(model.space.exposures, actions["exposure"], mode="clip").reshape(len(rows), -1)
     edges = np.quantile(values, np.arange(1, BINS) / BINS)
@@ -51,17 +55,9 @@ def policy_map(model: Model, rows: Singles, feature: int, gap: float) -> tuple[F
 def policy_figures(model: Model, rows: Singles, gap: float) -> tuple[Figure, Figure]:
     names = [_label(name) for name in feature_names(model.settings.features)]
     shares = importances(model, rows)
-    ranked = np.argsort(-shares, kind="stable")[:SHOWN_FEATURES]
-    centres, exposures = policy_map(model, rows, ranked[0], gap)
+    leader = int(shares.argmax())
+    centres, exposures = policy_map(model, rows, leader, gap)
     ticks = list(range(0, len(centres), 1 + len(centres) // 7))
-    bars = {
-        "type": "bar",
-        "orientation": "h",
-        "x": shares[ranked].round(4).tolist(),
-        "y": list(range(len(ranked))),
-        "marker": {"color": INK},
-        "hovertemplate": "%{x:.1%}<extra></extra>",
-    }
     cells = {
         "type": "heatmap",
         "y": [f"{exposure:+.3g}" if exposure else "0" for exposure in model.space.exposures],
@@ -74,25 +70,37 @@ def policy_figures(model: Model, rows: Singles, gap: float) -> tuple[Figure, Fig
         "colorbar": {"title": {"text": "Chosen"}, "thickness": 12},
         "hovertemplate": "held %{y}, chose %{z}<extra></extra>",
     }
-    plain = {"showgrid": False, "zeroline": False}
-    by_name = {"tickvals": bars["y"], "ticktext": [names[index] for index in ranked]}
     by_value = {"tickvals": ticks, "ticktext": [f"{centres[index]:.3g}" for index in ticks]}
-    return (
-        {
-            "data": [cells],
-            "layout": layout(
-                300,
-                xaxis=plain | by_value | {"title": {"text": names[ranked[0]]}},
-                yaxis=plain | {"title": {"text": "Exposure held"}, "type": "category"},
-            ),
-        },
-        {
-            "data": [bars],
-            "layout": layout(
-                300, xaxis={"tickformat": ".0%"}, yaxis=plain | by_name | {"autorange": "reversed"}
-            ),
-        },
-    )
+    axes = {
+        "xaxis": _PLAIN | by_value | {"title": {"text": names[leader]}},
+        "yaxis": _PLAIN | {"title": {"text": "Exposure held"}, "type": "category"},
+    }
+    return {"data": [cells], "layout": layout(300, **axes)}, _ranking(model, shares)
+
+
+def variable_weights_figure(model: Model, rows: Singles) -> Figure | None:
+    if model.is_native:
+        return None
+    import torch
+
+    weights = module_of(model).variable_weights(torch.tensor(rows))
+    return None if weights is None else _ranking(model, weights.mean(0).double().numpy())
+
+
+def _ranking(model: Model, shares: Floats) -> Figure:
+    names = feature_names(model.settings.features)
+    ranked = np.argsort(-shares, kind="stable")[:SHOWN_FEATURES]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": shares[ranked].round(4).tolist(),
+        "y": list(range(len(ranked))),
+        "marker": {"color": INK},
+        "hovertemplate": "%{x:.1%}<extra></extra>",
+    }
+    labels = {"tickvals": bars["y"], "ticktext": [_label(names[index]) for index in ranked]}
+    axes = {"xaxis": {"tickformat": ".0%"}, "yaxis": _PLAIN | labels | {"autorange": "reversed"}}
+    return {"data": [bars], "layout": layout(300, **axes)}
 
 
 def _label(name: str) -> str:

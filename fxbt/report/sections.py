@@ -15,7 +15,7 @@ from fxbt.report.candles import candle_figure, close_up
 from fxbt.report.curves import learning_curves
 from fxbt.report.glimpse import Glimpse
 from fxbt.report.markup import chart, section
-from fxbt.report.policy import MIN_ROWS, policy_figures
+from fxbt.report.policy import MIN_ROWS, policy_figures, variable_weights_figure
 
 # Keeps a large portfolio's page small.
 DETAILED_INSTRUMENTS = 8
@@ -148,6 +148,10 @@ def _policy(glimpse: Glimpse) -> str:
     saved_flat = (
         " It was saved flat: this is what it would do." * glimpse.model.settings.policy.flat
     )
+    weighed, more = variable_weights_figure(glimpse.model, glimpse.rows), []
+    if weighed:
+        note = "The mean weight that the network's variable selection gave each feature."
+        more.append(section("Variable weights", chart(weighed), note=note))
     return markup.side_by_side(
         section(
             "Policy map",
@@ -161,4 +165,5 @@ def _policy(glimpse: Glimpse) -> str:
             note="How far shuffling a feature moves the network's value of long over short, "
             f"as a share of all features', on {len(glimpse.rows):,} sampled bars or fewer.",
         ),
+        *more,
     )

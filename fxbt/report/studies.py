@@ -12,7 +12,7 @@ from fxbt.report import markup, study_wording
 from fxbt.report.charts import INK, MUTED, Figure, history_figure, layout
 from fxbt.report.curves import fold_curves
 from fxbt.report.folder import ledger_tables, write_files
-from fxbt.report.glimpse import MAX_ROWS, Glimpse
+from fxbt.report.glimpse import Glimpse, sampled_bars
 from fxbt.report.markup import chart, section
 from fxbt.report.page import BUY_AND_HOLD
 from fxbt.report.sections import Shown, details
@@ -159,11 +159,8 @@ def _glimpses(walk: Walk) -> list[Glimpse]:
     ):
         glimpse = Glimpse(holding)
         glimpse.add_all(tested)
-        rows = features[last]
-        glimpse.model, glimpse.rows = (
-            walk.trained[-1].model,
-            rows[:: -(-len(rows) // MAX_ROWS)].copy(),
-        )
+        glimpse.model = walk.trained[-1].model
+        glimpse.rows = features[last][sampled_bars(glimpse.model, last.stop - last.start)]
         glimpses.append(glimpse)
     return glimpses
 

@@ -182,7 +182,7 @@ def span_covered(summary: Mapping[str, Any]) -> str:
     return f"{counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"
 
 
-def runtime_difference(check: dict[str, Any], runtime: str | None) -> str:
+def runtime_difference(check: dict[str, Any], runtime: str) -> str:
     return (
         f"{check['model']}: the {runtime} runtime changed "
         f"{100 * check['decisions_differing']:.3g}% of decisions on {check['checked_bars']:,} "

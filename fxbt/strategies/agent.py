@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from fxbt.data.features import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import Chunk
 from fxbt.export.runtimes import OnDevice
+from fxbt.export.streaming import Streaming
 from fxbt.export.verify import Audited, Runtime
 from fxbt.kernels.actions import ActionTable, select_actions
 from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.forward import Singles
+from fxbt.kernels.records import Records
 from fxbt.model.bundle import Model
 
 
@@ -18,6 +22,13 @@ class Agent:
         self._uploaded_space = device.upload(model.space.record())
         self._min_q_gap, settings = min_q_gap, model.settings
         self.features = FeatureStream(settings.instrument, settings.features)
+
+    @property
+    def state(self) -> list[Records]:
+        """All that it remembers, as rows of bytes that may be written to."""
+        runtime = self._runtime
+        own = [runtime.state.view(np.uint8)[None]] if isinstance(runtime, Streaming) else []
+        return [*self.features.state, *own]
 
     def decide(self, chunk: Chunk) -> ActionTable:
         warming_bars = max(0, WARM_UP_BARS - self.features.bars_seen)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import inspect
+import logging
 import math
 import re
 import sys
@@ -22,7 +23,8 @@ from fxbt.engine.account import Holding
 from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import Grid, parameter_value
 from fxbt.errors import InputError, suggestion
-from fxbt.export.runtimes import make_runtime
+from fxbt.export.runtimes import make_runtime, runtime_name
+from fxbt.export.streaming import Streaming
 from fxbt.export.verify import Audited, Runtime
 from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.decisions import Rules
@@ -36,6 +38,8 @@ from fxbt.strategies.vote import Vote
 ONE_SIDED_SHARE = 0.95
 
 Values = Mapping[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 class Identity(Struct, frozen=True):
@@ -53,6 +57,7 @@ class Choice(ABC):
     column_limit = FEATURE_LIMIT  # on the size of their values
     needs_history = False
     space: ActionSpace | None = None
+    runtime = "native"  # or several, for a vote of unlike models
     first_file: "ModelFile | None" = None  # the model that a report explains
 
     def under(self, layer: Layer) -> Layer:
@@ -160,8 +165,16 @@ class UserChoice(Choice):
 class ModelChoice(Choice):
     """One model, or a vote among several. The first brings the account, costs and risk."""
 
-    def __init__(self, files: Sequence["ModelFile"], runtime: str) -> None:
-        self._files, self._runtime, first = files, runtime, files[0].model
+    def __init__(self, files: Sequence["ModelFile"], runtime: str | None) -> None:
+        self._files, first = files, files[0].model
+        self._names = {file: runtime_name(runtime, file.model, file.graph) for file in files}
+        self.runtime = ", ".join(dict.fromkeys(self._names.values()))
+        for file, name in self._names.items():
+            if runtime is None and name != "native":
+                architecture = file.model.architecture
+                log.info(
+                    "native does not cover %s, so %s runs on %s.", architecture, file.path, name
+                )
         names = ", ".join(file.path.resolve().name for file in files)
         self.name = names if len(files) == 1 else f"vote of {names}"
         self.space, self._abstainers = first.space, list[ModelFile]()
@@ -192,17 +205,23 @@ class ModelChoice(Choice):
         agents = []
         for file in self._files:
             least_gap = math.inf if file in self._abstainers else holding.settings.policy.least_gap
-            if file not in self._runtimes:  # a sweep builds again for each policy
-                runtime = make_runtime(self._runtime, file.model, device, file.graph)
-                is_exact = self._runtime == "native"
-                self._runtimes[file] = runtime if is_exact else Audited(file.model, runtime, device)
-            agents.append(Agent(file.model, self._runtimes[file], device, least_gap))
+            agents.append(Agent(file.model, self._runtime_of(file, device), device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
+
+    def _runtime_of(self, file: "ModelFile", device: Device) -> Runtime:
+        """Loaded once, since a sweep builds again for each policy."""
+        if file not in self._runtimes:
+            runtime = make_runtime(self._names[file], file.model, device, file.graph)
+            if file.model.is_native and self._names[file] != "native":
+                runtime = Audited(file.model, runtime, device)
+            self._runtimes[file] = runtime
+        runtime = self._runtimes[file]
+        return runtime.restarted() if isinstance(runtime, Streaming) else runtime
 
     def identity(self) -> Identity:
         digests = ", ".join(file.model.digest[:16] for file in self._files)
         paths = [str(file.path.resolve()) for file in self._files]
-        how = self._runtime
+        how = self.runtime
         if how in ("onnx", "tensorrt"):
             from fxbt.export.onnx_file import precision_of
 

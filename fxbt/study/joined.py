@@ -11,13 +11,16 @@ from fxbt.engine import metrics
 from fxbt.engine.account import Holding
 from fxbt.engine.backtest import History, run_backtest
 from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.export.runtimes import reference_runtime
 from fxbt.kernels.actions import ActionSpace, ActionTable, select_actions
 from fxbt.kernels.decisions import Decisions
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.forward import Forward
 from fxbt.kernels.records import ACTION, Records, as_bytes
 from fxbt.model.bundle import Model
 from fxbt.study.folds import Fold, Markets, Stretch
+
+# A network with a memory reads this many bars before its test, as it would in a warm-up.
+LEAD_BARS = 1024
 
 # For each instrument: an agent's actions [bars, levels], or exposures [bars].
 Decided = Sequence[Records]
@@ -56,8 +59,11 @@ def joined(
 def agent_actions(markets: Markets, fold: Fold, model: Model) -> Decided:
     """What the network would do, whether or not its training showed an edge."""
     cpu, decided = Cpu(), []
-    forward, gap = Forward(cpu, model.shape, model.weights), model.settings.policy.min_q_gap
+    gap, lead_bars = model.settings.policy.min_q_gap, 0 if model.is_native else LEAD_BARS
     for (features, _), own in zip(markets.features, markets.slices(fold.test), strict=True):
+        forward = reference_runtime(model, cpu)
+        if len(lead := features[max(0, own.start - lead_bars) : own.start]):
+            forward(lead)
         parts = np.split(features[own], range(MAX_CHUNK_BARS, own.stop - own.start, MAX_CHUNK_BARS))
         tables = [select_actions(cpu, model.space, forward(part), gap).actions for part in parts]
         actions = cpu.download(np.concatenate(tables), ACTION)

@@ -8,6 +8,7 @@ from torch.nn.functional import huber_loss
 
 from fxbt.kernels.noise import draw_noise
 from fxbt.train.constraints import shrink_inputs
+from fxbt.train.health import Observed
 from fxbt.train.learner import (
     EPOCH_UPDATES,
     FIRST_BETA,
@@ -35,7 +36,7 @@ class AutogradLearner(Learner):
             self.online.drawn(online_noise), self.target.drawn(target_noise), self._updates, beta
         )
 
-        losses = _per_bar(lesson, cross_entropy(lesson.targets, lesson.log_probabilities))
+        losses = per_bar(lesson, cross_entropy(lesson.targets, lesson.log_probabilities))
         self.online.zero_grad()
         (lesson.weights * (losses + self._optional_losses(lesson))).mean().backward()
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
@@ -49,14 +50,14 @@ class AutogradLearner(Learner):
             # The divergence is the part of the loss that learning could remove. Relative to the
             # batch's mean, it is on the scale of the slots that were never drawn, which are at 1.
             entropies = cross_entropy(lesson.targets, lesson.targets.clamp_min(1e-30).log())
-            divergences = (losses - _per_bar(lesson, entropies)).clamp_min(1e-9)
+            divergences = (losses - per_bar(lesson, entropies)).clamp_min(1e-9)
             loss = divergences.mean()
             errors = divergences / loss
             if train.regime_weight:
                 errors *= self._emphasis[lesson.slots]
             self.teacher.priorities.update(lesson.picks, errors, train.priority_exponent)
             moments = torch.stack([lesson.gains, lesson.gains.square()]).mean(1)
-            self._health.add(lesson, loss, moments, norm)
+            self._health.add(Observed(lesson.q, lesson.chosen, lesson.clipped), loss, moments, norm)
             self._updates += 1
             if train.sharpe_weight:
                 self._running_moments.lerp_(moments, MOMENT_WEIGHT)
@@ -69,7 +70,7 @@ class AutogradLearner(Learner):
         if train.huber_weight:
             # Actions are chosen by the mean, which the categorical loss pulls on only weakly.
             means = (lesson.targets @ self.online.support).expand_as(q)
-            total = train.huber_weight * _per_bar(lesson, huber_loss(q, means, "none", HUBER_DELTA))
+            total = train.huber_weight * per_bar(lesson, huber_loss(q, means, "none", HUBER_DELTA))
         if train.cql_weight:
             total = total + train.cql_weight * conservative_loss(
                 q, lesson.chosen, self._markets.space.branches
@@ -87,5 +88,5 @@ def conservative_loss(q: Tensor, chosen: Tensor, branches: tuple[int, ...]) -> T
     return (soft.sum(0) - (chosen * q).sum(-1)).mean(1) / len(soft)
 
 
-def _per_bar(lesson: Lesson, losses: Tensor) -> Tensor:
+def per_bar(lesson: Lesson, losses: Tensor) -> Tensor:
     return losses.mean((1, 2)) if lesson.taught is None else (lesson.taught * losses).sum((1, 2))

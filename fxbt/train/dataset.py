@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
 from fxbt.data.features import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import Chunk
 from fxbt.engine.account import Holding
 from fxbt.errors import InputError
 from fxbt.kernels.actions import ActionSpace
+from fxbt.kernels.device import Device
 from fxbt.kernels.forward import INPUT_LIMIT, Singles
+from fxbt.kernels.markets import Leg, Markets
 from fxbt.model.bundle import Provenance
 
 MIN_SPAN_BARS = 16
@@ -42,6 +45,19 @@ class Dataset:
     def settings(self) -> Settings:
         """The first instrument's. The others share its network, actions, features and training."""
         return self.holdings[0].settings
+
+    def markets(self, device: Device, values: Layer | None = None) -> Markets:
+        """The training bars on the device, under these other settings if any are given."""
+        legs = [
+            Leg(
+                p.holding.under(values or {}).settings,
+                p.series.bars,
+                p.volatility_ticks,
+                p.series.books,
+            )
+            for p in self.training
+        ]
+        return Markets(device, legs)
 
     def training_inputs(self) -> Singles:
         inputs = np.concatenate([part.features for part in self.training])

@@ -6,16 +6,13 @@ many updates.
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import torch
 from msgspec import Struct
 from torch import Tensor
 
 from fxbt.kernels.actions import ActionSpace
-
-if TYPE_CHECKING:
-    from fxbt.train.lessons import Lesson
 
 CLIPPED_WARNING = 0.01
 _SCALARS = 7
@@ -38,13 +35,19 @@ class Reading(Struct, frozen=True):
     action_shares: dict[str, list[float]]
 
 
+class Observed(NamedTuple):
+    q: Tensor
+    chosen: Tensor  # [samples, cells, actions]
+    clipped: Tensor
+
+
 class Health:
     def __init__(self, space: ActionSpace, place: torch.device) -> None:
         self._space, self._one = space, torch.ones((), device=place)
         self.sums = torch.zeros(_SCALARS + space.size, dtype=torch.float64, device=place)
         self.peaks = torch.full((3,), -math.inf, device=place)
 
-    def add(self, lesson: "Lesson", loss: Tensor, moments: Tensor, gradient_norm: Tensor) -> None:
+    def add(self, lesson: Observed, loss: Tensor, moments: Tensor, gradient_norm: Tensor) -> None:
         q = lesson.q
         means = torch.stack(
             [self._one, loss, *moments, q.mean(), lesson.clipped.mean(), gradient_norm]

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fxbt.configs.settings import Train
 from fxbt.data.features import feature_names
 from fxbt.kernels.device import Device
 from fxbt.kernels.forward import Singles
-from fxbt.kernels.markets import Leg, Markets
 from fxbt.model.bundle import network_shape
 from fxbt.model.network import Network
 from fxbt.train.adam import Adam
@@ -33,27 +33,15 @@ FEW_BARS = 400_000
 
 class Learner(ABC):
     def __init__(self, device: Device, dataset: Dataset) -> None:
-        settings, parts = dataset.settings, dataset.training
+        settings = dataset.settings
         self._device, self._train = device, settings.train
-        train, network = settings.train, settings.network
-        legs = [
-            Leg(p.holding.settings, p.series.bars, p.volatility_ticks, p.series.books)
-            for p in parts
-        ]
-        self._markets = markets = Markets(device, legs)
+        train = settings.train
+        self._markets = markets = dataset.markets(device)
         self._inputs = inputs = torch.as_tensor(device.upload(dataset.training_inputs()))
         place = inputs.device
         self._emphasis = torch.as_tensor(device.upload(_regime_emphasis(dataset)))
-        self.teacher: Teacher
-        if train.targets == "experienced":
-            self.teacher = Experienced(markets, inputs)
-        else:
-            self.teacher = Counterfactual(markets, inputs, self._emphasis**train.priority_exponent)
-
-        precision = torch.bfloat16 if train.precision == "bf16" else torch.float32
-        self.online = Network(
-            network_shape(settings), network.value_range, train.seed, network.noise, precision
-        ).to(place)
+        self.online = self._new_network(dataset).to(place)
+        self.teacher = self._new_teacher(inputs)
         matrices = self.online.hidden_matrices() if train.spectral_limit else []
         self._spectral = SpectralLimit(matrices, train.spectral_limit)
         with torch.no_grad():
@@ -63,14 +51,26 @@ class Learner(ABC):
         self._target_parameters: list[Tensor] = list(self.target.parameters())
         self._learning_rate = torch.tensor(train.learning_rate, device=place)
         self._adam = Adam(self._parameters, self._learning_rate)
-        # Adam moves a weight by the rate times its gradient's signal over its noise. For an input
-        # that predicts nothing, that is about the root of the batch's share of the data.
-        chance = math.sqrt(train.batch / max(len(inputs), FEW_BARS))
-        self._shrinkage = train.sparsity * chance * math.sqrt(network.width)
+        self._shrinkage = shrinkage(train, len(inputs), self.online.input_weight)
         self._updates = torch.zeros(1, dtype=torch.int64, device=place)
         self._moments = torch.as_tensor(markets.moments)
         self._running_moments = self._moments.clone()
         self._health = Health(markets.space, place)
+
+    def _new_network(self, dataset: Dataset) -> Network:
+        network, train = dataset.settings.network, self._train
+        precision = torch.bfloat16 if train.precision == "bf16" else torch.float32
+        shape = network_shape(dataset.settings)
+        return Network(shape, network.value_range, train.seed, network.noise, precision)
+
+    def _new_teacher(self, inputs: Tensor) -> Teacher:
+        if self._train.targets == "experienced":
+            return Experienced(self._markets, inputs)
+        return Counterfactual(self._markets, inputs, self._emphasis**self._train.priority_exponent)
+
+    def prepare(self) -> None:
+        """Any stage that comes before the first update."""
+        return
 
     @abstractmethod
     def update(self, count: int = 1) -> None:
@@ -91,13 +91,28 @@ class Learner(ABC):
             "running_moments": self._running_moments,
             "fault": self._markets.fault,
         }
-        for index, (name, online) in enumerate(self.online.named_parameters()):
-            target = self._target_parameters[index]
-            state |= {f"online.{name}": online.detach(), f"target.{name}": target.detach()}
-            state |= {f"adam.{name}.{key}": each[index] for key, each in self._adam.state.items()}
+        state |= network_state(self.online, self.target, self._adam)
         state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
         state |= self.teacher.state() | self._health.state()
         return {name: torch.as_tensor(value) for name, value in state.items()}
+
+
+def network_state(online: nn.Module, target: nn.Module, adam: Adam) -> dict[str, Tensor]:
+    state: dict[str, Tensor] = {}
+    pairs = zip(online.named_parameters(), target.parameters(), strict=True)
+    for index, ((name, own), twin) in enumerate(pairs):
+        state |= {f"online.{name}": own.detach(), f"target.{name}": twin.detach()}
+        state |= {f"adam.{name}.{key}": each[index] for key, each in adam.state.items()}
+    return state
+
+
+def shrinkage(train: Train, bars: int, input_weight: Tensor) -> float:
+    """Adam moves a weight by the rate times its gradient's signal over its noise.
+
+    For an input that predicts nothing, that is about the root of the batch's share of the data.
+    """
+    chance = math.sqrt(train.batch / max(bars, FEW_BARS))
+    return train.sparsity * chance * math.sqrt(len(input_weight))
 
 
 def _regime_emphasis(dataset: Dataset) -> Singles:

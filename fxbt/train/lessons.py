@@ -1,5 +1,6 @@
 """The two ways to build targets. The learner does the rest alike for both."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,17 @@ from fxbt.model.network import Drawn
 NEW_PRIORITY = 2.0
 
 
+class Replayed(NamedTuple):
+    """Transitions from the buffer. The next state is `train.steps` later, or fewer."""
+
+    picks: Tensor
+    slots: Tensor
+    held: Tensor
+    slots_next: Tensor
+    held_next: Tensor
+    taken: Tensor
+
+
 class Lesson(NamedTuple):
     """A batch. Its cells are the held levels that it teaches: all of them, or the one held."""
 
@@ -30,6 +42,7 @@ class Lesson(NamedTuple):
     chosen: Tensor  # as q: 1 for each branch's action that was taken, or would be
     gains: Tensor  # a sample of what the policy earns in a bar
     clipped: Tensor
+    replayed: Replayed | None = None
 
 
 class Teacher(Protocol):
@@ -87,14 +100,15 @@ class Counterfactual:
 class Experienced:
     def __init__(self, markets: Markets, inputs: Tensor) -> None:
         self._space, self._inputs, self._train = markets.space, inputs, markets.settings.train
-        self._experience = Experience(markets)
-        self.priorities = Priorities(markets.device, np.zeros(len(self._experience.buffer)))
+        self.experience = Experience(markets)
+        self.bonuses: list[Callable[[Replayed], Tensor]] = []  # added to the rewards
+        self.priorities = Priorities(markets.device, np.zeros(len(self.experience.buffer)))
         self._new = torch.full((self._train.episodes,), NEW_PRIORITY, device=inputs.device)
 
     def lesson(self, online: Drawn, target: Drawn, update: Tensor, beta: Tensor) -> Lesson:
         train, experience, inputs, levels = (
             self._train,
-            self._experience,
+            self.experience,
             self._inputs,
             self._space.levels,
         )
@@ -109,6 +123,9 @@ class Experienced:
             )
             places, returns, taken = map(torch.as_tensor, experience.unroll(update, picks))
             slots, held, slots_next, held_next = places
+            replayed = Replayed(picks, slots, held, slots_next, held_next, taken)
+            for bonus in self.bonuses:
+                returns[0] += bonus(replayed)
             inputs_next = inputs[slots_next]
             built = experience.targets(
                 returns,
@@ -130,10 +147,11 @@ class Experienced:
             chosen,
             torch.as_tensor(gains),
             clipped,
+            replayed,
         )
 
     def state(self) -> dict[str, Buffer]:
-        experience = self._experience
+        experience = self.experience
         return self.priorities.state() | {"episodes": experience.table, "buffer": experience.buffer}
 
 

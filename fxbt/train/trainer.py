@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fxbt.configs.layers import changed
+from fxbt.configs.settings import Settings
 from fxbt.data.rows import iso
 from fxbt.engine.summary import outcome
 from fxbt.errors import InputError
@@ -25,11 +26,14 @@ from fxbt.model.bundle import Model, save_run
 from fxbt.train import health, validation
 from fxbt.train.autograd import AutogradLearner
 from fxbt.train.dataset import Dataset, Part
+from fxbt.train.extended import ExtendedLearner
 from fxbt.train.fused import FusedLearner
 from fxbt.train.graphs import Graphed
 from fxbt.train.health import Reading
 from fxbt.train.interrupts import deferred_interrupts
+from fxbt.train.learner import Learner
 from fxbt.train.logs import Logs
+from fxbt.train.ppo import PpoLearner
 from fxbt.train.run_folder import (
     CHECKPOINT_FILE,
     CHECKPOINT_VERSION,
@@ -77,8 +81,7 @@ class Trainer:
             warnings,
         )
         self._train = dataset.settings.train
-        kind = AutogradLearner if self._train.targets == "experienced" else FusedLearner
-        self._learner = kind(device, dataset)
+        self._learner = _learner_for(dataset.settings)(device, dataset)
         self.course, self._kept = Course(), dict[str, Any]()
         if saved := load_checkpoint(folder, Course):
             arrays, self.course = saved
@@ -92,6 +95,8 @@ class Trainer:
                 n.removeprefix("kept."): v for n, v in arrays.items() if n.startswith("kept.")
             }
             self._publish()  # a kill may have come between the checkpoint and these files
+        else:
+            self._learner.prepare()
 
     @property
     def is_finished(self) -> bool:
@@ -212,6 +217,14 @@ class Trainer:
             + health.support_warnings(reading)
             + validation.collapse_warnings(best, exposures),
         }
+
+
+def _learner_for(settings: Settings) -> type[Learner | PpoLearner]:
+    if settings.network.architecture == "ppo":
+        return PpoLearner
+    if settings.network.architecture != "rainbow" or settings.train.aids:
+        return ExtendedLearner
+    return AutogradLearner if settings.train.targets == "experienced" else FusedLearner
 
 
 def _figures(trial: Trial) -> dict[str, Any]:

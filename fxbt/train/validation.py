@@ -9,8 +9,7 @@ from msgspec import Struct
 from fxbt.data.market import Chunk
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.wire import MAX_CHUNK_BARS
-from fxbt.export.runtimes import make_runtime
-from fxbt.export.verify import Runtime
+from fxbt.export.runtimes import reference_runtime
 from fxbt.kernels.actions import ActionTable, select_actions
 from fxbt.kernels.device import Cpu, Device
 from fxbt.model.bundle import Model
@@ -35,13 +34,9 @@ class Trial(Struct, frozen=True):
 class _Replayed:
     """The agent, on features that are already made."""
 
-    def __init__(self, model: Model, runtime: Runtime, device: Device, part: Part) -> None:
-        self._model, self._runtime, self._device, self._features = (
-            model,
-            runtime,
-            device,
-            part.features,
-        )
+    def __init__(self, model: Model, device: Device, part: Part) -> None:
+        self._model, self._device, self._features = model, device, part.features
+        self._runtime = reference_runtime(model, device)
 
     def decide(self, chunk: Chunk) -> ActionTable:
         q, self._features = (
@@ -54,11 +49,10 @@ class _Replayed:
 
 def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> Trial:
     """By the same kernels as `fxbt backtest`. Any rule may be on, so the CPU keeps the account."""
-    runtime = make_runtime("native", model, device)
     history = run_backtest(
         [part.holding for part in parts],
         [part.series.split(MAX_CHUNK_BARS) for part in parts],
-        [_Replayed(model, runtime, device, part) for part in parts],
+        [_Replayed(model, device, part) for part in parts],
         Cpu(),
     )
     pnls, held = (

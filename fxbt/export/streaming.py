@@ -1,0 +1,75 @@
+"""Runtimes for the architectures that `native` does not cover. They carry a state between bars."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fxbt.errors import InputError
+from fxbt.kernels.device import Buffer, Device
+from fxbt.kernels.forward import Singles
+from fxbt.model import architectures
+from fxbt.model.bundle import Model
+
+if TYPE_CHECKING:
+    from fxbt.model.architectures.base import Architecture
+
+# From features and the state, to Q and the next state.
+Step = Callable[[Singles, Singles], tuple[Singles, Singles]]
+
+
+class Streaming:
+    """It must be given each bar once, in order."""
+
+    def __init__(self, model: Model, step: Step, state_size: int, device: Device) -> None:
+        self._model, self._step, self._device = model, step, device
+        self.state = np.zeros(state_size, np.float32)
+        self._call_bars = 128 if model.architecture == "mamba2" else 2048
+
+    def restarted(self) -> "Streaming":
+        return Streaming(self._model, self._step, len(self.state), self._device)
+
+    def __call__(self, features: Singles) -> Buffer:
+        parts = []
+        for first in range(0, len(features), self._call_bars):
+            q, self.state[:] = self._step(features[first : first + self._call_bars], self.state)
+            parts.append(q)
+        return self._device.upload(np.concatenate(parts))
+
+
+def module_of(model: Model) -> "Architecture":
+    import torch
+
+    module = architectures.build(model.settings)
+    try:
+        module.load_state_dict({name: torch.tensor(v) for name, v in model.weights.items()})
+    except RuntimeError as error:
+        raise InputError(
+            f"the {model.architecture} model's weights do not fit it: {error}"
+        ) from None
+    return module.eval().requires_grad_(False)
+
+
+def torch_runtime(model: Model, device: Device) -> Streaming:
+    import torch
+
+    module = module_of(model).to(device.name)
+
+    def step(features: Singles, state: Singles) -> tuple[Singles, Singles]:
+        with torch.inference_mode():
+            q, after = module(*(torch.tensor(x, device=device.name) for x in (features, state)))
+        return q.cpu().numpy(), after.cpu().numpy()
+
+    return Streaming(model, step, module.state_size, device)
+
+
+def session_runtime(model: Model, session: Any, device: Device) -> Streaming:
+    """Of an ONNX Runtime session, which has a state only if its network remembers."""
+    size = sum(given.shape[0] for given in session.get_inputs() if given.name == "state")
+
+    def step(features: Singles, state: Singles) -> tuple[Singles, Singles]:
+        if size:
+            return tuple(session.run(["q", "next_state"], {"features": features, "state": state}))
+        return session.run(["q"], {"features": features})[0], state
+
+    return Streaming(model, step, size, device)

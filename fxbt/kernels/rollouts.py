@@ -1,0 +1,38 @@
+"""Episodes of one length that start together, played by the collector's kernels."""
+
+import numpy as np
+
+from fxbt.configs.layers import changed
+from fxbt.errors import InputError
+from fxbt.kernels.device import Buffer
+from fxbt.kernels.experience import Experience
+from fxbt.kernels.markets import Markets
+
+SLOT, HELD, POSITION_LOTS, BARS_LEFT = range(4)  # as in experience.h
+
+
+class Rollouts(Experience):
+    """Its buffer holds one whole episode of each, and it takes no random action of its own."""
+
+    def __init__(self, markets: Markets, episodes: int, bars: int) -> None:
+        self.bars = min(bars, int(markets.bars_left.max()))
+        if self.bars < 1:
+            raise InputError("an episode needs at least two bars")
+        values: dict[str, object] = {
+            "episodes": episodes,
+            "buffer": episodes * self.bars,
+            "exploration": 0.0,
+        }
+        values |= {"episode_bars": self.bars}
+        settings = changed(markets.settings, {f"train.{k}": v for k, v in values.items()})
+        super().__init__(markets, settings.train)
+        self.starts = np.flatnonzero(markets.bars_left >= self.bars)
+        self._steps: Buffer = markets.device.upload(np.arange(self.bars))
+
+    def step(self, number: int, q: Buffer) -> Buffer:
+        """Each takes its best action in q [episodes, actions]. Returns their gains."""
+        return self.play(self._steps[number : number + 1], q)[1]
+
+    def unroll_each(self, picks: Buffer) -> tuple[Buffer, Buffer, Buffer]:
+        """As `unroll`, after the last step. `train.steps` must be 1."""
+        return self.unroll(self._steps[-1:], picks)

@@ -1,0 +1,31 @@
+"""The networks other than the default. docs/architectures.md describes them."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from fxbt.configs.settings import Settings
+
+if TYPE_CHECKING:
+    from fxbt.model.architectures.base import Architecture
+
+_SEEDING = Lock()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """torch's layers draw their first weights from its one global generator."""
+    import torch
+
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def build(settings: Settings) -> "Architecture":
+    """Each is the class `Net` in the module of its name."""
+    module = importlib.import_module(f"{__name__}.{settings.network.architecture}")
+    with seeded(settings.train.seed):
+        return module.Net(settings)

@@ -1,0 +1,53 @@
+"""Value heads that learn from different samples. Their disagreement can veto a trade."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fxbt.configs.settings import Settings
+from fxbt.model.architectures.base import Batch, Valuer
+from fxbt.model.architectures.heads import ManyHeads
+
+# Below 1, so that a head can never gain more by differing than it loses by being wrong.
+DIVERSITY_WEIGHT = 0.1
+
+
+class Net(ManyHeads):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings, settings.network.heads)
+        self._veto = settings.network.veto
+
+    def drawn(self, noise: Tensor) -> Valuer:
+        """The mixture of the heads gives the targets, and the priorities."""
+        heads = self.every_head(noise)
+        return Valuer(lambda *given: _mixture(heads(*given).log_softmax(-1)), self.support)
+
+    def own_loss(self, batch: Batch) -> Tensor:
+        logs = self.every_head(self.no_noise())(batch.inputs, None, batch.held).log_softmax(-1)
+        # Each head takes a random half of the batch, at twice the weight.
+        shares = 2.0 * (batch.uniform(logs.shape[:2].numel()) < 0.5).view(*logs.shape[:2], 1, 1)
+        errors = -(batch.targets * logs).sum(-1)
+        return (shares * errors - DIVERSITY_WEIGHT * diversity(logs)).mean(0)
+
+    def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        q = self.every_head(self.no_noise())(inputs, None, None).softmax(-1) @ self.support
+        return vetoed(q, self._veto), state
+
+
+def _mixture(logs: Tensor) -> Tensor:
+    return logs.logsumexp(0) - math.log(len(logs))
+
+
+def diversity(logs: Tensor) -> Tensor:
+    """Each head's KL divergence from the mixture."""
+    return (logs.exp() * (logs - _mixture(logs))).sum(-1)
+
+
+def vetoed(q: Tensor, veto: float) -> Tensor:
+    """The heads' mean, less `veto` deviations of what they think each trade gains over holding."""
+    levels, actions = q.shape[2:]
+    holding = (q * torch.eye(levels, actions, device=q.device)).sum(-1, keepdim=True)
+    gains = q[..., :levels] - holding
+    deviations = ((gains - gains.mean(0)).square().sum(0) / (len(q) - 1)).sqrt()
+    return q.mean(0) - veto * torch.nn.functional.pad(deviations, (0, actions - levels))

@@ -1,0 +1,36 @@
+"""An actor and a critic on an LSTM. The actor's logits stand where other networks have Q."""
+
+import torch
+from torch import Tensor, nn
+
+from fxbt.configs.settings import Settings
+from fxbt.model.architectures.base import Architecture
+from fxbt.model.architectures.lstm import Lstm
+
+# A policy that began by trading on most bars would learn only that trading costs.
+FIRST_HOLDING_LOGIT = 3.0
+
+
+class Net(Architecture):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        shape, width = self.shape, settings.network.encoder_width
+        self.embedding, self.lstm = nn.Linear(shape.features, width), Lstm(width)
+        self.hidden = nn.Sequential(nn.Linear(width, shape.head_width), nn.Tanh())
+        self.actor = nn.Linear(shape.head_width, shape.levels * shape.actions)
+        self.critic = nn.Linear(shape.head_width, shape.levels)
+        with torch.no_grad():
+            self.actor.weight *= 0.01
+            self.actor.bias.copy_(FIRST_HOLDING_LOGIT * torch.eye(*shape[3:5]).flatten())
+        self.state_size = 2 * width
+
+    def tables(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits [episodes, bars, levels, actions], values [episodes, bars, levels], the state."""
+        embedded = self.embedding(inputs)
+        remembered, state = self.lstm(embedded, state)
+        hidden = self.hidden(embedded + remembered)
+        return self.actor(hidden).unflatten(-1, self.shape[3:5]), self.critic(hidden), state
+
+    def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        logits, _, state = self.tables(inputs[None], state.view(2, 1, -1))
+        return logits[0], state.flatten()

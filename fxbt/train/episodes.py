@@ -1,0 +1,59 @@
+"""Plays whole episodes from a table of choices, on the device and with no wait for it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fxbt.kernels.device import Device
+from fxbt.kernels.markets import Markets
+from fxbt.kernels.noise import draw_noise
+from fxbt.kernels.rollouts import BARS_LEFT, HELD, SLOT, Rollouts
+
+
+def uniform(device: Device, seed: int, stream: int, update: Tensor, count: int) -> Tensor:
+    """Between 0 and 1, as a pure function of its arguments. Each use has a `stream` of its own."""
+    factors = torch.as_tensor(draw_noise(device, seed ^ (stream << 48), update, count))
+    return torch.special.ndtr(factors * factors.abs()).clamp(1e-7, 1 - 1e-7)
+
+
+class Played(NamedTuple):
+    """Each is [episodes, bars]."""
+
+    held: Tensor
+    held_next: Tensor
+    taken: Tensor  # with a last axis of actions, and a 1 for each branch's choice
+    rewards: Tensor
+    gains: Tensor
+
+
+class Episodes:
+    def __init__(self, markets: Markets, count: int, bars: int) -> None:
+        self._rollouts = rollouts = Rollouts(markets, count, bars)
+        self._table, self.count, self.bars = torch.as_tensor(rollouts.table), count, rollouts.bars
+        place = self._table.device
+        self._starts = torch.as_tensor(rollouts.starts, device=place)
+        self._every = torch.arange(count * self.bars, device=place)
+        self._flat = markets.space.levels // 2
+        self._firsts = torch.as_tensor(markets.first_slots(), device=place)
+
+    def slots(self, draws: Tensor, before: int, after: int) -> Tensor:
+        """[episodes, before + bars + after]. Those before the first bar repeat it."""
+        starts = self._starts[(draws.double() * len(self._starts)).long()]
+        offsets = torch.arange(-before, self.bars + after, device=starts.device)
+        return torch.maximum(starts[:, None] + offsets, self._firsts[starts, None])
+
+    def play(self, starts: Tensor, table: Tensor) -> Played:
+        """From flat, by the best of table [episodes, bars, levels, actions]."""
+        rollouts, own = self._rollouts, self._every[: self.count]
+        self._table.zero_()
+        self._table[SLOT] = starts
+        self._table[HELD].fill_(self._flat)
+        self._table[BARS_LEFT].fill_(self.bars)
+        gains = [
+            torch.as_tensor(rollouts.step(bar, table[own, bar, self._table[HELD]]))
+            for bar in range(self.bars)
+        ]
+        places, returns, taken = map(torch.as_tensor, rollouts.unroll_each(self._every))
+        by_bar = places[1], places[3], taken, returns[0], torch.cat(gains)
+        return Played(*(each.unflatten(0, (self.bars, -1)).transpose(0, 1) for each in by_bar))
