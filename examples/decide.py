@@ -16,7 +16,13 @@ exposures, policy, actions = about["exposures"], *map(about["settings"].get, ("p
 
 table = np.genfromtxt(sys.argv[2], delimiter=",", names=True, deletechars="", ndmin=1)
 features = np.stack([table[name] for name in about["features"]], axis=1).astype(np.float32)
-(q,) = session.run(["q"], {"features": features})
+# A network that remembers takes a state: zeros at first, and then the `next_state` that it gave.
+state = {i.name: np.zeros(i.shape, np.float32) for i in session.get_inputs() if i.name == "state"}
+q = []
+for bar in features:
+    by_level, *after = session.run(None, {"features": bar[None], **state})
+    state = dict(zip(state, after, strict=True))
+    q.append(by_level[0])
 
 levels, orders, offsets = len(exposures), actions["orders"], actions["offsets_ticks"]
 order_count = len(orders) if len(orders) > 1 else 0  # a branch with one choice has no Q value

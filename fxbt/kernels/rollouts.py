@@ -1,8 +1,8 @@
 """Episodes of one length that start together, played by the collector's kernels."""
 
 import numpy as np
+from msgspec.structs import replace
 
-from fxbt.configs.layers import changed
 from fxbt.errors import InputError
 from fxbt.kernels.device import Buffer
 from fxbt.kernels.experience import Experience
@@ -18,14 +18,8 @@ class Rollouts(Experience):
         self.bars = min(bars, int(markets.bars_left.max()))
         if self.bars < 1:
             raise InputError("an episode needs at least two bars")
-        values: dict[str, object] = {
-            "episodes": episodes,
-            "buffer": episodes * self.bars,
-            "exploration": 0.0,
-        }
-        values |= {"episode_bars": self.bars}
-        settings = changed(markets.settings, {f"train.{k}": v for k, v in values.items()})
-        super().__init__(markets, settings.train)
+        sizes = {"episodes": episodes, "episode_bars": self.bars, "buffer": episodes * self.bars}
+        super().__init__(markets, replace(markets.settings.train, **sizes, exploration=0.0))
         self.starts = np.flatnonzero(markets.bars_left >= self.bars)
         self._steps: Buffer = markets.device.upload(np.arange(self.bars))
 

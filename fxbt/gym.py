@@ -1,0 +1,152 @@
+"""The simulator as a gymnasium environment, `fxbt.gym:Market-v0`. See docs/gymnasium.md."""
+
+from typing import Any
+
+import numpy as np
+
+from fxbt.configs.layers import user_layer
+from fxbt.data.features import FEATURE_LIMIT, WARM_UP_BARS, FeatureStream, feature_names
+from fxbt.desk import Request, listed, warn
+from fxbt.engine.account import account_records
+from fxbt.errors import InputError
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.markets import Leg, Markets
+from fxbt.kernels.rollouts import HELD, POSITION_LOTS, SLOT, Rollouts
+from fxbt.training import read_markets
+
+try:
+    import gymnasium
+    from gymnasium import spaces
+    from gymnasium.vector.utils import batch_space
+except ImportError:
+    raise InputError("the environment needs gymnasium: pip install 'fxbt[gym]'") from None
+
+Info = dict[str, Any]
+
+
+class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
+    """All its episodes have one length, so they start and end together."""
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        num_envs: int = 1,
+        episode_bars: int | None = 256,
+        instrument: str | None = None,
+        config: Any = (),
+        settings: Any = None,
+        start: str | None = None,
+        end: str | None = None,
+    ) -> None:
+        for name, count in (("num_envs", num_envs), ("episode_bars", episode_bars)):
+            if count is not None and not (isinstance(count, int | np.integer) and count > 0):
+                raise InputError(f"{name} must be a whole number above 0, not {count!r}")
+        request = Request(data, None, instrument, user_layer(listed(config), settings), start, end)
+        request.only_layer()
+        (holding,), (series,), warnings = read_markets(request)
+        own = holding.settings
+        features, volatility_ticks = FeatureStream(own.instrument, own.features).advance(series)
+        playable_bars = len(series) - WARM_UP_BARS - 1
+        if playable_bars < (episode_bars or 1):
+            raise InputError(
+                f"{len(series)} bars are too few: features need {WARM_UP_BARS} to warm up, and "
+                f"an episode then needs {(episode_bars or 1) + 1}"
+            )
+        terms, limits = account_records([holding])[:2]
+        if limits["any_rule"].any():
+            warnings.append("the environment applies no stop, risk limit or margin; backtests do")
+        warn(warnings)
+
+        series, volatility_ticks = series[WARM_UP_BARS:], volatility_ticks[WARM_UP_BARS:]
+        self._features, self._close_ns = features[WARM_UP_BARS:], series.bars["close_ns"]
+        self._markets = Markets(Cpu(), [Leg(own, series.bars, volatility_ticks, series.books)])
+        self._bars = int(episode_bars or playable_bars)
+        self._rollouts = Rollouts(self._markets, int(num_envs), 1)
+        money_per_tick = 2 * terms["money_per_halftick"].item() * own.max_lots
+        self._money_per_gain = money_per_tick * volatility_ticks.astype(np.float64)
+        self._lot_size, self._bars_left = own.instrument.lot_size, -1
+
+        space = self._markets.space
+        self._sizes = np.array([size for size in space.branches if size])
+        self._levels = np.eye(space.levels, dtype=np.float32)
+        self.exposures, self.feature_names = space.exposures, feature_names(own.features)
+        self.num_envs = int(num_envs)
+        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+        width = features.shape[1] + space.levels
+        self.single_observation_space = spaces.Box(-FEATURE_LIMIT, FEATURE_LIMIT, (width,))
+        self.single_action_space = (
+            spaces.MultiDiscrete(self._sizes)
+            if len(self._sizes) > 1
+            else spaces.Discrete(space.levels)
+        )
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        if options:
+            raise InputError(f"reset takes no options, but was given {', '.join(options)}")
+        super().reset(seed=seed)
+        table, self._bars_left = self._rollouts.table, self._bars
+        table[SLOT] = self.np_random.integers(len(self._features) - self._bars, size=self.num_envs)
+        table[HELD], table[POSITION_LOTS] = len(self._levels) // 2, 0
+        return self._seen(np.zeros(self.num_envs))
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        if self._bars_left < 0:
+            raise gymnasium.error.ResetNeeded("call reset before step")
+        gains, is_over = np.zeros(self.num_envs), np.zeros(self.num_envs, bool)
+        if self._bars_left == 0:
+            observations, info = self.reset()
+            return observations, gains, is_over, is_over.copy(), info
+        money_per_gain = self._money_per_gain[self._rollouts.table[SLOT]]
+        gains[:] = self._rollouts.step(0, self._as_q(np.asarray(actions)))
+        self._markets.raise_on_fault()
+        self._bars_left -= 1
+        observations, info = self._seen(gains * money_per_gain)
+        return observations, gains, is_over, is_over | (self._bars_left == 0), info
+
+    def _as_q(self, actions: Any) -> Any:
+        if actions.shape != self.action_space.shape or actions.dtype.kind not in "iu":
+            raise InputError(f"actions must be whole numbers of shape {self.action_space.shape}")
+        choices = actions.reshape(self.num_envs, -1).astype(np.int64)
+        if ((choices < 0) | (choices >= self._sizes)).any():
+            raise InputError(f"an action is outside {self.single_action_space}")
+        q = np.zeros((self.num_envs, self._sizes.sum()), np.float32)
+        np.put_along_axis(q, choices + self._sizes.cumsum() - self._sizes, 1, axis=1)
+        return q
+
+    def _seen(self, pnl: Any) -> tuple[Any, Info]:
+        slots, held, lots = self._rollouts.table[[SLOT, HELD, POSITION_LOTS]]
+        info = {"close_ns": self._close_ns[slots], "position": lots * self._lot_size, "pnl": pnl}
+        masks = {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+        return np.hstack([self._features[slots], self._levels[held]]), info | masks
+
+
+class Single(gymnasium.Env[Any, Any]):
+    def __init__(self, data: Any, **options: Any) -> None:
+        self._vector = vector = Vector(data, num_envs=1, **options)
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
+        self.exposures, self.feature_names = vector.exposures, vector.feature_names
+        self._is_running = False
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        super().reset(seed=seed)
+        self._vector.np_random, self._is_running = self.np_random, True
+        observations, info = self._vector.reset(options=options)
+        return observations[0], _first(info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        if not self._is_running:
+            raise gymnasium.error.ResetNeeded("call reset before step, and after an episode's end")
+        observations, gains, _, is_over, info = self._vector.step([action])
+        self._is_running = not is_over[0]
+        return observations[0], float(gains[0]), False, bool(is_over[0]), _first(info)
+
+
+def _first(info: Info) -> Info:
+    return {key: values[0].item() for key, values in info.items() if not key.startswith("_")}
+
+
+gymnasium.register("Market-v0", f"{__name__}:Single", vector_entry_point=f"{__name__}:Vector")
