@@ -17,9 +17,10 @@ class Lstm(nn.Module):
         samples, bars, width = x.shape
         hidden, memory = (x.new_zeros(2, samples, width) if state is None else state).split(1)
         if not torch.onnx.is_in_onnx_export():
-            self.cell.flatten_parameters()
-            # cuDNN would round to TF32, and a GPU would then decide otherwise than a CPU.
-            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            # cuDNN is only for long streams of bars. In training it would need the weights moved
+            # into one block, away from a CUDA graph's addresses, and its gradient would be TF32.
+            is_stream = state is not None
+            with torch.backends.cudnn.flags(enabled=is_stream, deterministic=True, allow_tf32=False):
                 y, after = self.cell(x, (hidden.contiguous(), memory.contiguous()))
             return y, torch.cat(after)
         inward, recurrent, *biases = (
