@@ -12,10 +12,11 @@ from torch.nn.functional import huber_loss
 from fxbt.kernels.device import Device
 from fxbt.kernels.noise import draw_noise
 from fxbt.kernels.targets import counterfactual_targets
+from fxbt.model.network import HUBER_DELTA
 from fxbt.train.autograd import cross_entropy
 from fxbt.train.constraints import shrink_inputs
 from fxbt.train.dataset import Dataset
-from fxbt.train.learner import FIRST_BETA, HUBER_DELTA, MAX_GRADIENT_NORM, Learner
+from fxbt.train.learner import FIRST_BETA, MAX_GRADIENT_NORM, Learner
 
 
 class CompiledLearner(Learner):

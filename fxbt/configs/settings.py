@@ -135,7 +135,7 @@ class Network(Section, frozen=True):
     encoder_width: Annotated[int, Meta(ge=4, le=1024, multiple_of=4)] = 32
     heads: Annotated[int, Meta(ge=2, le=32)] = 4
     veto: Weight = 1.0
-    tail_share: Annotated[float, Meta(gt=0, le=1)] = 0.75
+    tail_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
 
 
 class Train(Section, frozen=True):

@@ -1,6 +1,6 @@
 """Runtimes for the architectures that `native` does not cover. They carry a state between bars."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,20 +21,27 @@ Step = Callable[[Singles, Singles], tuple[Singles, Singles]]
 class Streaming:
     """It must be given each bar once, in order."""
 
-    def __init__(self, model: Model, step: Step, state_size: int, device: Device) -> None:
-        self._model, self._step, self._device = model, step, device
+    def __init__(self, step: Step, state_size: int, device: Device) -> None:
+        self._step, self._device = step, device
         self.state = np.zeros(state_size, np.float32)
-        self._call_bars = 128 if model.architecture == "mamba2" else 2048
 
     def restarted(self) -> "Streaming":
-        return Streaming(self._model, self._step, len(self.state), self._device)
+        return Streaming(self._step, len(self.state), self._device)
 
     def __call__(self, features: Singles) -> Buffer:
-        parts = []
-        for first in range(0, len(features), self._call_bars):
-            q, self.state[:] = self._step(features[first : first + self._call_bars], self.state)
-            parts.append(q)
-        return self._device.upload(np.concatenate(parts))
+        q, self.state[:] = self._step(features, self.state)
+        return self._device.upload(q)
+
+
+def _in_calls(
+    model: Model, call: Callable[[Any, Any], Sequence[Any]], features: Any, state: Any
+) -> tuple[list[Any], Any]:
+    """A call's memory grows with its bars, and mamba2's time with their square."""
+    call_bars, parts = 128 if model.architecture == "mamba2" else 2048, []
+    for first in range(0, len(features), call_bars):
+        q, state = call(features[first : first + call_bars], state)
+        parts.append(q)
+    return parts, state
 
 
 def module_of(model: Model) -> "Architecture":
@@ -56,20 +63,25 @@ def torch_runtime(model: Model, device: Device) -> Streaming:
     module = module_of(model).to(device.name)
 
     def step(features: Singles, state: Singles) -> tuple[Singles, Singles]:
+        given = (torch.tensor(x, device=device.name) for x in (features, state))
         with torch.inference_mode():
-            q, after = module(*(torch.tensor(x, device=device.name) for x in (features, state)))
-        return q.cpu().numpy(), after.cpu().numpy()
+            parts, after = _in_calls(model, module, *given)
+        return torch.cat(parts).cpu().numpy(), after.cpu().numpy()
 
-    return Streaming(model, step, module.state_size, device)
+    return Streaming(step, module.state_size, device)
 
 
 def session_runtime(model: Model, session: Any, device: Device) -> Streaming:
     """Of an ONNX Runtime session, which has a state only if its network remembers."""
     size = sum(given.shape[0] for given in session.get_inputs() if given.name == "state")
 
-    def step(features: Singles, state: Singles) -> tuple[Singles, Singles]:
+    def call(features: Singles, state: Singles) -> Sequence[Singles]:
         if size:
-            return tuple(session.run(["q", "next_state"], {"features": features, "state": state}))
+            return session.run(["q", "next_state"], {"features": features, "state": state})
         return session.run(["q"], {"features": features})[0], state
 
-    return Streaming(model, step, size, device)
+    def step(features: Singles, state: Singles) -> tuple[Singles, Singles]:
+        parts, after = _in_calls(model, call, features, state)
+        return np.concatenate(parts), after
+
+    return Streaming(step, size, device)

@@ -12,6 +12,7 @@ from fxbt.kernels.forward import NORM_EPSILON, NetworkShape, Weights
 
 # A residual block starts by adding little, so that depth does not slow the first updates.
 FIRST_BLOCK_GAIN = 0.1
+HUBER_DELTA = 3.0  # in bar volatilities: wide, so that the loss on mean Q still seeks the mean
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, precision: torch.dtype) -> Tensor:

@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from fxbt.kernels.noise import draw_noise
+from fxbt.model.network import HUBER_DELTA
 from fxbt.train.constraints import shrink_inputs
 from fxbt.train.health import Observed
 from fxbt.train.learner import (
     EPOCH_UPDATES,
     FIRST_BETA,
-    HUBER_DELTA,
     MAX_GRADIENT_NORM,
     MOMENT_WEIGHT,
     Learner,

@@ -16,6 +16,7 @@ from fxbt.kernels.device import Buffer, Cpu, Device
 from fxbt.kernels.noise import draw_noise
 from fxbt.kernels.passes import Operands, Pass, lanes_for, raw, span
 from fxbt.kernels.records import DTYPES, record, stacked
+from fxbt.model.network import HUBER_DELTA
 from fxbt.train import learner
 from fxbt.train.dataset import Dataset
 from fxbt.train.pieces import flattened, pieces_of
@@ -90,7 +91,7 @@ class FusedLearner(learner.Learner):
             value_range=dataset.settings.network.value_range,
             discount=train.discount**train.steps,
             huber_weight=train.huber_weight,
-            huber_delta=learner.HUBER_DELTA,
+            huber_delta=HUBER_DELTA,
             cql_weight=train.cql_weight,
             sharpe_weight=train.sharpe_weight,
             moment_weight=learner.MOMENT_WEIGHT,

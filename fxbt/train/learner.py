@@ -22,7 +22,6 @@ from fxbt.train.lessons import Counterfactual, Experienced, Teacher
 
 MAX_GRADIENT_NORM = 10.0
 FIRST_BETA = 0.4
-HUBER_DELTA = 3.0  # in bar volatilities: wide, so that the term still seeks the mean
 # The differential Sharpe ratio's moments follow the gains with this weight, and the reward takes
 # them up only once an epoch, so that it does not shift under the network.
 MOMENT_WEIGHT, EPOCH_UPDATES = 0.01, 100

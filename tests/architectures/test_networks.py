@@ -132,6 +132,17 @@ def test_the_diversity_term_keeps_the_heads_apart(monkeypatch):
     assert spread(ensemble.DIVERSITY_WEIGHT) > spread(0)
 
 
+def test_heads_whose_errors_cancel_in_the_mixture_are_still_pulled_together():
+    def loss(huber_weight):
+        net = network("ensemble", heads=2)
+        net._huber_weight, inputs = huber_weight, normal(1000, net.shape.features)
+        logs = torch.stack([bell(net, mean, 3).log() for mean in (-1, 1)])
+        net.every_head = lambda _: lambda *_: logs.view(2, 1, 1, 1, -1).expand(2, 1000, 1, 1, -1)
+        return net.own_loss(Batch(inputs, None, bell(net, 0, 3), inputs[:, :0], draws())).mean()
+
+    assert loss(8) - loss(0) == pytest.approx(8 * 0.5, rel=0.1)
+
+
 def test_disagreement_vetoes_a_trade_that_the_mean_favours():
     q = torch.zeros(4, 2, 3, 3)  # heads, bars, held levels, exposures
     q[:, 0, 1, 2] = torch.tensor([0.9, 1.0, 1.0, 1.1])

@@ -4,10 +4,12 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from fxbt.configs.settings import Settings
 from fxbt.model.architectures.base import Batch, Valuer
 from fxbt.model.architectures.heads import ManyHeads
+from fxbt.model.network import HUBER_DELTA
 
 # Below 1, so that a head can never gain more by differing than it loses by being wrong.
 DIVERSITY_WEIGHT = 0.1
@@ -16,7 +18,7 @@ DIVERSITY_WEIGHT = 0.1
 class Net(ManyHeads):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, settings.network.heads)
-        self._veto = settings.network.veto
+        self._veto, self._huber_weight = settings.network.veto, settings.train.huber_weight
 
     def drawn(self, noise: Tensor) -> Valuer:
         """The mixture of the heads gives the targets, and the priorities."""
@@ -27,7 +29,10 @@ class Net(ManyHeads):
         logs = self.every_head(self.no_noise())(batch.inputs, None, batch.held).log_softmax(-1)
         # Each head takes a random half of the batch, at twice the weight.
         shares = 2.0 * (batch.uniform(logs.shape[:2].numel()) < 0.5).view(*logs.shape[:2], 1, 1)
-        errors = -(batch.targets * logs).sum(-1)
+        # Were only the mixture's mean held, the heads' could drift apart and veto every trade.
+        q = logs.exp() @ self.support
+        misses = huber_loss(q, (batch.targets @ self.support).expand_as(q), "none", HUBER_DELTA)
+        errors = self._huber_weight * misses - (batch.targets * logs).sum(-1)
         return (shares * errors - DIVERSITY_WEIGHT * diversity(logs)).mean(0)
 
     def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

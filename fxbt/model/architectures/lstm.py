@@ -19,8 +19,8 @@ class Lstm(nn.Module):
         if not torch.onnx.is_in_onnx_export():
             # cuDNN is only for long streams of bars. In training it would need the weights moved
             # into one block, away from a CUDA graph's addresses, and its gradient would be TF32.
-            is_stream = state is not None
-            with torch.backends.cudnn.flags(enabled=is_stream, deterministic=True, allow_tf32=False):
+            streams = state is not None
+            with torch.backends.cudnn.flags(enabled=streams, deterministic=True, allow_tf32=False):
                 y, after = self.cell(x, (hidden.contiguous(), memory.contiguous()))
             return y, torch.cat(after)
         inward, recurrent, *biases = (
