@@ -7,8 +7,10 @@ COMPILED := $(shell find fxbt/kernels/csrc -type f)
 demo: install
 	$(BIN)/fxbt demo
 
+# Tests start hundreds of processes, so bytecode is kept. With worksteal, neighbouring tests stay in
+# one process and share their trained models.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -23,6 +23,12 @@ EVERY_AID = {
 }
 
 
+@pytest.fixture(autouse=True)
+def quick_reports(monkeypatch):
+    """Feature importance has its own tests, and takes these networks seconds in every report."""
+    monkeypatch.setattr("fxbt.report.policy.MAX_SHUFFLED_ROWS", 0)
+
+
 @pytest.fixture(params=PRESETS)
 def preset(request):
     return request.param

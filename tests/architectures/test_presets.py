@@ -137,8 +137,9 @@ def test_paper_trading_equals_the_backtest_across_a_restart(
                     paper.result()
             assert journal.read_snapshot(tmp_path)
     expected = fxbt.backtest(bars, model=run, device="cpu").summary
-    assert verified(tmp_path)["ledger_sha256"] == expected["ledger_sha256"]
-    assert verified(tmp_path)["backtest_sha256"] == expected["ledger_sha256"] and expected["fills"]
+    found = verified(tmp_path)
+    assert found["ledger_sha256"] == found["backtest_sha256"] == expected["ledger_sha256"]
+    assert expected["fills"]
 
 
 def test_it_walks_forward_and_tunes(preset, synthetic_file, tmp_path, tasks):  # noqa: F811

@@ -260,7 +260,7 @@ def test_repeated_times_and_fillers_change_only_on_request(tmp_path):
 
 def test_gaps_are_counted_but_not_nights_or_weekends(tmp_path, cli):
     times = pd.date_range("2024-01-01", "2024-02-01", freq="30min")
-    times = times[(times.dayofweek < 5) & (times.hour >= 9) & (times.hour < 16)]
+    times = times[(times.day_of_week < 5) & (times.hour >= 9) & (times.hour < 16)]
     for dropped, gaps in (([], 0), ([3, 100, 101], 2)):
         lines = [f"{time},1,2,1,1" for time in times.delete(dropped)]
         path = saved(tmp_path, "\n".join(["time,open,high,low,close", *lines]))

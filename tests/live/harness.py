@@ -114,6 +114,8 @@ class Mangler(Worker):
         self._from.connect(upstream)
         self._to.bind(LOOPBACK)
         self.endpoint, self._is_greeted = self._to.last_endpoint.decode(), False
+        # A starved publisher sends few, large messages, so each mishap is dealt once for certain.
+        self._first_lucks = [0.25, 0.05, 0.4, 0.15]
 
     def turn(self):
         if self._to.poll(0):
@@ -123,6 +125,8 @@ class Mangler(Worker):
         frames, luck = self._from.recv_multipart(), self._dice.random()
         if not self._is_greeted:
             self._is_greeted, luck = True, 1
+        elif self._first_lucks and b'"heartbeat"' not in frames[1]:
+            luck = self._first_lucks.pop(0)
         if luck < 0.1:
             self.dropped += 1
         elif luck < 0.2:

@@ -49,9 +49,8 @@ def test_dropped_repeated_reordered_and_cut_messages(spawn, case, tmp_path):
         summary = paper(spawn, case, proxy.endpoint, tmp_path / "paper").json()
     assert summary["ledger_sha256"] == case.digest
     assert proxy.dropped and summary["paper"]["gaps"] == 0
-    assert all(
-        summary["paper"][key] for key in ("recovered", "duplicates", "malformed", "late_bars")
-    )
+    for key in ("recovered", "duplicates", "malformed", "late_bars"):
+        assert summary["paper"][key], summary["paper"]
     late = pd.read_parquet(tmp_path / "paper/decisions.parquet")["late"]
     assert late.sum() == summary["paper"]["late_bars"]
 
