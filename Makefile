@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMPILED := $(shell find fxbt/kernels/csrc -type f)
+# Tests start hundreds of processes, so bytecode is kept. With worksteal, neighbouring tests stay in
+# one process and share their trained models.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: install
 	$(BIN)/fxbt demo
 
-# Tests start hundreds of processes, so bytecode is kept. With worksteal, neighbouring tests stay in
-# one process and share their trained models.
 test: install
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ import fxbt
 from fxbt.kernels.device import driver_gpu_count
 
 
+@pytest.mark.slow
 def test_demo_earns_on_unseen_bars_and_says_it_is_synthetic(
     cli, tmp_path, monkeypatch, device_name
 ):

@@ -108,6 +108,7 @@ def test_it_says_that_it_applies_no_stop(bars, caplog):
     assert "no stop" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_stable_baselines_example_learns_a_strong_edge(synthetic_file, tmp_path):
     config, later = tmp_path / "market.toml", tmp_path / "later.parquet"
     config.write_text("".join(f"{k} = {v!r}\n" for k, v in (SYNTHETIC | MARKET_ONLY).items()))

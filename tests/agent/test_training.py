@@ -26,6 +26,7 @@ def test_learns_to_trade_both_ways_on_alternating_prices(tmp_path, device_name):
     assert fxbt.backtest(path, model=run, device=device_name).summary["net_pnl"] == 1000 - 65
 
 
+@pytest.mark.slow
 def test_earns_most_of_what_the_best_rule_earns(shared, tmp_path, device_name):
     subprocess.run([sys.executable, shared("yardstick.py"), "signal", tmp_path], check=True)
     run = fxbt.train(
@@ -124,6 +125,7 @@ def test_a_model_with_no_edge_does_not_silence_a_vote(
         ("textbook", {}),
     ],
 )
+@pytest.mark.slow
 def test_each_way_of_learning_finds_a_planted_edge(tmp_path, device_name, config, settings):
     """Beside the rule that takes the signal's side, on later bars."""
     bars = synthetic_bars(90_000, seed=2, edge=0.4)

@@ -14,7 +14,10 @@ needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no 
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_90", "sm_120"])
+@pytest.mark.parametrize(
+    "architecture",
+    ["sm_90", *(pytest.param(f"sm_{n}", marks=pytest.mark.slow) for n in (80, 86, 120))],
+)
 @pytest.mark.parametrize("source", sorted(path.name for path in CSRC.glob("*.cu")))
 def test_every_kernel_compiles(source, architecture):
     code = nvrtc.cubin(source, architecture)

@@ -152,6 +152,7 @@ def test_noise_is_seldom_an_edge_even_when_trading_is_free(tmp_path, tasks):
 
 
 @pytest.mark.parametrize(("kind", "verdict"), [("signal", "edge"), ("noise", "no edge")])
+@pytest.mark.slow
 def test_the_yardstick(shared, tmp_path, cli, tasks, kind, verdict):
     sizes = "--train", "120000", "--test", "100"
     subprocess.run([sys.executable, shared("yardstick.py"), kind, tmp_path, *sizes], check=True)

@@ -131,6 +131,7 @@ def cluster(tmp_path):
             yield address, int(raylet), environment
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_node_equals_the_local_result(
     walked, synthetic_file, tmp_path, cluster
 ):
