@@ -14,15 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from fxbt.configs.layers import resolve
-from fxbt.data.loading import load_market
+from fxbt.data.ingest.loading import load_market
 from fxbt.data.market import Market
-from fxbt.data.sources import find_sources
-from fxbt.engine.account import Holding, account_records
-from fxbt.engine.schedule import batch_of
-from fxbt.kernels.actions import ActionSpace, ActionTable
+from fxbt.data.readers.sources import find_sources
+from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.alignment import batch_of
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import ACTION
-from fxbt.kernels.scan import Backtester
+from fxbt.kernels.sim.actions import ActionSpace, ActionTable
+from fxbt.kernels.sim.backtest import Backtester
 
 LATENCY_NS = 10_000_000
 SPACE = ActionSpace(3, ("market", "limit"), (0, 1, 2))
@@ -32,7 +32,7 @@ Fills = dict[tuple[int, int, int | None], int]  # the price in ticks, by bar, si
 
 
 def our_fills(market: Market) -> Fills:
-    holding, fills = Holding(market.info, resolve({"instrument.tick_size": 1.0})), {}
+    holding, fills = InstrumentContext(market.info, resolve({"instrument.tick_size": 1.0})), {}
     for bar in range(len(market.series) - 1):
         batch = batch_of([holding], [market.series[bar : bar + 2]])
         for side, offset in ORDERS:

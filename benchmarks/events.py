@@ -19,12 +19,12 @@ import numpy as np
 import pyarrow as pa
 
 from fxbt.configs.settings import FLOW_FEATURES, Features
-from fxbt.data.features import FeatureStream
-from fxbt.data.flow import features_from
-from fxbt.data.loading import load_market
-from fxbt.data.market import Chunk, Market
+from fxbt.data.features.pipeline import FeatureStream
+from fxbt.data.ingest.loading import load_market
+from fxbt.data.market import BarSeries, Market
+from fxbt.data.order_flow import features_from
+from fxbt.data.readers.sources import find_sources
 from fxbt.data.sessions import DAY_NS
-from fxbt.data.sources import find_sources
 
 PEAK = """
 import re, sys, fxbt
@@ -72,7 +72,7 @@ def to_bars(path: Path) -> Market:
 
 
 def time_features(market: Market) -> None:
-    series = Chunk.joined([market.series] * (1_000_000 // len(market.series) + 1))
+    series = BarSeries.joined([market.series] * (1_000_000 // len(market.series) + 1))
     features = Features(order_flow=features_from(series.extra))
 
     def compute() -> None:

@@ -4,14 +4,21 @@ The names in `__all__` are public. Every submodule is private.
 """
 
 import sys
+from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 
 if TYPE_CHECKING:
-    from fxbt.api import backtest, export, load, paper, sweep, train, tune, walkforward
-    from fxbt.live.publisher import Publisher
+    from fxbt.api.backtest import backtest
+    from fxbt.api.export import export
+    from fxbt.api.load import load
+    from fxbt.api.paper import paper
+    from fxbt.api.study import tune, walkforward
+    from fxbt.api.sweep import sweep
+    from fxbt.api.train import train
+    from fxbt.feed.stream.publisher import Publisher
 
 __all__ = [
     "InputError",
@@ -25,6 +32,17 @@ __all__ = [
     "tune",
     "walkforward",
 ]
+_MODULES = {
+    "Publisher": "fxbt.feed.stream.publisher",
+    "backtest": "fxbt.api.backtest",
+    "export": "fxbt.api.export",
+    "load": "fxbt.api.load",
+    "paper": "fxbt.api.paper",
+    "sweep": "fxbt.api.sweep",
+    "train": "fxbt.api.train",
+    "tune": "fxbt.api.study",
+    "walkforward": "fxbt.api.study",
+}
 
 
 class _Package(ModuleType):
@@ -35,15 +53,9 @@ class _Package(ModuleType):
             from importlib.metadata import version
 
             return version("fxbt")
-        if name not in __all__:
+        if name not in _MODULES:
             raise AttributeError(f"module 'fxbt' has no attribute {name!r}")
-        if name == "Publisher":
-            from fxbt.live.publisher import Publisher
-
-            return Publisher
-        from fxbt import api
-
-        return getattr(api, name)
+        return getattr(import_module(_MODULES[name]), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Importing the subpackages `train` and `export` must not hide the functions.

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from fxbt.api.request import MarketRequest, listed, warn
+from fxbt.api.train import read_markets
 from fxbt.configs.layers import user_layer
-from fxbt.data.features import FEATURE_LIMIT, WARM_UP_BARS, FeatureStream, feature_names
-from fxbt.desk import Request, listed, warn
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import FEATURE_LIMIT, WARM_UP_BARS, FeatureStream, feature_names
 from fxbt.engine.account import account_records
-from fxbt.errors import InputError
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.markets import Leg, Markets
-from fxbt.kernels.rollouts import HELD, POSITION_LOTS, SLOT, Rollouts
-from fxbt.training import read_markets
+from fxbt.kernels.rl.env import Leg, TrainingEnv
+from fxbt.kernels.rl.rollouts import HELD, POSITION_LOTS, SLOT, Rollouts
 
 try:
     import gymnasium
@@ -42,7 +42,9 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
         for name, count in (("num_envs", num_envs), ("episode_bars", episode_bars)):
             if count is not None and not (isinstance(count, int | np.integer) and count > 0):
                 raise InputError(f"{name} must be a whole number above 0, not {count!r}")
-        request = Request(data, None, instrument, user_layer(listed(config), settings), start, end)
+        request = MarketRequest(
+            data, None, instrument, user_layer(listed(config), settings), start, end
+        )
         request.only_layer()
         (holding,), (series,), warnings = read_markets(request)
         own = holding.settings
@@ -60,7 +62,7 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
         series, volatility_ticks = series[WARM_UP_BARS:], volatility_ticks[WARM_UP_BARS:]
         self._features, self._close_ns = features[WARM_UP_BARS:], series.bars["close_ns"]
-        self._markets = Markets(Cpu(), [Leg(own, series.bars, volatility_ticks, series.books)])
+        self._markets = TrainingEnv(Cpu(), [Leg(own, series.bars, volatility_ticks, series.books)])
         self._bars = int(episode_bars or playable_bars)
         self._rollouts = Rollouts(self._markets, int(num_envs), 1)
         money_per_tick = 2 * terms["money_per_halftick"].item() * own.max_lots

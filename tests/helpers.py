@@ -3,15 +3,15 @@
 import numpy as np
 
 from fxbt.configs.layers import checked, resolve
-from fxbt.data.loading import load_market
-from fxbt.data.market import Chunk, MarketInfo
-from fxbt.data.sources import find_sources
-from fxbt.engine.account import Holding, account_records
+from fxbt.data.ingest.loading import load_market
+from fxbt.data.market import BarSeries, MarketInfo
+from fxbt.data.readers.sources import find_sources
+from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.alignment import batch_of
 from fxbt.engine.backtest import run_backtest
-from fxbt.engine.schedule import batch_of
-from fxbt.kernels.actions import ActionTable
 from fxbt.kernels.records import ACTION, BAR
-from fxbt.kernels.scan import Backtester
+from fxbt.kernels.sim.actions import ActionTable
+from fxbt.kernels.sim.backtest import Backtester
 
 MINUTE_NS = 60 * 10**9
 START_NS = 1_700_000_040 * 10**9
@@ -62,13 +62,13 @@ def make_table(device, space, choices):
 
 
 def make_holding(settings, bar_ns=MINUTE_NS):
-    return Holding(MarketInfo(settings.instrument, "", ["A"] * 9, bar_ns, []), settings)
+    return InstrumentContext(MarketInfo(settings.instrument, "", ["A"] * 9, bar_ns, []), settings)
 
 
 def advance(device, settings, bars, decisions):
     holdings = [make_holding(settings)]
     account = Backtester(device, *account_records(holdings))
-    return account.advance(batch_of(holdings, [Chunk(bars, {})]), [decisions])
+    return account.advance(batch_of(holdings, [BarSeries(bars, {})]), [decisions])
 
 
 class Scripted:
@@ -86,7 +86,7 @@ def run_scripts(device, legs, chunk_bars=10**6, imposed=None):
     """Each leg is (holding, bars, script, space)."""
     return run_backtest(
         [holding for holding, *_ in legs],
-        [Chunk(bars, {}).split(chunk_bars) for _, bars, *_ in legs],
+        [BarSeries(bars, {}).split(chunk_bars) for _, bars, *_ in legs],
         [Scripted(device, *leg[2:]) for leg in legs],
         device,
         imposed=imposed,

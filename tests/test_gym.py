@@ -11,10 +11,10 @@ from gymnasium.utils.env_checker import check_env
 
 import fxbt
 from examples import stable_baselines
-from fxbt.data.features import WARM_UP_BARS
+from fxbt.data.features.pipeline import WARM_UP_BARS
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Cpu
+from fxbt.kernels.sim.actions import ActionSpace
 from tests.helpers import SYNTHETIC, load, make_holding, make_settings, run_scripts
 
 ID = "fxbt.gym:Market-v0"

@@ -12,9 +12,9 @@ import zmq
 
 import fxbt
 from benchmarks.live import rig
-from fxbt.live import wire
-from fxbt.live.replay import Player, bar_tape
-from fxbt.outcomes import Bars
+from fxbt.api.results import Bars
+from fxbt.feed.stream import protocol
+from fxbt.feed.stream.playback import Player, bar_tape
 
 # How many bars are sent at each pause between them. A core that has slept is slow to wake.
 PACES = {0.0001: 20_000, 0.001: 10_000, 0.01: 2_000}
@@ -63,8 +63,8 @@ def _race(folder: Path, model: Path, bars: int, pause_s: float) -> None:
     messages = [player.message(close_ns) for close_ns in market.series.bars["close_ns"]]
 
     def heartbeat(seq: int) -> list[bytes]:
-        beat = wire.Heartbeat(stream=1, seq=seq, market=tape.market, end=seq == bars)
-        return [b"SYN", wire.encode(beat)]
+        beat = protocol.Heartbeat(stream=1, seq=seq, market=tape.market, end=seq == bars)
+        return [b"SYN", protocol.encode(beat)]
 
     loops, papers = {name: _Loop() for name in ("pyzmq echo", *POLICIES)}, {}
     command = [sys.executable, "-m", "benchmarks.live.echo", loops["pyzmq echo"].endpoint]
@@ -90,7 +90,7 @@ def _race(folder: Path, model: Path, bars: int, pause_s: float) -> None:
     for first in range(0, bars, TURN_BARS):
         for name, loop in loops.items():
             run_only(name)
-            awaited = b'"type":"order"' if name in papers else wire.MAGIC
+            awaited = b'"type":"order"' if name in papers else protocol.MAGIC
             for bar in range(first, first + TURN_BARS):
                 loop.send(messages[bar], awaited if has_order[bar] else None, pause_s)
                 if name not in papers and not has_order[bar]:

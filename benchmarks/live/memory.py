@@ -6,11 +6,11 @@ from pathlib import Path
 
 import fxbt
 from benchmarks.live import rig
-from fxbt.engine.sockets import ServerKeys
-from fxbt.live.backlog import WholeBacklog
-from fxbt.live.outlet import Outlet, Topic
-from fxbt.live.replay import Player, bar_tape
-from fxbt.outcomes import Bars
+from fxbt.api.results import Bars
+from fxbt.feed.sockets import ServerKeys
+from fxbt.feed.stream.playback import Player, bar_tape
+from fxbt.feed.stream.retransmit_buffer import DiskRetransmitBuffer
+from fxbt.feed.stream.server import StreamServer, Topic
 
 MESSAGES, READINGS = 10_000_000, 10
 
@@ -19,7 +19,9 @@ def run(folder: Path) -> None:
     market, model = rig.market(MESSAGES), rig.agent(folder)
     expected = fxbt.backtest(Bars(market), model=model, device="cpu").summary["ledger_sha256"]
     tape = bar_tape(market)
-    outlet = Outlet(rig.LOOPBACK, ServerKeys(), {"SYN": Topic(WholeBacklog(), tape.market)}, 1)
+    outlet = StreamServer(
+        rig.LOOPBACK, ServerKeys(), {"SYN": Topic(DiskRetransmitBuffer(), tape.market)}, 1
+    )
     paper, player = rig.Paper(outlet.endpoint, model, folder / "paper"), Player(tape, 1)
     outlet.wait_for(1)
     statm, started_s = Path(f"/proc/{paper.process.pid}/statm"), time.perf_counter()

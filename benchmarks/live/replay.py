@@ -9,10 +9,10 @@ import zmq
 from benchmarks.live import rig
 from benchmarks.speed.timing import race, rates, show
 from fxbt.data.market import Span
-from fxbt.engine.feed import CREDIT, open_feed
-from fxbt.engine.replay import ReplayServer
-from fxbt.engine.sockets import ServerKeys
-from fxbt.engine.wire import MAX_CHUNK_BARS, chunk_frames
+from fxbt.feed.history.client import CREDIT, open_feed
+from fxbt.feed.history.protocol import MAX_CHUNK_BARS, chunk_frames
+from fxbt.feed.history.server import ReplayServer
+from fxbt.feed.sockets import ServerKeys
 
 BARS = 5_000_000
 

@@ -10,7 +10,7 @@ from typing import Any
 import fxbt
 from fxbt.data.market import Market
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.model.bundle import load_run
+from fxbt.model.artifact import load_run
 
 LOOPBACK = "tcp://127.0.0.1:*"
 SETTINGS = {

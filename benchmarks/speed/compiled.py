@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from fxbt.kernels.device import Device
-from fxbt.kernels.noise import draw_noise
-from fxbt.kernels.targets import counterfactual_targets
+from fxbt.kernels.nn.noise import draw_noise
+from fxbt.kernels.rl.targets import counterfactual_targets
 from fxbt.model.network import HUBER_DELTA
 from fxbt.train.autograd import cross_entropy
 from fxbt.train.constraints import shrink_inputs

@@ -10,18 +10,19 @@ from torch import Tensor
 
 from benchmarks.speed import reference
 from benchmarks.speed.timing import Bench, race, rates, show
+from fxbt.core.arrays import Buffer
 from fxbt.engine.account import account_records
-from fxbt.engine.schedule import batch_of
+from fxbt.engine.alignment import batch_of
 from fxbt.export.onnx_file import to_onnx
 from fxbt.export.runtimes import make_runtime
 from fxbt.export.verify import Q_TOLERANCE
-from fxbt.kernels.actions import ActionTable, select_actions
-from fxbt.kernels.device import Buffer, Cpu
-from fxbt.kernels.fast import FastForward
-from fxbt.kernels.forward import INPUT_LIMIT, Forward
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.nn.fast import FastForward
+from fxbt.kernels.nn.forward import INPUT_LIMIT, Forward
 from fxbt.kernels.records import ACTION
-from fxbt.kernels.scan import Backtester, Steps
-from fxbt.model.bundle import Model
+from fxbt.kernels.sim.actions import ActionTable, select_actions
+from fxbt.kernels.sim.backtest import Backtester, Steps
+from fxbt.model.artifact import Model
 from fxbt.model.network import Network
 from fxbt.train.dataset import Dataset
 from fxbt.train.fused import FusedLearner

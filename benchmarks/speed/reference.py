@@ -8,10 +8,10 @@ import numpy as np
 
 import fxbt
 from fxbt.configs.settings import Features
-from fxbt.data.features import WARM_UP_BARS, feature_names
+from fxbt.data.features.pipeline import WARM_UP_BARS, feature_names
 from fxbt.data.market import Market
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
 from fxbt.train.dataset import Dataset, split
 
 FEATURES, REPLAY_BARS, HELD_OUT_BARS = 64, 500_000, 1000
@@ -36,7 +36,7 @@ def _dataset(bars: int) -> Dataset:
         "train.updates": 100_000,
         "train.validation_share": HELD_OUT_BARS / len(market.series),
     }
-    return split([Holding(market.info, market.info.settings(layer))], [market.series])
+    return split([InstrumentContext(market.info, market.info.settings(layer))], [market.series])
 
 
 def dataset(values: dict[str, Any], bars: int = REPLAY_BARS) -> Dataset:

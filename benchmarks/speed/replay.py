@@ -4,8 +4,8 @@ from functools import partial
 
 from benchmarks.speed import reference
 from benchmarks.speed.timing import Bench, Work, race, show
+from fxbt.train.cuda_graphs import Graphed
 from fxbt.train.fused import FusedLearner
-from fxbt.train.graphs import Graphed
 from fxbt.train.health import failure
 
 SIZES = (10_000_000, 100_000)

@@ -11,14 +11,13 @@ import pyarrow.parquet
 import fxbt
 from benchmarks.speed.timing import Bench, Work, race, show
 from fxbt.configs.layers import checked
-from fxbt.data.market import Market
+from fxbt.data.market import CHUNK_BARS, Market
 from fxbt.data.synthetic import TICK_SIZE, synthetic_bars
-from fxbt.engine.account import Holding, account_records
-from fxbt.engine.schedule import batch_of
-from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.alignment import batch_of
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.scan import Backtester
-from fxbt.strategies.choice import parse_strategy
+from fxbt.kernels.sim.backtest import Backtester
+from fxbt.strategies.spec import parse_strategy
 
 BARS, COST_TICKS = 1_000_000, 1
 SETTINGS = {"costs.fee_per_unit": COST_TICKS * TICK_SIZE, "account.cash": 10**6}
@@ -43,12 +42,12 @@ def backtest(data: object) -> dict[str, float]:
 
 def simulate(market: Market) -> float:
     """From bars to fills and an equity curve, with no feed, baseline or summary."""
-    holdings = [Holding(market.info, market.info.settings(checked(SETTINGS)))]
+    holdings = [InstrumentContext(market.info, market.info.settings(checked(SETTINGS)))]
     strategy = parse_strategy(STRATEGY).build(holdings[0], Cpu(), None, {})
     account = Backtester(Cpu(), *account_records(holdings))
     steps = [
         account.advance(batch_of(holdings, [chunk], by_session=False), [strategy.decide(chunk)])
-        for chunk in market.series.split(MAX_CHUNK_BARS)
+        for chunk in market.series.split(CHUNK_BARS)
     ]
     return steps[-1].marks["equity"][-1]
 

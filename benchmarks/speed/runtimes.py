@@ -10,13 +10,13 @@ import numpy as np
 
 import fxbt
 from benchmarks.speed.timing import Bench, race
-from fxbt.data.features import FeatureStream
-from fxbt.engine.wire import MAX_CHUNK_BARS
+from fxbt.core.arrays import Singles
+from fxbt.data.features.pipeline import FeatureStream
+from fxbt.data.market import CHUNK_BARS
 from fxbt.export.onnx_file import load_onnx
 from fxbt.export.runtimes import make_runtime
 from fxbt.export.verify import agreement
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.forward import Singles
 from fxbt.strategies.agent import Agent
 
 LONE_BARS = 2000
@@ -56,7 +56,7 @@ def run(bench: Bench) -> None:
             model, graph = load_onnx(path.path)
             stream = FeatureStream(model.settings.instrument, model.settings.features)
             features = stream.advance(bars._market.series)[0]
-            chunks = np.split(features, range(MAX_CHUNK_BARS, len(features), MAX_CHUNK_BARS))
+            chunks = np.split(features, range(CHUNK_BARS, len(features), CHUNK_BARS))
             started_s = time.perf_counter()
             network = make_runtime(runtime, model, device, graph)
             ready_s = time.perf_counter() - started_s

@@ -10,8 +10,8 @@ from benchmarks.speed import reference
 from benchmarks.speed.compiled import CompiledLearner
 from benchmarks.speed.timing import Bench, Work, race, show
 from fxbt.train.autograd import AutogradLearner
+from fxbt.train.cuda_graphs import Graphed
 from fxbt.train.fused import FusedLearner
-from fxbt.train.graphs import Graphed
 from fxbt.train.learner import Learner
 
 GPU_CASES = [(precision, batch) for precision in ("bf16", "fp32") for batch in (256, 2048)]

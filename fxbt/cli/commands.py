@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import fxbt
 from fxbt.cli import options
 from fxbt.cli.terminal import say, say_json, say_table, training_progress
 
@@ -21,12 +22,11 @@ from fxbt.cli.terminal import say, say_json, say_table, training_progress
 @options.as_json
 def train(as_json: bool, **arguments: Any) -> None:
     """Train an agent on the bars in DATA (files, folders or globs)."""
-    from fxbt import api
     from fxbt.report.folder import REPORT_FILE
     from fxbt.report.wording import training_verdict
 
     with training_progress() as show:
-        run = api.train(**arguments, _on_progress=show)
+        run = fxbt.train(**arguments, _on_progress=show)
     if as_json:
         return say_json(run.summary)
     say(training_verdict(run.summary), bold=True)
@@ -46,10 +46,9 @@ def train(as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def export(as_json: bool, **arguments: Any) -> None:
     """Write the model in the folder RUN as an ONNX file or a TensorRT engine."""
-    from fxbt import api
     from fxbt.report.wording import export_verdict
 
-    summary = api.export(**arguments).summary
+    summary = fxbt.export(**arguments).summary
     if as_json:
         return say_json(summary)
     say(export_verdict(summary))
@@ -71,10 +70,9 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 
     With several instruments, write SYMBOL=FILE for a file that names no symbol.
     """
-    from fxbt import api
     from fxbt.report.folder import REPORT_FILE
 
-    summary = api.backtest(**arguments).summary
+    summary = fxbt.backtest(**arguments).summary
     if as_json:
         return say_json(summary)
     say_backtest(summary)
@@ -93,11 +91,10 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def sweep(as_json: bool, **arguments: Any) -> None:
     """Backtest every combination of the --grid values."""
-    from fxbt import api
     from fxbt.report import wording
     from fxbt.report.folder import REPORT_FILE
 
-    summary = api.sweep(**arguments).summary
+    summary = fxbt.sweep(**arguments).summary
     if as_json:
         return say_json(summary)
     say(wording.sweep_verdict(summary), bold=True)
@@ -124,7 +121,7 @@ def sweep(as_json: bool, **arguments: Any) -> None:
 @options.as_json
 def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
     """Train, export and backtest on a synthetic market."""
-    from fxbt.demo import NOTICE, run_demo
+    from fxbt.cli.demo import NOTICE, run_demo
 
     with training_progress() as show:
         summary = run_demo(out, device, seed, show)
@@ -139,7 +136,7 @@ def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
 @options.as_json
 def doctor(as_json: bool) -> None:
     """Say what works here, and how to get the rest."""
-    from fxbt.doctor import examine
+    from fxbt.cli.doctor import examine
 
     findings = examine()
     if as_json:

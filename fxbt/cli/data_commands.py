@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import fxbt
 from fxbt.cli import options
 from fxbt.cli.terminal import complain, say, say_json, say_table
 
@@ -27,8 +28,8 @@ def inspect(
 ) -> None:
     """Describe the files in DATA as fxbt reads them, before rolls or resampling."""
     from fxbt.configs.layers import user_layer
-    from fxbt.data.inspection import inspect_files
-    from fxbt.data.sources import find_sources
+    from fxbt.data.ingest.inspection import inspect_files
+    from fxbt.data.readers.sources import find_sources
 
     if len(instrument) > 1:
         raise click.UsageError("inspect takes one --instrument, or none for all")
@@ -59,16 +60,15 @@ def inspect(
 @options.as_json
 def prepare(out: Path | None, as_json: bool, **arguments: Any) -> None:
     """Build the bars of DATA and cache them, so that later commands start at once."""
-    from fxbt import api
     from fxbt.configs.layers import user_layer
-    from fxbt.data.features import feature_names
-    from fxbt.data.preparation import write_prepared
-    from fxbt.engine.account import Holding
+    from fxbt.data.features.pipeline import feature_names
+    from fxbt.data.ingest.preparation import write_prepared
+    from fxbt.engine.account import InstrumentContext
     from fxbt.report.wording import span_covered
 
-    loaded = api.load(**arguments)
+    loaded = fxbt.load(**arguments)
     market, layer = loaded._market, user_layer(arguments["config"], arguments["settings"])
-    holding = Holding(market.info, market.info.settings(layer))
+    holding = InstrumentContext(market.info, market.info.settings(layer))
     features = holding.settled(list(market.series.extra)).settings.features
     if out:
         write_prepared(market, features, out.expanduser())
@@ -92,7 +92,7 @@ def cache(context: click.Context, as_json: bool) -> None:
 @options.as_json
 def list_cache(as_json: bool) -> None:
     """Show each entry, the most recently used first."""
-    from fxbt.data.cache import list_entries
+    from fxbt.data.ingest.cache import list_entries
 
     listed = list_entries()
     if as_json:
@@ -108,7 +108,7 @@ def list_cache(as_json: bool) -> None:
 @options.as_json
 def clear_cache(as_json: bool) -> None:
     """Delete every entry. Each is rebuilt when it is next needed."""
-    from fxbt.data.cache import clear_entries
+    from fxbt.data.ingest.cache import clear_entries
 
     cleared = clear_entries()
     if as_json:

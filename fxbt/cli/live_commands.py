@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import fxbt
 from fxbt.cli import options
 from fxbt.cli.commands import say_backtest
 from fxbt.cli.terminal import say, say_json
@@ -43,14 +44,14 @@ def _speed(_: click.Context, __: click.Parameter, given: str | None) -> float | 
 @options.span
 def replay(live: bool, **arguments: Any) -> None:
     """Serve DATA to backtests until stopped, or publish it once as a live feed."""
-    from fxbt import serving
+    from fxbt.api.replay import ReplayRequest, publish, serve
 
     own = {name: arguments.pop(name) for name in ("speed", "wait_for", "recovery")}
     if live:
-        return serving.publish(serving.Served(**arguments), say, **own)
+        return publish(ReplayRequest(**arguments), say, **own)
     for name in (name for name, value in own.items() if value is not None):
         raise click.UsageError(f"--{name.replace('_', '-')} needs --live")
-    serving.serve(serving.Served(**arguments), say)
+    serve(ReplayRequest(**arguments), say)
 
 
 @click.command()
@@ -79,12 +80,11 @@ def replay(live: bool, **arguments: Any) -> None:
 @options.as_json
 def paper(as_json: bool, **arguments: Any) -> None:
     """Trade a model or a strategy on a live feed, with a simulated account."""
-    from fxbt import api
     from fxbt.cli.live_view import session_view
     from fxbt.report.folder import REPORT_FILE
 
     with session_view() as show:
-        summary = api.paper(**arguments, _show=show).summary
+        summary = fxbt.paper(**arguments, _show=show).summary
     if as_json:
         return say_json(summary)
     if summary["bars"]:
@@ -97,7 +97,7 @@ def paper(as_json: bool, **arguments: Any) -> None:
 @click.option("--release", is_flag=True, help="Turn the switch off again.")
 def halt(folder: Path, release: bool) -> None:
     """Turn on the kill switch of the paper session in DIR, running or not."""
-    from fxbt.live.switch import set_switch
+    from fxbt.live.kill_switch import set_switch
 
     set_switch(folder.expanduser(), not release)
     say(
@@ -115,10 +115,10 @@ def halt(folder: Path, release: bool) -> None:
 @options.as_json
 def verify(folder: Path, as_json: bool, **arguments: Any) -> None:
     """Backtest the feed that the paper session in DIR recorded, and compare the ledgers."""
-    from fxbt import trading
+    from fxbt.api.paper import verify_session
     from fxbt.report.wording import audit_verdict
 
-    found = trading.verify(folder.expanduser(), **arguments)
+    found = verify_session(folder.expanduser(), **arguments)
     if as_json:
         say_json(found)
     else:
@@ -131,7 +131,7 @@ def verify(folder: Path, as_json: bool, **arguments: Any) -> None:
 @click.argument("name", type=click.Path(path_type=Path))
 def keygen(name: Path) -> None:
     """Write a CURVE key pair: NAME.key to share, and NAME.key_secret to keep."""
-    from fxbt.engine.keys import write_keys
+    from fxbt.feed.keys import write_keys
 
     public, secret = write_keys(name.expanduser())
     say(f"Wrote {public}, to give to the other side, and {secret}, to keep secret.")

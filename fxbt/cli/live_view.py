@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fxbt.cli.terminal import one_line
-from fxbt.data.rows import iso
-from fxbt.live import orders
+from fxbt.core.clock import iso
+from fxbt.feed import orders
 from fxbt.live.health import Health
 from fxbt.live.session import Session, Show
 from fxbt.report.wording import money

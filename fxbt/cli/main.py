@@ -10,7 +10,7 @@ from fxbt.cli import live_commands as live
 from fxbt.cli import study_commands as studies
 from fxbt.cli.data_commands import data
 from fxbt.cli.terminal import complain, log_to_stderr
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

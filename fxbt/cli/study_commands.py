@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import fxbt
 from fxbt.cli import options
 from fxbt.cli.options import Command
 from fxbt.cli.terminal import say, say_json, say_table
@@ -40,10 +41,9 @@ def walkforward(as_json: bool, **arguments: Any) -> None:
 
     The walkforward.* settings choose the folds and seeds.
     """
-    from fxbt import api
     from fxbt.report import study_wording
 
-    summary = api.walkforward(**arguments).summary
+    summary = fxbt.walkforward(**arguments).summary
     if as_json:
         return say_json(summary)
     _say_verdict(study_wording.walk_verdict(summary), summary)
@@ -59,10 +59,9 @@ def tune(as_json: bool, **arguments: Any) -> None:
 
     The tune.* settings choose how many trials.
     """
-    from fxbt import api
     from fxbt.report import study_wording
 
-    summary = api.tune(**arguments).summary
+    summary = fxbt.tune(**arguments).summary
     if as_json:
         return say_json(summary)
     _say_verdict(study_wording.tuning_verdict(summary), summary)

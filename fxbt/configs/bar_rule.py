@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 
 # In the order of BarKind in bar_clock.h.
 BAR_KINDS = ("time", "tick", "volume", "dollar", "imbalance")

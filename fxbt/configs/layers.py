@@ -13,10 +13,11 @@ from typing import Any, get_origin
 import msgspec
 from msgspec.structs import fields, replace
 
+from fxbt.configs.architectures import ARCHITECTURES
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.settings import ACCOUNT_WIDE, Section, Settings, exact
-from fxbt.errors import InputError, suggestion
-from fxbt.files import read_bytes, to_utf8
+from fxbt.core.errors import InputError, suggestion
+from fxbt.core.files import read_bytes, to_utf8
 
 # Checked values by dotted key, such as {"costs.spread_ticks": 1}. A key may start with a scope
 # and a symbol, as in "portfolio.ES.risk.stop_ticks"; it then takes effect only through `scoped`.
@@ -225,9 +226,13 @@ def _check_together(settings: Settings) -> None:
             )
     if settings.max_lots > MAX_LOTS:
         raise InputError(f"account.max_position is over {MAX_LOTS:.0e} lots: use a larger lot_size")
-    train, is_ppo = settings.train, settings.network.architecture == "ppo"
-    if train.aids and (is_ppo or train.targets != "experienced"):
-        raise InputError(f"{train.aids[0]} needs train.targets = experienced, and is not for ppo")
+    train = settings.train
+    can_take_them = train.targets == "experienced" and settings.architecture.takes_auxiliary_losses
+    if train.aids and not can_take_them:
+        unfit = (name for name, spec in ARCHITECTURES.items() if not spec.takes_auxiliary_losses)
+        raise InputError(
+            f"{train.aids[0]} needs train.targets = experienced, and is not for {', '.join(unfit)}"
+        )
     if "auto" in settings.features.order_flow and len(settings.features.order_flow) > 1:
         raise InputError("features.order_flow is either auto or a list of features, not both")
     for key, items in (

@@ -2,9 +2,11 @@
 
 import math
 from fractions import Fraction
-from typing import Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
+
+from fxbt.configs.architectures import ARCHITECTURES, ArchitectureSpec
 
 # Every float has both bounds, which also refuses TOML's nan and inf.
 Positive = Annotated[float, Meta(gt=0, le=1e18)]
@@ -17,8 +19,11 @@ Portion = Annotated[float, Meta(ge=0, le=1)]
 OrderKind = Literal["market", "limit", "ioc"]
 Rate = Annotated[float, Meta(ge=-100, le=100)]
 Window = Annotated[int, Meta(ge=20, le=10**9)]
-Architecture = Literal["rainbow", "iqn", "attention", "ensemble", "regime", "mamba2", "tft", "ppo"]
 Session = Literal["utc", "cme", "fx"]
+if TYPE_CHECKING:
+    ArchitectureName = str
+else:
+    ArchitectureName = Literal[tuple(ARCHITECTURES)]
 
 
 def exact(number: float) -> Fraction:
@@ -130,7 +135,7 @@ class Network(Section, frozen=True):
     value_range: Annotated[float, Meta(gt=0, le=1e6)] = 20.0
     blocks: Annotated[int, Meta(ge=0, le=16)] = 0
     noise: Annotated[float, Meta(ge=0, le=10)] = 0.1
-    architecture: Architecture = "rainbow"
+    architecture: ArchitectureName = "rainbow"
     window_bars: Annotated[int, Meta(ge=2, le=1024)] = 32
     encoder_width: Annotated[int, Meta(ge=4, le=1024, multiple_of=4)] = 32
     heads: Annotated[int, Meta(ge=2, le=32)] = 4
@@ -241,6 +246,10 @@ class Settings(Section, frozen=True):
     walkforward: Walkforward = Walkforward()
     tune: Tune = Tune()
     report: Report = Report()
+
+    @property
+    def architecture(self) -> ArchitectureSpec:
+        return ARCHITECTURES[self.network.architecture]
 
     @property
     def max_lots(self) -> int:

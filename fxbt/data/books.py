@@ -5,7 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from fxbt.data.rows import PRICES, Floats, Making, Mask, Rows, refuse
+from fxbt.core.arrays import Floats, Mask
+from fxbt.data.raw_bars import PRICES, BarSpec, RawBars, refuse
 from fxbt.data.ticks import MAX_TICKS, floored, scaled
 from fxbt.kernels.records import BOOK, BOOK_DEPTH, Records
 
@@ -29,7 +30,7 @@ _IN_PLACE = np.dtype({"names": ["book"], "formats": [BOOK], "itemsize": RAW_BOOK
 _SNAP_BARS = 4096
 
 
-def quoted_bars(rows: Rows) -> Rows:
+def quoted_bars(rows: RawBars) -> RawBars:
     """Bars of the mid, from bid bars in time order and the ask bars that are stated beside them."""
     bids, asks = rows.prices, rows.stated["asks"].T
     absent = np.isnan(asks)
@@ -50,7 +51,7 @@ def quoted_bars(rows: Rows) -> Rows:
         prices=(bids + asks) / 2,
         extra=rows.extra | {"book_bid": bids[3], "book_ask": asks[3]},
         stated={"books": books},
-        traits=rows.traits.made(Making(price="mid", latency_ms=0.0)),
+        traits=rows.traits.made(BarSpec(price="mid", latency_ms=0.0)),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fxbt.data.rows import Floats, Ints
+from fxbt.core.arrays import Floats, Ints
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import DTYPES, Records, stacked
 

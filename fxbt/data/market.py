@@ -9,11 +9,15 @@ from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.contracts import contract_layer
 from fxbt.configs.layers import Layer, resolve, scoped, section_layer
 from fxbt.configs.settings import Instrument, Settings
+from fxbt.core.arrays import Floats
+from fxbt.core.clock import EARLIEST_NS, LATEST_NS
+from fxbt.core.errors import InputError
 from fxbt.data import symbols
-from fxbt.data.readers.times import EARLIEST_NS, LATEST_NS
-from fxbt.data.rows import Floats, Making
-from fxbt.errors import InputError
+from fxbt.data.raw_bars import BarSpec
 from fxbt.kernels.records import Records
+
+# How many bars go through the simulator, or a network, at once.
+CHUNK_BARS = 65_536
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class BarSeries:
     """Consecutive bars, with the user's extra columns and, if the data has them, their books."""
 
     bars: Records
@@ -38,26 +42,26 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.bars)
 
-    def __getitem__(self, part: slice) -> "Chunk":
+    def __getitem__(self, part: slice) -> "BarSeries":
         extra = {name: values[part] for name, values in self.extra.items()}
-        return Chunk(self.bars[part], extra, None if self.books is None else self.books[part])
+        return BarSeries(self.bars[part], extra, None if self.books is None else self.books[part])
 
-    def split(self, bars: int) -> list["Chunk"]:
+    def split(self, bars: int) -> list["BarSeries"]:
         return [self[first : first + bars] for first in range(0, len(self), bars)]
 
     @staticmethod
-    def joined(chunks: Sequence["Chunk"]) -> "Chunk":
+    def joined(chunks: Sequence["BarSeries"]) -> "BarSeries":
         if len(chunks) == 1:
             return chunks[0]
         extra = {name: np.concatenate([c.extra[name] for c in chunks]) for name in chunks[0].extra}
         books = [chunk.books for chunk in chunks if chunk.books is not None]
         bars = np.concatenate([chunk.bars for chunk in chunks])
-        return Chunk(bars, extra, np.concatenate(books) if books else None)
+        return BarSeries(bars, extra, np.concatenate(books) if books else None)
 
 
 def bar_kind(rule: str, bar_ns: int) -> str:
     """Equal for like bars, whether a file gave them or fxbt made them."""
-    return f"{bar_ns / 1e9:g} s" if Making(rule).is_by_time else rule
+    return f"{bar_ns / 1e9:g} s" if BarSpec(rule).is_by_time else rule
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class MarketInfo:
     contracts: list[str]  # the names behind each bar's `contract`
     bar_ns: int
     warnings: list[str]
-    making: Making = field(default_factory=Making)
+    making: BarSpec = field(default_factory=BarSpec)
 
     @property
     def bar_kind(self) -> str:
@@ -120,4 +124,4 @@ class MarketInfo:
 @dataclass(frozen=True)
 class Market:
     info: MarketInfo
-    series: Chunk
+    series: BarSeries

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from fxbt.configs.settings import Session
-from fxbt.data.rows import Ints
+from fxbt.core.arrays import Ints
 
 SECOND_NS = 10**9
 DAY_NS = 86_400 * SECOND_NS

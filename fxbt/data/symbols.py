@@ -7,8 +7,9 @@ import numpy as np
 
 from fxbt.configs.contracts import contract_layer
 from fxbt.configs.layers import Layer, plain_symbol, scoped
-from fxbt.data.rows import Ints, Rows
-from fxbt.errors import InputError
+from fxbt.core.arrays import Ints
+from fxbt.core.errors import InputError
+from fxbt.data.raw_bars import RawBars
 
 MONTH_CODES = "FGHJKMNQUVXZ"
 
@@ -100,7 +101,9 @@ def may_be(symbol: str, wanted: str) -> bool:
     return not is_spread(symbol) and (is_unnamed or is_named)
 
 
-def select_instrument(rows: Rows, wanted: str, source: str, must_be_named: bool = False) -> Rows:
+def select_instrument(
+    rows: RawBars, wanted: str, source: str, must_be_named: bool = False
+) -> RawBars:
     """The rows of `wanted`, or of the only instrument there is. Spreads are dropped."""
     kept = chosen_symbols(rows.symbols, wanted, source, must_be_named)
     if not len(rows := rows.take(np.isin(rows.symbols, kept)[rows.symbol_ids])):

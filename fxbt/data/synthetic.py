@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from fxbt.data.rows import Floats
+from fxbt.core.arrays import Floats
 
 TICK_SIZE = 0.25
 SIGMA_TICKS = 12.0

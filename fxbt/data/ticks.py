@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from fxbt.data.rows import Floats, Ints, Mask
+from fxbt.core.arrays import Floats, Ints, Mask
 
 # Beyond this a float64 price cannot name a single tick.
 MAX_TICKS = 2**50

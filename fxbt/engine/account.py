@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from fxbt.configs.layers import Layer, changed, value_of
 from fxbt.configs.settings import ACCOUNT_WIDE, Session, Settings
-from fxbt.data.flow import features_from
+from fxbt.core.errors import InputError
 from fxbt.data.market import MarketInfo
+from fxbt.data.order_flow import features_from
 from fxbt.data.sessions import HOURS, nominal_bars_per_year, session_length_ns
-from fxbt.errors import InputError
 from fxbt.kernels.records import Records, stacked
-from fxbt.kernels.terms import limits, terms
+from fxbt.kernels.sim.params import limits, terms
 
 
 @dataclass(frozen=True)
-class Holding:
+class InstrumentContext:
     """One instrument: its market, and the settings that it is traded under."""
 
     info: MarketInfo
@@ -24,10 +24,10 @@ class Holding:
     def symbol(self) -> str:
         return self.settings.instrument.symbol or self.info.contracts[0]
 
-    def under(self, values: Layer) -> "Holding":
-        return Holding(self.info, changed(self.settings, values))
+    def under(self, values: Layer) -> "InstrumentContext":
+        return InstrumentContext(self.info, changed(self.settings, values))
 
-    def settled(self, columns: Sequence[str]) -> "Holding":
+    def settled(self, columns: Sequence[str]) -> "InstrumentContext":
         """With what `auto` came to on this data, so that a model can ask for the same again."""
         making, values = self.info.making, dict[str, object]()
         if self.settings.features.order_flow == ("auto",):
@@ -45,13 +45,13 @@ class Holding:
             raise InputError(f"costs.max_volume_share needs volume, and {self.symbol} has none")
 
 
-def account_session(holdings: Sequence[Holding]) -> Session:
+def account_session(holdings: Sequence[InstrumentContext]) -> Session:
     """What a day is for the account: its instruments' session if they share one."""
     kinds = {holding.settings.instrument.session for holding in holdings}
     return kinds.pop() if len(kinds) == 1 else "utc"
 
 
-def check_account(holdings: Sequence[Holding]) -> None:
+def check_account(holdings: Sequence[InstrumentContext]) -> None:
     priced = [holding for holding in holdings if holding.settings.instrument.currency]
     for key, members in (("instrument.currency", priced), *((k, holdings) for k in ACCOUNT_WIDE)):
         values = {holding.symbol: value_of(holding.settings, key) for holding in members}
@@ -60,7 +60,7 @@ def check_account(holdings: Sequence[Holding]) -> None:
             raise InputError(f"one account has one {key}, but {listed}")
 
 
-def account_records(holdings: Sequence[Holding]) -> tuple[Records, Records]:
+def account_records(holdings: Sequence[InstrumentContext]) -> tuple[Records, Records]:
     """Each instrument's terms and limits."""
     all_terms, all_limits = stacked([terms(holding.settings) for holding in holdings]), []
     for holding, money_per_halftick in zip(holdings, all_terms["money_per_halftick"], strict=True):

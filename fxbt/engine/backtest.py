@@ -9,19 +9,19 @@ import numpy as np
 
 from fxbt.configs.layers import section_layer
 from fxbt.configs.settings import Risk
-from fxbt.data.market import Chunk
-from fxbt.data.rows import Floats, Ints
-from fxbt.engine.account import Holding, account_records
-from fxbt.engine.columns import Columns
-from fxbt.engine.schedule import batch_of, close_times, has_session_rules, in_step
-from fxbt.kernels.decisions import Decisions
+from fxbt.core.arrays import Floats, Ints
+from fxbt.data.market import BarSeries
+from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.alignment import batch_of, close_times, has_session_rules, in_step
+from fxbt.engine.column_buffer import ColumnBuffer
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import ACTION, Records, stacked
-from fxbt.kernels.scan import Backtester, Batch
+from fxbt.kernels.sim.backtest import Backtester, Batch
+from fxbt.kernels.sim.decisions import Decisions
 
 
 class Strategy(Protocol):
-    def decide(self, chunk: Chunk) -> Decisions:
+    def decide(self, chunk: BarSeries) -> Decisions:
         """Called once for each chunk, in order. A bar's decision may use no later bar."""
 
 
@@ -53,17 +53,20 @@ class History:
     final_legs: Records
 
 
-class Backdrop:
+class BuyAndHoldBaseline:
     """The part of a history that no strategy changes. It is kept up on a thread of its own."""
 
-    def __init__(self, holdings: Sequence[Holding], expected_bars: int) -> None:
+    def __init__(self, holdings: Sequence[InstrumentContext], expected_bars: int) -> None:
         # The baseline pays the same costs and rolls, because it goes through the same step.
         self._baseline = Backtester(Cpu(), *account_records(list(map(_unrestricted, holdings))))
-        self.closes, self.legs = Columns(expected_bars), [Columns(expected_bars) for _ in holdings]
+        self.closes, self.legs = (
+            ColumnBuffer(expected_bars),
+            [ColumnBuffer(expected_bars) for _ in holdings],
+        )
         self.has_volume, self.rolls = [False] * len(holdings), [0] * len(holdings)
         self._contracts = [np.zeros(0, np.int64)] * len(holdings)
 
-    def add(self, batch: Batch, chunks: Sequence[Chunk]) -> None:
+    def add(self, batch: Batch, chunks: Sequence[BarSeries]) -> None:
         held = self._baseline.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
         columns = {"held_equity": held.marks["equity"][batch.closing]}
         if len(chunks) > 1:
@@ -82,8 +85,8 @@ class Backdrop:
 
 
 def run_backtest(
-    holdings: Sequence[Holding],
-    streams: Sequence[Iterable[Chunk]],
+    holdings: Sequence[InstrumentContext],
+    streams: Sequence[Iterable[BarSeries]],
     strategies: Sequence[Strategy],
     device: Device,
     expected_bars: int = 0,
@@ -95,8 +98,8 @@ def run_backtest(
     """
     terms, limits = account_records(holdings)
     account = Backtester(device, terms, limits, takes_imposed=imposed is not None)
-    market = Backdrop(holdings, expected_bars)
-    closes, by_leg = Columns(expected_bars), [Columns(expected_bars) for _ in holdings]
+    market = BuyAndHoldBaseline(holdings, expected_bars)
+    closes, by_leg = ColumnBuffer(expected_bars), [ColumnBuffer(expected_bars) for _ in holdings]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
     with ThreadPoolExecutor(1) as helper:
@@ -146,6 +149,6 @@ def run_backtest(
     )
 
 
-def _unrestricted(holding: Holding) -> Holding:
+def _unrestricted(holding: InstrumentContext) -> InstrumentContext:
     no_margin = {"account.margin_per_unit": 0, "account.margin_rate": 0}
     return holding.under(section_layer(risk=Risk()) | no_margin)

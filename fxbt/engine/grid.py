@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from fxbt.configs.layers import checked
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 
 MAX_RUNS = 2_000_000
 # The others would change the data or the model, not just the run.

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.data.rows import Floats, Ints
+from fxbt.core.arrays import Floats, Ints
 from fxbt.data.sessions import DAY_NS, HOURS, session_ends
-from fxbt.engine.account import Holding, account_session
+from fxbt.engine.account import InstrumentContext, account_session
 from fxbt.kernels.records import Records, record
 
 # Dividing two equities leaves an error of about 2e-16, and a ratio over that is just noise.
@@ -34,7 +34,7 @@ def max_drawdown(equity: Floats) -> float:
     return largest
 
 
-def period_ends(open_ns: Ints, holdings: Sequence[Holding]) -> tuple[Ints, float]:
+def period_ends(open_ns: Ints, holdings: Sequence[InstrumentContext]) -> tuple[Ints, float]:
     """Which closes end a period of returns, and how many periods make a year."""
     if (per_year := holdings[0].settings.report.periods_per_year) is not None:
         return np.arange(1, len(open_ns)), per_year

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from fxbt.configs.settings import exact
-from fxbt.data.rows import Floats, Ints
+from fxbt.core.arrays import Floats, Ints
 from fxbt.data.ticks import scaled
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History
 from fxbt.kernels.records import CAUSES, LIQUIDITIES, MATCHES, REASONS, Records
 
@@ -18,7 +18,7 @@ _UTC_NS = pa.timestamp("ns", "UTC")
 
 
 class Results:
-    def __init__(self, history: History, holdings: Sequence[Holding]) -> None:
+    def __init__(self, history: History, holdings: Sequence[InstrumentContext]) -> None:
         self.history, self.holdings = history, holdings
         instruments = [holding.settings.instrument for holding in holdings]
         self._lots = [exact(instrument.lot_size) for instrument in instruments]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from msgspec import to_builtins
 
-from fxbt.data.rows import iso
+from fxbt.core.clock import iso
 from fxbt.data.sessions import sessions
 from fxbt.engine import metrics
 from fxbt.engine.backtest import LegHistory
 from fxbt.engine.results import Results
-from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.records import CAUSES, Records
+from fxbt.kernels.sim.actions import ActionSpace
 
 SUMMARY_VERSION = 1
 

@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from fxbt.configs.settings import exact
-from fxbt.data.market import Chunk
-from fxbt.data.rows import iso
+from fxbt.core.clock import iso
+from fxbt.core.errors import InputError
+from fxbt.data.market import BarSeries
 from fxbt.data.ticks import scaled
 from fxbt.engine import metrics
-from fxbt.engine.account import Holding, account_records
-from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
+from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.alignment import batch_of, close_times, has_session_rules
+from fxbt.engine.deflated_sharpe import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.grid import Grid
-from fxbt.engine.schedule import batch_of, close_times, has_session_rules
-from fxbt.errors import InputError
-from fxbt.kernels.decisions import Decisions, Rules, pack, set_rules
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records, as_bytes, stacked
-from fxbt.kernels.sweeper import Sweeper
+from fxbt.kernels.sim.decisions import Decisions, Rules, pack, set_rules
+from fxbt.kernels.sim.sweep import Sweeper
 
 SWEEP_VERSION = 1
 
@@ -48,8 +48,8 @@ def setting_keys(grid: Grid) -> list[str]:
 
 
 def run_sweep(
-    holdings: Sequence[Holding],
-    series: Sequence[Chunk],
+    holdings: Sequence[InstrumentContext],
+    series: Sequence[BarSeries],
     grid: Grid,
     strategy_keys: Sequence[str],
     groups: Iterable[Variants],

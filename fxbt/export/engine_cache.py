@@ -4,8 +4,8 @@ import hashlib
 import logging
 from pathlib import Path
 
-from fxbt.errors import InputError
-from fxbt.files import cache_folder, write_bytes
+from fxbt.core.errors import InputError
+from fxbt.core.files import cache_folder, write_bytes
 
 # Raise it when the layout of an entry, or the way that engines are built, changes.
 VERSION = 1

@@ -4,13 +4,15 @@ from typing import Any
 
 from onnx.reference import ReferenceEvaluator
 
-from fxbt.errors import InputError, suggestion
+from fxbt.core.errors import InputError, suggestion
 from fxbt.export.onnx_file import to_onnx
 from fxbt.export.runtimes import OnDevice, make_runtime
 from fxbt.export.tensorrt_build import installed
 from fxbt.export.verify import PRECISIONS, q_tolerance, verified
 from fxbt.kernels.device import Cpu, cuda_obstacle, pick_device
-from fxbt.model.bundle import Model
+from fxbt.model.artifact import Model
+
+_TITLES = {"onnx": "ONNX", "tensorrt": "TensorRT"}
 
 Exported = tuple[bytes, dict[str, Any]]
 
@@ -21,8 +23,9 @@ def exported(model: Model, kind: str, precision: str) -> Exported:
     for name, given, known in (("format", kind, formats), ("precision", precision, PRECISIONS)):
         if given not in known:
             raise InputError(f"unknown {name} {given}; {suggestion(given, known)}")
-    if not model.is_native and (kind, precision) != ("onnx", "fp32"):
-        raise InputError(f"the {model.architecture} architecture exports to ONNX in fp32 only")
+    if (kind, precision) not in (exports := model.settings.architecture.exports):
+        possible = " or ".join(f"{_TITLES[name]} in {own}" for name, own in exports)
+        raise InputError(f"the {model.architecture} architecture exports to {possible} only")
     features = model.sample_features
     if features is None or features.shape[1:] != (model.shape.features,) or not len(features):
         raise InputError("the run has no sample features to check an export on")

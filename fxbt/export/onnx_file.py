@@ -13,10 +13,10 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import helper, numpy_helper
 
-from fxbt.errors import InputError
-from fxbt.files import read_bytes
-from fxbt.kernels.forward import INPUT_LIMIT, NORM_EPSILON
-from fxbt.model.bundle import METADATA_KEY, Model, digest_of, model_from
+from fxbt.core.errors import InputError
+from fxbt.core.files import read_bytes
+from fxbt.kernels.nn.forward import INPUT_LIMIT, NORM_EPSILON
+from fxbt.model.artifact import METADATA_KEY, Model, digest_of, model_from
 
 OPSET, IR_VERSION = 18, 8
 PRECISION_KEY = "precision"

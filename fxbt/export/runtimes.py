@@ -4,17 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fxbt.errors import InputError, suggestion
+from fxbt.core.arrays import Buffer, Singles
+from fxbt.core.errors import InputError, suggestion
 from fxbt.export import tensorrt_build
 from fxbt.export.streaming import session_runtime, torch_runtime
 from fxbt.export.verify import Runtime, verified
-from fxbt.kernels.device import Buffer, Cpu, Device, cuda_obstacle, pick_device
-from fxbt.kernels.forward import Forward, Singles
-from fxbt.model.bundle import Model
+from fxbt.kernels.device import Cpu, Device, cuda_obstacle, pick_device
+from fxbt.kernels.nn.forward import Forward
+from fxbt.model.artifact import Model
 
 RUNTIMES = ("native", "fast", "onnx", "tensorrt", "torch")
-# ONNX Runtime holds every layer's output for a whole call.
-_ONNX_BATCH_BARS = 4096
 
 
 class OnDevice:
@@ -40,15 +39,16 @@ def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) ->
 
 def runtime_name(given: str | None, model: Model, graph: bytes | None = None) -> str:
     """The runtime that was asked for, if it covers the model, or else the model's usual one."""
+    covering = model.settings.architecture.runtimes
     if given is None:
-        return "native" if model.is_native else "onnx" if graph else "torch"
+        # Running an ONNX file as it is saves importing torch.
+        return "onnx" if graph and covering[0] == "torch" else covering[0]
     if given not in RUNTIMES:
         raise InputError(f"unknown runtime {given}; {suggestion(given, RUNTIMES)}")
-    covering = RUNTIMES[:-1] if model.is_native else ("onnx", "torch")
     if given not in covering:
         raise InputError(
             f"--runtime {given} does not cover the {model.architecture} architecture; "
-            f"choose from {', '.join(covering)}"
+            f"choose from {', '.join(name for name in RUNTIMES if name in covering)}"
         )
     return given
 
@@ -65,7 +65,7 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
     if name == "native":
         return OnDevice(Forward(device, model.shape, model.weights), device)
     if name == "fast":
-        from fxbt.kernels.fast import FastForward
+        from fxbt.kernels.nn.fast import FastForward
 
         return OnDevice(FastForward(device, model.shape, model.weights), device)
     from fxbt.export.onnx_file import precision_of, to_onnx
@@ -100,10 +100,12 @@ def _onnx_runtime(model: Model, graph: bytes, device: Device) -> Runtime:
     if not model.is_native:
         return session_runtime(model, session, device)
 
+    call_bars = model.settings.architecture.call_bars
+
     def run(features: Singles) -> Buffer:
         parts = [
-            session.run(["q"], {"features": features[first : first + _ONNX_BATCH_BARS]})[0]
-            for first in range(0, len(features), _ONNX_BATCH_BARS)
+            session.run(["q"], {"features": features[first : first + call_bars]})[0]
+            for first in range(0, len(features), call_bars)
         ]
         return device.upload(np.concatenate(parts))
 

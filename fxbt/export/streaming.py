@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fxbt.errors import InputError
-from fxbt.kernels.device import Buffer, Device
-from fxbt.kernels.forward import Singles
+from fxbt.core.arrays import Buffer, Singles
+from fxbt.core.errors import InputError
+from fxbt.kernels.device import Device
 from fxbt.model import architectures
-from fxbt.model.bundle import Model
+from fxbt.model.artifact import Model
 
 if TYPE_CHECKING:
     from fxbt.model.architectures.base import Architecture
@@ -36,8 +36,7 @@ class Streaming:
 def _in_calls(
     model: Model, call: Callable[[Any, Any], Sequence[Any]], features: Any, state: Any
 ) -> tuple[list[Any], Any]:
-    """A call's memory grows with its bars, and mamba2's time with their square."""
-    call_bars, parts = 128 if model.architecture == "mamba2" else 2048, []
+    call_bars, parts = model.settings.architecture.call_bars, []
     for first in range(0, len(features), call_bars):
         q, state = call(features[first : first + call_bars], state)
         parts.append(q)

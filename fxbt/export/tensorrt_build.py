@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 from fxbt.kernels.device import cuda_obstacle
 
 # The profiles, in order, by the most bars that each takes. Memory grows with the second.

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 from fxbt.export.engine_cache import CachedEngine
 from fxbt.export.tensorrt_build import PROFILE_BARS, TensorRt, installed
-from fxbt.kernels.branches import Branch
 from fxbt.kernels.shapes import require_shape
+from fxbt.kernels.streams import SideStream
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Engine:
             tuple(self._engine.get_tensor_shape(name))[1:] for name in ("features", "q")
         )
         # On the default stream, TensorRT would wait for the whole device at each call.
-        self._branch = Branch("cuda", "tensorrt")
+        self._branch = SideStream("cuda", "tensorrt")
         self._profiles: dict[int, _Profile] = {}
 
     def __call__(self, features: torch.Tensor) -> torch.Tensor:

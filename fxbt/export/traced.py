@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fxbt.export.streaming import module_of
 from fxbt.model.architectures.base import Architecture
-from fxbt.model.bundle import Model
+from fxbt.model.artifact import Model
 
 
 class _Stateless(nn.Module):

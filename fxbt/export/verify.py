@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.errors import InputError
+from fxbt.core.arrays import Buffer, Singles
+from fxbt.core.errors import InputError
 from fxbt.export.streaming import torch_runtime
-from fxbt.kernels.actions import select_actions
-from fxbt.kernels.device import Buffer, Cpu, Device
-from fxbt.kernels.forward import Forward, Singles
-from fxbt.model.bundle import Model
+from fxbt.kernels.device import Cpu, Device
+from fxbt.kernels.nn.forward import Forward
+from fxbt.kernels.sim.actions import select_actions
+from fxbt.model.artifact import Model
 
 Q_TOLERANCE = 1e-4
 # Rounding moves probability among the atoms, so its effect on Q grows with their range.

@@ -11,8 +11,8 @@ import torch
 from cuda.bindings import driver
 from numpy.typing import DTypeLike
 
+from fxbt.core.arrays import Buffer
 from fxbt.kernels import nvrtc
-from fxbt.kernels.device import Buffer
 from fxbt.kernels.records import Records, as_bytes
 from fxbt.kernels.signatures import Constants, signatures
 

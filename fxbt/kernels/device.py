@@ -11,13 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fxbt.errors import InputError
+from fxbt.core.arrays import Buffer
+from fxbt.core.errors import InputError
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.signatures import Constants
-
-# A NumPy array on the CPU, a torch tensor on CUDA. Structs are held as bytes: see `as_bytes`.
-Buffer = Any
 
 INSTRUCTION_SETS: list[str] = _cpu.instruction_sets()
 

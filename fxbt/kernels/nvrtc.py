@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fxbt.errors import InputError
-from fxbt.files import cache_folder, write_bytes
-from fxbt.kernels.signatures import CSRC, Constants
+from fxbt.core.errors import InputError
+from fxbt.core.files import cache_folder, write_bytes
+from fxbt.kernels.signatures import SOURCES, Constants
 
 # NVRTC 13.0 takes a generic lambda for host code unless told otherwise.
 FLAGS = ("--std=c++17", "-default-device")
 # Fusing a * b + c makes results differ from the CPU's. Only these sources promise no equality.
-MAY_FUSE = ("layers.cu", "loss.cu", "parameters.cu")
+MAY_FUSE = ("layers.cu", "loss.cu", "optimiser.cu")
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,8 @@ def version() -> tuple[int, int]:
 
 def cubin(source: str, architecture: str, constants: Constants = ()) -> bytes:
     """Machine code for one .cu file, from the cache when it is there and whole."""
-    texts = {path.name: path.read_bytes() for path in [CSRC / source, *sorted(CSRC.glob("*.h"))]}
+    headers = [name for name in SOURCES if name.endswith(".h")]
+    texts = {name: SOURCES[name].read_bytes() for name in (source, *headers)}
     defined = "".join(f"#define {name} {value}\n" for name, value in constants)
     texts[source] = defined.encode() + texts[source]
     key = hashlib.sha256(

@@ -1,6 +1,6 @@
 """Kernels index raw memory, so each wrapper checks its buffers' shapes first."""
 
-from fxbt.kernels.device import Buffer
+from fxbt.core.arrays import Buffer
 
 
 def require_shape(name: str, buffer: Buffer, *shape: int) -> None:

@@ -9,7 +9,9 @@ from typing import Any
 
 from fxbt.kernels.records import DTYPES
 
-CSRC = Path(__file__).with_name("csrc")
+# By bare name, which is how NVRTC finds a header. So names are unique across the folders.
+SOURCES = {path.name: path for path in sorted(Path(__file__).with_name("csrc").glob("*/*"))}
+CUDA_SOURCES = [name for name in SOURCES if name.endswith(".cu")]
 
 # Macros that a source is compiled with, for sizes that must be known to keep data in registers.
 Constants = tuple[tuple[str, int], ...]
@@ -78,7 +80,7 @@ class Signature:
 @cache
 def signatures() -> dict[str, Signature]:
     found = {}
-    for path in sorted(CSRC.glob("*.cu")):
+    for path in (SOURCES[name] for name in CUDA_SOURCES):
         text = re.sub(r"__restrict__|(__launch_bounds__|FXBT_BOUNDS)\(.*?\)", "", path.read_text())
         text = " ".join(text.split())
         for name, listed in re.findall(r"(?:__global__|FXBT_KERNEL) void (\w+)\((.*?)\)", text):

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.data.rows import iso
+from fxbt.core.clock import iso
+from fxbt.core.errors import InputError
 from fxbt.data.sessions import SessionClock, session_length_ns
-from fxbt.engine.account import Holding, account_records, account_session
+from fxbt.engine.account import InstrumentContext, account_records, account_session
+from fxbt.engine.alignment import has_session_rules
 from fxbt.engine.backtest import Strategy
-from fxbt.engine.schedule import has_session_rules
-from fxbt.errors import InputError
 from fxbt.kernels import _cpu
-from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import (
     ACTION,
@@ -30,15 +29,16 @@ from fxbt.kernels.records import (
     record,
     stacked,
 )
-from fxbt.kernels.scan import fault_text, guarded
-from fxbt.kernels.uses import Use, account_uses, compiled_uses
-from fxbt.live.deciders import AgentDecider, Decider, plan_for
-from fxbt.live.intake import WARM_UP, Closed
-from fxbt.live.steps import FILL_FORM, NOTE_BYTES, STEP_FORM
+from fxbt.kernels.sim.actions import ActionSpace
+from fxbt.kernels.sim.backtest import fault_text, guarded
+from fxbt.kernels.sim.specialisation import ScanFlag, account_uses, compiled_uses
+from fxbt.live.journal.steps import FILL_FORM, NOTE_BYTES, STEP_FORM
+from fxbt.live.marketdata.feed_handler import WARM_UP, Closed
+from fxbt.live.strategy_runner import AgentRunner, StrategyRunner, plan_for
 from fxbt.strategies.agent import Agent
 
 _ROW = struct.Struct("=qiiiiBBB")  # as Row in scan.h
-_ORDER = struct.Struct("=4q")  # as Order in quotes.h
+_ORDER = struct.Struct("=4q")  # as Order in fills.h
 _COUNTS = struct.Struct("=3q")  # as Counts in backtest.h
 _BAR = struct.Struct(f"{BAR.itemsize}s")
 
@@ -51,10 +51,10 @@ def _raw(array: Records) -> memoryview:
 
 
 @dataclass(slots=True)
-class _Seat:
+class _LegBuffers:
     """A leg's part of the buffers."""
 
-    decider: Decider
+    decider: StrategyRunner
     bar: memoryview
     book: memoryview
     order: memoryview
@@ -67,7 +67,7 @@ class _Seat:
 class Account:
     def __init__(
         self,
-        holdings: Sequence[Holding],
+        holdings: Sequence[InstrumentContext],
         strategies: Sequence[Strategy],
         spaces: Sequence[ActionSpace | None],
         columns: Sequence[Sequence[str]],
@@ -76,14 +76,14 @@ class Account:
         bars, books, rows = (np.zeros(count, kind) for kind in (BAR, BOOK, ROW))
         plans, answers, sources = _laid_out(strategies, spaces)
         self.deciders = [
-            AgentDecider(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
+            AgentRunner(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             if isinstance(strategy, Agent)
-            else Decider(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
+            else StrategyRunner(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             for leg, strategy in enumerate(strategies)
         ]
         self.legs, self._account = np.zeros(count, DTYPES["Leg"]), record("Account")
         has_books = any(holding.info.making.has_books for holding in holdings)
-        of_account = account_uses(self.terms, limits, has_books) | Use.LIMITS
+        of_account = account_uses(self.terms, limits, has_books) | ScanFlag.LIMITS
         marks = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
         room = (4 + BOOK_DEPTH) * count
         chosen, fills = np.zeros(count, ACTION), np.zeros(room, FILL)
@@ -109,7 +109,7 @@ class Account:
         self._clock = SessionClock(account_session(holdings))
         waiting = self.legs.dtype.fields["waiting.target_lots"][1]  # type: ignore[index]
         self._seats = [
-            _Seat(
+            _LegBuffers(
                 self.deciders[leg],
                 _raw(bars[leg : leg + 1]),
                 _raw(books[leg : leg + 1]),

@@ -7,26 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.data.market import Chunk
-from fxbt.data.readers.times import EARLIEST_NS
-from fxbt.data.rows import iso
+from fxbt.core.clock import EARLIEST_NS, iso
+from fxbt.core.errors import InputError
+from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.backtest import History, LegHistory, Strategy, run_backtest
 from fxbt.engine.results import Results
-from fxbt.engine.wire import MAX_CHUNK_BARS
-from fxbt.errors import InputError
 from fxbt.kernels.device import Cpu, Device
-from fxbt.live import journal
-from fxbt.live.intake import WARM_UP, Intake
-from fxbt.live.recording import Recording, chunk_of, row_record
+from fxbt.live.history import SessionHistory, chunk_of, row_record
+from fxbt.live.journal import wal
+from fxbt.live.marketdata.feed_handler import WARM_UP, FeedHandler
 from fxbt.live.trader import next_closing, take_record
-from fxbt.strategies.choice import Choice
+from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.user import RollingStrategy
 
 
 def audit(
-    folder: Path, legs: Sequence[Intake], choices: Sequence[Choice], device: Device
+    folder: Path, legs: Sequence[FeedHandler], choices: Sequence[StrategySpec], device: Device
 ) -> dict[str, Any]:
-    recording = Recording.read(folder, [leg.wanted for leg in legs])
+    recording = SessionHistory.read(folder, [leg.wanted for leg in legs])
     if not recording.legs:
         raise InputError(f"{folder}: its journal has no bar yet")
     series, warm_until_ns = _rebuilt(folder, legs, len(recording.imposed))
@@ -37,7 +35,7 @@ def audit(
     ]
     # Only the native runtime gives the same bits for one bar as for many.
     is_native = all(choice.runtime == "native" for choice in choices)
-    streams = [series[leg].split(MAX_CHUNK_BARS if is_native else 1) for leg in fed]
+    streams = [series[leg].split(CHUNK_BARS if is_native else 1) for leg in fed]
     imposed = recording.imposed if recording.imposed.any() else None
     whole = run_backtest(holdings, streams, strategies, Cpu(), imposed=imposed)
     kept = [fed.index(leg) for leg in recording.legs]
@@ -58,10 +56,12 @@ def audit(
     }
 
 
-def _rebuilt(folder: Path, legs: Sequence[Intake], bars: int) -> tuple[list[Chunk], list[int]]:
+def _rebuilt(
+    folder: Path, legs: Sequence[FeedHandler], bars: int
+) -> tuple[list[BarSeries], list[int]]:
     """The first `bars` bars, from the messages as they came, and the last close of each warm-up."""
     rows, warm_until_ns = [bytearray() for _ in legs], [EARLIEST_NS] * len(legs)
-    for record in journal.records(folder):
+    for record in wal.records(folder):
         if bars <= 0:
             break  # a session that is still running has gone on since
         take_record(legs, *record[:4])
@@ -79,7 +79,7 @@ def _rebuilt(folder: Path, legs: Sequence[Intake], bars: int) -> tuple[list[Chun
 
 
 def _strategy(
-    choice: Choice, leg: Intake, device: Device, series: Chunk, warm_until_ns: int
+    choice: StrategySpec, leg: FeedHandler, device: Device, series: BarSeries, warm_until_ns: int
 ) -> Strategy:
     holding = leg.wanted.holding
     live = choice.build_live(holding, device)

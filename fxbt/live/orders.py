@@ -3,55 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
-
 from fxbt.configs.settings import exact
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
+from fxbt.feed.orders import Fill, Order, Status
+from fxbt.feed.stream import protocol
 from fxbt.kernels.records import CAUSES, LIQUIDITIES, ORDER_KINDS, REASONS
-from fxbt.live import wire
 from fxbt.live.account import Step
-from fxbt.live.bar_source import BAR_FORM
-
-TOPIC = b"orders"
-
-
-class Notice(Struct, tag_field="type"):
-    version: int
-    stream: int
-    seq: int
-
-
-class Order(Notice, tag="order"):
-    time: int
-    symbol: str
-    quantity: float
-    target: float
-    order_type: str
-    offset_ticks: int
-    close: float
-    reason: str
-    late: bool
-    q_gap: float
-
-
-class Fill(Notice, tag="fill"):
-    time: int
-    symbol: str
-    quantity: float
-    price: float
-    fee: float
-    liquidity: str
-    reason: str
-
-
-class Status(Notice, tag="status"):
-    blocked: str | None
+from fxbt.live.marketdata.bar_decoder import BAR_FORM
 
 
 class Notices:
     """Numbers each notice. The journal decides them all, so a restart gives the same numbers."""
 
-    def __init__(self, holdings: Sequence[Holding], stream: int) -> None:
+    def __init__(self, holdings: Sequence[InstrumentContext], stream: int) -> None:
         self.count, self._stream = 0, stream
         self._contracts = [holding.info.contracts for holding in holdings]
         instruments = [holding.settings.instrument for holding in holdings]
@@ -68,7 +32,7 @@ class Notices:
         lot_over, lot_under = self._lots[leg]
         self.count += 1
         return Order(
-            wire.VERSION,
+            protocol.VERSION,
             self._stream,
             self.count,
             bar[1],
@@ -88,7 +52,7 @@ class Notices:
         over, under = self._ticks[leg]
         self.count += 1
         return Fill(
-            wire.VERSION,
+            protocol.VERSION,
             self._stream,
             self.count,
             open_ns,
@@ -102,4 +66,4 @@ class Notices:
 
     def status(self, cause: int) -> Status:
         self.count += 1
-        return Status(wire.VERSION, self._stream, self.count, CAUSES[cause] if cause else None)
+        return Status(protocol.VERSION, self._stream, self.count, CAUSES[cause] if cause else None)

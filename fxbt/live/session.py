@@ -10,20 +10,23 @@ from typing import Any
 
 import msgspec
 
-from fxbt.engine.wire import WireError
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
+from fxbt.feed import orders
+from fxbt.feed.frames import WireError
+from fxbt.feed.stream import protocol
+from fxbt.feed.stream.playback import Player, Tape
+from fxbt.feed.stream.retransmit_buffer import RetransmitBuffer
+from fxbt.feed.stream.server import StreamServer, Topic
 from fxbt.kernels.records import CAUSES, ORDER_KINDS
-from fxbt.live import journal, orders, wire
-from fxbt.live.backlog import Backlog
 from fxbt.live.health import Decision, Health, Latencies, LegHealth
-from fxbt.live.intake import HISTORY_STREAM, Parsed
-from fxbt.live.journal import Journal, Kind
-from fxbt.live.line import Line
-from fxbt.live.outlet import Outlet, Topic
-from fxbt.live.replay import Player, Tape
-from fxbt.live.subscriber import TICK_S, Subscriber
-from fxbt.live.switch import HALT_FILE
-from fxbt.live.trader import Stream, Trader
+from fxbt.live.journal import wal
+from fxbt.live.journal.records import Stream
+from fxbt.live.journal.wal import Journal, Kind
+from fxbt.live.kill_switch import HALT_FILE
+from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, Parsed
+from fxbt.live.marketdata.sequencer import Sequencer
+from fxbt.live.marketdata.subscriber import TICK_S, Subscriber
+from fxbt.live.trader import Trader
 
 NOTICE_BACKLOG_BYTES = 2 << 20
 _FEED_COUNTS = ("recovered", "duplicates", "malformed", "other_streams", "disconnections")
@@ -38,23 +41,23 @@ class Session:
     def __init__(self, folder: Path, title: str, trader: Trader, subscriber: Subscriber) -> None:
         self._folder, self._title, self.trader, self._subscriber = folder, title, trader, subscriber
         self._settings = trader.holdings[0].settings.paper
-        self.topic = Topic(Backlog(NOTICE_BACKLOG_BYTES))
+        self.topic = Topic(RetransmitBuffer(NOTICE_BACKLOG_BYTES))
         self._latencies, self._order_latencies = Latencies(), Latencies()
         self.unseen: deque[orders.Notice] = deque(maxlen=64)  # for whoever shows them
         self.has_stopped = False
-        self._lines: list[Line] = []
+        self._lines: list[Sequencer] = []
         self._journal: Journal
-        self._outlet: Outlet
+        self._outlet: StreamServer
 
     def recover(self, size: int) -> int:
         """Replays the journal after its first `size` bytes. Returns the size of what is whole."""
-        if snapshot := journal.read_snapshot(self._folder):
+        if snapshot := wal.read_snapshot(self._folder):
             size, (state, notices) = snapshot[0], msgspec.msgpack.decode(snapshot[1])
             self.trader.restore(state)
             self.topic.backlog.last = self.trader.notices.count - len(notices)
             for notice in notices:
                 self.topic.backlog.add(notice)
-        for record in journal.records(self._folder, size):
+        for record in wal.records(self._folder, size):
             try:
                 steps, made = self.trader.apply(*record[:4])
             except WireError:
@@ -65,21 +68,21 @@ class Session:
                     "strategy now makes, so it cannot be resumed; is the strategy random?"
                 )
             for notice in made:
-                self.topic.backlog.add(wire.encode(notice))
+                self.topic.backlog.add(protocol.encode(notice))
             size = record.end
         return size
 
-    def open(self, writer: Journal, outlet: Outlet) -> None:
+    def open(self, writer: Journal, outlet: StreamServer) -> None:
         self._journal, self._outlet = writer, outlet
         for leg, intake in enumerate(self.trader.legs):
             counts, client = self._subscriber.counts, str(outlet.stream)
-            line = Line(leg, intake, self._commit, counts, client, time.monotonic())
+            line = Sequencer(leg, intake, self._commit, counts, client, time.monotonic())
             line.is_stale = leg in self.trader.tally.stale_legs
             self._subscriber.lines[intake.wanted.topic.encode()] = line
             self._lines.append(line)
 
     def warm_up(self, leg: int, tape: Tape) -> None:
-        self._commit(Kind.HISTORY, leg, True, wire.encode(Stream(HISTORY_STREAM, tape.market)))
+        self._commit(Kind.HISTORY, leg, True, protocol.encode(Stream(HISTORY_STREAM, tape.market)))
         player = Player(tape, 1)
         while player.has_more:
             try:
@@ -166,10 +169,10 @@ class Session:
         self, kind: int, leg: int, is_late: bool, content: bytes, parsed: Parsed | None = None
     ) -> None:
         steps, notices = self.trader.apply(kind, leg, is_late, content, parsed)
-        record = journal.packed(kind, leg, is_late, content, steps, time.time_ns())
+        record = wal.packed(kind, leg, is_late, content, steps, time.time_ns())
         self._journal.append(record, bool(notices))
         for notice in notices:
-            self._outlet.send(orders.TOPIC, wire.encode(notice))
+            self._outlet.send(orders.TOPIC, protocol.encode(notice))
         if steps and not is_late:
             took_ns = time.perf_counter_ns() - self._subscriber.arrived_ns
             self._latencies.add(took_ns)

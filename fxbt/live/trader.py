@@ -1,32 +1,25 @@
 """From the journal's records to steps and notices. The same records always give the same ones."""
 
-import struct
 from collections import deque
 from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
 
-from fxbt.data.readers.times import EARLIEST_NS, LATEST_NS
+from fxbt.core.clock import EARLIEST_NS, LATEST_NS
 from fxbt.engine.backtest import Strategy
-from fxbt.kernels.actions import ActionSpace
+from fxbt.feed.orders import Notice
 from fxbt.kernels.records import CAUSES
-from fxbt.live import intake, wire
+from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.live.account import Account, Step
-from fxbt.live.intake import FEED_GAP, WARM_UP, Closed, Intake, Parsed
-from fxbt.live.journal import Kind
-from fxbt.live.orders import Notice, Notices
+from fxbt.live.journal.records import NUMBER, Stream
+from fxbt.live.journal.wal import Kind
+from fxbt.live.marketdata import feed_handler
+from fxbt.live.marketdata.feed_handler import FEED_GAP, WARM_UP, Closed, FeedHandler, Parsed
+from fxbt.live.orders import Notices
 
 STALE_FEED, KILL_SWITCH = CAUSES.index("stale_feed"), CAUSES.index("kill_switch")
-NUMBER = struct.Struct("<q")
 SHOWN_STEPS = 8
-
-
-class Stream(Struct):
-    """The content of a STREAM or HISTORY record."""
-
-    stream: int
-    market: wire.Market
 
 
 class Tally(Struct):
@@ -47,10 +40,12 @@ class _Saved(Struct):
     tally: Tally
     account: list[bytes]
     deciders: list[list[bytes]]
-    intakes: list[intake.Saved]
+    intakes: list[feed_handler.Saved]
 
 
-def take_record(legs: Sequence[Intake], kind: int, leg: int, is_late: bool, content: bytes) -> None:
+def take_record(
+    legs: Sequence[FeedHandler], kind: int, leg: int, is_late: bool, content: bytes
+) -> None:
     """The part of a record that shapes bars."""
     if kind == Kind.DATA:
         legs[leg].take(legs[leg].read(content), is_late)
@@ -65,7 +60,7 @@ def take_record(legs: Sequence[Intake], kind: int, leg: int, is_late: bool, cont
         legs[leg].end(is_late)
 
 
-def next_closing(legs: Sequence[Intake]) -> list[tuple[int, Closed]]:
+def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, Closed]]:
     """The earliest bars that wait, once no instrument can still send one that closes by then."""
     close_ns = min((each.waiting[0][0] for each in legs if each.waiting), default=LATEST_NS)
     for state in (each.state for each in legs):
@@ -83,7 +78,7 @@ def next_closing(legs: Sequence[Intake]) -> list[tuple[int, Closed]]:
 class Trader:
     def __init__(
         self,
-        legs: Sequence[Intake],
+        legs: Sequence[FeedHandler],
         strategies: Sequence[Strategy],
         spaces: Sequence[ActionSpace | None],
         stream: int,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fxbt.kernels.forward import NORM_EPSILON, NetworkShape, Weights
+from fxbt.kernels.nn.forward import NORM_EPSILON, NetworkShape, Weights
 
 # A residual block starts by adding little, so that depth does not slow the first updates.
 FIRST_BLOCK_GAIN = 0.1
@@ -61,7 +61,7 @@ class NoisyLayer(nn.Module):
         )
 
 
-class Drawn(NamedTuple):
+class SampledNetwork(NamedTuple):
     """The network under one draw of noise, with its head as two plain layers."""
 
     network: "Network"
@@ -155,10 +155,10 @@ class Network(nn.Module):
             x = x + block(x, self.precision)
         return x
 
-    def drawn(self, noise: Tensor) -> Drawn:
+    def drawn(self, noise: Tensor) -> SampledNetwork:
         weight, bias = self.hidden(noise[: self.hidden.noise_size])
         output = self.output(noise[self.hidden.noise_size :])
-        return Drawn(self, weight, bias + self.level_embedding, *map(self._duel, output))
+        return SampledNetwork(self, weight, bias + self.level_embedding, *map(self._duel, output))
 
     def _duel(self, rows: Tensor) -> Tensor:
         """value + advantage - mean advantage is linear, so it is applied to the weights, once."""

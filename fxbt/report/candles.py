@@ -7,12 +7,12 @@ import numpy as np
 from fxbt.data.ticks import scaled
 from fxbt.kernels.records import Records
 from fxbt.report.charts import GAIN, LOSS, MUTED, Figure, layout
-from fxbt.report.glimpse import WINDOW_BARS, Glimpse
+from fxbt.report.sampling import WINDOW_BARS, ReportSample
 
 READABLE_FILLS, CROWDED_MARKERS = 12, 60
 
 
-def close_up(glimpse: Glimpse, fills: Records) -> Records | None:
+def close_up(glimpse: ReportSample, fills: Records) -> Records | None:
     """The latest window with about as many fills as can be read. Profit plays no part."""
     times_ns = np.sort(fills["open_ns"])
 
@@ -26,7 +26,7 @@ def close_up(glimpse: Glimpse, fills: Records) -> Records | None:
 
 
 def candle_figure(
-    glimpse: Glimpse, candles: Records, fills: Records, may_hide: bool = False
+    glimpse: ReportSample, candles: Records, fills: Records, may_hide: bool = False
 ) -> Figure:
     """With `may_hide`, markers that would bury the candles start hidden."""
     tick, count = glimpse.holding.settings.instrument.tick, len(candles)

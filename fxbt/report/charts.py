@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fxbt.data.rows import Floats, Ints
+from fxbt.core.arrays import Floats, Ints
 from fxbt.engine.metrics import drawdowns, plain
 from fxbt.engine.results import Results
 

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any
 
 from fxbt.report.charts import INK, MAX_POINTS, MUTED, SERIES, Figure, layout
-from fxbt.train.run_folder import Learning
+from fxbt.train.run_folder import TrainingLog
 
 Records = Sequence[dict[str, Any]]
 
@@ -25,7 +25,7 @@ def line(records: Records, key: str, colour: str = INK, most: int = MAX_POINTS) 
     }
 
 
-def fold_curves(folds: Sequence[Learning]) -> Figure:
+def fold_curves(folds: Sequence[TrainingLog]) -> Figure:
     """Of the latest folds."""
     panels: dict[str, list[dict[str, Any]]] = {"Held-out profit": [], "Loss": []}
     shown = list(enumerate(folds, 1))[-SHOWN_FOLDS:]

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from fxbt.engine.account import Holding
+from fxbt.core.files import replacing
+from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
-from fxbt.files import replacing
-from fxbt.report.glimpse import Glimpse
 from fxbt.report.page import backtest_page, sweep_page
+from fxbt.report.sampling import ReportSample
 from fxbt.report.sections import Shown
 
 REPORT_FILE = "report.html"
@@ -24,7 +24,7 @@ def write_backtest(
     folder: Path,
     results: Results,
     summary: dict[str, Any],
-    glimpses: Sequence[Glimpse],
+    glimpses: Sequence[ReportSample],
     more: Mapping[str, pa.Table] | None = None,
 ) -> None:
     page = backtest_page(Shown(results, summary, glimpses))
@@ -44,7 +44,7 @@ def write_sweep(
     folder: Path,
     table: pa.Table,
     summary: dict[str, Any],
-    holdings: Sequence[Holding],
+    holdings: Sequence[InstrumentContext],
     best: Shown | None,
 ) -> None:
     page = sweep_page(table, summary, holdings, best)

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
 from fxbt.report import wording
 from fxbt.report.charts import Figure
 
@@ -17,7 +17,7 @@ def document(
     verdict: str,
     outcome: str,
     body: Sequence[str],
-    holdings: Sequence[Holding],
+    holdings: Sequence[InstrumentContext],
     *notes: str,
 ) -> str:
     """The first part of `body` comes before the warnings."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
 from fxbt.report import markup, wording
 from fxbt.report.charts import heat_map, history_figure
 from fxbt.report.curves import learning_curves
@@ -36,7 +36,10 @@ def empty_page(summary: dict[str, Any]) -> str:
 
 
 def sweep_page(
-    table: pa.Table, summary: dict[str, Any], holdings: Sequence[Holding], best: Shown | None
+    table: pa.Table,
+    summary: dict[str, Any],
+    holdings: Sequence[InstrumentContext],
+    best: Shown | None,
 ) -> str:
     keys, leading = summary["keys"], table.sort_by([("sharpe", "descending")])[:10].to_pylist()
     shown = ("Sharpe", "Net profit", "Max drawdown", "Fills")
@@ -62,7 +65,7 @@ def sweep_page(
 def training_page(
     summary: dict[str, Any],
     readings: Sequence[dict[str, Any]],
-    holdings: Sequence[Holding],
+    holdings: Sequence[InstrumentContext],
     exposures: Sequence[float],
 ) -> str:
     rows = [

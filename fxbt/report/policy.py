@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.data.features import feature_names
-from fxbt.data.rows import Floats
+from fxbt.core.arrays import Floats, Singles
+from fxbt.data.features.pipeline import feature_names
 from fxbt.export.runtimes import reference_runtime
 from fxbt.export.streaming import module_of
-from fxbt.kernels.actions import select_actions
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.forward import Singles
 from fxbt.kernels.records import ACTION
-from fxbt.model.bundle import Model
+from fxbt.kernels.sim.actions import select_actions
+from fxbt.model.artifact import Model
 from fxbt.report.charts import DIVERGING, INK, Figure, layout
 
 MIN_ROWS, BINS, SHOWN_FEATURES, MAX_LABEL = 40, 16, 10, 28

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.data.rows import Floats, Ints
+from fxbt.core.arrays import Floats, Ints
 from fxbt.engine.results import Results
 from fxbt.kernels.records import Records
 from fxbt.report import markup, wording
 from fxbt.report.candles import candle_figure, close_up
 from fxbt.report.curves import learning_curves
-from fxbt.report.glimpse import Glimpse
 from fxbt.report.markup import chart, section
 from fxbt.report.policy import MIN_ROWS, policy_figures, variable_weights_figure
+from fxbt.report.sampling import ReportSample
 
 # Keeps a large portfolio's page small.
 DETAILED_INSTRUMENTS = 8
@@ -41,7 +41,7 @@ class Shown:
 
     results: Results
     summary: dict[str, Any]
-    glimpses: Sequence[Glimpse]
+    glimpses: Sequence[ReportSample]
 
 
 def details(shown: Shown) -> list[str]:
@@ -127,7 +127,7 @@ def _costs(summary: dict[str, Any]) -> str:
     return section("Profit and costs", markup.table(["", *_PROFIT_STEPS], amounts), note=note)
 
 
-def _prices(glimpse: Glimpse, fills: Records) -> str:
+def _prices(glimpse: ReportSample, fills: Records) -> str:
     window, note = close_up(glimpse, fills), ""
     charts = [chart(candle_figure(glimpse, glimpse.candles, fills, may_hide=window is not None))]
     if glimpse.candle_bars > 1:
@@ -140,7 +140,7 @@ def _prices(glimpse: Glimpse, fills: Records) -> str:
     return section(f"Prices and fills of {glimpse.holding.symbol}", *charts, note=note)
 
 
-def _policy(glimpse: Glimpse) -> str:
+def _policy(glimpse: ReportSample) -> str:
     if glimpse.model is None or glimpse.rows is None or len(glimpse.rows) < MIN_ROWS:
         return ""
     gap = glimpse.holding.settings.policy.min_q_gap

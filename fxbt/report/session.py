@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from fxbt.configs.settings import Settings
+from fxbt.data.ingest.preparation import write_prepared
 from fxbt.data.market import Market, MarketInfo
-from fxbt.data.preparation import write_prepared
 from fxbt.data.symbols import same_instrument
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
 from fxbt.engine.summary import SUMMARY_VERSION
 from fxbt.kernels.records import CAUSES
-from fxbt.live.recording import Recording
+from fxbt.live.history import SessionHistory
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
-from fxbt.report.glimpse import glimpses_of
 from fxbt.report.page import empty_page
+from fxbt.report.sampling import glimpses_of
 from fxbt.report.wording import counted
-from fxbt.strategies.choice import Choice
+from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.user import RollingStrategy
 
 _COUNTED = {
@@ -39,10 +39,10 @@ _COUNTED = {
 
 def write_session(
     folder: Path,
-    recording: Recording,
+    recording: SessionHistory,
     results: Results,
     summary: dict[str, Any],
-    choices: Sequence[Choice],
+    choices: Sequence[StrategySpec],
 ) -> None:
     for holding, series in zip(recording.holdings, recording.series, strict=True):
         symbol = "-" + re.sub(r"[^\w.]", "_", holding.symbol)
@@ -56,7 +56,7 @@ def write_session(
     )
 
 
-def _readable(holding: Holding) -> MarketInfo:
+def _readable(holding: InstrumentContext) -> MarketInfo:
     """With the instrument as it was traded, and contracts that a reader will take for its own."""
     names, symbol = holding.info.contracts, holding.symbol
     if not all(same_instrument(name, symbol) for name in names):
@@ -81,7 +81,9 @@ def write_empty(folder: Path, settings: Settings, figures: dict[str, Any]) -> di
     return summary
 
 
-def session_warnings(figures: dict[str, Any], recording: Recording, trader: Trader) -> list[str]:
+def session_warnings(
+    figures: dict[str, Any], recording: SessionHistory, trader: Trader
+) -> list[str]:
     warnings = [f"{text}: {figures[key]:,}" for key, text in _COUNTED.items() if figures[key]]
     for cause, text in (
         ("feed_gap", "a gap blocked new risk"),

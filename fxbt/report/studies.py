@@ -7,20 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from fxbt.files import make_folder, read_bytes
+from fxbt.core.files import make_folder, read_bytes
 from fxbt.report import markup, study_wording
 from fxbt.report.charts import INK, MUTED, Figure, history_figure, layout
 from fxbt.report.curves import fold_curves
 from fxbt.report.folder import ledger_tables, write_files
-from fxbt.report.glimpse import Glimpse, sampled_bars
 from fxbt.report.markup import chart, section
 from fxbt.report.page import BUY_AND_HOLD
+from fxbt.report.sampling import ReportSample, sampled_bars
 from fxbt.report.sections import Shown, details
 from fxbt.report.study_wording import BASELINE_NAMES
 from fxbt.report.wording import money, number
-from fxbt.study.joined import whole_test
-from fxbt.study.task import RUN_FILES
-from fxbt.study.walk import Walk
+from fxbt.study.out_of_sample import whole_test
+from fxbt.study.walkforward import Walk
+from fxbt.study.workers.task import RUN_FILES
 
 MODEL_FOLDER, BEST_FILE = "model", "best.toml"
 SHOWN_SEEDS = SHOWN_TRIALS = 10
@@ -148,7 +148,7 @@ def _tables(found: Summary) -> list[str]:
     ]
 
 
-def _glimpses(walk: Walk) -> list[Glimpse]:
+def _glimpses(walk: Walk) -> list[ReportSample]:
     markets, glimpses = walk.markets, []
     for holding, tested, (features, _), last in zip(
         markets.holdings,
@@ -157,7 +157,7 @@ def _glimpses(walk: Walk) -> list[Glimpse]:
         markets.slices(walk.folds[-1].test),
         strict=True,
     ):
-        glimpse = Glimpse(holding)
+        glimpse = ReportSample(holding)
         glimpse.add_all(tested)
         glimpse.model = walk.trained[-1].model
         glimpse.rows = features[last][sampled_bars(glimpse.model, last.stop - last.start)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from fxbt.configs.layers import setting_types, value_of
 from fxbt.configs.settings import Settings
-from fxbt.engine.account import Holding
+from fxbt.engine.account import InstrumentContext
 
 _ALWAYS_SHOWN = (
     *("account.max_position", "costs.fee_per_unit", "costs.fee_rate"),
@@ -23,7 +23,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def terms_in_force(holding: Holding) -> str:
+def terms_in_force(holding: InstrumentContext) -> str:
     settings, making = holding.settings, holding.info.making
     instrument, costs = settings.instrument, settings.costs
     spread = f"as quoted after {making.latency_ms:g} ms" if making.has_books else costs.spread_ticks

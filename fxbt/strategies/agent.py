@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fxbt.data.features import WARM_UP_BARS, FeatureStream
-from fxbt.data.market import Chunk
+from fxbt.core.arrays import Buffer, Singles
+from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.market import BarSeries
 from fxbt.export.runtimes import OnDevice
 from fxbt.export.streaming import Streaming
 from fxbt.export.verify import Audited, Runtime
-from fxbt.kernels.actions import ActionTable, select_actions
-from fxbt.kernels.device import Buffer, Cpu, Device
-from fxbt.kernels.forward import Singles
+from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import Records
-from fxbt.model.bundle import Model
+from fxbt.kernels.sim.actions import ActionTable, select_actions
+from fxbt.model.artifact import Model
 
 
 class Agent:
@@ -30,7 +30,7 @@ class Agent:
         own = [runtime.state.view(np.uint8)[None]] if isinstance(runtime, Streaming) else []
         return [*self.features.state, *own]
 
-    def decide(self, chunk: Chunk) -> ActionTable:
+    def decide(self, chunk: BarSeries) -> ActionTable:
         warming_bars = max(0, WARM_UP_BARS - self.features.bars_seen)
         return self.table(self.features.advance(chunk)[0], warming_bars)
 
@@ -51,13 +51,13 @@ class Agent:
                 return None
             tables: list[ActionTable] = []
             return device.repeatable(lambda: tables.append(self.table(features, 0))), tables[0]
-        from fxbt.kernels.captured import Captured
+        from fxbt.kernels.cuda_graph import CapturedGraph
 
         def work(rows: Buffer) -> list[Buffer]:
             table = self._selected(q := runtime.forward(rows), 0)
             return [table.actions, table.q_gaps, *([q] if audit else [])]
 
-        graph = Captured(work, features)
+        graph = CapturedGraph(work, features)
         calls: list[Callable[[], None]] = [graph]
         if audit:
             calls.append(lambda: audit.note(features, graph.results[2]))

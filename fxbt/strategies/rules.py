@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.data.market import Chunk
-from fxbt.data.rows import Floats, iso, refuse
+from fxbt.core.arrays import Floats
+from fxbt.core.clock import iso
+from fxbt.core.errors import InputError
+from fxbt.data.market import BarSeries
+from fxbt.data.raw_bars import refuse
 from fxbt.engine.grid import Grid
-from fxbt.errors import InputError
-from fxbt.kernels.decisions import Rules, RuleTrail, build_trails
 from fxbt.kernels.records import BAR, Records, stacked
+from fxbt.kernels.sim.decisions import Rules, RuleTrail, build_trails
 
 MAX_WINDOW_BARS = 10**7
 
@@ -61,7 +63,7 @@ class WindowRule:
         self._window_product = int(rules.windows.prod(axis=1).max())
         self.earlier = np.zeros(0, BAR)
 
-    def decide(self, chunk: Chunk) -> RuleTrail:
+    def decide(self, chunk: BarSeries) -> RuleTrail:
         kind, lookback = self.rules.kind, self._lookback
         trails, reach = build_trails(self.earlier, chunk.bars, lookback * (kind == "breakout"))
         self.earlier = stacked([self.earlier, chunk.bars[-lookback:]])[-lookback:]
@@ -75,7 +77,7 @@ class Constant:
     def __init__(self, exposure: float) -> None:
         self._exposure = exposure
 
-    def decide(self, chunk: Chunk) -> Floats:
+    def decide(self, chunk: BarSeries) -> Floats:
         return np.full(len(chunk), self._exposure)
 
 
@@ -85,11 +87,11 @@ class TargetColumn:
     def __init__(self, column: str) -> None:
         self._column = column
 
-    def decide(self, chunk: Chunk) -> Floats:
+    def decide(self, chunk: BarSeries) -> Floats:
         return checked_exposures(chunk.extra[self._column], chunk, self._column)
 
 
-def checked_exposures(exposures: Floats, chunk: Chunk, source: str) -> Floats:
+def checked_exposures(exposures: Floats, chunk: BarSeries, source: str) -> Floats:
     refuse(
         ~(np.abs(exposures) <= 1),
         lambda row: f"{source} at {iso(chunk.bars['open_ns'][row])}",

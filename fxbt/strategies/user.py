@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fxbt.configs.settings import Instrument, Settings
-from fxbt.data.market import Chunk
-from fxbt.data.readers.times import EARLIEST_NS
-from fxbt.data.rows import PRICES, Floats, iso
+from fxbt.core.arrays import Floats
+from fxbt.core.clock import EARLIEST_NS, iso
+from fxbt.core.errors import InputError
+from fxbt.data.market import BarSeries
+from fxbt.data.raw_bars import PRICES
 from fxbt.data.ticks import scaled
-from fxbt.errors import InputError
 from fxbt.strategies.rules import checked_exposures
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def load_class(path: Path, name: str) -> type:
     return found
 
 
-def bars_frame(series: Chunk, instrument: Instrument) -> "pd.DataFrame":
+def bars_frame(series: BarSeries, instrument: Instrument) -> "pd.DataFrame":
     """Roll-adjusted prices, volume and the extra columns, indexed by each bar's close."""
     import pandas as pd
 
@@ -110,16 +111,16 @@ class RollingStrategy:
     ) -> None:
         self._ask, self._name = partial(_exposures, given, name, values), name
         self._instrument, self._window = settings.instrument, settings.paper.history_bars
-        self.seen: Chunk | None = None
+        self.seen: BarSeries | None = None
         self.idle_until_ns = EARLIEST_NS  # bars that close by then are only remembered
         self.has_run, self.failures = False, 0
 
-    def decide(self, chunk: Chunk) -> Floats:
+    def decide(self, chunk: BarSeries) -> Floats:
         return np.array([self._next(bar) for bar in chunk.split(1)])
 
-    def _next(self, bar: Chunk) -> float:
-        bar = Chunk(bar.bars.copy(), bar.extra)
-        self.seen = Chunk.joined([self.seen, bar] if self.seen else [bar])[-self._window :]
+    def _next(self, bar: BarSeries) -> float:
+        bar = BarSeries(bar.bars.copy(), bar.extra)
+        self.seen = BarSeries.joined([self.seen, bar] if self.seen else [bar])[-self._window :]
         if bar.bars["close_ns"][0] <= self.idle_until_ns:
             return 0.0
         try:
@@ -146,7 +147,7 @@ class UserStrategy:
         given: Any,
         name: str,
         values: Mapping[str, Any],
-        series: Chunk,
+        series: BarSeries,
         instrument: Instrument,
     ) -> None:
         frame = bars_frame(series, instrument)
@@ -158,13 +159,13 @@ class UserStrategy:
         _check_look_ahead(run, whole, series, name)
         self._exposures, self._done = checked_exposures(whole, series, name), 0
 
-    def decide(self, chunk: Chunk) -> Floats:
+    def decide(self, chunk: BarSeries) -> Floats:
         self._done += len(chunk)
         return self._exposures[self._done - len(chunk) : self._done]
 
 
 def _check_look_ahead(
-    run: Callable[[int], Floats], whole: Floats, series: Chunk, name: str
+    run: Callable[[int], Floats], whole: Floats, series: BarSeries, name: str
 ) -> None:
     def differs(bars: int) -> str | None:
         part = run(bars)

@@ -4,21 +4,20 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TypeGuard
 
-from fxbt.data.market import Chunk
-from fxbt.engine.account import Holding
+from fxbt.core.errors import InputError
+from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import Strategy
 from fxbt.engine.grid import Grid
 from fxbt.engine.sweep import Variants, combinations, setting_keys
-from fxbt.engine.wire import MAX_CHUNK_BARS
-from fxbt.errors import InputError
-from fxbt.kernels.actions import ActionTable
-from fxbt.kernels.decisions import Decisions
 from fxbt.kernels.device import Device
-from fxbt.strategies.choice import Choice, RuleChoice, require_parameter
+from fxbt.kernels.sim.actions import ActionTable
+from fxbt.kernels.sim.decisions import Decisions
 from fxbt.strategies.rules import WindowRule
+from fxbt.strategies.spec import RuleSpec, StrategySpec, require_parameter
 
 
-def strategy_keys(grid: Grid, choices: Sequence[Choice]) -> tuple[list[str], list[str]]:
+def strategy_keys(grid: Grid, choices: Sequence[StrategySpec]) -> tuple[list[str], list[str]]:
     """Keys that need new decisions for each value, and keys that the kernel varies by itself."""
     keys = [key for key in grid if key not in setting_keys(grid)]
     for key in keys:
@@ -33,9 +32,9 @@ def strategy_keys(grid: Grid, choices: Sequence[Choice]) -> tuple[list[str], lis
 
 def variant_groups(
     grid: Grid,
-    choices: Sequence[Choice],
-    holdings: Sequence[Holding],
-    series: Sequence[Chunk],
+    choices: Sequence[StrategySpec],
+    holdings: Sequence[InstrumentContext],
+    series: Sequence[BarSeries],
     device: Device,
 ) -> Iterator[Variants]:
     """One group at a time, so that only one group's decisions are ever in memory."""
@@ -55,14 +54,16 @@ def variant_groups(
         yield Variants(decisions, rules, math.prod(map(len, varied.values())))
 
 
-def _is_windowed(choice: Choice) -> TypeGuard[RuleChoice]:
-    return isinstance(choice, RuleChoice) and choice.is_windowed
+def _is_windowed(choice: StrategySpec) -> TypeGuard[RuleSpec]:
+    return isinstance(choice, RuleSpec) and choice.is_windowed
 
 
-def _decide_all(choice: Choice, strategy: Strategy, series: Chunk, device: Device) -> Decisions:
+def _decide_all(
+    choice: StrategySpec, strategy: Strategy, series: BarSeries, device: Device
+) -> Decisions:
     if choice.space is None:
         return strategy.decide(series)
     # Q values are many times the size of the actions that they lead to.
-    tables = [strategy.decide(chunk) for chunk in series.split(MAX_CHUNK_BARS)]
+    tables = [strategy.decide(chunk) for chunk in series.split(CHUNK_BARS)]
     actions = [table.actions for table in tables if isinstance(table, ActionTable)]
     return ActionTable(choice.space, device.join(actions))

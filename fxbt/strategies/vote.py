@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fxbt.data.market import Chunk
-from fxbt.kernels.actions import ActionTable
+from fxbt.data.market import BarSeries
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import ACTION
+from fxbt.kernels.sim.actions import ActionTable
 from fxbt.strategies.agent import Agent
 
 
@@ -17,7 +17,7 @@ class Vote:
     def __init__(self, agents: Sequence[Agent], device: Device) -> None:
         self.agents, self._device = agents, device
 
-    def decide(self, chunk: Chunk) -> ActionTable:
+    def decide(self, chunk: BarSeries) -> ActionTable:
         tables = [agent.decide(chunk) for agent in self.agents]
         space = tables[0].space
         votes = np.stack([self._device.download(table.actions, ACTION) for table in tables])

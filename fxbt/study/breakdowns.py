@@ -7,11 +7,11 @@ import numpy as np
 
 from fxbt.configs.layers import value_of
 from fxbt.configs.settings import Features
-from fxbt.data.features import feature_names
-from fxbt.engine.account import Holding
+from fxbt.data.features.pipeline import feature_names
+from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History
-from fxbt.study.folds import Fold, Markets
-from fxbt.study.joined import whole_test
+from fxbt.study.folds import Fold, StudyData
+from fxbt.study.out_of_sample import whole_test
 
 REGIMES = ("trending", "ranging", "volatile")
 VOLATILE_SHARE, TRENDING_ADX = 0.25, 0.25
@@ -21,13 +21,13 @@ _COSTS = (
 )
 
 
-def with_costs_times(holding: Holding, multiple: int) -> Holding:
+def with_costs_times(holding: InstrumentContext, multiple: int) -> InstrumentContext:
     """A rebate, or funding that is earned, stays as it is."""
     values = {f"costs.{name}": value_of(holding.settings, f"costs.{name}") for name in _COSTS}
     return holding.under({key: v * multiple for key, v in values.items() if v and v > 0})
 
 
-def by_regime(markets: Markets, folds: Sequence[Fold], history: History) -> list[dict[str, Any]]:
+def by_regime(markets: StudyData, folds: Sequence[Fold], history: History) -> list[dict[str, Any]]:
     """A bar's regime is judged at the close before it, so that its own move cannot choose it."""
     adx, regimes, pnls = feature_names(Features()).index("adx"), [], []
     tested = markets.slices(whole_test(folds))

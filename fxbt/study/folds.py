@@ -9,17 +9,16 @@ import numpy as np
 
 from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
-from fxbt.data.features import WARM_UP_BARS, FeatureStream
-from fxbt.data.market import Chunk
-from fxbt.data.rows import Ints
-from fxbt.engine.account import Holding
-from fxbt.errors import InputError
-from fxbt.kernels.forward import Singles
+from fxbt.core.arrays import Ints, Singles
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.market import BarSeries
+from fxbt.engine.account import InstrumentContext
 from fxbt.train.dataset import MIN_SPAN_BARS
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimeRange:
     """The bars that close after one time, and by another."""
 
     after_ns: int
@@ -31,14 +30,14 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Fold:
-    past: Stretch
-    test: Stretch
+    past: TimeRange
+    test: TimeRange
 
 
-class Markets:
+class StudyData:
     """Every instrument's bars, and the settings that they are studied under."""
 
-    def __init__(self, holdings: Sequence[Holding], series: Sequence[Chunk]) -> None:
+    def __init__(self, holdings: Sequence[InstrumentContext], series: Sequence[BarSeries]) -> None:
         self.holdings, self.series = holdings, series
         self.leg_closes_ns = [np.ascontiguousarray(chunk.bars["close_ns"]) for chunk in series]
         self.closes_ns = np.unique(np.concatenate(self.leg_closes_ns))
@@ -55,23 +54,25 @@ class Markets:
             for holding, chunk in zip(self.holdings, self.series, strict=True)
         ]
 
-    def slices(self, stretch: Stretch) -> list[slice]:
+    def slices(self, stretch: TimeRange) -> list[slice]:
         return [stretch.of(close_ns) for close_ns in self.leg_closes_ns]
 
-    def chunks(self, stretch: Stretch) -> list[Chunk]:
+    def chunks(self, stretch: TimeRange) -> list[BarSeries]:
         return [chunk[own] for chunk, own in zip(self.series, self.slices(stretch), strict=True)]
 
-    def until(self, until_ns: int) -> "Markets":
-        return Markets(self.holdings, self.chunks(Stretch(int(self.closes_ns[0]) - 1, until_ns)))
+    def until(self, until_ns: int) -> "StudyData":
+        return StudyData(
+            self.holdings, self.chunks(TimeRange(int(self.closes_ns[0]) - 1, until_ns))
+        )
 
-    def under(self, values: Layer) -> "Markets":
+    def under(self, values: Layer) -> "StudyData":
         """For settings that change neither the bars nor the features."""
-        other = Markets([holding.under(values) for holding in self.holdings], self.series)
+        other = StudyData([holding.under(values) for holding in self.holdings], self.series)
         other.features = self.features
         return other
 
 
-def fold_bounds(markets: Markets) -> list[int]:
+def fold_bounds(markets: StudyData) -> list[int]:
     """The closes that cut all after the first past into equal stretches."""
     closes_ns, walk = markets.closes_ns, markets.settings.walkforward
     ends = np.linspace(len(closes_ns) * walk.train_share, len(closes_ns), walk.folds + 1)
@@ -80,7 +81,7 @@ def fold_bounds(markets: Markets) -> list[int]:
     return closes_ns[ends.round().astype(int) - 1].tolist()
 
 
-def make_folds(markets: Markets, bounds_ns: Sequence[int], first_past_ns: int) -> list[Fold]:
+def make_folds(markets: StudyData, bounds_ns: Sequence[int], first_past_ns: int) -> list[Fold]:
     """A rolling past has as many bars as the one that is tested from `first_past_ns`."""
     closes_ns, settings = markets.closes_ns, markets.settings
     walk, share = settings.walkforward, settings.train.validation_share
@@ -97,8 +98,8 @@ def make_folds(markets: Markets, bounds_ns: Sequence[int], first_past_ns: int) -
     for after_ns, until_ns in pairwise(bounds_ns):
         end = int(np.searchsorted(closes_ns, after_ns, "right"))
         first = end - window if walk.window == "rolling" else 0
-        past = Stretch(int(closes_ns[first]) - 1, int(closes_ns[end - gap - 1]))
-        folds.append(Fold(past, Stretch(after_ns, until_ns)))
+        past = TimeRange(int(closes_ns[first]) - 1, int(closes_ns[end - gap - 1]))
+        folds.append(Fold(past, TimeRange(after_ns, until_ns)))
     for number, fold in enumerate(folds, 1):
         for holding, chunk in zip(markets.holdings, markets.chunks(fold.test), strict=True):
             if not len(chunk):

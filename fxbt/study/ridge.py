@@ -4,11 +4,11 @@ from itertools import product
 
 import numpy as np
 
-from fxbt.data.features import WARM_UP_BARS
-from fxbt.data.rows import Floats
-from fxbt.kernels.forward import INPUT_LIMIT, Singles
-from fxbt.study.folds import Fold, Markets
-from fxbt.study.joined import Decided, replayed
+from fxbt.core.arrays import Floats, Singles
+from fxbt.data.features.pipeline import WARM_UP_BARS
+from fxbt.kernels.nn.forward import INPUT_LIMIT
+from fxbt.study.folds import Fold, StudyData
+from fxbt.study.out_of_sample import Decided, replayed
 from fxbt.train.dataset import MIN_SPAN_BARS, normalisation
 
 HORIZONS_BARS = (1, 5, 20)
@@ -17,7 +17,7 @@ BANDS = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in deviations of the forecast
 _SLAB_BARS = 1 << 16
 
 
-def ridge_exposures(markets: Markets, fold: Fold) -> Decided:
+def ridge_exposures(markets: StudyData, fold: Fold) -> Decided:
     return [_exposures(markets, fold, leg) for leg in range(len(markets.holdings))]
 
 
@@ -27,7 +27,7 @@ def banded(forecast: Floats, band: float) -> Floats:
     return side[np.maximum.accumulate(np.where(side != 0, np.arange(len(side)), 0))]
 
 
-def _exposures(markets: Markets, fold: Fold, leg: int) -> Floats:
+def _exposures(markets: StudyData, fold: Fold, leg: int) -> Floats:
     """Fitted on the agent's training bars, and chosen by its profit on the validation bars."""
     holding, series = markets.holdings[leg], markets.series[leg]
     features, volatility_ticks = markets.features[leg]

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from fxbt.configs.layers import Layer, checked
+from fxbt.core.errors import InputError
 from fxbt.engine.metrics import plain
-from fxbt.errors import InputError
 from fxbt.study import statistics
-from fxbt.study.advisor import Advisor
-from fxbt.study.folds import Markets, fold_bounds, make_folds
-from fxbt.study.joined import Decided, Periods, agent_actions, as_deployed, joined
-from fxbt.study.record import Attempt, Study
+from fxbt.study.folds import StudyData, fold_bounds, make_folds
+from fxbt.study.out_of_sample import Decided, Periods, agent_actions, as_deployed, joined
+from fxbt.study.sampler import Sampler
+from fxbt.study.scheduler import Scheduler
 from fxbt.study.space import Space
 from fxbt.study.statistics import CSCV_BLOCKS
-from fxbt.study.task import Halted
-from fxbt.study.trainings import Trainings
-from fxbt.study.walk import median_seed, seeds_of
+from fxbt.study.trials import Study, Trial
+from fxbt.study.walkforward import median_seed, seeds_of
+from fxbt.study.workers.task import Halted
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Search:
     """`base` and what `markets_for` returns both end where the final span begins."""
 
     def __init__(
-        self, base: Markets, markets_for: Callable[[Layer], Markets], work: Trainings
+        self, base: StudyData, markets_for: Callable[[Layer], StudyData], work: Scheduler
     ) -> None:
         self._settings, self._markets_for, self._work = base.settings, markets_for, work
         self.bounds_ns = fold_bounds(base)
@@ -43,12 +43,12 @@ class Search:
         while True:
             if not any(trial.state == "running" for trial in trials):
                 for number in range(len(trials), min(tune.trials, len(trials) + tune.batch)):
-                    values = Advisor(space, trials, seed).next_values() if number else {}
-                    trials.append(Attempt(number, values))
+                    values = Sampler(space, trials, seed).next_values() if number else {}
+                    trials.append(Trial(number, values))
                 study.save(folder)
             if not (batch := [trial for trial in trials if trial.state == "running"]):
                 return
-            advisor, threads = Advisor(space, trials, seed), ThreadPoolExecutor(len(batch))
+            advisor, threads = Sampler(space, trials, seed), ThreadPoolExecutor(len(batch))
             try:
                 for pending in [threads.submit(self._attempt, t, advisor) for t in batch]:
                     pending.result()
@@ -57,7 +57,7 @@ class Search:
                 threads.shutdown(wait=False)
             study.save(folder)
 
-    def _attempt(self, trial: Attempt, advisor: Advisor) -> None:
+    def _attempt(self, trial: Trial, advisor: Sampler) -> None:
         try:
             self._walk(trial, advisor)
             outcome = f"{trial.state}, with Sharpe {trial.sharpes[-1]:.2f}"
@@ -73,7 +73,7 @@ class Search:
             outcome = f"failed: {trial.error}"
         log.info("Trial %d: %s.", trial.number, outcome)
 
-    def _walk(self, trial: Attempt, advisor: Advisor) -> None:
+    def _walk(self, trial: Trial, advisor: Sampler) -> None:
         markets = self._markets_for(checked(trial.values))
         folds = make_folds(markets, self.bounds_ns, self.bounds_ns[0])
         seeds = seeds_of(markets, self._settings.tune.seeds)
@@ -98,7 +98,7 @@ class Search:
         trial.state, trial.moments, trial.periods_per_year = "complete", found, periods.per_year
 
 
-def best_of(trials: Sequence[Attempt]) -> Attempt:
+def best_of(trials: Sequence[Trial]) -> Trial:
     """Of equals, the earliest."""
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
@@ -106,7 +106,7 @@ def best_of(trials: Sequence[Attempt]) -> Attempt:
     return max(complete, key=lambda trial: trial.sharpes[-1])
 
 
-def search_figures(trials: Sequence[Attempt], earlier_trials: int) -> dict[str, Any]:
+def search_figures(trials: Sequence[Trial], earlier_trials: int) -> dict[str, Any]:
     """Every trial counts as a try, even if it was pruned or failed."""
     best, tries = best_of(trials), len(trials) + earlier_trials
     found, annual = best.moments, math.sqrt(best.periods_per_year or 1)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from fxbt.configs.layers import Layer, checked, read_toml
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 
 DEFAULT_SPACE = Path(__file__).with_name("space.toml")
 # Trials that differed in these could not be compared.

@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 from msgspec import Struct
 
-from fxbt.data.rows import Floats
-from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
+from fxbt.core.arrays import Floats
+from fxbt.engine.deflated_sharpe import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.metrics import ROUNDING
 
 BOOTSTRAP_DRAWS = 2000

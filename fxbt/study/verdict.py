@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
-from fxbt.engine.deflation import expected_best_sharpe
+from fxbt.engine.deflated_sharpe import expected_best_sharpe
 from fxbt.study.statistics import CONFIDENCE
 
 MIN_PERIODS, MIN_TRADES = 20, 20

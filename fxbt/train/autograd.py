@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from fxbt.kernels.noise import draw_noise
+from fxbt.kernels.nn.noise import draw_noise
 from fxbt.model.network import HUBER_DELTA
 from fxbt.train.constraints import shrink_inputs
 from fxbt.train.health import Observed
@@ -17,7 +17,7 @@ from fxbt.train.learner import (
     MOMENT_WEIGHT,
     Learner,
 )
-from fxbt.train.lessons import Lesson
+from fxbt.train.targets import TrainingBatch
 
 
 class AutogradLearner(Learner):
@@ -64,7 +64,7 @@ class AutogradLearner(Learner):
                 is_due = self._updates % EPOCH_UPDATES == 0
                 self._moments.copy_(torch.where(is_due, self._running_moments, self._moments))
 
-    def _optional_losses(self, lesson: Lesson) -> Tensor | float:
+    def _optional_losses(self, lesson: TrainingBatch) -> Tensor | float:
         train, q = self._train, lesson.q
         total: Tensor | float = 0.0
         if train.huber_weight:
@@ -88,5 +88,5 @@ def conservative_loss(q: Tensor, chosen: Tensor, branches: tuple[int, ...]) -> T
     return (soft.sum(0) - (chosen * q).sum(-1)).mean(1) / len(soft)
 
 
-def per_bar(lesson: Lesson, losses: Tensor) -> Tensor:
+def per_bar(lesson: TrainingBatch, losses: Tensor) -> Tensor:
     return losses.mean((1, 2)) if lesson.taught is None else (lesson.taught * losses).sum((1, 2))

@@ -8,15 +8,16 @@ import numpy as np
 
 from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
-from fxbt.data.features import WARM_UP_BARS, FeatureStream
-from fxbt.data.market import Chunk
-from fxbt.engine.account import Holding
-from fxbt.errors import InputError
-from fxbt.kernels.actions import ActionSpace
+from fxbt.core.arrays import Singles
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.market import BarSeries
+from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.device import Device
-from fxbt.kernels.forward import INPUT_LIMIT, Singles
-from fxbt.kernels.markets import Leg, Markets
-from fxbt.model.bundle import Provenance
+from fxbt.kernels.nn.forward import INPUT_LIMIT
+from fxbt.kernels.rl.env import Leg, TrainingEnv
+from fxbt.kernels.sim.actions import ActionSpace
+from fxbt.model.artifact import Provenance
 
 MIN_SPAN_BARS = 16
 
@@ -25,15 +26,15 @@ MIN_SPAN_BARS = 16
 class Part:
     """A span of one instrument."""
 
-    holding: Holding
-    series: Chunk
+    holding: InstrumentContext
+    series: BarSeries
     features: Singles
     volatility_ticks: Singles
 
 
 @dataclass(frozen=True)
 class Dataset:
-    holdings: Sequence[Holding]
+    holdings: Sequence[InstrumentContext]
     training: list[Part]
     validation: list[Part]
     input_mean: Singles
@@ -46,7 +47,7 @@ class Dataset:
         """The first instrument's. The others share its network, actions, features and training."""
         return self.holdings[0].settings
 
-    def markets(self, device: Device, values: Layer | None = None) -> Markets:
+    def markets(self, device: Device, values: Layer | None = None) -> TrainingEnv:
         """The training bars on the device, under these other settings if any are given."""
         legs = [
             Leg(
@@ -57,7 +58,7 @@ class Dataset:
             )
             for p in self.training
         ]
-        return Markets(device, legs)
+        return TrainingEnv(device, legs)
 
     def training_inputs(self) -> Singles:
         inputs = np.concatenate([part.features for part in self.training])
@@ -66,7 +67,9 @@ class Dataset:
         return np.clip(inputs, -INPUT_LIMIT, INPUT_LIMIT, out=inputs)
 
 
-def split(holdings: Sequence[Holding], series: Sequence[Chunk], purge_bars: int = 0) -> Dataset:
+def split(
+    holdings: Sequence[InstrumentContext], series: Sequence[BarSeries], purge_bars: int = 0
+) -> Dataset:
     """At one moment for all, so that no instrument trains on what another is validated on.
 
     The last `purge_bars` before that moment are used for neither.
@@ -122,7 +125,7 @@ def normalisation(features: Singles) -> tuple[Singles, Singles]:
     return mean.astype(np.float32), scale.astype(np.float32)
 
 
-def series_sha256(series: Chunk, columns: Sequence[str]) -> str:
+def series_sha256(series: BarSeries, columns: Sequence[str]) -> str:
     """Of what training reads, so it is the same however the files were named or saved."""
     digest = hashlib.sha256()
     arrays = [series.bars[name] for name in series.bars.dtype.names or () if name != "contract"]
@@ -132,7 +135,7 @@ def series_sha256(series: Chunk, columns: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def check_alike(holdings: Sequence[Holding]) -> None:
+def check_alike(holdings: Sequence[InstrumentContext]) -> None:
     first = holdings[0]
     for other in holdings[1:]:
         where = f"{first.symbol} and {other.symbol} cannot train one model"

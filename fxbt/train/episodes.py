@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from fxbt.kernels.device import Device
-from fxbt.kernels.markets import Markets
-from fxbt.kernels.noise import draw_noise
-from fxbt.kernels.rollouts import BARS_LEFT, HELD, SLOT, Rollouts
+from fxbt.kernels.nn.noise import draw_noise
+from fxbt.kernels.rl.env import TrainingEnv
+from fxbt.kernels.rl.rollouts import BARS_LEFT, HELD, SLOT, Rollouts
 
 
 def uniform(device: Device, seed: int, stream: int, update: Tensor, count: int) -> Tensor:
@@ -28,7 +28,7 @@ class Played(NamedTuple):
 
 
 class Episodes:
-    def __init__(self, markets: Markets, count: int, bars: int) -> None:
+    def __init__(self, markets: TrainingEnv, count: int, bars: int) -> None:
         self._rollouts = rollouts = Rollouts(markets, count, bars)
         self._table, self.count, self.bars = torch.as_tensor(rollouts.table), count, rollouts.bars
         place = self._table.device

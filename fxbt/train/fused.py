@@ -9,17 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from fxbt.core.arrays import Buffer
 from fxbt.kernels import _cpu
-from fxbt.kernels.backward import Backward
-from fxbt.kernels.branches import Branch
-from fxbt.kernels.device import Buffer, Cpu, Device
-from fxbt.kernels.noise import draw_noise
-from fxbt.kernels.passes import Operands, Pass, lanes_for, raw, span
+from fxbt.kernels.device import Cpu, Device
+from fxbt.kernels.nn.backward import Backward
+from fxbt.kernels.nn.layers import Operands, Pass, lanes_for, raw, span
+from fxbt.kernels.nn.noise import draw_noise
 from fxbt.kernels.records import DTYPES, record, stacked
+from fxbt.kernels.streams import SideStream
 from fxbt.model.network import HUBER_DELTA
 from fxbt.train import learner
 from fxbt.train.dataset import Dataset
-from fxbt.train.pieces import flattened, pieces_of
+from fxbt.train.parameter_layout import flattened, pieces_of
 
 _TEAM, _LARGE_TEAM = 512, 1024
 # Each team of the optimiser adds up the gradient's norm for itself, so there must not be many.
@@ -97,7 +98,7 @@ class FusedLearner(learner.Learner):
             moment_weight=learner.MOMENT_WEIGHT,
             epoch_updates=learner.EPOCH_UPDATES,
         ).tobytes()
-        self._beside, self._sampler = Branch(place, "beside"), Branch(place, "sampler")
+        self._beside, self._sampler = SideStream(place, "beside"), SideStream(place, "sampler")
         self._tape: list[Callable[[], None]] = []
 
     def update(self, count: int = 1) -> None:

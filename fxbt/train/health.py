@@ -12,13 +12,13 @@ import torch
 from msgspec import Struct
 from torch import Tensor
 
-from fxbt.kernels.actions import ActionSpace
+from fxbt.kernels.sim.actions import ActionSpace
 
 CLIPPED_WARNING = 0.01
 _SCALARS = 7
 
 
-class Reading(Struct, frozen=True):
+class TrainingStats(Struct, frozen=True):
     """Means since the last reading, unless named otherwise. Values are in bar volatilities."""
 
     update: int
@@ -56,7 +56,7 @@ class Health:
         lowest, highest = q.aminmax()
         torch.maximum(self.peaks, torch.stack([-lowest, highest, gradient_norm]), out=self.peaks)
 
-    def read(self, update: int, learning_rate: float, is_sound: bool) -> Reading:
+    def read(self, update: int, learning_rate: float, is_sound: bool) -> TrainingStats:
         _, loss, mean, square, q, clipped, norm, *shares = (self.sums / self.sums[0]).tolist()
         negated_lowest, highest, largest_norm = self.peaks.tolist()
         self.sums.zero_()
@@ -67,7 +67,7 @@ class Health:
         ):
             if size:
                 by_branch[branch], shares = shares[:size], shares[size:]
-        return Reading(
+        return TrainingStats(
             update,
             learning_rate,
             loss if is_sound else math.nan,
@@ -86,7 +86,7 @@ class Health:
         return {"health.sums": self.sums, "health.peaks": self.peaks}
 
 
-def failure(readings: Sequence[Reading], atoms: int) -> str | None:
+def failure(readings: Sequence[TrainingStats], atoms: int) -> str | None:
     """Why training cannot go on, if the latest reading shows that."""
     latest = readings[-1]
     if not math.isfinite(latest.loss + latest.q_mean + latest.gradient_norm + latest.reward_mean):
@@ -96,14 +96,14 @@ def failure(readings: Sequence[Reading], atoms: int) -> str | None:
     return None
 
 
-def is_suspect(readings: Sequence[Reading], atoms: int) -> bool:
+def is_suspect(readings: Sequence[TrainingStats], atoms: int) -> bool:
     """An even guess at the atoms loses at most their logarithm. A poor start may lose more."""
     return bool(readings) and math.log(atoms) < readings[-1].loss > 2 * min(
         r.loss for r in readings
     )
 
 
-def support_warnings(reading: Reading) -> list[str]:
+def support_warnings(reading: TrainingStats) -> list[str]:
     if reading.clipped_mass < CLIPPED_WARNING:
         return []
     return [

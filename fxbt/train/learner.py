@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from fxbt.configs.settings import Train
-from fxbt.data.features import feature_names
+from fxbt.core.arrays import Singles
+from fxbt.data.features.pipeline import feature_names
 from fxbt.kernels.device import Device
-from fxbt.kernels.forward import Singles
-from fxbt.model.bundle import network_shape
+from fxbt.model.artifact import network_shape
 from fxbt.model.network import Network
 from fxbt.train.adam import Adam
 from fxbt.train.constraints import SpectralLimit
 from fxbt.train.dataset import Dataset
-from fxbt.train.health import Health, Reading
-from fxbt.train.lessons import Counterfactual, Experienced, Teacher
+from fxbt.train.health import Health, TrainingStats
+from fxbt.train.targets import Counterfactual, Experienced, TargetBuilder
 
 MAX_GRADIENT_NORM = 10.0
 FIRST_BETA = 0.4
@@ -62,7 +62,7 @@ class Learner(ABC):
         shape = network_shape(dataset.settings)
         return Network(shape, network.value_range, train.seed, network.noise, precision)
 
-    def _new_teacher(self, inputs: Tensor) -> Teacher:
+    def _new_teacher(self, inputs: Tensor) -> TargetBuilder:
         if self._train.targets == "experienced":
             return Experienced(self._markets, inputs)
         return Counterfactual(self._markets, inputs, self._emphasis**self._train.priority_exponent)
@@ -75,7 +75,7 @@ class Learner(ABC):
     def update(self, count: int = 1) -> None:
         """Reads and writes only device memory, so that it can replay as a CUDA graph."""
 
-    def reading(self) -> Reading:
+    def reading(self) -> TrainingStats:
         """The statistics since the last call. This waits for the device."""
         self._markets.raise_on_fault()
         weights_sum = torch.stack([weights.detach().sum() for weights in self._parameters]).sum()

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import msgspec
 
-from fxbt.errors import InputError
-from fxbt.files import write_bytes
-from fxbt.train.health import Reading
+from fxbt.core.errors import InputError
+from fxbt.core.files import write_bytes
+from fxbt.train.health import TrainingStats
 from fxbt.train.run_folder import HEALTH_FILE
-from fxbt.train.validation import Trial
+from fxbt.train.validation import ValidationResult
 
 HEALTH_VERSION = 1
 
 
 class Logs:
     def __init__(
-        self, folder: Path, earlier: Sequence[Reading], update: int, tensorboard: bool
+        self, folder: Path, earlier: Sequence[TrainingStats], update: int, tensorboard: bool
     ) -> None:
         """What a killed run logged after its checkpoint at `update` is dropped, and comes again."""
         self._path, self._board = folder / HEALTH_FILE, None
@@ -29,7 +29,7 @@ class Logs:
             self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=update + 1)
         write_bytes(self._path, b"".join(map(_line, earlier)))
 
-    def add_reading(self, reading: Reading) -> None:
+    def add_reading(self, reading: TrainingStats) -> None:
         try:
             with self._path.open("ab") as file:
                 file.write(_line(reading))
@@ -40,7 +40,7 @@ class Logs:
             values |= {f"{branch}/{index}": share for index, share in enumerate(shares)}
         self._plot(values.pop("update"), values)
 
-    def add_trial(self, trial: Trial) -> None:
+    def add_trial(self, trial: ValidationResult) -> None:
         names = ("net_pnl", "t_statistic", "fills")
         self._plot(trial.update, {f"validation/{name}": getattr(trial, name) for name in names})
 
@@ -55,7 +55,7 @@ class Logs:
             self._board.flush()
 
 
-def _line(reading: Reading) -> bytes:
+def _line(reading: TrainingStats) -> bytes:
     return (
         msgspec.json.encode({"version": HEALTH_VERSION} | msgspec.structs.asdict(reading)) + b"\n"
     )

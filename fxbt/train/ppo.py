@@ -11,12 +11,12 @@ from torch.nn.functional import one_hot
 
 from fxbt.kernels.device import Device
 from fxbt.model import architectures
-from fxbt.model.architectures.ppo import Net
+from fxbt.model.architectures.ppo import PpoNet
 from fxbt.train.adam import Adam
 from fxbt.train.constraints import shrink_inputs
 from fxbt.train.dataset import Dataset
 from fxbt.train.episodes import Episodes, Played, uniform
-from fxbt.train.health import Health, Observed, Reading
+from fxbt.train.health import Health, Observed, TrainingStats
 from fxbt.train.learner import network_state, shrinkage
 
 GAE_LAMBDA, CLIP, VALUE_WEIGHT, MAX_GRADIENT_NORM = 0.9, 0.2, 0.05, 1.0
@@ -45,7 +45,7 @@ class PpoLearner:
         self._episodes = Episodes(self._markets, train.episodes, train.episode_bars)
         self._inputs = torch.as_tensor(device.upload(dataset.training_inputs()))
         place = self._inputs.device
-        self.online = cast(Net, architectures.build(dataset.settings)).to(place)
+        self.online = cast(PpoNet, architectures.build(dataset.settings)).to(place)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self._parameters: list[Tensor] = list(self.online.parameters())
         self._learning_rate = torch.tensor(train.learning_rate, device=place)
@@ -128,7 +128,7 @@ class PpoLearner:
         entropy = -(exposure.exp() * exposure).sum(-1)
         return (logs * played.taken).sum(-1), entropy, (values[:, :-1] * is_held).sum(-1)
 
-    def reading(self) -> Reading:
+    def reading(self) -> TrainingStats:
         self._markets.raise_on_fault()
         is_sound = math.isfinite(sum(float(each.detach().sum()) for each in self._parameters))
         return self._health.read(int(self._updates), float(self._learning_rate), is_sound)

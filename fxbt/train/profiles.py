@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from fxbt.configs.layers import PRESETS, Layer, user_layer
 from fxbt.configs.settings import Train
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
-from fxbt.kernels.experience import TRANSITION
+from fxbt.kernels.rl.replay_buffer import TRANSITION
 
 SMALL_GPU_BYTES = 7 << 30
 BUFFER_SHARE = 0.25  # of free memory

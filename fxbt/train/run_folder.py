@@ -15,11 +15,11 @@ import safetensors.numpy
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from fxbt import files
 from fxbt.configs.layers import Layer, checked
-from fxbt.errors import InputError
-from fxbt.files import Stored, decode_versioned, read_bytes, write_bytes
-from fxbt.model.bundle import METADATA_KEY, MODEL_FILE, read_tensors
+from fxbt.core import files
+from fxbt.core.errors import InputError
+from fxbt.core.files import Stored, decode_versioned, read_bytes, write_bytes
+from fxbt.model.artifact import METADATA_KEY, MODEL_FILE, read_tensors
 
 RUN_VERSION = CHECKPOINT_VERSION = 1
 RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
@@ -31,7 +31,7 @@ _FREE_SETTINGS = ("data.", "feed.", "report.", "walkforward.", "tune.", "train.t
 Arrays = dict[str, NDArray[Any]]
 
 
-class Record(Struct, frozen=True):
+class RunManifest(Struct, frozen=True):
     version: int
     # As given, with the profile: a resume needs none of them again.
     arguments: dict[str, Any]
@@ -52,20 +52,20 @@ class Record(Struct, frozen=True):
         return checked(self.learning | self.arguments, RECORD_FILE)
 
 
-class Learning(Struct, frozen=True):
+class TrainingLog(Struct, frozen=True):
     """A run's summary and health readings, as its files hold them."""
 
     summary: dict[str, Any]
     readings: list[dict[str, Any]]
 
 
-def read_learning(folder: Path) -> Learning:
+def read_learning(folder: Path) -> TrainingLog:
     def read(path: Path, content: bytes) -> dict[str, Any]:
         return decode_versioned(content, dict, path, "is damaged", version=1)
 
     summary, health = folder / SUMMARY_FILE, folder / HEALTH_FILE
     lines = read_bytes(health).splitlines()
-    return Learning(read(summary, read_bytes(summary)), [read(health, line) for line in lines])
+    return TrainingLog(read(summary, read_bytes(summary)), [read(health, line) for line in lines])
 
 
 def environment(device: str) -> dict[str, str]:
@@ -79,7 +79,7 @@ def environment(device: str) -> dict[str, str]:
     return found | {"device": "cpu", "threads": str(torch.get_num_threads())}
 
 
-def earlier_record(folder: Path, resume: bool) -> Record | None:
+def earlier_record(folder: Path, resume: bool) -> RunManifest | None:
     """The record of the run to go on with, or None to start afresh. Nothing is overwritten."""
     has_checkpoint = (folder / CHECKPOINT_FILE).exists()
     if (folder / MODEL_FILE).exists() and not has_checkpoint:
@@ -95,10 +95,10 @@ def earlier_record(folder: Path, resume: bool) -> Record | None:
     if not (has_checkpoint or (resume and (folder / RECORD_FILE).exists())):
         return None
     path = folder / RECORD_FILE
-    return decode_versioned(read_bytes(path), Record, path, "is damaged", version=RUN_VERSION)
+    return decode_versioned(read_bytes(path), RunManifest, path, "is damaged", version=RUN_VERSION)
 
 
-def differences(earlier: Record, now: Record, folder: Path) -> list[str]:
+def differences(earlier: RunManifest, now: RunManifest, folder: Path) -> list[str]:
     """Refuses other data or settings, and warns of another environment."""
     if list(earlier.settings) != list(now.settings):
         raise InputError(

@@ -16,21 +16,21 @@ from msgspec.structs import replace
 
 from fxbt.configs.layers import changed
 from fxbt.configs.settings import Settings
-from fxbt.data.rows import iso
+from fxbt.core.clock import iso
+from fxbt.core.errors import InputError
+from fxbt.core.signals import deferred_interrupts
 from fxbt.engine.summary import outcome
-from fxbt.errors import InputError
-from fxbt.kernels.actions import ActionSpace
 from fxbt.kernels.device import Device
-from fxbt.kernels.forward import Weights
-from fxbt.model.bundle import Model, save_run
+from fxbt.kernels.nn.forward import Weights
+from fxbt.kernels.sim.actions import ActionSpace
+from fxbt.model.artifact import Model, save_run
 from fxbt.train import health, validation
 from fxbt.train.autograd import AutogradLearner
+from fxbt.train.composite import CompositeLearner
+from fxbt.train.cuda_graphs import Graphed
 from fxbt.train.dataset import Dataset, Part
-from fxbt.train.extended import ExtendedLearner
 from fxbt.train.fused import FusedLearner
-from fxbt.train.graphs import Graphed
-from fxbt.train.health import Reading
-from fxbt.train.interrupts import deferred_interrupts
+from fxbt.train.health import TrainingStats
 from fxbt.train.learner import Learner
 from fxbt.train.logs import Logs
 from fxbt.train.ppo import PpoLearner
@@ -42,7 +42,7 @@ from fxbt.train.run_folder import (
     save_checkpoint,
     write_json,
 )
-from fxbt.train.validation import Trial
+from fxbt.train.validation import ValidationResult
 
 SUMMARY_VERSION = 1
 READ_EVERY_UPDATES = 100
@@ -58,18 +58,18 @@ class Progress:
     updates: int
     updates_per_s: float
     loss: float
-    latest: Trial | None
+    latest: ValidationResult | None
 
 
-class Course(Struct):
+class TrainerState(Struct):
     """How far training has come: the part of a checkpoint that is not tensors."""
 
     version: int = CHECKPOINT_VERSION
     update: int = 0
     learning_s: float = 0.0
     stopped_early: bool = False
-    readings: list[Reading] = []
-    trials: list[Trial] = []
+    readings: list[TrainingStats] = []
+    trials: list[ValidationResult] = []
 
 
 class Trainer:
@@ -82,8 +82,8 @@ class Trainer:
         )
         self._train = dataset.settings.train
         self._learner = _learner_for(dataset.settings)(device, dataset)
-        self.course, self._kept = Course(), dict[str, Any]()
-        if saved := load_checkpoint(folder, Course):
+        self.course, self._kept = TrainerState(), dict[str, Any]()
+        if saved := load_checkpoint(folder, TrainerState):
             arrays, self.course = saved
             for name, tensor in self._learner.state().items():
                 if name not in arrays or arrays[name].shape != tuple(tensor.shape):
@@ -136,7 +136,7 @@ class Trainer:
                 self._save()
                 log.warning("training was stopped; --resume goes on from its checkpoint")
 
-    def _checked_reading(self, logs: Logs) -> Reading:
+    def _checked_reading(self, logs: Logs) -> TrainingStats:
         reading, readings = self._learner.reading(), self.course.readings
         logs.add_reading(reading)
         if cause := health.failure([*readings, reading], self._dataset.settings.network.atoms):
@@ -154,7 +154,7 @@ class Trainer:
         is_suspect = health.is_suspect(self.course.readings, self._dataset.settings.network.atoms)
         return not is_suspect and all(tensor.isfinite().all() for tensor in weights)
 
-    def _validate(self, reading: Reading) -> Trial:
+    def _validate(self, reading: TrainingStats) -> ValidationResult:
         dataset, trials = self._dataset, self.course.trials
         # The target network is an average of recent weights, and steadier than the latest.
         weights = self._learner.target.frozen(dataset.input_mean, dataset.input_scale)
@@ -220,14 +220,15 @@ class Trainer:
 
 
 def _learner_for(settings: Settings) -> type[Learner | PpoLearner]:
-    if settings.network.architecture == "ppo":
+    if settings.architecture.learner == "ppo":
         return PpoLearner
-    if settings.network.architecture != "rainbow" or settings.train.aids:
-        return ExtendedLearner
+    # The fused kernels have neither auxiliary losses nor experienced targets.
+    if settings.architecture.learner == "composite" or settings.train.aids:
+        return CompositeLearner
     return AutogradLearner if settings.train.targets == "experienced" else FusedLearner
 
 
-def _figures(trial: Trial) -> dict[str, Any]:
+def _figures(trial: ValidationResult) -> dict[str, Any]:
     return {name: v for name, v in msgspec.structs.asdict(trial).items() if not isinstance(v, list)}
 
 

@@ -6,20 +6,19 @@ from statistics import NormalDist
 import numpy as np
 from msgspec import Struct
 
-from fxbt.data.market import Chunk
+from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.backtest import run_backtest
-from fxbt.engine.wire import MAX_CHUNK_BARS
 from fxbt.export.runtimes import reference_runtime
-from fxbt.kernels.actions import ActionTable, select_actions
 from fxbt.kernels.device import Cpu, Device
-from fxbt.model.bundle import Model
+from fxbt.kernels.sim.actions import ActionTable, select_actions
+from fxbt.model.artifact import Model
 from fxbt.train.dataset import Part
 
 STRETCHES = 100
 COLLAPSED_SHARE = 0.98
 
 
-class Trial(Struct, frozen=True):
+class ValidationResult(Struct, frozen=True):
     """One backtest of the held-out bars."""
 
     update: int
@@ -38,7 +37,7 @@ class _Replayed:
         self._model, self._device, self._features = model, device, part.features
         self._runtime = reference_runtime(model, device)
 
-    def decide(self, chunk: Chunk) -> ActionTable:
+    def decide(self, chunk: BarSeries) -> ActionTable:
         q, self._features = (
             self._runtime(self._features[: len(chunk)]),
             self._features[len(chunk) :],
@@ -47,11 +46,11 @@ class _Replayed:
         return select_actions(self._device, model.space, q, model.settings.policy.min_q_gap)
 
 
-def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> Trial:
+def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> ValidationResult:
     """By the same kernels as `fxbt backtest`. Any rule may be on, so the CPU keeps the account."""
     history = run_backtest(
         [part.holding for part in parts],
-        [part.series.split(MAX_CHUNK_BARS) for part in parts],
+        [part.series.split(CHUNK_BARS) for part in parts],
         [_Replayed(model, device, part) for part in parts],
         Cpu(),
     )
@@ -60,7 +59,7 @@ def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -
         np.concatenate([leg.chosen["held"] for leg in history.legs]),
     )
     net_pnl, error = float(history.equity[-1] - history.equity[0]), float(np.linalg.norm(pnls))
-    return Trial(
+    return ValidationResult(
         model.provenance.update,
         loss,
         net_pnl,
@@ -71,26 +70,26 @@ def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -
     )
 
 
-def kept_trial(trials: Sequence[Trial]) -> Trial:
+def kept_trial(trials: Sequence[ValidationResult]) -> ValidationResult:
     """The latest within a standard error of the most profitable: it has learned the most.
 
     Simply taking the most profitable would let the noise of one span choose.
     """
     richest = max(trials, key=lambda trial: trial.net_pnl)
 
-    def is_as_good(trial: Trial) -> bool:
+    def is_as_good(trial: ValidationResult) -> bool:
         shortfalls = np.subtract(richest.stretch_pnls, trial.stretch_pnls)
         return bool(shortfalls.sum() <= np.linalg.norm(shortfalls - shortfalls.mean()))
 
     return next(trial for trial in reversed(trials) if is_as_good(trial))
 
 
-def beats_luck(trial: Trial, tried: int) -> bool:
+def beats_luck(trial: ValidationResult, tried: int) -> bool:
     """With no edge, the best of `tried` t-statistics passes at most 1 time in 20."""
     return trial.t_statistic > NormalDist().inv_cdf(1 - 0.05 / tried)
 
 
-def collapse_warnings(trial: Trial, exposures: Sequence[float]) -> list[str]:
+def collapse_warnings(trial: ValidationResult, exposures: Sequence[float]) -> list[str]:
     return [
         f"the agent collapsed to one action: it held an exposure of {exposure:g} on {share:.0%} "
         "of the held-out bars"

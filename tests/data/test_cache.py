@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import fxbt
-from fxbt.data import cache
+from fxbt.data.ingest import cache
 from tests.data.markets import as_dbn, exchange, same_series, saved
 from tests.helpers import load
 

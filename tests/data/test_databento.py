@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from fxbt.core.errors import InputError
 from fxbt.data.readers.dbn import OHLCV_FIELDS
-from fxbt.errors import InputError
 from tests.helpers import load
 
 DAY_NS = 86_400 * 10**9

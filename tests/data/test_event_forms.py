@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fxbt.data.readers import unpacking
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
+from fxbt.data.readers import compression
 from tests.data.markets import START_NS, as_dbn, exchange, same_series, saved, snapshots_frame
 from tests.helpers import load
 
@@ -91,7 +91,7 @@ def test_local_times_stream_across_the_hour_that_repeats(tmp_path, monkeypatch):
     local = pd.DataFrame(
         {"time": times.tz_convert("America/New_York").tz_localize(None), "price": 1, "size": 1}
     )
-    monkeypatch.setattr(unpacking, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(compression, "BLOCK_BYTES", 3000)
     data = {"timezone": "America/New_York", "bars": "1h"}
     bars = load(saved(tmp_path / "trades.csv", local), data=data).series.bars
     assert bars["volume"].tolist() == np.bincount(times.hour - 4).tolist()

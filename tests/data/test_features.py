@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 
 from fxbt.configs.settings import Features, Instrument
-from fxbt.data.features import FeatureStream, feature_names
-from fxbt.data.market import Chunk
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import FeatureStream, feature_names
+from fxbt.data.market import BarSeries
 from tests.helpers import make_bars, random_bars
 
 
 def features_of(bars):
-    values, _ = FeatureStream(Instrument(), Features()).advance(Chunk(bars, {}))
+    values, _ = FeatureStream(Instrument(), Features()).advance(BarSeries(bars, {}))
     return pd.DataFrame(values, columns=feature_names(Features()))
 
 
@@ -85,7 +85,7 @@ def test_features_match_their_definitions(bars):
 
 @pytest.mark.parametrize("size", [1, 255, 1000])
 def test_chunks_and_restarts_change_no_bit_and_later_bars_no_feature(bars, size):
-    series = Chunk(bars, {"x": np.arange(len(bars)) / 7})
+    series = BarSeries(bars, {"x": np.arange(len(bars)) / 7})
     parts, saved = [], stream_with_x().state
     for first in range(0, len(bars), size):
         stream = stream_with_x()
@@ -110,6 +110,6 @@ def test_a_dead_market_and_then_a_jump_through_zero_stay_bounded():
 
 
 def test_a_missing_extra_value_is_refused():
-    chunk = Chunk(make_bars((1,) * 4), {"x": np.array([np.nan])})
+    chunk = BarSeries(make_bars((1,) * 4), {"x": np.array([np.nan])})
     with pytest.raises(InputError, match="x at 2023-11-14T22:14:00Z"):
         stream_with_x().advance(chunk)

@@ -4,9 +4,9 @@ import pytest
 
 import fxbt
 from fxbt.configs.settings import FLOW_FEATURES, Features, Instrument
-from fxbt.data.features import FeatureStream, feature_names
-from fxbt.errors import InputError
-from fxbt.model.bundle import load_run
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import FeatureStream, feature_names
+from fxbt.model.artifact import load_run
 from tests.data.markets import as_dbn, exchange, saved, shown, snapshots_frame
 from tests.data.test_features import average, contrast
 from tests.helpers import load

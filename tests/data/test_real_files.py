@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 import fxbt
-from fxbt.data.contents import read_rows
-from fxbt.data.inspection import inspect_files
-from fxbt.data.sources import find_sources
+from fxbt.data.ingest.inspection import inspect_files
+from fxbt.data.ingest.read_all import read_rows
+from fxbt.data.readers.sources import find_sources
 from tests.conftest import SHARED
 from tests.helpers import load
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import fxbt
+from fxbt.core.errors import InputError
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.errors import InputError
 from tests.data.markets import as_dbn, exchange, saved
 from tests.data.test_events import filling
 from tests.helpers import load

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fxbt.core.errors import InputError
 from fxbt.data.sessions import sessions
-from fxbt.errors import InputError
 from tests.helpers import load
 
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 import fxbt
-from fxbt.data.sources import find_files
+from fxbt.core.errors import InputError
+from fxbt.data.readers.sources import find_files
 from fxbt.data.ticks import infer_tick
-from fxbt.errors import InputError
 from tests.helpers import load, write_bars_csv
 
 PLAIN = """timestamp,open,high,low,close,volume

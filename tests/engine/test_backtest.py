@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import fxbt
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 from fxbt.report.charts import extremes
 from tests.helpers import write_bars_csv
 

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 import fxbt
+from fxbt.core.errors import InputError
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.engine.replay import embedded_replay
-from fxbt.errors import InputError
+from fxbt.feed.history.server import embedded_replay
 from tests.engine.test_risk import flat_bars
 from tests.helpers import load
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fxbt
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 
 
 def flat_bars(prices, start="2024-01-02 09:00", every="h", **columns):

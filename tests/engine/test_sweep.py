@@ -8,7 +8,7 @@ import pytest
 
 import fxbt
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.engine.deflation import expected_best_sharpe, probabilistic_sharpe
+from fxbt.engine.deflated_sharpe import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.grid import parse_grid
 
 MOMENTUM = f"{Path(__file__).parents[2]}/examples/momentum.py:Momentum"

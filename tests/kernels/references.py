@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.kernels.exact_ledger import Book, held_level, level_lots
+from tests.kernels.sim.exact_ledger import Book, held_level, level_lots
 
 
 def philox(counter, key):

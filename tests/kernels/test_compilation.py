@@ -8,7 +8,7 @@ import pytest
 
 from fxbt.kernels import _cpu, _portable, nvrtc
 from fxbt.kernels.records import as_bytes, record
-from fxbt.kernels.signatures import CSRC, signatures
+from fxbt.kernels.signatures import CUDA_SOURCES, SOURCES, signatures
 
 needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no macOS build")
 
@@ -18,12 +18,12 @@ needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no 
     "architecture",
     ["sm_90", *(pytest.param(f"sm_{n}", marks=pytest.mark.slow) for n in (80, 86, 120))],
 )
-@pytest.mark.parametrize("source", sorted(path.name for path in CSRC.glob("*.cu")))
+@pytest.mark.parametrize("source", CUDA_SOURCES)
 def test_every_kernel_compiles(source, architecture):
     code = nvrtc.cubin(source, architecture)
     kernels = [name for name, signature in signatures().items() if signature.source == source]
     assert code.startswith(b"\x7fELF")
-    assert len(kernels) == len(re.findall("__global__|FXBT_KERNEL", (CSRC / source).read_text()))
+    assert len(kernels) == len(re.findall("__global__|FXBT_KERNEL", SOURCES[source].read_text()))
     for kernel in kernels:
         assert f".text.{kernel}\0".encode() in code
         # The CPU divides the work of these two differently.
@@ -90,6 +90,6 @@ def test_no_network_needs_more_shared_memory_than_the_smallest_card_has():
         nvrtc.compile_source("greedy.cu", {"greedy.cu": greedy}, "sm_75")
     largest = {"WIDTH": 8192, "HEAD_WIDTH": 8192, "LEVELS": 9, "ACTIONS": 20, "ATOMS": 255}
     sizes = largest | {"IS_BF16": 1, "COPIES": 66, "FEATURES": 4096}
-    for source in ("layers.cu", "loss.cu", "parameters.cu"):
+    for source in ("layers.cu", "loss.cu", "optimiser.cu"):
         assert nvrtc.cubin(source, "sm_75", tuple((f"KNOWN_{n}", v) for n, v in sizes.items()))
     assert nvrtc.cubin("forward.cu", "sm_75", (("ATOMS", 255), ("HEAD_BARS", 1)))

@@ -13,12 +13,12 @@ from unittest import mock
 import zmq
 
 import fxbt
+from fxbt.api.paper import verify_session
+from fxbt.api.replay import tapes
+from fxbt.api.request import MarketRequest
 from fxbt.configs.layers import user_layer
-from fxbt.desk import Request
-from fxbt.engine.sockets import ServerKeys
-from fxbt.live.replay import LiveReplay
-from fxbt.serving import tapes
-from fxbt.trading import verify
+from fxbt.feed.sockets import ServerKeys
+from fxbt.feed.stream.playback import LiveReplay
 from tests.helpers import MINUTE_NS, START_NS
 
 LOOPBACK = "tcp://127.0.0.1:*"
@@ -271,7 +271,7 @@ def running(feed, **arguments):
     def stop_requests():
         yield lambda: paper.is_stopping
 
-    with mock.patch("fxbt.api.stop_requests", stop_requests):
+    with mock.patch("fxbt.api.paper.stop_requests", stop_requests):
         paper.start()
         try:
             yield paper
@@ -296,11 +296,11 @@ def replayed(tapes, wait_for=1):
 
 def tapes_of(data, settings=None, instrument=None, start=None, end=None):
 
-    return tapes(Request(data, None, instrument, user_layer((), settings), start, end))
+    return tapes(MarketRequest(data, None, instrument, user_layer((), settings), start, end))
 
 
 def verified(folder, **arguments):
 
-    found = verify(folder, **{"model": None, "strategy": None, "device": "cpu"} | arguments)
+    found = verify_session(folder, **{"model": None, "strategy": None, "device": "cpu"} | arguments)
     assert found["equal"], found
     return found

@@ -9,8 +9,9 @@ import pytest
 
 import fxbt
 from fxbt import InputError
-from fxbt.live import line, outlet, publisher, wire
-from fxbt.live.replay import Player
+from fxbt.feed.stream import protocol, publisher, server
+from fxbt.feed.stream.playback import Player
+from fxbt.live.marketdata import sequencer
 from tests.data.markets import START_NS as TICKS_START_NS
 from tests.helpers import MINUTE_NS, START_NS
 from tests.live.harness import (
@@ -32,7 +33,7 @@ TRADES = {"kind": "trades", "instrument": {"tick_size": 1}}
 
 @pytest.fixture(autouse=True)
 def short_patience(monkeypatch):
-    monkeypatch.setattr(line, "RETRY_S", 0.2)
+    monkeypatch.setattr(sequencer, "RETRY_S", 0.2)
 
 
 def finish(script, paper):
@@ -257,7 +258,7 @@ def test_random_damage_is_never_fatal(script, tmp_path, request, form):
         request.getfixturevalue(f"{form}_file"), {"data.bars": "1m" if form == "bars" else "1s"}
     )
     dice, player = random.Random(0), Player(tape, script.stream)
-    script.market = json.loads(wire.encode(tape.market))
+    script.market = json.loads(protocol.encode(tape.market))
     with running(script.endpoint, out=tmp_path, strategy="sma:fast=2,slow=3") as paper:
         script.greet()
         while player.has_more and script.seq < 1500:
@@ -298,7 +299,7 @@ def test_a_wild_number_is_not_taken_for_a_gap(script, tmp_path):
 
 
 def test_a_stream_that_an_impostor_replaced_is_taken_back(script, tmp_path, monkeypatch):
-    monkeypatch.setattr(line, "REVIVAL_S", 0.1)
+    monkeypatch.setattr(sequencer, "REVIVAL_S", 0.1)
     with running(script.endpoint, out=tmp_path, strategy="hold") as paper:
         script.greet()
         script.send(bar(0))
@@ -347,6 +348,6 @@ def test_a_feed_that_cannot_serve_the_strategy_is_refused(script, tmp_path, smal
 
 
 def test_a_replay_that_nobody_acknowledges_gives_up(bars_file, monkeypatch, caplog):
-    monkeypatch.setattr(outlet, "END_WAIT_S", 0.1)
+    monkeypatch.setattr(server, "END_WAIT_S", 0.1)
     with replayed(tapes_of(bars_file), wait_for=0):
         until(lambda: "not every subscriber acknowledged" in caplog.text)

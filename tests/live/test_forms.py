@@ -12,7 +12,7 @@ from examples import momentum
 from fxbt import InputError
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.kernels.records import DTYPES
-from fxbt.live import steps as journaled
+from fxbt.live.journal import steps as journaled
 from tests.data.markets import as_dbn, dbn_header, saved, snapshots_frame, trades_frame
 from tests.helpers import MINUTE_NS, START_NS
 from tests.live.conftest import RISK, TICKS

@@ -11,8 +11,9 @@ import pytest
 import fxbt
 from examples import momentum
 from fxbt import InputError
-from fxbt.live import journal, wire
-from fxbt.live.replay import Player
+from fxbt.feed.stream import protocol
+from fxbt.feed.stream.playback import Player
+from fxbt.live.journal import wal
 from tests.live.harness import LOOPBACK, TARGETS, Script, bar, replayed, running, tapes_of, verified
 
 STORED = Path(__file__).with_name("stored")
@@ -40,16 +41,16 @@ def resumed(script, out, *messages, **arguments):
 
 
 def test_a_last_record_that_is_torn_anywhere_is_dropped(crashed):
-    path = crashed / journal.JOURNAL_FILE
-    whole, (*_, before, _) = path.read_bytes(), journal.records(crashed)
+    path = crashed / wal.JOURNAL_FILE
+    whole, (*_, before, _) = path.read_bytes(), wal.records(crashed)
     for size in range(before.end, len(whole)):
         for tail in (b"", bytes(len(whole) - size)):
             path.write_bytes(whole[:size] + tail)
-            assert list(journal.records(crashed))[-1] == before or whole[size:] == tail
+            assert list(wal.records(crashed))[-1] == before or whole[size:] == tail
 
 
 def test_a_resume_takes_the_torn_message_again(crashed, script, caplog):
-    path = crashed / journal.JOURNAL_FILE
+    path = crashed / wal.JOURNAL_FILE
     path.write_bytes(path.read_bytes()[:-11])
     script.seq = 3
     summary = resumed(script, crashed, bar(3, 1), bar(4, 1))
@@ -58,7 +59,7 @@ def test_a_resume_takes_the_torn_message_again(crashed, script, caplog):
 
 
 def test_damage_in_the_middle_is_refused_and_left_alone(crashed, cli):
-    path, (_, _, third, *_) = crashed / journal.JOURNAL_FILE, journal.records(crashed)
+    path, (_, _, third, *_) = crashed / wal.JOURNAL_FILE, wal.records(crashed)
     whole = path.read_bytes()
     for at in (third.end - 5, third.end + 1, third.end + 13):
         path.write_bytes(damaged := whole[:at] + bytes([whole[at] ^ 64]) + whole[at + 1 :])
@@ -131,11 +132,11 @@ def test_a_strategy_that_decides_otherwise_cannot_resume(script, tmp_path):
 
 
 def test_verify_notices_a_ledger_that_is_not_the_backtests(crashed, cli):
-    *kept, last = journal.records(crashed)
+    *kept, last = wal.records(crashed)
     steps = bytearray(last.steps)
     steps[32 + 3] ^= 1  # in its equity
-    path = crashed / journal.JOURNAL_FILE
-    forged = journal.packed(last.kind, last.leg, last.is_late, last.content, bytes(steps), 0)
+    path = crashed / wal.JOURNAL_FILE
+    forged = wal.packed(last.kind, last.leg, last.is_late, last.content, bytes(steps), 0)
     path.write_bytes(path.read_bytes()[: kept[-1].end] + forged)
     ran = cli("verify", crashed)
     assert ran.status == 1 and "DIFFER, first at 2023-11-14T22:18:00Z" in ran.out
@@ -145,7 +146,7 @@ def test_a_snapshot_anywhere_restores_what_the_journal_does(case, tmp_path, cli)
     """At a few points of a feed, it is stopped and resumed from its snapshot alone."""
     (tape,) = tapes_of(case.data)
     player, script, out = Player(tape, 1), Script(topic=tape.topic.encode()), tmp_path / "paper"
-    script.market = json.loads(wire.encode(tape.market))
+    script.market = json.loads(protocol.encode(tape.market))
     options = dict(argument[2:].split("=", 1) for argument in case.arguments[:1])
     settings = dict(argument.split("=")[1:] for argument in case.arguments[1:])
     with script.socket:
@@ -162,21 +163,19 @@ def test_a_snapshot_anywhere_restores_what_the_journal_does(case, tmp_path, cli)
                 if not player.has_more:
                     script.beat(end=True)
                     assert paper.result().summary["ledger_sha256"] == case.digest
-            assert journal.read_snapshot(out)[0] == (out / journal.JOURNAL_FILE).stat().st_size
+            assert wal.read_snapshot(out)[0] == (out / wal.JOURNAL_FILE).stat().st_size
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "foreign", "ahead"])
 def test_a_bad_snapshot_is_passed_over(crashed, script, caplog, damage):
-    size = (crashed / journal.JOURNAL_FILE).stat().st_size
+    size = (crashed / wal.JOURNAL_FILE).stat().st_size
     resumed(script, crashed, bar(4, 1))
-    path, script.seq = crashed / journal.SNAPSHOT_FILE, 4 if damage == "ahead" else 5
+    path, script.seq = crashed / wal.SNAPSHOT_FILE, 4 if damage == "ahead" else 5
     whole = path.read_bytes()
     changed = {"cut": whole[:20], "flipped": whole[:-1] + b"?", "foreign": b"?" * 8 + whole[8:]}
     path.write_bytes(changed.get(damage, whole))
     if damage == "ahead":
-        (crashed / journal.JOURNAL_FILE).write_bytes(
-            (crashed / journal.JOURNAL_FILE).read_bytes()[:size]
-        )
+        (crashed / wal.JOURNAL_FILE).write_bytes((crashed / wal.JOURNAL_FILE).read_bytes()[:size])
     summary = resumed(script, crashed)
     assert "the whole journal is replayed" in caplog.text and summary["bars"] == script.seq
 
@@ -204,7 +203,7 @@ def test_nothing_is_published_that_the_journal_lacks(script, tmp_path, monkeypat
         script.greet()
         script.send(bar(0))
         paper.has(bars=1)
-        monkeypatch.setattr(journal, "_sync", no_room)
+        monkeypatch.setattr(wal, "_sync", no_room)
         script.send(bar(1, 1))
         with pytest.raises(InputError, match="No space left on device"):
             paper.result()

@@ -10,10 +10,10 @@ import zmq.auth
 import fxbt
 from fxbt import InputError
 from fxbt.configs.settings import Feed
-from fxbt.engine.keys import own_keys, public_keys, write_keys
-from fxbt.engine.sockets import ClientKeys, ServerKeys
-from fxbt.live.line import Counts
-from fxbt.live.subscription import Subscription
+from fxbt.feed.keys import own_keys, public_keys, write_keys
+from fxbt.feed.sockets import ClientKeys, ServerKeys
+from fxbt.live.marketdata.connection import Connection
+from fxbt.live.marketdata.sequencer import Counts
 from tests.live.harness import LOOPBACK, bar, flags, own_socket, running, until
 
 
@@ -132,7 +132,7 @@ def test_each_command_checks_before_it_binds(cli, bars_file, script, tmp_path, m
 
 
 def test_a_feed_cannot_send_us_to_another_host(script):
-    feed = Subscription(zmq.Context.instance(), script.endpoint, ClientKeys(), Counts())
+    feed = Connection(zmq.Context.instance(), script.endpoint, ClientKeys(), Counts())
     assert feed._reachable("tcp://elsewhere.invalid:9") == "tcp://127.0.0.1:9"
     assert feed._reachable("ipc://somewhere") == feed._reachable("tcp://a:b") == ""
     feed.close()

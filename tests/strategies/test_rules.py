@@ -3,11 +3,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from fxbt.data.market import Chunk
+from fxbt.data.market import BarSeries
 from fxbt.engine.backtest import run_backtest
-from fxbt.kernels.actions import ActionSpace, ActionTable
 from fxbt.kernels.records import ACTION
-from fxbt.strategies.choice import parse_strategy
+from fxbt.kernels.sim.actions import ActionSpace, ActionTable
+from fxbt.strategies.spec import parse_strategy
 from fxbt.strategies.vote import Vote
 from tests.helpers import make_holding, make_settings, random_bars
 
@@ -64,7 +64,7 @@ def test_rules_match_their_definitions(device, rule, values, chunk_bars):
     holding = make_holding(make_settings())
     spec = f"{rule.__name__}:" + ",".join(f"{key}={value}" for key, value in values.items())
     strategy = parse_strategy(spec).build(holding, device, None, {})
-    history = run_backtest([holding], [Chunk(bars, {}).split(chunk_bars)], [strategy], device)
+    history = run_backtest([holding], [BarSeries(bars, {}).split(chunk_bars)], [strategy], device)
     assert history.legs[0].position_lots.tolist() == expected
     assert {-1, 1} <= set(expected)
 

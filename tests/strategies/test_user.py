@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fxbt
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
 from tests.engine.test_sweep import MOMENTUM
 from tests.helpers import SYNTHETIC
 

@@ -2,7 +2,7 @@ import pytest
 
 import fxbt
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.study import local
+from fxbt.study.workers import local
 from tests.helpers import SYNTHETIC
 
 # Ratios are per bar, so that a few days of minutes are enough to judge.

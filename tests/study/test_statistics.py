@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from fxbt.engine.deflation import expected_best_sharpe
+from fxbt.engine.deflated_sharpe import expected_best_sharpe
 from fxbt.study import statistics, verdict
 from fxbt.study.statistics import Moments
 

@@ -15,9 +15,9 @@ from fxbt import InputError
 from fxbt.configs.layers import as_toml, checked, user_layer
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.study import search
-from fxbt.study.advisor import Advisor
-from fxbt.study.record import Attempt
+from fxbt.study.sampler import Sampler
 from fxbt.study.space import Range, search_space
+from fxbt.study.trials import Trial
 from tests.live.harness import until
 from tests.study.conftest import QUICK, flags
 from tests.study.test_walkforward import altered
@@ -121,7 +121,7 @@ def test_a_full_disk_stops_the_study_and_fails_no_trial(market, tmp_path, tasks,
         raise InputError(f"{folder}: No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
-        patch.setattr("fxbt.study.trainings.make_folder", full)
+        patch.setattr("fxbt.study.scheduler.make_folder", full)
         tune(market, tmp_path)
     assert tune(market, tmp_path).summary["failed"] == 0
 
@@ -137,8 +137,8 @@ def test_when_all_trials_fail_the_first_cause_is_given(market, tmp_path, tasks):
 
 def test_every_trial_counts_toward_the_deflated_sharpe():
     moments = search.statistics.Moments(500, 0.12, 0, 3)
-    best = Attempt(0, {}, "complete", [1.9], 1.0, "", moments, 250, [[32, 1, 9]] * 16)
-    others = [Attempt(n, {}, ("pruned", "failed")[n % 2]) for n in range(1, 40)]
+    best = Trial(0, {}, "complete", [1.9], 1.0, "", moments, 250, [[32, 1, 9]] * 16)
+    others = [Trial(n, {}, ("pruned", "failed")[n % 2]) for n in range(1, 40)]
     alone, among = (search.search_figures(trials, 0) for trials in ([best], [best, *others]))
     assert among["deflated_sharpe"] == moments.deflated(40) < 0.95 < alone["deflated_sharpe"]
     assert search.search_figures([best], 39)["deflated_sharpe"] == among["deflated_sharpe"]
@@ -154,10 +154,10 @@ def test_the_advisor_closes_in_and_keeps_to_the_space():
         },
         {},
     )
-    trials = [Attempt(0, {}, "complete", [-1.0])]
+    trials = [Trial(0, {}, "complete", [-1.0])]
     for number in range(1, 40):
-        values = Advisor(space, trials, seed=0).next_values()
-        trials.append(Attempt(number, values, "complete", [-abs(values["train.discount"] - 0.8)]))
+        values = Sampler(space, trials, seed=0).next_values()
+        trials.append(Trial(number, values, "complete", [-abs(values["train.discount"] - 0.8)]))
     assert {trial.values["train.steps"] for trial in trials[1:]} == {2, 5, 8}
     assert np.median([trial.sharpes for trial in trials[-15:]]) > -0.12  # chance gives -0.3
 

@@ -8,10 +8,10 @@ import pytest
 
 import fxbt
 from fxbt import InputError
-from fxbt.data.features import WARM_UP_BARS, FeatureStream
+from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.model.bundle import load_run
-from fxbt.study import walk as walking
+from fxbt.model.artifact import load_run
+from fxbt.study import walkforward as walking
 from fxbt.study.ridge import banded
 from fxbt.train.dataset import split
 from tests.helpers import MINUTE_NS

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from fxbt import InputError
-from fxbt.study import local
+from fxbt.study.workers import local
 from tests.live.harness import until
 from tests.study.conftest import QUICK, flags, walk
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fxbt.core.arrays import Floats
+from fxbt.core.errors import InputError
+from fxbt.data.raw_bars import PRICES, FormatInfo, RawBars, refuse
 from fxbt.data.readers import columns, databento
 from fxbt.data.readers.numbers import decimal_mark, parse_numbers
 from fxbt.data.readers.prepared import as_prepared, is_prepared
-from fxbt.data.readers.sheets import Habits, Sheet
+from fxbt.data.readers.table_chunk import Dialect, TableChunk
 from fxbt.data.readers.times import sheet_times
-from fxbt.data.rows import PRICES, Floats, Rows, Traits, refuse
-from fxbt.errors import InputError
 
 _DATABENTO_COLUMNS = ("rtype", "publisher_id", "instrument_id")
 
@@ -21,7 +22,7 @@ class BarTable:
     """Reads one file's sheets, in order."""
 
     def __init__(
-        self, names: list[str], habits: Habits, required: Sequence[str], source: str
+        self, names: list[str], habits: Dialect, required: Sequence[str], source: str
     ) -> None:
         """Every numeric column is kept as an extra. One in `required` must be numeric."""
         self._habits, self._prices = habits, columns.bar_columns(names)
@@ -37,7 +38,7 @@ class BarTable:
             or (name and name not in _DATABENTO_COLUMNS and names.count(name) == 1)
         ]
 
-    def read(self, sheet: Sheet) -> Rows:
+    def read(self, sheet: TableChunk) -> RawBars:
         names, habits = sheet.names, self._habits
         needed = [index for prices in self._prices for index in prices.values()]
         needed += self._volumes[:1] + self._required
@@ -55,7 +56,7 @@ class BarTable:
 
         prices = [np.stack([values[found[price]] for price in PRICES]) for found in self._prices]
         stamp = "close" if columns.names_the_close(time_name) else habits.stamp
-        rows = Rows(
+        rows = RawBars(
             stamp_ns,
             prices[0],
             self._volume(values, prices[0][3]),
@@ -63,7 +64,7 @@ class BarTable:
             extra={names[index]: values[index] for index in self._extras},
             origins=sheet.origins,
             sources=sheet.sources,
-            traits=Traits(stamp=stamp),
+            traits=FormatInfo(stamp=stamp),
         )
         if sheet.is_guessed and len(rows) > 1 and rows.inconsistent().mean() > 0.05:
             raise InputError(
@@ -85,7 +86,7 @@ class BarTable:
         return values[found[0]] if found else np.full(len(closes), np.nan)
 
 
-def _as_databento(rows: Rows, sheet: Sheet) -> Rows:
+def _as_databento(rows: RawBars, sheet: TableChunk) -> RawBars:
     rtypes = databento.whole_numbers(sheet, "rtype", 8)
     refuse(
         (rtypes != rtypes[0]) | (rtypes[0] not in databento.BAR_NS),
@@ -99,5 +100,5 @@ def _as_databento(rows: Rows, sheet: Sheet) -> Rows:
         if databento.is_fixed_point(rows.prices)
         else rows.prices
     )
-    traits = Traits(databento.BAR_NS[int(rtypes[0])], "open")
+    traits = FormatInfo(databento.BAR_NS[int(rtypes[0])], "open")
     return replace(rows, prices=prices, symbols=symbols, symbol_ids=ids, traits=traits)

@@ -9,24 +9,26 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from fxbt.data.origins import first_origin
-from fxbt.data.readers.sheets import Sheet, check_width
-from fxbt.data.readers.unpacking import blocks, check_expansion, is_packed
-from fxbt.data.sources import File
-from fxbt.errors import InputError
+from fxbt.core.errors import InputError
+from fxbt.data.locations import first_origin
+from fxbt.data.readers.compression import blocks, check_expansion, is_packed
+from fxbt.data.readers.sources import File
+from fxbt.data.readers.table_chunk import TableChunk, check_width
 
 PARQUET, FEATHER = b"PAR1", b"ARROW1"
 SHEET_CELLS = 1 << 19
 
 
-def table_sheets(parts: Iterable[pa.Table], source: int, names: Sequence[str]) -> Iterator[Sheet]:
+def table_sheets(
+    parts: Iterable[pa.Table], source: int, names: Sequence[str]
+) -> Iterator[TableChunk]:
     origin = first_origin(source, "row") + 1
     for part in parts:
         check_width(part.num_columns, names[source])
         rows = _sheet_rows(part.num_columns)
         for first in range(0, len(part), rows):
             table = part.slice(first, rows)
-            yield Sheet(table, origin + first + np.arange(len(table)), names)
+            yield TableChunk(table, origin + first + np.arange(len(table)), names)
         origin += len(part)
 
 

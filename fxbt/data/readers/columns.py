@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from fxbt.data.rows import PRICES, Floats
-from fxbt.errors import InputError, suggestion
+from fxbt.core.arrays import Floats
+from fxbt.core.errors import InputError, suggestion
+from fxbt.data.raw_bars import PRICES
 
 # Each list is in order of preference, and is compared without case, accents or punctuation.
 _PRICE_WORDS = {

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fxbt.core.arrays import Floats, Ints
 from fxbt.data.events import Form
+from fxbt.data.raw_bars import refuse
 from fxbt.data.readers.numbers import parse_numbers
-from fxbt.data.readers.sheets import Sheet
-from fxbt.data.rows import Floats, Ints, refuse
+from fxbt.data.readers.table_chunk import TableChunk
 from fxbt.data.sessions import DAY_NS, SECOND_NS
 from fxbt.data.symbols import is_continuous
 
@@ -37,7 +38,7 @@ def scaled_prices(fixed_point: NDArray[np.int64] | Floats) -> Floats:
     return np.where(fixed_point >= UNDEFINED_PRICE, np.nan, fixed_point / PRICE_SCALE)
 
 
-def whole_numbers(sheet: Sheet, name: str, bits: int) -> Ints:
+def whole_numbers(sheet: TableChunk, name: str, bits: int) -> Ints:
     values = parse_numbers(sheet.cells(sheet.names.index(name)), name, ".", sheet.locate)
     is_valid = (values >= 0) & (values < 2**bits) & (values == np.rint(values))
     refuse(~is_valid, sheet.locate, lambda _: f"{name} is invalid")

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fxbt.core.arrays import Floats, Ints
+from fxbt.core.clock import LATEST_NS
+from fxbt.core.errors import InputError
 from fxbt.data.events import EVENT, Events, Form, no_levels
-from fxbt.data.origins import first_origin, place
+from fxbt.data.locations import first_origin, place
+from fxbt.data.raw_bars import PRICES, FormatInfo, RawBars, refuse
 from fxbt.data.readers import databento
 from fxbt.data.readers.definitions import FIELDS, Definitions, defined
-from fxbt.data.readers.times import LATEST_NS
-from fxbt.data.rows import PRICES, Floats, Ints, Rows, Traits, refuse
 from fxbt.data.sessions import DAY_NS
-from fxbt.errors import InputError
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import BOOK_DEPTH, Records, as_bytes, record
 
@@ -111,8 +112,8 @@ class DbnFile:
         shape, _, shown = EVENT_SCHEMAS[self._schema]
         return databento.form_of(BOOK_DEPTH if shape == _ORDERS else shown, shape != _SAMPLES)
 
-    def batches(self) -> Iterator[Rows | Events | Definitions]:
-        read: Callable[[Bytes], Rows | Events | Definitions]
+    def batches(self) -> Iterator[RawBars | Events | Definitions]:
+        read: Callable[[Bytes], RawBars | Events | Definitions]
         tail = self._head or next(self._rest, b"")
         if not tail:
             return
@@ -154,11 +155,11 @@ class DbnFile:
         symbols, inverse = np.unique(names, return_inverse=True)
         return inverse[ids], symbols.tolist()
 
-    def _bars(self, raw: Bytes) -> Rows:
+    def _bars(self, raw: Bytes) -> RawBars:
         records = raw[:, : np.dtype(OHLCV_FIELDS).itemsize].view(OHLCV_FIELDS)[:, 0]
         bar_ns = databento.BAR_NS.get(int(raw[0, 1]))
         stamp_ns = self._check(raw, records["ts_event"], bar_ns is not None)
-        return Rows(
+        return RawBars(
             stamp_ns,
             databento.scaled_prices(np.stack([records[price] for price in PRICES])),
             records["volume"].astype(np.float64),
@@ -166,7 +167,7 @@ class DbnFile:
             extra={},
             origins=self._origins(len(raw)),
             sources=self._sources,
-            traits=Traits(bar_ns, "open"),
+            traits=FormatInfo(bar_ns, "open"),
         )
 
     def _events(self, raw: Bytes) -> Events:

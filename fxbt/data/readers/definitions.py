@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fxbt.configs.layers import Layer
+from fxbt.core.arrays import Floats, Ints
 from fxbt.data.readers import databento
 from fxbt.data.readers.numbers import parse_numbers
-from fxbt.data.readers.sheets import Habits, Sheet
+from fxbt.data.readers.table_chunk import Dialect, TableChunk
 from fxbt.data.readers.times import sheet_times
-from fxbt.data.rows import Floats, Ints
 
 FIELDS = (
     "min_price_increment",
@@ -50,7 +50,7 @@ def defined(
     return Definitions(time_ns, specs)
 
 
-def table_definitions(sheet: Sheet, habits: Habits) -> Definitions:
+def table_definitions(sheet: TableChunk, habits: Dialect) -> Definitions:
     names, numbers = sheet.names, np.full((len(FIELDS), len(sheet)), np.nan)
     for row, name in enumerate(FIELDS):
         if name in names:

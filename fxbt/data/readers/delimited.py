@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fxbt.data.origins import first_origin
+from fxbt.core.arrays import Ints, Mask
+from fxbt.core.errors import InputError
+from fxbt.data.locations import first_origin
 from fxbt.data.readers import columns
 from fxbt.data.readers.headerless import DATE, NUMBER, guessed_names
 from fxbt.data.readers.numbers import matches
-from fxbt.data.readers.sheets import Sheet, check_width
-from fxbt.data.rows import Ints, Mask
-from fxbt.errors import InputError
+from fxbt.data.readers.table_chunk import TableChunk, check_width
 
 SEPARATORS = ",;\t|"
 HEAD_LINES = 100
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     has_header: bool
 
 
-def text_sheets(texts: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[Sheet]:
+def text_sheets(texts: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[TableChunk]:
     """`texts` are blocks of whole lines."""
     name, text = names[source], b""
     while len(head := text.splitlines(keepends=True)) < HEAD_LINES and (more := next(texts, None)):
@@ -47,7 +47,7 @@ def text_sheets(texts: Iterator[bytes], source: int, names: Sequence[str]) -> It
         if (filler := _filler_lines(table)).any():
             table, numbers = table.filter(pa.array(~filler)), numbers[~filler]
         if len(table):
-            yield Sheet(table, first_origin(source) + numbers, names, not layout.has_header)
+            yield TableChunk(table, first_origin(source) + numbers, names, not layout.has_header)
 
 
 def _split(text: bytes, layout: Layout, lines_before: int, name: str) -> tuple[pa.Table, Ints, int]:

@@ -4,14 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fxbt.core.arrays import Floats, Ints
+from fxbt.core.errors import InputError
 from fxbt.data.events import CLEAR, EVENT, ORDER_ACTIONS, SET_LEVEL, SNAPSHOT, TRADE, Events, Form
-from fxbt.data.origins import Remark, first_origin, source_of
+from fxbt.data.locations import Remark, first_origin, source_of
+from fxbt.data.raw_bars import refuse
 from fxbt.data.readers import columns, databento
 from fxbt.data.readers.numbers import decimal_mark, matches, parse_numbers
-from fxbt.data.readers.sheets import Habits, Sheet
+from fxbt.data.readers.table_chunk import Dialect, TableChunk
 from fxbt.data.readers.times import sheet_times
-from fxbt.data.rows import Floats, Ints, refuse
-from fxbt.errors import InputError
 from fxbt.kernels.records import BOOK_DEPTH, Records
 
 _SIDES = {
@@ -30,7 +31,7 @@ _METATRADER_TRADE = 8 | 16
 class EventTable:
     """Reads one file's sheets, in order."""
 
-    def __init__(self, names: list[str], habits: Habits) -> None:
+    def __init__(self, names: list[str], habits: Dialect) -> None:
         self._names, self._habits = names, habits
         self._levels = [side[:BOOK_DEPTH] for side in columns.level_columns(names)]
         self._price, self._size = (columns.column(names, f"trade {r}") for r in ("price", "size"))
@@ -40,7 +41,7 @@ class EventTable:
         self._last_quote = np.full((2, 2), np.nan)
         self._last_symbols: list[str] = []
 
-    def read(self, sheet: Sheet) -> Events:
+    def read(self, sheet: TableChunk) -> Events:
         depth = len(self._levels[0])
         wanted = [i for side in self._levels for level in side for i in level]
         needed = [index for index in (*wanted, self._price, self._size) if index is not None]
@@ -87,7 +88,7 @@ class EventTable:
         sizes[np.isnan(sizes) | ((sizes == 0) & (not self._form.has_level_sizes))] = np.inf
         return Events(self._form, records, levels, symbols)
 
-    def _coded(self, sheet: Sheet, index: int, meanings: dict[str, int]) -> Ints:
+    def _coded(self, sheet: TableChunk, index: int, meanings: dict[str, int]) -> Ints:
         codes, words = sheet.words(index)
         refuse(
             np.array([word.lower() not in meanings for word in words])[codes],
@@ -98,7 +99,7 @@ class EventTable:
         )
         return np.array([meanings[word.lower()] for word in words])[codes]
 
-    def _read_plain(self, sheet: Sheet, records: Records, levels: Floats) -> Form:
+    def _read_plain(self, sheet: TableChunk, records: Records, levels: Floats) -> Form:
         names, depth, sizes = self._names, levels.shape[2], records["size"]
         side, maker = columns.column(names, "side"), columns.column(names, "buyer is maker")
         if self._form is None:
@@ -131,7 +132,7 @@ class EventTable:
         has_trades, has_sizes = bool(is_trade.any()), bool(np.mean(shown[:, :, 0] > 0) > 0.2)
         return Form("quotes" if depth == 1 else "book", depth, has_trades, has_trades, has_sizes)
 
-    def _carry_quotes(self, sheet: Sheet, quotes: Floats, symbols: list[str]) -> None:
+    def _carry_quotes(self, sheet: TableChunk, quotes: Floats, symbols: list[str]) -> None:
         """MetaTrader, among others, writes only the side of a quote that changed."""
         if symbols != self._last_symbols:
             self._last_quote[:], self._last_symbols = np.nan, symbols
@@ -142,12 +143,12 @@ class EventTable:
                 quotes[:, side] = np.r_[quotes[:, side], self._last_quote[side : side + 1]][latest]
         self._last_quote = quotes[-1].copy()
 
-    def _remark(self, sheet: Sheet, text: str) -> None:
+    def _remark(self, sheet: TableChunk, text: str) -> None:
         remark = Remark(text, first_origin(source_of(int(sheet.origins[0]))))
         if remark not in self._habits.remarks:
             self._habits.remarks.append(remark)
 
-    def _read_level_changes(self, sheet: Sheet, records: Records) -> Form:
+    def _read_level_changes(self, sheet: TableChunk, records: Records) -> Form:
         side = columns.column(self._names, "side")
         if side is None or self._size is None:
             raise InputError(f"{sheet.source}: changes to a book need a side and an amount column")
@@ -161,7 +162,7 @@ class EventTable:
         )
         return Form("book", BOOK_DEPTH, has_level_sizes=True)
 
-    def _read_databento(self, sheet: Sheet, records: Records, levels: Floats) -> Form:
+    def _read_databento(self, sheet: TableChunk, records: Records, levels: Floats) -> Form:
         names, depth = self._names, levels.shape[2]
         has_orders = "order_id" in names and not depth
         if "action" in names:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fxbt.data.rows import PRICES, Floats, Mask
+from fxbt.core.arrays import Floats, Mask
+from fxbt.data.raw_bars import PRICES
 
 NUMBER = re.compile(r"[-+$]?[\d.,' ]*\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 DATE = re.compile(r"\d{8}|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")

@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from fxbt.errors import InputError
-from fxbt.files import to_utf8, wide_encoding
+from fxbt.core.errors import InputError
+from fxbt.core.files import to_utf8, wide_encoding
 
 MAX_LINE_BYTES = 1 << 20
 

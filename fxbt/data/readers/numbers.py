@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fxbt.data.readers.sheets import Habits, Undecided
-from fxbt.data.rows import Floats, Locate, Mask, refuse
-from fxbt.errors import InputError
+from fxbt.core.arrays import Floats, Mask
+from fxbt.core.errors import InputError
+from fxbt.data.raw_bars import Locate, refuse
+from fxbt.data.readers.table_chunk import AmbiguousRowsError, Dialect
 
 MISSING = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none")
 _MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
@@ -22,7 +23,7 @@ def matches(column: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(column, pattern).to_numpy(zero_copy_only=False)
 
 
-def decimal_mark(columns: Sequence[pa.Array], habits: Habits, locate: Locate) -> str:
+def decimal_mark(columns: Sequence[pa.Array], habits: Dialect, locate: Locate) -> str:
     """One mark for the whole file, so that a price's 1,5 also settles a volume's 1.234."""
     if habits.decimal == "auto":
         habits.decimal = _shown_mark([column for column in columns if is_text(column)], locate)
@@ -49,7 +50,7 @@ def _shown_mark(texts: Sequence[pa.Array], locate: Locate) -> str:
     unsure = matches(with_commas[0], r"\d,\d{3}\D*$") & ~matches(with_commas[0], ",.*,")
     if points == commas == 0 and unsure.any():
         row = int(unsure.argmax())
-        raise Undecided(
+        raise AmbiguousRowsError(
             f"{locate(row)}: the comma in {with_commas[0][row].as_py()!r} could mark decimals or "
             "thousands; set data.decimal to comma or point",
             "decimal",

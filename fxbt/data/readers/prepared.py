@@ -11,12 +11,12 @@ from msgspec import Meta, Struct
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.layers import section_layer
 from fxbt.configs.settings import Instrument
+from fxbt.core.clock import LATEST_NS
+from fxbt.core.errors import InputError
+from fxbt.core.files import decode_versioned
 from fxbt.data.books import RAW_BOOK, RAW_BOOK_NUMBERS
-from fxbt.data.readers.sheets import Sheet
-from fxbt.data.readers.times import LATEST_NS
-from fxbt.data.rows import PRICES, Making, Rows, Traits, refuse
-from fxbt.errors import InputError
-from fxbt.files import decode_versioned
+from fxbt.data.raw_bars import PRICES, BarSpec, FormatInfo, RawBars, refuse
+from fxbt.data.readers.table_chunk import TableChunk
 
 PREPARED_VERSION = 1
 METADATA_KEY = b"fxbt"
@@ -36,7 +36,7 @@ class About(Struct, frozen=True):
     version: int
     instrument: Instrument
     known_contract: str
-    making: Making
+    making: BarSpec
     bar_ns: Annotated[int, Meta(ge=1, le=2**62)] | None  # for bars that are cut by time
 
 
@@ -45,7 +45,7 @@ def is_prepared(names: Sequence[str]) -> bool:
     return {"close_time", "roll_gap", "roll_open"} <= set(names)
 
 
-def as_prepared(rows: Rows, sheet: Sheet) -> Rows:
+def as_prepared(rows: RawBars, sheet: TableChunk) -> RawBars:
     closes = sheet.cells(sheet.names.index("close_time"))
     try:
         if not pa.types.is_timestamp(closes.type):
@@ -70,22 +70,22 @@ def as_prepared(rows: Rows, sheet: Sheet) -> Rows:
     refuse(~is_after, rows.locate, lambda _: "close_time is not after timestamp")
     extra = {name: values for name, values in rows.extra.items() if name not in OWN_COLUMNS}
     about = _about(sheet)
-    making = about.making if about else Making()
+    making = about.making if about else BarSpec()
     latency_ms = (making.latency_ms or 0.0) if "books" in stated else None
-    making = Making(making.bars, making.price, latency_ms)
-    rows = replace(rows, extra=extra, stated=stated, traits=Traits(stamp="open", making=making))
+    making = BarSpec(making.bars, making.price, latency_ms)
+    rows = replace(rows, extra=extra, stated=stated, traits=FormatInfo(stamp="open", making=making))
     if not about:
         return rows
     spec = section_layer(instrument=about.instrument)
     del spec["instrument.symbol"]
     return replace(
         rows,
-        traits=Traits(about.bar_ns, "open", making, known_contract=about.known_contract),
+        traits=FormatInfo(about.bar_ns, "open", making, known_contract=about.known_contract),
         specs=dict.fromkeys(rows.symbols, spec),
     )
 
 
-def _about(sheet: Sheet) -> About | None:
+def _about(sheet: TableChunk) -> About | None:
     if not (text := (sheet.table.schema.metadata or {}).get(METADATA_KEY)):
         return None
     damaged = "its metadata is damaged"

@@ -9,24 +9,24 @@ from itertools import chain
 import numpy as np
 
 from fxbt.configs.settings import Data
+from fxbt.core.errors import InputError
 from fxbt.data.events import EVENT, Events, Form, no_levels
-from fxbt.data.origins import Remark, first_origin
+from fxbt.data.locations import Remark, first_origin
+from fxbt.data.raw_bars import RawBars
 from fxbt.data.readers import columns
 from fxbt.data.readers.bar_tables import BarTable
 from fxbt.data.readers.columnar import FEATHER, PARQUET, columnar_parts, table_sheets
+from fxbt.data.readers.compression import blocks
 from fxbt.data.readers.dbn import DbnFile, is_dbn
 from fxbt.data.readers.definitions import Definitions, table_definitions
 from fxbt.data.readers.delimited import text_sheets
 from fxbt.data.readers.event_tables import EventTable
 from fxbt.data.readers.lines import whole_lines
-from fxbt.data.readers.sheets import Habits, Sheet, Undecided, Unfinished
+from fxbt.data.readers.sources import Source, Table
+from fxbt.data.readers.table_chunk import AmbiguousRowsError, Dialect, NeedsMoreRows, TableChunk
 from fxbt.data.readers.times import sheet_times
-from fxbt.data.readers.unpacking import blocks
-from fxbt.data.rows import Rows
-from fxbt.data.sources import Source, Table
-from fxbt.errors import InputError
 
-Batch = Rows | Events | Definitions
+Batch = RawBars | Events | Definitions
 
 
 class Reader:
@@ -39,7 +39,7 @@ class Reader:
     ) -> None:
         """`required` names extra columns that a table of bars must have."""
         self._sources, self._required = sources, required
-        self._habits = Habits(
+        self._habits = Dialect(
             data.timezone, data.stamp, data.date_order, data.decimal, needs_touch_only
         )
         self._shown: dict[tuple[int, str], tuple[list[str], str]] = {}
@@ -51,12 +51,14 @@ class Reader:
         """None is empty, and all are of one kind. A source can be read again."""
         with closing(self._parts(index)) as parts:
             first = next(parts, None)
-            if isinstance(first, Sheet):
-                yield from self._parsed(index, first, (p for p in parts if isinstance(p, Sheet)))
+            if isinstance(first, TableChunk):
+                yield from self._parsed(
+                    index, first, (p for p in parts if isinstance(p, TableChunk))
+                )
             elif first is not None:
-                yield from (p for p in chain([first], parts) if not isinstance(p, Sheet))
+                yield from (p for p in chain([first], parts) if not isinstance(p, TableChunk))
 
-    def _parts(self, index: int) -> Generator[Sheet | Batch, None, None]:
+    def _parts(self, index: int) -> Generator[TableChunk | Batch, None, None]:
         source = self._sources[index]
         if isinstance(source, Table):
             yield from table_sheets([source.content], index, self.names)
@@ -72,18 +74,18 @@ class Reader:
             else:
                 yield from text_sheets(whole_lines(head, rest, str(source)), index, self.names)
 
-    def _parsed(self, index: int, first: Sheet, rest: Iterator[Sheet]) -> Iterator[Batch]:
+    def _parsed(self, index: int, first: TableChunk, rest: Iterator[TableChunk]) -> Iterator[Batch]:
         habits = replace(self._habits, remarks=self.remarks)
         read = self._table_reader(first, habits)
         if first.is_guessed:
             roles = ", ".join(name for name in first.names if not name.startswith("column"))
             self.remarks.append(Remark(f"has no header: read as {roles}", first_origin(index)))
 
-        def settled(sheet: Sheet) -> Batch:
+        def settled(sheet: TableChunk) -> Batch:
             while True:
                 try:
                     return read(sheet)
-                except Undecided as doubt:
+                except AmbiguousRowsError as doubt:
                     setattr(habits, doubt.setting, self._settle(index, sheet.names, doubt))
 
         held = None
@@ -91,7 +93,7 @@ class Reader:
             whole = sheet if held is None else held.followed_by(sheet)
             try:
                 batch, held = settled(whole), None
-            except Unfinished:
+            except NeedsMoreRows:
                 held = whole
             else:
                 yield batch
@@ -99,7 +101,7 @@ class Reader:
             habits.more_may_follow = False
             yield settled(held)
 
-    def _table_reader(self, sheet: Sheet, habits: Habits) -> Callable[[Sheet], Batch]:
+    def _table_reader(self, sheet: TableChunk, habits: Dialect) -> Callable[[TableChunk], Batch]:
         match columns.table_kind(sheet.names):
             case "bars":
                 return BarTable(sheet.names, habits, self._required, sheet.source).read
@@ -111,7 +113,7 @@ class Reader:
                 return partial(_other_events, habits=habits)
         raise columns.unknown_table(sheet.names, sheet.source, ",".join(sheet.names))
 
-    def _settle(self, index: int, names: list[str], doubt: Undecided) -> str:
+    def _settle(self, index: int, names: list[str], doubt: AmbiguousRowsError) -> str:
         """From the rest of the file, or else from the files beside it that have its columns."""
         if (own := self._habit_of(index, doubt.setting)[1]) != "auto":
             return own
@@ -134,7 +136,7 @@ class Reader:
             habits, names = replace(self._habits, timezone="UTC", remarks=[]), []
             with closing(self._parts(index)) as parts:
                 for sheet in parts:
-                    if not isinstance(sheet, Sheet) or getattr(habits, setting) != "auto":
+                    if not isinstance(sheet, TableChunk) or getattr(habits, setting) != "auto":
                         break
                     names = sheet.names
                     with suppress(InputError):
@@ -146,7 +148,7 @@ class Reader:
         return self._shown[index, setting]
 
 
-def _other_events(sheet: Sheet, habits: Habits) -> Events:
+def _other_events(sheet: TableChunk, habits: Dialect) -> Events:
     records = np.zeros(len(sheet), EVENT)
     _, records["time_ns"] = sheet_times(sheet, habits, of_events=True)
     records["origin"] = sheet.origins

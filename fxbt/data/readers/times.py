@@ -8,17 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fxbt.core.arrays import Ints, Mask
+from fxbt.core.clock import EARLIEST_NS, FIRST_YEAR, LAST_YEAR, LATEST_NS
+from fxbt.core.errors import InputError
+from fxbt.data.raw_bars import Locate, refuse
 from fxbt.data.readers.columns import column as role_column
 from fxbt.data.readers.numbers import is_text, matches
-from fxbt.data.readers.sheets import Habits, Sheet, Undecided, Unfinished
-from fxbt.data.rows import Ints, Locate, Mask, refuse
+from fxbt.data.readers.table_chunk import AmbiguousRowsError, Dialect, NeedsMoreRows, TableChunk
 from fxbt.data.sessions import DAY_NS, SECOND_NS
-from fxbt.errors import InputError
 
-FIRST_YEAR, LAST_YEAR = 1900, 2199
-EARLIEST_NS, LATEST_NS = (
-    int(np.datetime64(str(year), "ns").astype(np.int64)) for year in (FIRST_YEAR, LAST_YEAR + 1)
-)
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPREADSHEET_DAY_OF_1970 = 25_569
@@ -33,14 +31,14 @@ _TIME = (
 Refuse = Callable[[Mask, str], None]
 
 
-def sheet_times(sheet: Sheet, habits: Habits, of_events: bool = False) -> tuple[str, Ints]:
+def sheet_times(sheet: TableChunk, habits: Dialect, of_events: bool = False) -> tuple[str, Ints]:
     """The name of the column that holds the time, and the times."""
     index = role_column(sheet.names, "event time") if of_events else None
     name, cells = _time_cells(sheet) if index is None else (sheet.names[index], sheet.cells(index))
     return name, _parse_times(cells, habits, sheet.locate, of_events)
 
 
-def _time_cells(sheet: Sheet) -> tuple[str, pa.Array]:
+def _time_cells(sheet: TableChunk) -> tuple[str, pa.Array]:
     names = sheet.names
     dated, clocked = role_column(names, "date"), role_column(names, "clock")
     if dated is not None and clocked is not None:
@@ -67,7 +65,7 @@ def _time_cells(sheet: Sheet) -> tuple[str, pa.Array]:
     raise InputError(f"{sheet.source}: found no time column among {names[:20]}")
 
 
-def _parse_times(column: pa.Array, habits: Habits, locate: Locate, of_events: bool) -> Ints:
+def _parse_times(column: pa.Array, habits: Dialect, locate: Locate, of_events: bool) -> Ints:
     def bad(flagged: Mask, cause: str) -> None:
         refuse(flagged, locate, lambda row: f"the time {str(column[row])[:40]!r} {cause}")
 
@@ -128,7 +126,7 @@ def _spells_dates(numbers: pa.Array) -> bool:
     return bool(matches(pc.cast(numbers[:1000], pa.string()), compact_date).mean() > 0.5)
 
 
-def _from_text(text: pa.Array, habits: Habits, bad: Refuse) -> tuple[Ints, Mask]:
+def _from_text(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
     """Nanoseconds, and which of them are still local wall-clock time."""
     if matches(text[:1000], r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
         if not _spells_dates(text):
@@ -163,7 +161,7 @@ def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
     return time_ns, np.zeros(len(text), bool)
 
 
-def _from_fields(text: pa.Array, habits: Habits, bad: Refuse) -> tuple[Ints, Mask]:
+def _from_fields(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
     text = pc.utf8_lower(text)
     for compact, spelled in (
         (r"^(\d{4})(\d\d)(\d\d)[ t]?", r"\1-\2-\3 "),
@@ -203,7 +201,7 @@ def _from_fields(text: pa.Array, habits: Habits, bad: Refuse) -> tuple[Ints, Mas
             except InputError as error:
                 # Those who put the month first write slashes or dashes, not dots.
                 usual = "dmy" if matches(text, r"^\d\d?\.\d\d?\.").all() else None
-                raise Undecided(str(error), "date_order", usual) from None
+                raise AmbiguousRowsError(str(error), "date_order", usual) from None
     month_first = a_named | (unsure & (habits.date_order == "mdy"))
     year = np.where(year_first, a, c + short_year * np.where(c < 69, 2000, 1900))
     month = np.where(month_first, a, b)
@@ -226,7 +224,7 @@ def _from_fields(text: pa.Array, habits: Habits, bad: Refuse) -> tuple[Ints, Mas
     return time_ns, ~matches(fields.field("utc"), ".") & ~matches(fields.field("sign"), ".")
 
 
-def _from_local(wall_ns: Ints, habits: Habits, bad: Refuse, of_events: bool) -> Ints:
+def _from_local(wall_ns: Ints, habits: Dialect, bad: Refuse, of_events: bool) -> Ints:
     import pandas as pd
 
     def localised(times_ns: Ints, in_summer: bool) -> Ints:
@@ -243,7 +241,7 @@ def _from_local(wall_ns: Ints, habits: Habits, bad: Refuse, of_events: bool) -> 
     bad(summer_ns == never, f"does not exist in {timezone}: the clocks skipped it")
     time_ns, late_ns = np.minimum(summer_ns, winter_ns), np.maximum(summer_ns, winter_ns)
     if habits.more_may_follow and time_ns[-1] != late_ns[-1]:
-        raise Unfinished
+        raise NeedsMoreRows
     # The hour when the clocks go back comes twice. Its second pass starts where time steps back.
     twice = np.flatnonzero(time_ns != late_ns)
     if wall_ns[0] > wall_ns[-1]:

@@ -1,6 +1,6 @@
 """The networks other than the default. docs/architectures.md describes them."""
 
-import importlib
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -25,7 +25,8 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def build(settings: Settings) -> "Architecture":
-    """Each is the class `Net` in the module of its name."""
-    module = importlib.import_module(f"{__name__}.{settings.network.architecture}")
+    """An untrained network of the class that configs/architectures.py names."""
+    assert settings.architecture.network, "the default network is not one of these"
+    network_class = pkgutil.resolve_name(f"{__name__}.{settings.architecture.network}")
     with seeded(settings.train.seed):
-        return module.Net(settings)
+        return network_class(settings)

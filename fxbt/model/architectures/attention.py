@@ -34,7 +34,7 @@ class LatestAttention(nn.Module):
         return self.output(values.flatten(1) + self.value.bias)
 
 
-class Net(Windowed):
+class AttentionNet(Windowed):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         width = self.width

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from fxbt.configs.settings import Settings
-from fxbt.kernels.forward import INPUT_LIMIT, Singles, Weights
-from fxbt.model.bundle import network_shape
+from fxbt.core.arrays import Singles
+from fxbt.kernels.nn.forward import INPUT_LIMIT, Weights
+from fxbt.model.artifact import network_shape
 from fxbt.model.network import Network
 
 Logits = Callable[[Tensor, int | None, Tensor | None], Tensor]
@@ -47,7 +48,7 @@ class Architecture(nn.Module):
         return weights | {"input_mean": input_mean, "input_scale": input_scale}
 
 
-class Valuer(NamedTuple):
+class QFunction(NamedTuple):
     """What the teachers ask of a network under one draw of noise, as `Drawn` answers it."""
 
     compute: Logits
@@ -108,9 +109,9 @@ class Rainbow(Architecture):
     def encode(self, inputs: Tensor) -> Tensor:
         return self.core.encode(self.read(inputs))
 
-    def drawn(self, noise: Tensor) -> Valuer:
+    def drawn(self, noise: Tensor) -> QFunction:
         head = self.core.drawn(noise)
-        return Valuer(lambda x, *only: head.logits(self.read(x), *only), self.support)
+        return QFunction(lambda x, *only: head.logits(self.read(x), *only), self.support)
 
     def own_loss(self, batch: Batch) -> Tensor | None:
         """For each sample, or for each of its cells and actions."""

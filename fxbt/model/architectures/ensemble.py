@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from fxbt.configs.settings import Settings
-from fxbt.model.architectures.base import Batch, Valuer
+from fxbt.model.architectures.base import Batch, QFunction
 from fxbt.model.architectures.heads import ManyHeads
 from fxbt.model.network import HUBER_DELTA
 
@@ -15,15 +15,15 @@ from fxbt.model.network import HUBER_DELTA
 DIVERSITY_WEIGHT = 0.1
 
 
-class Net(ManyHeads):
+class EnsembleNet(ManyHeads):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, settings.network.heads)
         self._veto, self._huber_weight = settings.network.veto, settings.train.huber_weight
 
-    def drawn(self, noise: Tensor) -> Valuer:
+    def drawn(self, noise: Tensor) -> QFunction:
         """The mixture of the heads gives the targets, and the priorities."""
         heads = self.every_head(noise)
-        return Valuer(lambda *given: _mixture(heads(*given).log_softmax(-1)), self.support)
+        return QFunction(lambda *given: _mixture(heads(*given).log_softmax(-1)), self.support)
 
     def own_loss(self, batch: Batch) -> Tensor:
         logs = self.every_head(self.no_noise())(batch.inputs, None, batch.held).log_softmax(-1)

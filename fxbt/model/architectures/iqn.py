@@ -15,7 +15,7 @@ from fxbt.model.architectures.base import Batch, Rainbow
 COSINES, TRAINING_QUANTILES, CHOOSING_QUANTILES = 16, 8, 8
 
 
-class Net(Rainbow):
+class IqnNet(Rainbow):
     frequencies: Tensor
     tail: Tensor
 

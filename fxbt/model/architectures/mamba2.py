@@ -27,7 +27,7 @@ class _Terms(NamedTuple):
     log_decays: Tensor  # likewise, summed from the chunk's start
 
 
-class Net(Encoded):
+class Mamba2Net(Encoded):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         width, self._mixed = self.width, self.width + 2 * STATE_WIDTH

@@ -11,7 +11,7 @@ from fxbt.model.architectures.lstm import Lstm
 FIRST_HOLDING_LOGIT = 3.0
 
 
-class Net(Architecture):
+class PpoNet(Architecture):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         shape, width = self.shape, settings.network.encoder_width

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from fxbt.configs.settings import Settings
-from fxbt.data.features import feature_names
-from fxbt.model.architectures.base import Valuer
+from fxbt.data.features.pipeline import feature_names
+from fxbt.model.architectures.base import QFunction
 from fxbt.model.architectures.heads import ManyHeads
 
 TRENDING_ADX, VOLATILE_CUSUM = 0.25, 4.0
 
 
-class Net(ManyHeads):
+class RegimeNet(ManyHeads):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, 3)
         self._places = {name: place for place, name in enumerate(feature_names(settings.features))}
@@ -29,7 +29,7 @@ class Net(ManyHeads):
         trending = reaches("adx", TRENDING_ADX)
         return torch.stack([trending & ~volatile, ~trending & ~volatile, volatile]).float()
 
-    def drawn(self, noise: Tensor) -> Valuer:
+    def drawn(self, noise: Tensor) -> QFunction:
         heads = self.every_head(noise)
 
         def logits(inputs: Tensor, actions: int | None, held: Tensor | None) -> Tensor:
@@ -37,4 +37,4 @@ class Net(ManyHeads):
                 0
             )
 
-        return Valuer(logits, self.support)
+        return QFunction(logits, self.support)

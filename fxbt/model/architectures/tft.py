@@ -31,7 +31,7 @@ class GatedResidual(nn.Module):
         return self.sum(x, self.inner(x))
 
 
-class Net(Windowed):
+class TftNet(Windowed):
     """A variable's own transform is linear, where the paper gives each a network."""
 
     horizons_bars = (1, 5, 20)

@@ -1,0 +1,310 @@
+"""From a user's arguments to a paper-trading session, and from its journal to its outputs."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fxbt.api.request import (
+    Configs,
+    MarketRequest,
+    PathName,
+    Symbols,
+    Values,
+    about_run,
+    by_symbol,
+    listed,
+    title_of,
+    warn,
+)
+from fxbt.api.results import Backtest
+from fxbt.configs.layers import Layer, unchecked, user_layer
+from fxbt.core.errors import InputError
+from fxbt.core.files import locked
+from fxbt.core.signals import stop_requests
+from fxbt.data.market import Span
+from fxbt.engine.account import check_account
+from fxbt.engine.results import Results
+from fxbt.engine.summary import summarise
+from fxbt.export.runtimes import device_for
+from fxbt.feed import orders
+from fxbt.feed.sockets import ClientKeys, ServerKeys
+from fxbt.feed.stream import protocol
+from fxbt.feed.stream.playback import Tape, bar_tape
+from fxbt.feed.stream.server import StreamServer, new_stream
+from fxbt.live import session_header
+from fxbt.live.audit import audit
+from fxbt.live.history import SessionHistory
+from fxbt.live.journal import wal
+from fxbt.live.marketdata.feed_handler import FeedHandler
+from fxbt.live.marketdata.subscriber import Subscriber
+from fxbt.live.prometheus import metrics_address, served_metrics
+from fxbt.live.session import Session, Show
+from fxbt.live.trader import Trader
+from fxbt.report.session import session_warnings, write_empty, write_session
+from fxbt.strategies.spec import StrategySpec
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PaperRequest:
+    """The arguments of `fxbt.paper`."""
+
+    feeds: list[str]
+    model: Any
+    strategy: Any
+    runtime: str | None
+    folder: Path
+    resume: bool
+    exit_at_end: bool
+    warm_up: Any
+    orders: str
+    metrics: str | None
+    insecure: bool
+    instrument: Any
+    layer: Layer
+    start: str | None
+    end: str | None
+    device: str
+
+
+class _Alarms:
+    """Warnings of a feed. A replayed journal's were given at the time, and a flood is thinned."""
+
+    def __init__(self) -> None:
+        self.is_on, self._last_s, self._in_a_row = False, 0.0, 0
+
+    def __call__(self, text: str) -> None:
+        if self.is_on:
+            self._in_a_row = self._in_a_row + 1 if time.monotonic() < self._last_s + 60 else 1
+            self._last_s = time.monotonic()
+            if self._in_a_row <= 8 or self._in_a_row.bit_count() == 1:
+                log.warning(text)
+
+
+def paper(
+    feed: str | Sequence[str],
+    *,
+    out: PathName,
+    model: Any = None,
+    strategy: Any = None,
+    runtime: str | None = None,
+    resume: bool = False,
+    exit_at_end: bool = False,
+    warm_up: Any = None,
+    orders: str | None = None,
+    metrics: str | int | None = None,
+    insecure: bool = False,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+    _show: Show = lambda _: None,
+) -> Backtest:
+    """Trade a live feed on a simulated account, until Ctrl-C or SIGTERM, or the feed's end."""
+    given = PaperRequest(
+        feeds=listed(feed),
+        model=model,
+        strategy=strategy,
+        runtime=runtime,
+        folder=Path(out).expanduser(),
+        resume=resume,
+        exit_at_end=exit_at_end,
+        warm_up=by_symbol(warm_up),
+        orders=orders or "tcp://127.0.0.1:*",
+        metrics=None if metrics is None else str(metrics),
+        insecure=insecure,
+        instrument=instrument,
+        layer=user_layer(listed(config), settings),
+        start=start,
+        end=end,
+        device=device,
+    )
+    with stop_requests() as stopped:
+        return run_paper(given, stopped, _show)
+
+
+def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: Show) -> Backtest:
+    folder, feed = given.folder, unchecked(given.layer).feed
+    if not given.feeds:
+        raise InputError("give --feed, the endpoint of a live publisher")
+    request = MarketRequest(
+        None, given.feeds, given.instrument, given.layer, given.start, given.end
+    )
+    keys, own_keys = ClientKeys.each(feed, len(given.feeds)), ServerKeys.of(feed, given.insecure)
+    own_keys.permitted(given.orders)
+    address = None if given.metrics is None else metrics_address(given.metrics, given.insecure)
+    with locked(folder, "trading in", [wal.JOURNAL_FILE, wal.SNAPSHOT_FILE]):
+        earlier, size = _earlier(folder, given.resume)
+        runtime = given.runtime or (earlier and earlier.runtime) or None
+        choices = request.choose(given.model, given.strategy, runtime)
+        # For one bar, a GPU takes longer to start than a CPU does to finish.
+        device = device_for(runtime, given.device, gains_from_gpu=False)
+        layers, span = _layers(request, choices, earlier, folder), request.span
+        if earlier:
+            span = Span(
+                span.start_ns if given.start else earlier.start_ns,
+                span.end_ns if given.end else earlier.end_ns,
+            )
+        with ExitStack() as stack:
+            subscriber = stack.enter_context(closing(Subscriber(given.feeds, keys)))
+            symbols = [layer.get("instrument.symbol", "") for layer in layers]
+            topics = (
+                [(leg.topic, leg.market) for leg in earlier.legs]
+                if earlier
+                else subscriber.discover(symbols, feed.timeout_s, stopped)
+            )
+            if topics is None:
+                return Backtest(None, write_empty(folder, unchecked(layers[0]), {}))
+            alarms = _Alarms()
+            legs = [
+                session_header.intake_for(*topic, choice, layer, span, alarms)
+                for topic, choice, layer in zip(topics, choices, layers, strict=True)
+            ]
+            holdings = [leg.wanted.holding for leg in legs]
+            check_account(holdings)
+            stream = earlier.stream if earlier else new_stream()
+            legs_setup = list(map(session_header.leg_setup, legs, (m for _, m in topics), choices))
+            now = session_header.SessionHeader(
+                stream, runtime or "", span.start_ns, span.end_ns, legs_setup
+            )
+            if earlier:
+                session_header.require_same(folder, earlier, now)
+            tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, choices)
+            strategies = [c.build_live(h, device) for c, h in zip(choices, holdings, strict=True)]
+            spaces = [choice.space for choice in choices]
+            trader = Trader(legs, strategies, spaces, stream)
+            session = Session(folder, title_of(choices, holdings), trader, subscriber)
+            if earlier:
+                size = session.recover(size)
+                log.info(f"Resuming after {trader.tally.bars:,} bars.")
+            warnings = request.announce(holdings)
+
+            topic = {orders.TOPIC.decode(): session.topic}
+            outlet = stack.enter_context(
+                closing(StreamServer(given.orders, own_keys, topic, stream))
+            )
+            if not earlier:
+                size = wal.create(folder, protocol.encode(now), time.time_ns())
+            writer = wal.Journal(folder, size, holdings[0].settings.paper.sync_s)
+            session.open(stack.enter_context(closing(writer)), outlet)
+            if address:
+                port = stack.enter_context(served_metrics(address, session.health))
+                log.info(f"Metrics are at http://{address[0]}:{port}/metrics")
+            for leg, tape in enumerate(tapes):
+                session.warm_up(leg, tape)
+            alarms.is_on, none = True, np.zeros(0, np.int64)
+            seen = trader.tally.bars + trader.tally.warm_up_bars
+            for choice, holding in zip(choices, holdings, strict=True):
+                warn(choice.caveats(holding, none, none, seen), holding, len(legs))
+            log.info(f"Orders and fills go out at {outlet.endpoint}")
+            session.run(given.exit_at_end, stopped, show)
+        return _outcome(folder, session, choices, device.name, warnings)
+
+
+def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> dict[str, Any]:
+    """`model` and `strategy` are needed only if they are no longer where they were."""
+    stored, _ = session_header.read_setup(folder)
+    symbols = [leg.symbol for leg in stored.legs]
+    if not (model or strategy):
+        model = {leg.symbol: leg.identity.models for leg in stored.legs}
+        strategy = {leg.symbol: leg.identity.strategy or None for leg in stored.legs}
+        if not all(leg.identity.models or leg.identity.strategy for leg in stored.legs):
+            raise InputError(f"{folder}: was traded by a Python class; name it with --strategy")
+    request = MarketRequest(None, "the journal", list(filter(None, symbols)), {}, None, None)
+    choices = request.choose(model, strategy, stored.runtime or None)
+    span = Span(stored.start_ns, stored.end_ns)
+    legs = [
+        session_header.intake_for(leg.topic, leg.market, choice, layer, span, _Alarms())
+        for leg, choice, layer in zip(
+            stored.legs, choices, _layers(request, choices, stored, folder), strict=True
+        )
+    ]
+    place = device_for(stored.runtime, device, gains_from_gpu=False)
+    return audit(folder, legs, choices, place)
+
+
+def _earlier(folder: Path, resume: bool) -> tuple[session_header.SessionHeader | None, int]:
+    if not (folder / wal.JOURNAL_FILE).exists():
+        return None, 0
+    stored = session_header.read_setup(folder)
+    # Until a live stream is in it, a journal has no order, and perhaps half a warm-up.
+    if not any(record.kind == wal.Kind.STREAM for record in wal.records(folder)):
+        return None, 0
+    if not resume:
+        raise InputError(f"{folder}: has a session already; add --resume, or use a new folder")
+    return stored
+
+
+def _layers(
+    request: MarketRequest,
+    choices: Sequence[StrategySpec],
+    earlier: session_header.SessionHeader | None,
+    folder: Path,
+) -> list[Layer]:
+    """On a resume, what is not given again is as it was."""
+    layers = request.layers()
+    if earlier is None:
+        return [choice.under(layer) for choice, layer in zip(choices, layers, strict=True)]
+    session_header.require_deciders(folder, earlier, choices)
+    return [
+        choice.under(layer) | session_header.layer_of(leg) | layer
+        for choice, leg, layer in zip(choices, earlier.legs, layers, strict=True)
+    ]
+
+
+def _warm_ups(
+    given: PaperRequest,
+    live: MarketRequest,
+    legs: Sequence[FeedHandler],
+    choices: Sequence[StrategySpec],
+) -> list[Tape]:
+    request, tapes = (
+        MarketRequest(given.warm_up, None, live.symbols, given.layer, None, given.start),
+        [],
+    )
+    for leg, choice in zip(legs, choices, strict=True):
+        info, instrument = leg.wanted.holding.info, leg.wanted.holding.settings.instrument
+        usual = "auto" if info.bar_ns % 10**6 else f"{info.bar_ns // 10**6}ms"
+        like_the_feed = {
+            "instrument.tick_size": instrument.tick_size,
+            "data.bars": info.making.bars or usual,
+        }
+        tapes.append(bar_tape(request.market(leg.wanted.layer | like_the_feed, choice.columns)))
+        leg.source_for(tapes[-1].market, True)
+    return tapes
+
+
+def _outcome(
+    folder: Path,
+    session: Session,
+    choices: Sequence[StrategySpec],
+    device: str,
+    warnings: list[str],
+) -> Backtest:
+    trader, figures = session.trader, session.figures()
+    recording = SessionHistory.read(folder, [leg.wanted for leg in trader.legs])
+    if not recording.legs:
+        return Backtest(None, write_empty(folder, trader.holdings[0].settings, figures))
+    history, holdings = (
+        recording.history(trader.account.terms, trader.account.legs),
+        recording.holdings,
+    )
+    results, choices = Results(history, holdings), [choices[leg] for leg in recording.legs]
+    summary = summarise(results, [choice.space for choice in choices])
+    for choice, holding, leg in zip(choices, holdings, history.legs, strict=True):
+        caveats = choice.caveats(holding, leg.open_ns, leg.close_ns, figures["warm_up_bars"])
+        warnings += warn(caveats + choice.remarks(leg), holding, len(holdings))
+    warnings += warn(summary["warnings"] + session_warnings(figures, recording, trader))
+    summary |= about_run(choices, holdings, device, warnings) | {"paper": figures}
+    summary["title"] = f"Paper trading: {summary['title']}"
+    write_session(folder, recording, results, summary, choices)
+    return Backtest(results, summary)

@@ -1,0 +1,266 @@
+"""From a user's arguments to instruments that are ready to run, each with its feed and strategy."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fxbt.api.results import Bars
+from fxbt.configs.layers import Layer, checked, plain_symbol, scoped, scoped_symbols, unchecked
+from fxbt.core.errors import InputError
+from fxbt.core.files import make_folder
+from fxbt.data.ingest.loading import load_market
+from fxbt.data.market import BarSeries, Market, Span
+from fxbt.data.readers.sources import find_sources, is_table
+from fxbt.data.readers.times import parse_span
+from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
+from fxbt.engine.account import InstrumentContext, check_account
+from fxbt.feed.history.client import HistoryClient, open_feed
+from fxbt.feed.history.server import embedded_replay
+from fxbt.feed.sockets import ClientKeys
+from fxbt.report.wording import runtime_difference, terms_in_force
+from fxbt.strategies.spec import ModelFile, ModelSpec, StrategySpec, parse_strategy
+
+log = logging.getLogger(__name__)
+
+PathName = str | PathLike[str]
+Configs = PathName | Sequence[PathName]
+Symbols = str | Sequence[str] | None
+Values = Mapping[str, Any] | None
+# Arguments by the instrument that they are for. "" is for any.
+BySymbol = dict[str, list[Any]]
+
+
+def listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    is_one = isinstance(given, str | PathLike) or is_table(given) or not isinstance(given, Sequence)
+    return [given] if is_one else list(given)
+
+
+def by_symbol(given: Any) -> BySymbol:
+    items = given.items() if isinstance(given, Mapping) else [("", given)]
+    return {symbol: listed(value) for symbol, value in items if listed(value)}
+
+
+@dataclass(frozen=True)
+class InstrumentFeed:
+    """One instrument, ready to run."""
+
+    holding: InstrumentContext
+    feed: HistoryClient
+    columns: Sequence[str]
+    span: Span
+
+    def chunks(self) -> Iterator[BarSeries]:
+        return self.feed.chunks(self.holding.settings.instrument.tick, self.columns, self.span)
+
+    def series(self) -> BarSeries:
+        return BarSeries.joined(list(self.chunks()))
+
+
+class MarketRequest:
+    """The market side of a call: which data, for which instruments, over which span."""
+
+    def __init__(
+        self, data: Any, feed: Any, instrument: Any, layer: Layer, start: Any, end: Any
+    ) -> None:
+        self._data, self._endpoints, self._layer = by_symbol(data), listed(feed), layer
+        if bool(self._data) == bool(self._endpoints):
+            raise InputError("give either data files or --feed")
+        self.span = Span(*parse_span(start, end, unchecked(layer).data.timezone))
+        self.symbols: list[str] = []
+        self._name(*listed(instrument), *self._data)
+
+    def _name(self, *symbols: str) -> None:
+        for symbol in symbols:
+            for known in self.symbols:
+                if different_expiries(known, symbol):
+                    raise InputError(
+                        f"{known} and {symbol} are expiries of one future, "
+                        "and an account trades one of those at a time"
+                    )
+            if symbol and not any(same_instrument(symbol, known) for known in self.symbols):
+                self.symbols.append(symbol)
+
+    def choose(self, model: Any, strategy: Any, runtime: str | None) -> list[StrategySpec]:
+        """A strategy for each instrument. Models and strategies may name more instruments."""
+        strategies = by_symbol(strategy)
+        files = {
+            symbol: [ModelFile(Path(path).expanduser()) for path in paths]
+            for symbol, paths in by_symbol(model).items()
+        }
+        if not (files or strategies):
+            raise InputError("give either --model or --strategy")
+        if runtime not in (None, "native") and not files:
+            raise InputError(f"--runtime {runtime} runs a model, and none was given")
+        was_named = bool(self.symbols)
+        self._name(*files, *strategies)
+        loose = files.pop("", [])
+        trained_on = dict.fromkeys(symbol for file in loose for symbol in file.model.symbols)
+        if not was_named and (self.symbols or len(trained_on) > 1):
+            self._name(*map(instrument_of, trained_on))
+
+        choices: list[StrategySpec] = []
+        unused: list[Any] = [*loose, *strategies.get("", [])]
+        for symbol in self.symbols or [""]:
+            is_alone = len(self.symbols) < 2
+            models = _own(files, symbol)
+            models += [f for f in loose if is_alone or f.serves(symbol)]
+            rules = _own(strategies, symbol) or ([] if models else strategies.get("", []))
+            if not (rules or models):
+                raise InputError(f"{symbol} has no model or strategy; add --strategy {symbol}=SPEC")
+            if len(rules) + bool(models) > 1:
+                about = f"{symbol}: " if symbol else ""
+                raise InputError(f"{about}give either --model or --strategy, and one strategy only")
+            unused = [item for item in unused if not any(item is x for x in (*models, *rules))]
+            choices.append(
+                ModelSpec([f.on(symbol) for f in models], runtime)
+                if models
+                else parse_strategy(rules[0])
+            )
+        for item in unused:
+            if isinstance(item, ModelFile):
+                raise InputError(f"{item.path}: was not trained on {' or '.join(self.symbols)}")
+            raise InputError("give either --model or --strategy for an instrument, not both")
+        return choices
+
+    def layers(self) -> list[Layer]:
+        """The user's settings for each instrument."""
+        return [
+            self._layer | checked({"instrument.symbol": s}) | scoped(self._layer, "portfolio", s)
+            for s in self.symbols
+        ] or [self._layer]
+
+    def only_layer(self) -> Layer:
+        if len(self.symbols) > 1:
+            raise InputError(f"this takes one instrument, not {' and '.join(self.symbols)}")
+        return self.layers()[0]
+
+    def items(self, layer: Layer) -> list[Any]:
+        """The data that was given for this instrument, or else for any."""
+        return _own(self._data, layer.get("instrument.symbol", "")) or self._data.get("", [])
+
+    def market(self, layer: Layer, columns: Sequence[str] | None) -> Market:
+        own, items = _own(self._data, layer.get("instrument.symbol", "")), self.items(layer)
+        if not items:
+            raise InputError(f"no data was given for {layer['instrument.symbol']}")
+        loaded = [item._market for item in items if isinstance(item, Bars)]
+        if not loaded:
+            must_be_named = len(self.symbols) > 1 and not own
+            return load_market(find_sources(items), layer, columns, self.span, must_be_named)
+        if len(items) > 1:
+            raise InputError("give several loaded markets as a dict by symbol, one for each")
+        return loaded[0]
+
+    def open(
+        self, stack: ExitStack, layers: Sequence[Layer], columns: Sequence[Sequence[str] | None]
+    ) -> list[InstrumentFeed]:
+        """Every instrument is read through ZeroMQ, from a server of our own if need be."""
+        endpoints = self._endpoints or [
+            stack.enter_context(embedded_replay(self.market(*wanted)))
+            for wanted in zip(layers, columns, strict=True)
+        ]
+        if len(endpoints) != len(layers):
+            raise InputError("give one --feed for each --instrument, in the same order")
+        desks = []
+        keys = [ClientKeys()] * len(endpoints)
+        if self._endpoints:
+            keys = ClientKeys.each(unchecked(self._layer).feed, len(endpoints))
+        for endpoint, layer, wanted, own in zip(endpoints, layers, columns, keys, strict=True):
+            feed = stack.enter_context(open_feed(endpoint, unchecked(layer).feed.timeout_s, own))
+            source = endpoint if self._endpoints else "the loaded data"
+            feed.warnings += feed.info.unmet(layer, source)
+            holding = InstrumentContext(feed.info, feed.info.settings(layer))
+            desks.append(
+                InstrumentFeed(holding, feed, feed.columns if wanted is None else wanted, self.span)
+            )
+        check_account([desk.holding for desk in desks])
+        return desks
+
+    def announce(
+        self, holdings: Sequence[InstrumentContext], swept: Sequence[str] = ()
+    ) -> list[str]:
+        """Say what is in force before the long part starts, and return the warnings given."""
+        warnings = []
+        for holding in holdings:
+            log.info(terms_in_force(holding))
+            costs, notes = holding.settings.costs, list(holding.info.warnings)
+            has_books = holding.info.making.has_books
+            paid = (
+                costs.fee_per_unit
+                or costs.fee_rate
+                or costs.slippage_ticks
+                or (costs.spread_ticks and not has_books)
+            )
+            if not (paid or any(key.startswith("costs.") for key in swept)):
+                notes.append(
+                    f"costs {'beyond the spread ' * has_books}are 0, "
+                    "so results are better than real trading would give; "
+                    "name a known contract with --instrument, or set the costs.* settings"
+                )
+            warnings += warn(notes, holding, len(holdings))
+        traded = {plain_symbol(holding.symbol) for holding in holdings}
+        for symbol in sorted(scoped_symbols(self._layer, "portfolio") - traded):
+            warnings += warn([f"the settings under portfolio.{symbol} match no instrument here"])
+        return warnings
+
+
+def open_feeds(
+    request: MarketRequest,
+    stack: ExitStack,
+    choices: Sequence[StrategySpec],
+    columns: Sequence[Sequence[str] | None],
+) -> list[InstrumentFeed]:
+    layers = [choice.under(layer) for choice, layer in zip(choices, request.layers(), strict=True)]
+    return request.open(stack, layers, columns)
+
+
+def output_folder(out: PathName | None) -> Path | None:
+    """Made before the run, so that a folder that cannot be written does not waste one."""
+    folder = None if out is None else Path(out).expanduser()
+    if folder:
+        make_folder(folder)
+    return folder
+
+
+def title_of(choices: Sequence[StrategySpec], holdings: Sequence[InstrumentContext]) -> str:
+    pairs = zip(choices, holdings, strict=True)
+    return "; ".join(f"{choice.name} on {holding.symbol}" for choice, holding in pairs)
+
+
+def about_run(
+    choices: Sequence[StrategySpec],
+    holdings: Sequence[InstrumentContext],
+    device: str,
+    warnings: list[str],
+) -> dict[str, Any]:
+    modelled = (choice.runtime for choice in choices if choice.space)
+    runtime = ", ".join(dict.fromkeys(modelled)) or "native"
+    checks = [check for choice in choices for check in choice.runtime_checks()]
+    differences = [runtime_difference(c, runtime) for c in checks if c["decisions_differing"]]
+    return {
+        "title": title_of(choices, holdings),
+        "device": device,
+        "runtime": runtime,
+        "runtime_checks": checks,
+        "warnings": warnings + warn(differences),
+    }
+
+
+def _own(items: BySymbol, symbol: str) -> list[Any]:
+    return [
+        item for key, own in items.items() if key and same_instrument(key, symbol) for item in own
+    ]
+
+
+def warn(
+    warnings: Sequence[str], about: InstrumentContext | None = None, among: int = 1
+) -> list[str]:
+    named = [f"{about.symbol}: {text}" if about and among > 1 else text for text in warnings]
+    for warning in named:
+        log.warning(warning)
+    return named

@@ -1,0 +1,219 @@
+"""From a user's arguments to a finished walk-forward test or search, and the files of each."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import msgspec
+
+from fxbt.api.request import (
+    Configs,
+    MarketRequest,
+    PathName,
+    Symbols,
+    Values,
+    listed,
+    warn,
+)
+from fxbt.api.results import Tuning, WalkForward
+from fxbt.api.train import TrainRequest, read_markets
+from fxbt.configs.layers import Layer, as_toml, checked, setting_types, user_layer
+from fxbt.core.clock import iso
+from fxbt.core.errors import InputError
+from fxbt.core.files import locked
+from fxbt.data.features.pipeline import input_columns
+from fxbt.report import studies
+from fxbt.study import verdict
+from fxbt.study.folds import StudyData, fold_bounds, make_folds
+from fxbt.study.scheduler import Scheduler, trainings
+from fxbt.study.space import search_space
+from fxbt.study.trials import STUDY_FILE, STUDY_VERSION, Study, continued, earlier_study
+from fxbt.study.walkforward import Walk, walk_forward
+from fxbt.train.dataset import check_alike, series_sha256
+from fxbt.train.profiles import with_profile
+from fxbt.train.run_folder import CHECKPOINT_FILE
+
+# A trial that changes one of these has other bars, other features or other settings beneath it.
+_READ_AGAIN = ("data.", "features.", "instrument.", "train.profile")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    folder: Path
+    device: str
+    jobs: int | None
+    cluster: str | None
+
+
+def walkforward(
+    data: Any,
+    *,
+    out: PathName,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> WalkForward:
+    """Train on each fold's past, test on what follows, and say whether there is an edge."""
+    order = TrainRequest(data, listed(instrument), user_layer(listed(config), settings), start, end)
+    return run_walkforward(order, StudyOptions(Path(out).expanduser(), device, jobs, cluster))
+
+
+def tune(
+    data: Any,
+    *,
+    out: PathName,
+    space: PathName | Mapping[str, Any] | None = None,
+    instrument: Symbols = None,
+    config: Configs = (),
+    settings: Values = None,
+    start: str | None = None,
+    end: str | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> Tuning:
+    """Search `space` by walk-forward tests, then test the best settings on a final span."""
+    order = TrainRequest(data, listed(instrument), user_layer(listed(config), settings), start, end)
+    return run_tuning(order, space, StudyOptions(Path(out).expanduser(), device, jobs, cluster))
+
+
+def run_walkforward(order: TrainRequest, place: StudyOptions) -> WalkForward:
+    if (place.folder / STUDY_FILE).exists():
+        raise InputError(f"{place.folder}: holds a study of fxbt tune; choose another --out")
+    with _working(place) as work:
+        markets, warnings = _read(order, work.profile(), announce=True)
+        bounds_ns = fold_bounds(markets)
+        folds = make_folds(markets, bounds_ns, bounds_ns[0])
+        work.fit(markets)
+        walk = walk_forward(markets, folds, work, 1 + markets.settings.walkforward.earlier_trials)
+        summary = _about(walk, "Walk-forward test", work, place.folder, warnings)
+        studies.write_walk(place.folder, walk, summary)
+    return WalkForward(walk.results, summary, place.folder / studies.MODEL_FOLDER)
+
+
+def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tuning:
+    if not find_spec("optuna"):
+        raise InputError("fxbt tune needs Optuna: pip install 'fxbt[tune]'")
+    from fxbt.study.search import Search, best_of, search_figures
+
+    space, folder = search_space(given_space, order.layer), place.folder
+    with _working(place) as work:
+        earlier = earlier_study(folder)
+        profile = earlier.arguments["train.profile"] if earlier else work.profile()
+        whole, warnings = _read(order, profile, announce=True)
+        layer = order.layer | {"train.profile": whole.settings.train.profile}
+        arguments = {key: value for key, value in layer.items() if key != "tune.trials"}
+        now = Study(STUDY_VERSION, arguments, msgspec.to_builtins(space), _sha256(whole))
+        study = continued(earlier, now, folder)
+        searched = round(len(whole.closes_ns) * (1 - whole.settings.tune.holdout_share))
+        if not 0 < searched < len(whole.closes_ns) - 1:
+            raise InputError("too little data: tune.holdout_share leaves no bars on one side")
+        holdout_ns = int(whole.closes_ns[searched - 1])
+        base, reading = whole.until(holdout_ns), Lock()
+
+        def read(values: Layer) -> StudyData:
+            return _read(replace(order, layer=layer | values), profile)[0]
+
+        def markets_for(values: Layer) -> StudyData:
+            is_plain = all(key in setting_types() for key in (*layer, *values))
+            with reading:
+                if is_plain and not any(key.startswith(_READ_AGAIN) for key in values):
+                    return base.under(values)
+                return read(values).until(holdout_ns)
+
+        search = Search(base, markets_for, work)
+        work.fit(whole)
+        search.run(study, space, folder)
+
+        best = best_of(study.trials)
+        if best.number not in study.holdout_trials:
+            study.holdout_trials.append(best.number)
+            study.save(folder)
+        log.info("Testing the best settings on the final span.")
+        final = read(values := checked(best.values))
+        folds = make_folds(final, [holdout_ns, int(final.closes_ns[-1])], search.bounds_ns[0])
+        walk = walk_forward(final, folds, work, len(study.holdout_trials))
+        holdout = _about(walk, "Tuning", work, folder, warnings + _search_warnings(study))
+        found = search_figures(study.trials, whole.settings.walkforward.earlier_trials)
+        reasons = [verdict.search_reason(found), *holdout["reasons"]]
+        summary = {
+            **{key: holdout[key] for key in ("version", "title", "device", "model", "warnings")},
+            "verdict": verdict.verdict_of(reasons),
+            "reasons": reasons,
+            **found,
+            "search_start": iso(search.bounds_ns[0]),
+            "search_end": iso(holdout_ns),
+            "config": str(folder / studies.BEST_FILE),
+            "holdout": holdout,
+        }
+        named = {"instrument.symbol": order.instruments[0]} if len(order.instruments) == 1 else {}
+        config = {k: v for k, v in (layer | named | values).items() if not k.startswith("tune.")}
+        studies.write_tuning(folder, walk, summary, study.table(), as_toml(config))
+    return Tuning(study.table(), summary, folder / studies.MODEL_FOLDER, folder / studies.BEST_FILE)
+
+
+@contextmanager
+def _working(place: StudyOptions) -> Iterator[Scheduler]:
+    for folder in (place.folder, place.folder / studies.MODEL_FOLDER):
+        if (folder / CHECKPOINT_FILE).exists():
+            raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
+    with (
+        locked(place.folder, "running a study in", [STUDY_FILE]),
+        trainings(place.folder, place.device, place.jobs, place.cluster) as work,
+    ):
+        yield work
+
+
+def _read(order: TrainRequest, profile: str, announce: bool = False) -> tuple[StudyData, list[str]]:
+    layer = with_profile(order.layer, profile)
+    request = MarketRequest(order.data, None, order.instruments, layer, order.start, order.end)
+    holdings, series, warnings = read_markets(request)
+    check_alike(holdings)
+    return StudyData(holdings, series), request.announce(holdings) + warn(
+        warnings
+    ) if announce else []
+
+
+def _sha256(markets: StudyData) -> str:
+    columns = input_columns(markets.settings.features)
+    digests = (series_sha256(chunk, columns) for chunk in markets.series)
+    return hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _about(
+    walk: Walk, kind: str, work: Scheduler, folder: Path, warnings: list[str]
+) -> dict[str, Any]:
+    return walk.summary | {
+        "title": f"{kind} on {', '.join(holding.symbol for holding in walk.markets.holdings)}",
+        "device": work.device,
+        "runtime": "native",
+        "model": str(folder / studies.MODEL_FOLDER),
+        "warnings": warnings + warn(walk.summary["warnings"]),
+    }
+
+
+def _search_warnings(study: Study) -> list[str]:
+    warnings = []
+    if failed := [trial for trial in study.trials if trial.state == "failed"]:
+        warnings.append(
+            f"{len(failed)} of {len(study.trials)} trials failed, as in: {failed[0].error}"
+        )
+    if len(study.holdout_trials) > 1:
+        warnings.append(
+            f"the final span is no longer untouched: {len(study.holdout_trials)} sets of settings "
+            "have been tested on it, and its deflated Sharpe counts them"
+        )
+    return warn(warnings)

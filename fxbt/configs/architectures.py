@@ -1,0 +1,60 @@
+"""The registry of network architectures: how each is built, trained, run and exported.
+
+Nothing else in fxbt tests an architecture's name. The entries are plain data, so that settings
+can be checked without importing torch. docs/architectures.md describes each.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ArchitectureSpec:
+    # Its torch module, as "file:Class" under model/architectures. None for the default network,
+    # which fxbt's own kernels compute.
+    network: str | None
+    # "rainbow" is the fused update, "composite" the same loss under autograd, "ppo" its own.
+    learner: Literal["rainbow", "composite", "ppo"]
+    # The settings that it reads and that some other architecture does not.
+    settings: tuple[str, ...] = ()
+    # What can run it. The first is the reference that the others are checked against.
+    runtimes: tuple[str, ...] = ("torch", "onnx")
+    # Each pair of format and precision that `fxbt export` can write.
+    exports: tuple[tuple[str, str], ...] = (("onnx", "fp32"),)
+    # The most bars in one call of its torch module or ONNX graph, which bounds the memory used.
+    call_bars: int = 2048
+
+    @property
+    def is_native(self) -> bool:
+        return "native" in self.runtimes
+
+    @property
+    def takes_auxiliary_losses(self) -> bool:
+        return self.learner != "ppo"
+
+
+_ENCODER = ("network.window_bars", "network.encoder_width")
+
+ARCHITECTURES = {
+    "rainbow": ArchitectureSpec(
+        None,
+        "rainbow",
+        runtimes=("native", "fast", "onnx", "tensorrt"),
+        exports=tuple(
+            (kind, precision)
+            for kind in ("onnx", "tensorrt")
+            for precision in ("fp32", "fp16", "bf16")
+        ),
+        call_bars=4096,
+    ),
+    "iqn": ArchitectureSpec("iqn:IqnNet", "composite", ("network.tail_share",)),
+    "attention": ArchitectureSpec("attention:AttentionNet", "composite", _ENCODER),
+    "ensemble": ArchitectureSpec(
+        "ensemble:EnsembleNet", "composite", ("network.heads", "network.veto")
+    ),
+    "regime": ArchitectureSpec("regime:RegimeNet", "composite"),
+    # The time of a call grows with the square of its bars.
+    "mamba2": ArchitectureSpec("mamba2:Mamba2Net", "composite", _ENCODER, call_bars=128),
+    "tft": ArchitectureSpec("tft:TftNet", "composite", _ENCODER),
+    "ppo": ArchitectureSpec("ppo:PpoNet", "ppo", ("network.encoder_width", "train.entropy_weight")),
+}

@@ -1,0 +1,214 @@
+"""Bars from events, a batch at a time. The rules are in bar_builder.h."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from fxbt.configs.bar_rule import BAR_KINDS, BarRule, bar_rule
+from fxbt.configs.layers import Layer, unchecked
+from fxbt.configs.settings import Session
+from fxbt.core.errors import InputError
+from fxbt.data import symbols
+from fxbt.data.books import RAW_BOOK
+from fxbt.data.events import Events, Form
+from fxbt.data.locations import Remark, place
+from fxbt.data.order_flow import measured
+from fxbt.data.raw_bars import BarSpec, FormatInfo, RawBars
+from fxbt.data.readers.sources import describe
+from fxbt.data.sessions import DAY_NS, period_starts
+from fxbt.kernels import _cpu
+from fxbt.kernels.records import DTYPES, Records, as_bytes, record, stacked
+
+DEFAULT_BARS = "1m"
+# A Watched ends with its book.
+_WATCHED_BOOK = np.dtype(
+    [("measures", np.uint8, DTYPES["Watched"].itemsize - RAW_BOOK.itemsize), ("book", RAW_BOOK)]
+)
+_ODDITIES = {
+    "late": "events up to a second older than the one before, which were taken as they came",
+    "unfit_books": "crossed or one-sided books, which no order meets",
+    "unknown_orders": "changes to an order that the book never held, as if it lacks its snapshot",
+    "unpriced_trades": "trades with no price, which were skipped",
+}
+
+
+class Recipe(Struct, frozen=True):
+    """All that shapes bars beside the events themselves, so the cache can compare it."""
+
+    symbols: list[str]
+    bars: str
+    price: str
+    latency_ms: float
+    session: Session
+    multiplier: float
+
+
+class OutOfOrder(Exception):
+    def __init__(self, origin: int) -> None:
+        self.origin = origin
+
+
+def recipe_for(layer: Layer, seen: Sequence[str], specs: Mapping[str, Layer]) -> Recipe:
+    wanted = layer.get("instrument.symbol", "")
+    kept = [symbol for symbol in seen if symbols.may_be(symbol, wanted)]
+    settings = unchecked(symbols.identified(layer, kept[0] if kept else "", specs)[1])
+    data, instrument = settings.data, settings.instrument
+    rule = bar_rule(data.bars) or bar_rule(DEFAULT_BARS)
+    assert rule
+    multiplier = instrument.multiplier if rule.kind == "dollar" else 1.0
+    return Recipe(kept, str(rule), data.price, data.latency_ms, instrument.session, multiplier)
+
+
+def bar_builders(rule: BarRule, multiplier: float, **fields: int) -> "_cpu.BarBuilders":
+    recipe = record(
+        "Recipe",
+        kind=BAR_KINDS.index(rule.kind),
+        size=rule.size / multiplier if rule.kind == "dollar" else rule.size,
+        length_ns=rule.length_ns if rule.length_ns < DAY_NS else 0,
+        **fields,
+    )
+    return _cpu.BarBuilders(as_bytes(recipe))
+
+
+def making_of(recipe: Recipe, form: Form, source: str) -> BarSpec:
+    by_mid, kind = recipe.price == "mid" or not form.has_trades, recipe.bars.partition(":")[0]
+    if by_mid and not form.depth:
+        raise InputError(f"{source}: has no quotes, which data.price = mid needs")
+    if kind in ("volume", "dollar") and not form.has_trade_sizes:
+        raise InputError(f"{source}: has no trade sizes, which {kind} bars need")
+    latency_ms = recipe.latency_ms if form.depth else None
+    return BarSpec(recipe.bars, "mid" if by_mid else "trade", latency_ms)
+
+
+def event_builders(making: BarSpec, form: Form, multiplier: float) -> "_cpu.BarBuilders":
+    rule = bar_rule(making.bars)
+    assert rule
+    return bar_builders(
+        rule,
+        multiplier,
+        latency_ns=round((making.latency_ms or 0) * 1e6),
+        depth=form.depth,
+        by_mid=making.price == "mid",
+        counts_trades=form.has_trades,
+    )
+
+
+def closed_bars(builders: "_cpu.BarBuilders", routes: int) -> list[Records]:
+    """The Built, Watched and Oddities of the first `routes` builders, since the last call."""
+    columns = zip(*map(builders.take, range(routes)), strict=True)
+    return [
+        stacked([part.view(DTYPES[struct])[:, 0] for part in column])
+        for struct, column in zip(("Built", "Watched", "Oddities"), columns, strict=True)
+    ]
+
+
+def raw_books(watched: Records) -> Records:
+    return watched.view(_WATCHED_BOOK)["book"]
+
+
+def build_bars(
+    batches: Iterable[Events],
+    form: Form,
+    sources: Sequence[str],
+    plan: Callable[[Sequence[str]], Recipe],
+) -> RawBars:
+    """`plan` gives the recipe for the symbols seen so far. Rows may be empty, of unwanted ones."""
+    seen: dict[str, None] = {}
+    recipe, building = plan([]), None
+    for events in batches:
+        if not seen.keys() >= set(events.symbols):
+            seen |= dict.fromkeys(events.symbols)
+            recipe = plan(list(seen))
+        if recipe.symbols and len(events):
+            building = building or _Building(recipe, form, sources)
+            building.add(events, recipe.symbols)
+    if building is None:
+        none = np.zeros(0, np.int64)
+        return RawBars(none, np.zeros((4, 0)), np.zeros(0), none, list(seen), {}, none, sources)
+    return building.finish(recipe.symbols, list(seen))
+
+
+class _Building:
+    def __init__(self, recipe: Recipe, form: Form, sources: Sequence[str]) -> None:
+        rule = bar_rule(recipe.bars)
+        assert rule
+        self._rule, self._session, self._form, self._sources = rule, recipe.session, form, sources
+        self._making = making_of(recipe, form, describe(sources))
+        self._starts_ns = np.zeros(0, np.int64)
+        self._builders = event_builders(self._making, form, recipe.multiplier)
+
+    def add(self, events: Events, kept: list[str]) -> None:
+        first_ns, last_ns, known = (
+            int(events.time_ns.min()),
+            int(events.time_ns.max()),
+            self._starts_ns,
+        )
+        if not len(known) or first_ns < known[0] or last_ns >= known[-1]:
+            span_ns = np.r_[first_ns, last_ns, known[:1], known[-2:-1]]
+            self._starts_ns = period_starts(self._session, self._rule.length_ns, span_ns)
+        routes = {symbol: route for route, symbol in enumerate(kept)}
+        added = self._builders.add(
+            as_bytes(np.ascontiguousarray(events.records)),
+            np.ascontiguousarray(events.levels),
+            np.array([routes.get(symbol, -1) for symbol in events.symbols], np.int32),
+            self._starts_ns,
+        )
+        if added < len(events):
+            raise OutOfOrder(int(events.records["origin"][added]))
+
+    def finish(self, kept: list[str], seen: list[str]) -> RawBars:
+        for route in range(len(kept)):
+            self._builders.finish(route, self._starts_ns)
+        counts = list(map(self._builders.closed, range(len(kept))))
+        built, watched, oddities = closed_bars(self._builders, len(kept))
+        form, stated = self._form, {"close_ns": built["close_ns"]}
+        if form.depth:
+            stated["books"] = raw_books(watched)
+        rows = RawBars(
+            built["open_ns"],
+            built["prices"].T,
+            built["volume"] if form.has_trade_sizes else np.full(len(built), np.nan),
+            np.repeat([seen.index(symbol) for symbol in kept], counts),
+            seen,
+            measured(built, watched, form),
+            built["origin"],
+            self._sources,
+            FormatInfo(self._rule.length_ns or None, "open", self._making, form.depth),
+            stated,
+            remarks=self._remarks(oddities),
+        )
+        if form.depth:
+            early = np.isnan(watched["best"][:, 0])
+            rows.warn(early, "close before there is a book with two sides, and were skipped")
+            rows = rows.take(~early)
+        if not len(rows):
+            if len(built) or self._making.price == "mid":
+                cause = "never shows a book with a bid at or below an ask"
+            else:
+                cause = "has no trades" + "; set data.price to mid for bars of its quotes" * bool(
+                    form.depth
+                )
+            raise InputError(f"{describe(self._sources)}: {cause}")
+        return rows
+
+    def _remarks(self, oddities: Records) -> list[Remark]:
+        def first(name: str) -> int:
+            return int(oddities[f"{name}.origin"][oddities[f"{name}.count"] > 0].min())
+
+        if oddities["other_venues.count"].any():
+            raise InputError(
+                f"{place(self._sources, first('other_venues'))}: is from a second venue, and "
+                "their books do not add up to one; keep one publisher, or use a consolidated schema"
+            )
+        remarks = [
+            Remark(f"{text}: {count:,}", first(name))
+            for name, text in _ODDITIES.items()
+            if (count := oddities[f"{name}.count"].sum())
+        ]
+        if count := oddities["unsided_trades"].sum():
+            by = "the mid" if self._form.depth else "the last change in price"
+            remarks.append(
+                Remark(f"trades that name no aggressor, and were sided by {by}: {count:,}")
+            )
+        return remarks

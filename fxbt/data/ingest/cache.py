@@ -1,0 +1,248 @@
+"""Keeps what was read and built from files, under their content and never their path.
+
+An entry is the length and CRC-32 of a JSON header, that header, and then arrays. It can always be
+rebuilt, so its key holds the code that made it, and its format needs no migration.
+"""
+
+import hashlib
+import logging
+import mmap
+import os
+import struct
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from fxbt.configs.layers import Layer, unchecked
+from fxbt.core.errors import InputError
+from fxbt.core.files import cache_folder, make_folder, replacing
+from fxbt.data.books import RAW_BOOK
+from fxbt.data.features.pipeline import FEATURE_VERSION
+from fxbt.data.ingest.bar_builder import Recipe, recipe_for
+from fxbt.data.ingest.read_all import quote_pairs, read_rows
+from fxbt.data.locations import Remark
+from fxbt.data.raw_bars import FormatInfo, RawBars
+from fxbt.data.readers.sources import File, Source, describe
+from fxbt.kernels.code_digest import code_digest
+
+CACHE_VERSION = 1
+DEFAULT_LIMIT_GB = 20.0
+_START = struct.Struct("<QI")
+_ALIGNMENT, _PIECE_ROWS = 64, 8192
+_DTYPES: dict[str, np.dtype[Any]] = {"i": np.dtype("<i8"), "f": np.dtype("<f8"), "V": RAW_BOOK}
+_OWN = ("stamp_ns", "prices", "volume", "symbol_ids", "origins")
+
+log = logging.getLogger(__name__)
+
+
+class _Stored(Struct):
+    group: str  # own, extra or stated
+    name: str
+    kind: str
+    shape: list[int]
+    crc: int
+
+
+class _Header(Struct):
+    version: int
+    made_from: str  # for listing only
+    recipe: Recipe | None
+    symbols: list[str]
+    traits: FormatInfo
+    specs: dict[str, Layer]
+    remarks: list[Remark]
+    arrays: list[_Stored]
+
+
+def cached_rows(sources: Sequence[Source], layer: Layer) -> RawBars:
+    files = [source for source in sources if isinstance(source, File)]
+    if len(files) < len(sources) or not (limit_bytes := _limit_bytes()):
+        return read_rows(sources, layer)[0]
+    before, key = _stamps(files), _key(files, layer)
+    for path in sorted(_folder().glob(f"{key}-*.bars")):
+        try:
+            header, body = _opened(path)
+            if header.recipe is None or header.recipe == recipe_for(
+                layer, header.symbols, header.specs
+            ):
+                rows = _rows(header, body, [str(file) for file in files])
+                with suppress(OSError):
+                    os.utime(path)  # the least recently used go first
+                return rows
+        except FileNotFoundError:
+            continue  # another process cleared it
+        except InputError:
+            raise
+        except (OSError, ValueError, struct.error):
+            log.warning("the cache entry %s is damaged, and is being rebuilt", path)
+            with suppress(OSError):
+                path.unlink()
+    rows, recipe = read_rows(sources, layer)
+    # A file that was still being written no longer has the content that the key is for.
+    if len(rows) and _stamps(files) == before:
+        try:
+            _store(key, rows, recipe, describe([file.name for file in files]))
+            _trim(limit_bytes)
+        except InputError as error:
+            log.warning("nothing was cached (%s); FXBT_CACHE chooses another folder", error)
+    return rows
+
+
+def list_entries() -> dict[str, Any]:
+    entries = []
+    for path, status in _entries():
+        entry = {
+            "name": path.name,
+            "bytes": status.st_size,
+            "made_from": "(damaged)",
+            "bars": "",
+            "rows": 0,
+        }
+        with suppress(OSError, ValueError, struct.error):
+            header, _ = _opened(path)
+            entry |= {"made_from": header.made_from, "bars": header.traits.making.bars}
+            entry["rows"] = header.arrays[0].shape[0]
+        entries.append(entry | {"last_used": f"{np.datetime64(int(status.st_mtime), 's')}Z"})
+    return {"folder": str(_folder()), "entries": entries}
+
+
+def clear_entries() -> dict[str, Any]:
+    entries = _entries()
+    try:
+        for path in [*(path for path, _ in entries), *_folder().glob(".*.bars.*.tmp")]:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{_folder()}: cannot clear it: {error.strerror}") from None
+    return {
+        "folder": str(_folder()),
+        "removed": len(entries),
+        "bytes": sum(s.st_size for _, s in entries),
+    }
+
+
+def _folder() -> Path:
+    return cache_folder() / "data"
+
+
+def _limit_bytes() -> float:
+    text = os.environ.get("FXBT_CACHE_GB") or str(DEFAULT_LIMIT_GB)
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) * 1e9
+    raise InputError(f"FXBT_CACHE_GB is {text!r}, not a number of gigabytes")
+
+
+def _entries() -> list[tuple[Path, os.stat_result]]:
+    """The most recently used first."""
+    found = []
+    for path in _folder().glob("*.bars"):
+        with suppress(OSError):
+            found.append((path, path.stat()))
+    return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+
+
+def _trim(limit_bytes: float) -> None:
+    total = 0
+    with suppress(OSError):
+        for index, (path, status) in enumerate(_entries()):
+            total += status.st_size
+            if index and total > limit_bytes:
+                path.unlink(missing_ok=True)
+        for draft in _folder().glob(".*.bars.*.tmp"):
+            if draft.stat().st_mtime < time.time() - 86_400:  # its writer was killed
+                draft.unlink()
+
+
+def _stamps(files: Sequence[File]) -> list[tuple[int, int]]:
+    with suppress(OSError):
+        return [((s := f.path.stat()).st_size, s.st_mtime_ns) for f in files if f.piped is None]
+    return []
+
+
+def _key(files: Sequence[File], layer: Layer) -> str:
+    data, digests = unchecked(layer).data, {}
+    for path, file in {file.path: file for file in files}.items():
+        with file.open() as stream:
+            digests[path] = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+    parts = [
+        (CACHE_VERSION, FEATURE_VERSION, code_digest("core", "data")),
+        (data.timezone, data.stamp, data.date_order, data.decimal),
+        [(digests[file.path], file.member) for file in files],
+        quote_pairs(files),
+    ]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _store(key: str, rows: RawBars, recipe: Recipe | None, made_from: str) -> None:
+    groups = {
+        "own": {name: getattr(rows, name) for name in _OWN},
+        "extra": rows.extra,
+        "stated": rows.stated,
+    }
+    stored = [
+        _Stored(group, name, values.dtype.kind, list(values.shape), _crc(values))
+        for group, arrays in groups.items()
+        for name, values in arrays.items()
+    ]
+    listed = made_from.encode(errors="replace").decode()
+    header = _Header(
+        CACHE_VERSION, listed, recipe, rows.symbols, rows.traits, rows.specs, rows.remarks, stored
+    )
+    text = msgspec.json.encode(header)
+    make_folder(_folder())
+    path = _folder() / f"{key}-{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:16]}.bars"
+    with replacing(path) as (draft,), draft.open("wb") as file:
+        file.write(_START.pack(len(text), zlib.crc32(text)) + text)
+        for array in stored:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.writelines(_pieces(groups[array.group][array.name]))
+
+
+def _pieces(values: NDArray[Any]) -> Iterator[bytes]:
+    for first in range(0, len(values), _PIECE_ROWS):
+        yield values[first : first + _PIECE_ROWS].astype(_DTYPES[values.dtype.kind]).tobytes()
+
+
+def _crc(values: NDArray[Any]) -> int:
+    return reduce(lambda crc, piece: zlib.crc32(piece, crc), _pieces(values), 0)
+
+
+def _opened(path: Path) -> tuple[_Header, memoryview]:
+    """The header, and the arrays' bytes as a map of the file."""
+    with path.open("rb") as file:
+        whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    length, crc = _START.unpack_from(whole)
+    end = _START.size + length
+    if zlib.crc32(text := whole[_START.size : end]) != crc:
+        raise ValueError("the header's checksum differs")
+    return msgspec.json.decode(text, type=_Header), whole[end + -end % _ALIGNMENT :]
+
+
+def _rows(header: _Header, body: memoryview, sources: list[str]) -> RawBars:
+    groups: dict[str, dict[str, NDArray[Any]]] = {"own": {}, "extra": {}, "stated": {}}
+    for stored in header.arrays:
+        dtype = _DTYPES[stored.kind]
+        size = int(np.prod(stored.shape)) * dtype.itemsize
+        if zlib.crc32(body[:size]) != stored.crc:
+            raise ValueError("an array's checksum differs")
+        groups[stored.group][stored.name] = np.frombuffer(body[:size], dtype).reshape(stored.shape)
+        body = body[size + -size % _ALIGNMENT :]
+    return RawBars(
+        **groups["own"],
+        symbols=header.symbols,
+        extra=groups["extra"],
+        sources=sources,
+        traits=header.traits,
+        stated=groups["stated"],
+        specs=header.specs,
+        remarks=header.remarks,
+    )

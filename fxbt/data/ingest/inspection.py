@@ -1,0 +1,194 @@
+"""Describes files as they were read, before rolls or resampling. Events are streamed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxbt.configs.layers import Layer, unchecked
+from fxbt.core.arrays import Floats, Ints, Mask
+from fxbt.core.clock import iso
+from fxbt.core.errors import InputError
+from fxbt.data import symbols
+from fxbt.data.events import TRADE, Events
+from fxbt.data.ingest import quality
+from fxbt.data.ingest.ordering import bar_times
+from fxbt.data.ingest.read_all import joined_files
+from fxbt.data.locations import Remark, worded
+from fxbt.data.raw_bars import RawBars, joined
+from fxbt.data.readers.reader import Reader
+from fxbt.data.readers.sources import Source, describe
+from fxbt.data.ticks import infer_tick
+
+KINDS = ("book", "quotes", "trades", "bars", "other")
+# The tick is inferred from this many distinct prices at most, which bounds the memory.
+TICK_SAMPLE = 100_000
+_EVENT_ODDITIES = {
+    "out_of_order": "events earlier than the one before",
+    "missing_prices": "trades with no price",
+    "crossed": "quotes with a bid above their ask",
+}
+
+
+def inspect_files(sources: Sequence[Source], layer: Layer) -> dict[str, Any]:
+    reader = Reader(sources, unchecked(layer).data, needs_touch_only=True)
+    wanted = layer.get("instrument.symbol", "")
+    facts, bar_files, source = _Facts(), {}, describe(sources)
+    for index in range(len(sources)):
+        parts = []
+        for batch in reader.batches(index):
+            if isinstance(batch, RawBars):
+                parts.append(batch)
+            elif isinstance(batch, Events):
+                facts.add_events(batch, wanted)
+            else:
+                facts.add("other", batch.time_ns, list(batch.specs))
+                facts.specs |= batch.specs
+        if parts:
+            bar_files[index] = joined(parts)
+        facts.last_event_ns = None
+    if bar_files:
+        rows = joined_files(bar_files, sources)
+        facts.add_bars(symbols.select_instrument(rows, wanted, source) if wanted else rows, source)
+    elif facts.skipped and not facts.rows:
+        symbols.chosen_symbols(sorted(facts.skipped), wanted, source)
+    elif not facts.rows and reader.empty_kind is None:
+        raise InputError(f"{source}: has no bars, trades or quotes")
+
+    kinds = [kind for kind in KINDS if kind in facts.kinds] or [reader.empty_kind or "other"]
+    remarks = reader.remarks + facts.remarks
+    remarks += [
+        Remark(f"{_EVENT_ODDITIES[name]}: {facts.counts[name]:,}", origin)
+        for name, origin in facts.first_origins.items()
+    ]
+    if len(kinds) > 1:
+        remarks.append(Remark(f"the files are of several kinds: {', '.join(kinds)}"))
+    first, last = facts.times_ns or (None, None)
+    return {
+        "kind": kinds[0],
+        "rows": facts.rows,
+        "first_ts": None if first is None else iso(first),
+        "last_ts": None if last is None else iso(last),
+        "first_price": facts.first and facts.first[1],
+        "last_price": facts.last and facts.last[1],
+        "volume": facts.volume,
+        "symbols": sorted(facts.symbols - {""}),
+        "tick_size": facts.tick_size(layer),
+        "counts": dict(facts.counts),
+        "warnings": worded(remarks, reader.names),
+    }
+
+
+class _Facts:
+    def __init__(self) -> None:
+        self.rows, self.prices = 0, np.zeros(0)
+        self.kinds: set[str] = set()
+        self.symbols: set[str] = set()
+        self.skipped: set[str] = set()
+        self.times_ns: tuple[int, int] | None = None
+        self.first: tuple[int, float] | None = None
+        self.last: tuple[int, float] | None = None
+        self.volume: float | None = None
+        self.last_event_ns: int | None = None
+        self.counts: Counter[str] = Counter()
+        self.first_origins: dict[str, int] = {}
+        self.specs: dict[str, Layer] = {}
+        self.remarks: list[Remark] = []
+
+    def add(self, kind: str, time_ns: Ints, names: Sequence[str]) -> None:
+        ends_ns = [int(time_ns.min()), int(time_ns.max()), *(self.times_ns or ())]
+        self.rows, self.times_ns = self.rows + len(time_ns), (min(ends_ns), max(ends_ns))
+        self.kinds.add(kind)
+        self.symbols.update(names)
+
+    def add_bars(self, whole: RawBars, source: str) -> None:
+        rows = quality.priced(whole)
+        self.add("bars", rows.stamp_ns, [rows.symbols[i] for i in np.unique(rows.symbol_ids)])
+        self.rows += len(whole) - len(rows)
+        self.specs |= rows.specs
+        self._add_prices(rows.stamp_ns, rows.prices[3])
+        self.prices = np.r_[self.prices, rows.prices.ravel()]
+        self._add_volume(rows.volume)
+        order = np.lexsort((rows.stamp_ns, rows.symbol_ids))
+        repeats = np.zeros(len(rows), bool)
+        repeats[order[1:]] = (np.diff(rows.stamp_ns[order]) == 0) & (
+            np.diff(rows.symbol_ids[order]) == 0
+        )
+        self.counts.update(
+            repeated_times=rows.warn(repeats, "repeat an earlier time"),
+            fillers=rows.warn(quality.fillers(rows), quality.FILLERS),
+            inconsistent=rows.warn(quality.inconsistent(rows), quality.INCONSISTENT),
+            missing_prices=len(whole) - len(rows),
+            missing_volume=rows.warn(quality.lacks_volume(rows), "have no volume"),
+            gaps=0,
+        )
+        self.remarks += rows.remarks
+        _, once = np.unique(rows.stamp_ns, return_index=True)
+        if len(once) > 1 and rows.traits.making.is_by_time:
+            self.counts["gaps"], pauses = quality.gaps(*bar_times(rows.take(once), source))
+            self.remarks += pauses
+
+    def add_events(self, events: Events, wanted: str) -> None:
+        if wanted:
+            is_wanted = np.array([symbols.may_be(symbol, wanted) for symbol in events.symbols])
+            self.skipped.update(np.array(events.symbols)[~is_wanted].tolist())
+            if not (events := events.take(is_wanted[events.records["symbol"]])):
+                return
+        records, time_ns = events.records, events.time_ns
+        self.add(
+            events.form.kind, time_ns, [events.symbols[i] for i in np.unique(records["symbol"])]
+        )
+        if events.form.kind == "other":
+            return
+        is_trade = records["action"] == TRADE
+        prices = np.where(is_trade, records["price"], np.nan)
+        steps_ns = np.diff(time_ns, prepend=self.last_event_ns or time_ns[0] - 1)
+        self.last_event_ns = int(time_ns[-1])
+        self.counts["repeated_times"] += int(np.count_nonzero(steps_ns == 0))
+        self._count("out_of_order", steps_ns < 0, events)
+        self._count("missing_prices", is_trade & np.isnan(prices), events)
+        if events.form.has_trade_sizes:
+            self._add_volume(records["size"][is_trade])
+        # Trades can print between ticks, so quotes show the tick better.
+        on_grid = prices
+        if events.levels.shape[2]:
+            on_grid = events.levels[:, :, 0, 0]
+            prices = on_grid.mean(axis=1)
+            self._count("crossed", on_grid[:, 0] > on_grid[:, 1], events)
+            if events.form.has_trade_sizes:
+                self.volume = self.volume or 0.0
+        elif events.form.depth:
+            on_grid = records["price"][~is_trade]
+        self._add_prices(time_ns, prices)
+        if len(self.prices) < TICK_SAMPLE:
+            self.prices = np.union1d(self.prices, on_grid[~np.isnan(on_grid)])
+
+    def tick_size(self, layer: Layer) -> float | None:
+        tradable = [name for name in sorted(self.symbols) if not symbols.is_spread(name)]
+        is_one = len(set(map(symbols.instrument_of, tradable))) == 1
+        _, settled = symbols.identified(layer, tradable[0] if is_one else "", self.specs)
+        defined = {spec.get("instrument.tick_size") for spec in self.specs.values()}
+        stated = settled.get("instrument.tick_size") or (
+            defined.pop() if len(defined) == 1 else None
+        )
+        return stated or (infer_tick(self.prices) if len(self.prices) else None)
+
+    def _count(self, name: str, flagged: Mask, events: Events) -> None:
+        self.counts[name] += int(np.count_nonzero(flagged))
+        if flagged.any():
+            self.first_origins.setdefault(name, int(events.records["origin"][flagged.argmax()]))
+
+    def _add_prices(self, time_ns: Ints, prices: Floats) -> None:
+        """Among equal times, the first in the file is first and the last is last."""
+        time_ns, prices = time_ns[~np.isnan(prices)], prices[~np.isnan(prices)]
+        if len(prices):
+            first, last = time_ns.argmin(), len(prices) - 1 - time_ns[::-1].argmax()
+            if self.first is None or time_ns[first] < self.first[0]:
+                self.first = int(time_ns[first]), float(prices[first])
+            if self.last is None or time_ns[last] >= self.last[0]:
+                self.last = int(time_ns[last]), float(prices[last])
+
+    def _add_volume(self, sizes: Floats) -> None:
+        if (sizes >= 0).any():
+            self.volume = (self.volume or 0.0) + float(sizes[sizes >= 0].sum())

@@ -1,0 +1,62 @@
+"""Writes a market and its features as one Parquet file, which every command can read back."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from fxbt.configs.settings import Features
+from fxbt.core.errors import InputError
+from fxbt.core.files import make_folder, replacing
+from fxbt.data.books import RAW_BOOK_NUMBERS, priced_books
+from fxbt.data.features.pipeline import FeatureStream, feature_names, input_columns
+from fxbt.data.market import Market
+from fxbt.data.order_flow import require_measures
+from fxbt.data.raw_bars import PRICES
+from fxbt.data.readers import columns
+from fxbt.data.readers.prepared import METADATA_KEY, OWN_COLUMNS, PREPARED_VERSION, About
+from fxbt.data.ticks import scaled
+
+_UTC_NS = pa.timestamp("ns", "UTC")
+
+
+def write_prepared(market: Market, features: Features | None, path: Path) -> None:
+    """With no `features`, it holds the market alone."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name a file to write")
+    info, series, bars = market.info, market.series, market.series.bars
+    tick, rolls = info.instrument.tick, np.r_[False, np.diff(bars["contract"]) != 0]
+    names = pa.array(info.contracts if info.instrument.symbol else [""] * len(info.contracts))
+    table = {
+        "timestamp": pa.array(bars["open_ns"], _UTC_NS),
+        **{price: scaled(bars[f"{price}_ticks"], tick) for price in PRICES},
+        "volume": bars["volume"],
+        "symbol": names.take(bars["contract"]),
+        "close_time": pa.array(bars["close_ns"], _UTC_NS),
+        "roll_gap": pa.array(scaled(np.diff(bars["adjust_ticks"], prepend=0), tick), mask=~rolls),
+        "roll_open": pa.array(scaled(bars["roll_open_ticks"], tick), mask=~rolls),
+    }
+    table |= {name: values for name, values in series.extra.items() if not _would_mislead(name)}
+    if features:
+        computed = Features(order_flow=features.order_flow)
+        require_measures(input_columns(computed), series.extra, "the data")
+        values, _ = FeatureStream(info.instrument, computed).advance(series)
+        names = (f"feature_{name}" for name in feature_names(computed))
+        table |= zip(names, values.T, strict=True)
+    if series.books is not None:
+        numbers = priced_books(series.books, tick).view(np.float64)
+        table["book"] = pa.FixedSizeListArray.from_arrays(numbers, RAW_BOOK_NUMBERS)
+    bar_ns = info.bar_ns if info.making.is_by_time else None
+    about = About(PREPARED_VERSION, info.instrument, info.known_contract, info.making, bar_ns)
+    make_folder(path.parent)
+    with replacing(path) as (draft,):
+        whole = pa.table(table, metadata={METADATA_KEY: msgspec.json.encode(about)})
+        pyarrow.parquet.write_table(whole, draft, compression="zstd", write_page_checksum=True)
+
+
+def _would_mislead(name: str) -> bool:
+    """Whether a reader would take this column of the source for one of the file's own."""
+    is_time = any(columns.column([name], role) is not None for role in ("time", "clock"))
+    return is_time or columns.repeated_name([name, *OWN_COLUMNS], 0)

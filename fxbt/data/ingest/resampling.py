@@ -1,0 +1,96 @@
+"""Coarser bars from finer ones."""
+
+import numpy as np
+
+from fxbt.configs.bar_rule import BarRule
+from fxbt.configs.settings import Instrument
+from fxbt.core.arrays import Floats, Ints
+from fxbt.core.errors import InputError
+from fxbt.data.books import SIDES
+from fxbt.data.events import EVENT, TRADE, no_levels
+from fxbt.data.ingest.bar_builder import bar_builders, closed_bars
+from fxbt.data.market import BarSeries
+from fxbt.data.order_flow import MEASURES
+from fxbt.data.sessions import DAY_NS, period_starts
+from fxbt.data.ticks import scaled
+from fxbt.kernels.records import Records, as_bytes
+
+_REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add} | {
+    name: np.add for name in MEASURES if name.startswith("flow_")
+}
+
+
+def resampled(
+    series: BarSeries, length_ns: int, rule: BarRule, instrument: Instrument, source: str
+) -> tuple[BarSeries, Ints]:
+    """`length_ns` is 0 for bars not cut by time. Also gives each new bar's last old one."""
+    fine = series.bars
+    if rule.kind in ("tick", "imbalance"):
+        raise InputError(f"{source}: holds bars, and {rule.kind} bars need trades or quotes")
+    # A bar holds one contract's prices.
+    is_first = np.r_[True, np.diff(fine["contract"]) != 0]
+    if rule.kind == "time":
+        if not length_ns or rule.length_ns % length_ns:
+            own = f"{length_ns / 1e9:g} s bars" if length_ns else "bars that are not cut by time"
+            raise InputError(f"{source}: holds {own}, which do not add up to {rule} (data.bars)")
+        open_ns, close_ns = _periods(fine["open_ns"], rule, instrument)
+        is_first[1:] |= np.diff(open_ns) != 0
+    elif not fine["volume"].any():
+        raise InputError(f"{source}: has no volume, which {rule.kind} bars need")
+    else:
+        open_ns, close_ns = fine["open_ns"], fine["close_ns"]
+        is_first[_filled_at(fine, rule, instrument)] = True
+    firsts = np.flatnonzero(is_first)
+    lasts = np.r_[firsts[1:], len(fine)] - 1
+
+    bars = fine[firsts]
+    bars["close_ticks"] = fine["close_ticks"][lasts]
+    for name, field in (("high", "high_ticks"), ("low", "low_ticks"), ("volume", "volume")):
+        bars[field] = _REDUCERS[name].reduceat(fine[field], firsts)
+    # A fine bar that lies across a boundary moves it, so that no price is seen early.
+    ends_ns = np.minimum(close_ns[lasts], np.r_[fine["open_ns"][firsts[1:]], close_ns[-1]])
+    bars["close_ns"] = np.maximum(ends_ns, fine["close_ns"][lasts])
+    bars["open_ns"] = np.maximum(open_ns[firsts], np.r_[open_ns[0], bars["close_ns"][:-1]])
+
+    def column(name: str, values: Floats) -> Floats:
+        if name in _REDUCERS:
+            return _REDUCERS[name].reduceat(values, firsts)
+        return values[firsts if name == "open" else lasts]
+
+    extra = {name: column(name.lower(), values) for name, values in series.extra.items()}
+    books = None if series.books is None else _joined_books(series.books, firsts, lasts)
+    return BarSeries(bars, extra, books), lasts
+
+
+def _periods(time_ns: Ints, rule: BarRule, instrument: Instrument) -> tuple[Ints, Ints]:
+    starts_ns = period_starts(instrument.session, rule.length_ns, time_ns)
+    period = np.searchsorted(starts_ns, time_ns, "right") - 1
+    start_ns, end_ns = starts_ns[period], starts_ns[period + 1]
+    if rule.length_ns >= DAY_NS:
+        return start_ns, end_ns
+    open_ns = time_ns - (time_ns - start_ns) % rule.length_ns
+    return open_ns, np.minimum(open_ns + rule.length_ns, end_ns)
+
+
+def _filled_at(bars: Records, rule: BarRule, instrument: Instrument) -> Ints:
+    """Where new bars begin, if each old one is a single trade at its close."""
+    trades = np.zeros(len(bars), EVENT)
+    trades["time_ns"] = trades["origin"] = np.arange(len(bars))
+    trades["price"], trades["size"] = scaled(bars["close_ticks"], instrument.tick), bars["volume"]
+    trades["action"], trades["symbol"] = TRADE, bars["contract"]
+    routes, unused = np.arange(bars["contract"].max() + 1, dtype=np.int32), np.zeros(2, np.int64)
+    builders = bar_builders(rule, instrument.multiplier, counts_trades=1)
+    builders.add(as_bytes(trades), no_levels(len(bars)), routes, unused)
+    for route in routes.tolist():
+        builders.finish(route, unused)
+    return closed_bars(builders, len(routes))[0]["origin"]
+
+
+def _joined_books(fine: Records, firsts: Ints, lasts: Ints) -> Records:
+    books, eager = fine[firsts], fine["crossed_ticks"] * SIDES
+    crossed = np.minimum.reduceat(eager, firsts)
+    # An order that has waited longer is no further back than one that joined in a later bar.
+    is_same_queue = eager == np.repeat(crossed, lasts - firsts + 1, axis=0)
+    books["spare_size"] = np.add.reduceat(np.where(is_same_queue, fine["spare_size"], 0), firsts)
+    books["crossed_ticks"] = crossed * SIDES
+    return books

@@ -1,0 +1,73 @@
+"""Order flow: what is measured for each bar, and which features need which measures."""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from fxbt.configs.settings import FLOW_FEATURES
+from fxbt.core.arrays import Floats
+from fxbt.core.errors import InputError
+from fxbt.data.events import Form
+from fxbt.kernels.records import Records
+
+_TOUCH = ("book_bid", "book_ask")
+_SIZES = ("book_bid_size", "book_ask_size")
+_DEPTHS = ("book_bid_depth", "book_ask_depth")
+_REACHES = ("book_bid_reach", "book_ask_reach")
+_TRADES = ("flow_bought", "flow_sold")
+# They travel as ordinary columns. This is the order of Measures in flow_features.h.
+MEASURES = (*_TOUCH, *_SIZES, *_DEPTHS, *_REACHES, "flow_ofi", "flow_deep_ofi", *_TRADES)
+PRICE_MEASURES = (*_TOUCH, *_REACHES)
+
+_WITH_SIZES, _WITH_DEPTH = "quotes with sizes", "a book of two or more levels"
+_NEEDS = {
+    "ofi": (("flow_ofi", *_SIZES), _WITH_SIZES),
+    "deep_ofi": (("flow_deep_ofi", *_DEPTHS), _WITH_DEPTH),
+    "depth_imbalance": (_DEPTHS, _WITH_DEPTH),
+    "microprice_offset": ((*_TOUCH, *_SIZES), _WITH_SIZES),
+    "spread": (_TOUCH, "quotes"),
+    "book_slope": ((*_DEPTHS, *_REACHES), _WITH_DEPTH),
+    "trade_imbalance": (_TRADES, "trades with sizes"),
+    "vpin": (_TRADES, "trades with sizes"),
+}
+
+
+def measures_for(features: Iterable[str]) -> list[str]:
+    needed = {name for feature in features if feature != "auto" for name in _NEEDS[feature][0]}
+    return [name for name in MEASURES if name in needed]
+
+
+def features_from(columns: Collection[str]) -> tuple[str, ...]:
+    return tuple(name for name in FLOW_FEATURES if set(_NEEDS[name][0]) <= set(columns))
+
+
+def require_measures(wanted: Collection[str], columns: Collection[str], source: str) -> None:
+    missing = set(wanted) - set(columns)
+    lacking = {
+        name: need
+        for name, (used, need) in _NEEDS.items()
+        if missing & set(used) and set(used) <= set(wanted)
+    }
+    if lacking:
+        raise InputError(
+            f"{source}: cannot give the order-flow features {', '.join(lacking)}, which need "
+            f"{' and '.join(dict.fromkeys(lacking.values()))}"
+        )
+
+
+def measured(built: Records, watched: Records, form: Form) -> dict[str, Floats]:
+    """Only what this form of data can show, so that no measure is zero for lack of data."""
+    columns: dict[str, Floats] = {}
+    if form.depth:
+        columns |= zip(_TOUCH, watched["best"].T, strict=True)
+    if form.depth and form.has_level_sizes:
+        columns |= zip(_SIZES, watched["best_size"].T, strict=True)
+        columns["flow_ofi"] = watched["ofi"]
+        if form.depth > 1:
+            columns |= zip(_DEPTHS, watched["depth"].T, strict=True)
+            columns |= zip(_REACHES, watched["reach"].T, strict=True)
+            columns["flow_deep_ofi"] = watched["deep_ofi"]
+    if form.has_trade_sizes:
+        columns |= zip(_TRADES, (built["bought"], built["sold"]), strict=True)
+    # A level with no size stated was taken to be endless.
+    return {name: np.where(np.isfinite(values), values, np.nan) for name, values in columns.items()}

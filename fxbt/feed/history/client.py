@@ -1,0 +1,143 @@
+"""Takes bars from a replay server, a few chunks ahead of the engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from typing import TypeVar
+
+import numpy as np
+import zmq
+
+from fxbt.core.errors import InputError
+from fxbt.data.market import BarSeries, MarketInfo, Span
+from fxbt.data.order_flow import require_measures
+from fxbt.data.readers.columns import extra_column
+from fxbt.data.ticks import MAX_TICKS, scaled, snap
+from fxbt.feed.frames import MAX_FRAME_BYTES, TICK_FIELDS, WireError
+from fxbt.feed.history import protocol
+from fxbt.feed.sockets import ClientKeys, new_socket
+
+# Requests in flight. This bounds the memory of both sides, however slow the engine is.
+CREDIT = 4
+BOOK_CHUNK_BARS = 4096  # with its book, a bar is nearly six times as large
+
+Reply = TypeVar("Reply", bound=protocol.Message)
+
+
+class HistoryClient:
+    def __init__(self, socket: zmq.Socket[bytes], endpoint: str, timeout_s: float) -> None:
+        self._socket, self._endpoint, self._timeout_s = socket, endpoint, timeout_s
+        self._source = "the data" if endpoint.startswith("inproc://") else endpoint
+        self.warnings: list[str] = []  # raised while reading; the server's own are in `info`
+        self._send(protocol.Describe())
+        self._about, _ = self._receive(protocol.Description)
+        about = self._about
+        if about.instrument.tick_size is None:
+            raise WireError("a description with no tick_size")
+        self.columns, self.bars = about.columns, about.bars
+        self.info = MarketInfo(
+            about.instrument,
+            about.known_contract,
+            about.contracts,
+            about.bar_ns,
+            about.warnings,
+            about.making,
+        )
+
+    def chunks(
+        self,
+        tick: Fraction,
+        columns: Sequence[str],
+        span: Span,
+        chunk_bars: int = protocol.MAX_CHUNK_BARS,
+    ) -> Iterator[BarSeries]:
+        """Every bar of `span`, in order and in ticks of `tick`, or an error."""
+        about, books = self._about, self._about.making.has_books
+        if books and tick != about.instrument.tick:
+            raise InputError(
+                f"{self._source}: has books in ticks of {about.instrument.tick_size:g}, not "
+                f"{float(tick):g}; set instrument.tick_size where the data is read"
+            )
+        chunk_bars = min(chunk_bars, BOOK_CHUNK_BARS) if books else chunk_bars
+        require_measures(columns, about.columns, self._source)
+        offered = [about.columns[extra_column(about.columns, c, self._source)] for c in columns]
+        firsts = range(0, about.bars, chunk_bars)
+
+        def fetch(ahead: range) -> None:
+            for first in ahead:
+                request = protocol.Fetch(
+                    first=first, count=chunk_bars, columns=offered, books=books
+                )
+                self._send(request)
+
+        fetch(firsts[:CREDIT])
+        last_close_ns, snapped, is_empty = None, 0, True
+        for index, first in enumerate(firsts):
+            head, frames = self._receive(protocol.Bars)
+            fetch(firsts[index + CREDIT :][:1])
+            count = min(chunk_bars, about.bars - first)
+            if head.stream != about.stream:
+                raise InputError(f"{self._endpoint}: the replay was restarted during the backtest")
+            if (head.first, head.count) != (first, count):
+                raise WireError(f"{head.count} bars from {head.first}, not {count} from {first}")
+            chunk = protocol.frames_chunk(frames, count, columns, len(about.contracts), books)
+            if last_close_ns is not None and chunk.bars["open_ns"][0] < last_close_ns:
+                raise WireError("bars that overlap or are out of order")
+            last_close_ns = chunk.bars["close_ns"][-1]
+            chunk = chunk[span.of(chunk.bars)]
+            if len(chunk) and tick != about.instrument.tick:
+                chunk, off_grid = regridded(chunk, about.instrument.tick, tick)
+                snapped += off_grid
+            if len(chunk):
+                is_empty = False
+                yield chunk
+            if last_close_ns >= span.end_ns:
+                break
+        if is_empty:
+            raise InputError(f"{self._source}: no bar is between --start and --end")
+        if snapped:
+            self.warnings.append(f"{snapped:,} bars were snapped to ticks of {float(tick):g}")
+
+    def _send(self, request: protocol.Message) -> None:
+        with suppress(zmq.Again):  # the wait for its reply says what is wrong
+            self._socket.send(protocol.encode(request))
+
+    def _receive(self, expected: type[Reply]) -> tuple[Reply, list[memoryview]]:
+        if not self._socket.poll(int(self._timeout_s * 1000)):
+            raise InputError(
+                f"{self._endpoint}: no reply in {self._timeout_s:g} s (feed.timeout_s); "
+                "is fxbt replay running there, and does it take the same keys?"
+            )
+        head, *frames = (frame.buffer for frame in self._socket.recv_multipart(copy=False))
+        message = protocol.decode(head)
+        if isinstance(message, protocol.Refusal):
+            raise InputError(f"{self._endpoint}: {message.cause}")
+        if not isinstance(message, expected):
+            raise WireError("a reply of the wrong type")
+        return message, frames
+
+
+@contextmanager
+def open_feed(
+    endpoint: str, timeout_s: float, keys: ClientKeys | None = None
+) -> Iterator[HistoryClient]:
+    with new_socket(zmq.DEALER, endpoint, MAX_FRAME_BYTES) as socket:
+        # A server that refuses our key leaves nowhere to send to, and a send would wait for ever.
+        socket.setsockopt(zmq.SNDTIMEO, 0)
+        (keys or ClientKeys()).connect(socket, endpoint)
+        try:
+            yield HistoryClient(socket, endpoint, timeout_s)
+        except WireError as error:
+            raise InputError(f"{endpoint}: the feed sent {error}") from None
+
+
+def regridded(chunk: BarSeries, sent: Fraction, wanted: Fraction) -> tuple[BarSeries, int]:
+    """Goes back through prices, so that ticks round just as they would from the file."""
+    bars, off_grid = chunk.bars.copy(), np.zeros(len(chunk), bool)
+    for name in TICK_FIELDS:
+        ticks, off = snap(scaled(bars[name], sent), wanted)
+        if np.abs(ticks).max() > MAX_TICKS:
+            raise InputError(f"a price is over {MAX_TICKS:.0e} ticks of {float(wanted):g}")
+        bars[name] = ticks
+        off_grid |= off
+    return BarSeries(bars, chunk.extra), int(np.count_nonzero(off_grid))

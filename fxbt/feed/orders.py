@@ -1,0 +1,38 @@
+"""The messages of the orders topic, which a broker bridge reads. docs/paper.md specifies them."""
+
+from msgspec import Struct
+
+TOPIC = b"orders"
+
+
+class Notice(Struct, tag_field="type"):
+    version: int
+    stream: int
+    seq: int
+
+
+class Order(Notice, tag="order"):
+    time: int
+    symbol: str
+    quantity: float
+    target: float
+    order_type: str
+    offset_ticks: int
+    close: float
+    reason: str
+    late: bool
+    q_gap: float
+
+
+class Fill(Notice, tag="fill"):
+    time: int
+    symbol: str
+    quantity: float
+    price: float
+    fee: float
+    liquidity: str
+    reason: str
+
+
+class Status(Notice, tag="status"):
+    blocked: str | None

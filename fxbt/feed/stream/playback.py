@@ -1,0 +1,171 @@
+"""`fxbt replay --live`: files, published as a live feed at a multiple of market time."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+
+from fxbt.core.arrays import Ints
+from fxbt.core.clock import EARLIEST_NS, LATEST_NS
+from fxbt.data.events import Events, Form
+from fxbt.data.market import CHUNK_BARS, Market
+from fxbt.feed.sockets import ServerKeys
+from fxbt.feed.stream import protocol
+from fxbt.feed.stream.retransmit_buffer import DiskRetransmitBuffer
+from fxbt.feed.stream.server import END_WAIT_S, StreamServer, Topic, new_stream
+from fxbt.kernels.records import Records
+
+# Records that are due together share a message, up to about this size.
+BATCH_BYTES = 8192
+_WATERMARK_S = 0.25
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tape:
+    """One topic's records, in batches, each with the ascending times at which they are due."""
+
+    topic: str
+    market: protocol.Market
+    batches: Iterator[tuple[Ints, Records]]
+
+
+def bar_tape(market: Market) -> Tape:
+    series = market.series
+    record = protocol.bar_record(len(series.extra), series.books is not None)
+
+    def batches() -> Iterator[tuple[Ints, Records]]:
+        for chunk in series.split(CHUNK_BARS):
+            records = np.empty(len(chunk), record)
+            records["bar"] = chunk.bars
+            for index, values in enumerate(chunk.extra.values()):
+                records["columns"][:, index] = values
+            if chunk.books is not None:
+                records["book"] = chunk.books
+            yield chunk.bars["close_ns"], records
+
+    described = _described(market, kind="bars", columns=list(series.extra))
+    return Tape(_topic(market), described, batches())
+
+
+def event_tape(market: Market, form: Form, stream: Iterator[Events]) -> Tape:
+    """The events of the one contract that `market` was built from."""
+    (contract,) = market.info.contracts
+
+    def batches() -> Iterator[tuple[Ints, Records]]:
+        latest_ns = EARLIEST_NS
+        for events in stream:
+            is_own = np.isin(events.symbols, [contract, ""])[events.records["symbol"]]
+            if len(events := events.take(is_own)):
+                records = np.zeros(len(events), protocol.event_record(events.levels.shape[2]))
+                for name in set(records.dtype.names or ()) & set(events.records.dtype.names or ()):
+                    records[name] = events.records[name]
+                records["levels"] = events.levels
+                due_ns = np.maximum.accumulate(np.maximum(events.time_ns, latest_ns))
+                latest_ns = int(due_ns[-1])
+                yield due_ns, records
+
+    kind = "book" if form.depth > 1 else "quotes" if form.depth else "trades"
+    sizes = {"has_trade_sizes": form.has_trade_sizes, "has_level_sizes": form.has_level_sizes}
+    described = _described(
+        market, kind=kind, depth=max(form.depth, 1), has_trades=form.has_trades, **sizes
+    )
+    return Tape(_topic(market), described, batches())
+
+
+def _topic(market: Market) -> str:
+    return market.info.instrument.symbol or market.info.contracts[0]
+
+
+def _described(market: Market, **fields: object) -> protocol.Market:
+    info = market.info
+    common = protocol.Market(
+        "bars",
+        structs.asdict(info.instrument),
+        info.known_contract,
+        info.contracts,
+        info.bar_ns,
+        making=info.making,
+        warnings=info.warnings,
+    )
+    return structs.replace(common, **fields)
+
+
+class Player:
+    """Cuts a tape into messages."""
+
+    def __init__(self, tape: Tape, stream: int) -> None:
+        self._batches, self._stream, self._seq = tape.batches, stream, 0
+        self._form = protocol.BARS if tape.market.kind == "bars" else protocol.EVENTS
+        self._due_ns, self._records = next(self._batches)
+
+    @property
+    def has_more(self) -> bool:
+        return bool(len(self._due_ns))
+
+    @property
+    def due_ns(self) -> int:
+        """Of the next record, or LATEST_NS if there is none."""
+        return int(self._due_ns[0]) if self.has_more else LATEST_NS
+
+    def message(self, clock_ns: int = LATEST_NS) -> bytes:
+        """The next records that are due by then."""
+        most = max(1, BATCH_BYTES // self._records.itemsize)
+        count = int(self._due_ns[:most].searchsorted(clock_ns, "right"))
+        records, self._seq = self._records[:count], self._seq + 1
+        self._due_ns, self._records = self._due_ns[count:], self._records[count:]
+        if not len(self._records):
+            self._due_ns, self._records = next(self._batches, (self._due_ns, self._records))
+        shown = records["levels"].shape[2] if self._form == protocol.EVENTS else 0
+        head = protocol.HEAD.pack(
+            protocol.MAGIC, protocol.VERSION, self._form, shown, self._stream, self._seq
+        )
+        return head + records.tobytes()
+
+
+class LiveReplay:
+    def __init__(
+        self, tapes: Sequence[Tape], endpoint: str, keys: ServerKeys, recovery: str | None = None
+    ) -> None:
+        stream = new_stream()
+        self._players = {tape.topic.encode(): Player(tape, stream) for tape in tapes}
+        self._topics = {tape.topic: Topic(DiskRetransmitBuffer(), tape.market) for tape in tapes}
+        self._outlet = StreamServer(endpoint, keys, self._topics, stream, recovery)
+        self.endpoint = self._outlet.endpoint
+
+    def serve(self, speed: float, wait_for: int, stopped: Callable[[], bool]) -> None:
+        """`speed` may be infinite. A replay that is stopped does not announce an end."""
+        try:
+            self._outlet.wait_for(wait_for, stopped)
+            self._play(speed, stopped)
+            if not (stopped() or self._outlet.end(max(wait_for, 1), stopped) or stopped()):
+                log.warning(f"not every subscriber acknowledged the end in {END_WAIT_S:g} s")
+        finally:
+            self._outlet.close()
+            for topic in self._topics.values():
+                topic.backlog.close()
+
+    def _play(self, speed: float, stopped: Callable[[], bool]) -> None:
+        players, started_s = self._players, time.monotonic()
+        first_ns, marked_s = min(player.due_ns for player in players.values()), started_s
+        while not stopped():
+            name = min(players, key=lambda each: players[each].due_ns)
+            if (due_ns := players[name].due_ns) == LATEST_NS:
+                return
+            now_s = time.monotonic()
+            played_ns = (now_s - started_s) * speed * 1e9 if speed < math.inf else math.inf
+            clock_ns = first_ns + int(min(played_ns, LATEST_NS - first_ns))
+            if now_s >= marked_s + _WATERMARK_S:
+                marked_s = now_s
+                for topic in self._topics.values():
+                    topic.watermark_ns = min(clock_ns, due_ns - 1)
+                self._outlet.beat()
+            if due_ns <= clock_ns:
+                self._outlet.send(name, players[name].message(clock_ns))
+            else:
+                time.sleep(min((due_ns - clock_ns) / speed / 1e9, _WATERMARK_S / 4))

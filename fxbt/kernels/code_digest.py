@@ -1,0 +1,18 @@
+"""A hash of fxbt's own code, for files that only the code that made them may use again."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from fxbt.kernels import _cpu
+
+PACKAGE = Path(__file__).parents[1]
+
+
+@cache
+def code_digest(*subpackages: str) -> bytes:
+    """Covers the compiled kernels, and the Python of these subpackages or else of all fxbt."""
+    folders = [PACKAGE / name for name in subpackages] or [PACKAGE]
+    paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    contents = (path.read_bytes() for path in (*paths, Path(_cpu.__file__)))
+    return hashlib.sha256(b"".join(contents)).digest()

@@ -1,0 +1,139 @@
+// Python bindings for the CPU twins, and the record layouts and constants that Python shares.
+#include "backtest.cu"
+#include "bar_checks.h"
+#include "binding.h"
+#include "flow_features.h"
+#include "forward.h"
+#include "loss.h"
+#include "optimiser.h"
+#include "returns.cu"
+#include "parallel_scan.cu"
+#include "sweep.cu"
+#include "rolling_stats.h"
+#include "cpu_entry_points.h"
+
+// The builds of vector_module.cpp that this processor can run, best last.
+static nb::list instruction_sets() {
+  nb::list sets;
+  sets.append("portable");
+#ifdef __x86_64__
+  if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return sets;
+  sets.append("avx2");
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+    sets.append("avx512");
+#endif
+  return sets;
+}
+
+NB_MODULE(_cpu, module) {
+  REPEATABLE_KERNEL(backtest_rows);
+  KERNEL(bootstrap_returns);
+  KERNEL(build_trails);
+  KERNEL(chain_stretches);
+  KERNEL(check_bars);
+  KERNEL(counterfactual_returns);
+  KERNEL(counterfactual_targets);
+  KERNEL(draw_noise);
+  KERNEL(draw_slots);
+  REPEATABLE_KERNEL(flow_features);
+  KERNEL(join_stretches);
+  REPEATABLE_KERNEL(market_features);
+  KERNEL(play_episodes);
+  KERNEL(record_stretches);
+  KERNEL(scan_groups);
+  KERNEL(scan_tiles);
+  REPEATABLE_KERNEL(select_actions);
+  KERNEL(start_episodes);
+  KERNEL(survey_stretches);
+  KERNEL(sweep_rows);
+  KERNEL(unroll_transitions);
+  KERNEL(update_priorities);
+  KERNEL(weigh_draws);
+  module.def("instruction_sets", instruction_sets);
+
+  CONSTANT(BOOK_DEPTH);
+  CONSTANT(GROUP_TILES);
+  CONSTANT(INPUT_LIMIT);
+  CONSTANT(NORM_EPSILON);
+  CONSTANT(PACK);
+  CONSTANT(PANEL);
+  CONSTANT(PRIORITY_ONE);
+  CONSTANT(REVIEWS);
+  CONSTANT(TILE_SLOTS);
+  nb::list compiled_uses, feature_names;
+  for (const i32 uses : CompiledUses::ALL) compiled_uses.append(uses);
+  module.attr("COMPILED_USES") = compiled_uses;
+  for (const char* name : FEATURE_NAMES) feature_names.append(name);
+  module.attr("FEATURE_NAMES") = feature_names;
+
+  // Only the fields that Python reads or writes are listed.
+  nb::dict layouts;
+  LAYOUT(Account, FIELD(net_pnl))
+  LAYOUT(Action, FIELD(exposure), FIELD(order), FIELD(urgency), FIELD(held))
+  LAYOUT(ActionSpace, FIELD(levels), FIELD(orders), FIELD(urgencies), FIELD(order_kinds),
+         FIELD(offsets_ticks))
+  LAYOUT(Bar, FIELD(open_ns), FIELD(close_ns), FIELD(open_ticks), FIELD(high_ticks),
+         FIELD(low_ticks), FIELD(close_ticks), FIELD(volume), FIELD(adjust_ticks),
+         FIELD(roll_open_ticks), FIELD(contract))
+  LAYOUT(Book, FIELD(touch_ticks), FIELD(level_ticks), FIELD(level_size), FIELD(crossed_ticks),
+         FIELD(spare_size))
+  LAYOUT(Collection, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
+         FIELD(seed), FIELD(exploration))
+  LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(notes))
+  LAYOUT(Cuts, FIELD(rows), FIELD(levels), FIELD(stretch_rows), FIELD(stretches),
+         FIELD(group_stretches), FIELD(groups))
+  LAYOUT(FeatureState, FIELD(bars))
+  LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
+         FIELD(liquidity), FIELD(reason), FIELD(match), FIELD(ends_trip), FIELD(trip_pnl))
+  LAYOUT(FlowState, FIELD(bars))
+  LAYOUT(Geometry, FIELD(is_bf16), FIELD(copies), FIELD(bars), FIELD(features), FIELD(width),
+         FIELD(head_width), FIELD(levels), FIELD(actions), FIELD(atoms))
+  LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.traded_lots), FIELD(ledger.traded_notional),
+         FIELD(ledger.spread_paid_halfticks), FIELD(ledger.slippage_paid_halfticks),
+         FIELD(ledger.funding_paid), FIELD(ledger.ambiguous_bars), FIELD(ledger.fault),
+         FIELD(waiting.target_lots), FIELD(waiting.kind), FIELD(waiting.offset_ticks),
+         FIELD(waiting.reason), FIELD(net_pnl), FIELD(forced_cause))
+  LAYOUT(Limits, FIELD(cash), FIELD(max_drawdown), FIELD(max_daily_loss), FIELD(max_var),
+         FIELD(maintenance_share), FIELD(any_rule), FIELD(position_limit_lots), FIELD(flatten_ns),
+         FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),
+         FIELD(kelly_fraction), FIELD(var_sigmas), FIELD(volatility_weight), FIELD(kelly_weight),
+         FIELD(resize_band))
+  LAYOUT(Loss, FIELD(orders), FIELD(branches), FIELD(value_range), FIELD(discount),
+         FIELD(huber_weight), FIELD(huber_delta), FIELD(cql_weight), FIELD(sharpe_weight),
+         FIELD(moment_weight), FIELD(epoch_updates))
+  LAYOUT(Measures, FIELD(bid))
+  LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),
+         FIELD(actions), FIELD(atoms), FIELD(blocks))
+  LAYOUT(Note, FIELD(time_ns), FIELD(leg), FIELD(cause), FIELD(asked_lots), FIELD(allowed_lots))
+  LAYOUT(Objective, FIELD(atoms), FIELD(steps), FIELD(value_range), FIELD(discount),
+         FIELD(sharpe_weight), FIELD(idle_weight), FIELD(inventory_weight), FIELD(variance_floor))
+  LAYOUT(Pace, FIELD(learning_rate))
+  LAYOUT(Passage, FIELD(level))
+  LAYOUT(Piece, FIELD(first_row), FIELD(rows), FIELD(columns), FIELD(mean), FIELD(sigma),
+         FIELD(row_noise), FIELD(column_noise), FIELD(is_dueling), FIELD(is_operand), FIELD(drawn),
+         FIELD(copy_stride), FIELD(row_stride), FIELD(slopes), FIELD(slices), FIELD(slice_stride),
+         FIELD(folds), FIELD(fold_stride))
+  LAYOUT(Plan, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
+         FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
+         FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))
+  LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(book), FIELD(session),
+         FIELD(ends_time), FIELD(ends_period), FIELD(imposed))
+  LAYOUT(Schedule, FIELD(updates), FIELD(learning_rate), FIELD(first_beta))
+  LAYOUT(Seam, FIELD(end_fill))
+  LAYOUT(Seat, FIELD(leg), FIELD(book), FIELD(bars_left))
+  LAYOUT(Tally, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
+         FIELD(trip_gains), FIELD(trip_losses), FIELD(closes_in_market), FIELD(max_drawdown),
+         FIELD(ruined), FIELD(periods), FIELD(mean), FIELD(m2), FIELD(m3), FIELD(m4),
+         FIELD(downside))
+  LAYOUT(Terms, FIELD(max_lots), FIELD(half_spread_halfticks), FIELD(slippage_halfticks),
+         FIELD(max_price_halfticks), FIELD(stop_ticks), FIELD(target_ticks),
+         FIELD(money_per_halftick), FIELD(fee_per_lot), FIELD(fee_per_notional),
+         FIELD(funding_per_ns), FIELD(lots_per_volume), FIELD(lots_per_size))
+  LAYOUT(Trail, FIELD(close_sum), FIELD(square_sum), FIELD(highs_below), FIELD(lows_above))
+  LAYOUT(Transition, FIELD(slot), FIELD(gain), FIELD(exposure), FIELD(action.exposure),
+         FIELD(action.order), FIELD(action.urgency), FIELD(action.held), FIELD(held_next),
+         FIELD(is_last), FIELD(is_random))
+  bind_events(module, layouts);
+  module.attr("LAYOUTS") = layouts;
+}

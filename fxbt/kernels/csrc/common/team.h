@@ -1,0 +1,118 @@
+// How an FXBT_KERNEL shares out its work. On CUDA each item has a thread, some lanes of a warp, or
+// a block. On the CPU it has one thread. Sums keep one order either way.
+#pragma once
+#include "common.h"
+
+#ifndef __CUDACC__
+#include "pool.h"
+#include "threads.h"
+#endif
+
+struct Add {
+  static constexpr f32 NONE = 0.0f;
+  FXBT_FN f32 operator()(f32 a, f32 b) const { return a + b; }
+};
+struct Larger {
+  static constexpr f32 NONE = -3.402823466e38f;
+  FXBT_FN f32 operator()(f32 a, f32 b) const { return larger(a, b); }
+};
+
+#ifdef __CUDACC__
+
+// Adjacent threads of a warp. All groups of a warp must make the same calls of `reduce`.
+struct Lanes {
+  i32 first, stride;
+
+  template <class Op> FXBT_FN f32 reduce(f32 value, Op op) const {
+#pragma unroll
+    for (i32 reach = 16; reach != 0; reach /= 2)
+      if (reach < stride) value = op(value, __shfl_xor_sync(~0u, value, reach));
+    return value;
+  }
+};
+
+// A block of whole warps.
+struct Team {
+  FXBT_FN bool leads() const { return threadIdx.x == 0; }
+  FXBT_FN void wait() const { __syncthreads(); }
+
+  template <class Body> FXBT_FN void each(i32 count, Body body) const {
+    for (i32 i = threadIdx.x; i < count; i += blockDim.x) body(i);
+  }
+
+  template <class Body> FXBT_FN void each(i32 rows, i32 columns, Body body) const {
+    each(rows * columns, [&](u32 i) { body(i32(i / u32(columns)), i32(i % u32(columns))); });
+  }
+
+  template <class Op> FXBT_FN f32 reduce(f32 value, Op op) const {
+    __shared__ f32 by_warp[32];
+    value = Lanes{0, 32}.reduce(value, op);
+    if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
+    wait();
+    value = Lanes{0, 32}.reduce(
+        threadIdx.x % 32 < blockDim.x / 32 ? by_warp[threadIdx.x % 32] : Op::NONE, op);
+    wait();
+    return value;
+  }
+};
+
+template <class Body> FXBT_FN void for_threads(i64 count, Body body) {
+  if (thread_index() < count) body(u32(thread_index()));
+}
+
+template <class Body> FXBT_FN void for_threads(i64 count, i64, Body body) {
+  for_threads(count, body);
+}
+
+// Each row has as many lanes as `lanes_for` in passes.py gives for its `packs`.
+template <class Body> FXBT_FN void for_rows(i64 count, i32 packs, Body body) {
+  const i32 shift = (packs > 1) + (packs > 2) + (packs > 4) + (packs > 8) + (packs > 16);
+  const i32 stride = 1 << shift;
+  const i64 row = thread_index() >> shift;
+  if (row < count) body(Lanes{i32(threadIdx.x) & (stride - 1), stride}, u32(row));
+}
+
+template <class Body> FXBT_FN void for_teams(i64, Body body) { body(Team{}, blockIdx.x); }
+
+#else
+
+struct Lanes {
+  static constexpr i32 first = 0, stride = 1;
+  template <class Op> FXBT_FN f32 reduce(f32 value, Op) const { return value; }
+};
+
+struct Team {
+  FXBT_FN bool leads() const { return true; }
+  FXBT_FN void wait() const {}
+
+  // As on CUDA, no item may depend on another.
+  template <class Body> FXBT_FN void each(i32 count, Body body) const {
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+    for (i32 i = 0; i < count; ++i) body(i);
+  }
+
+  template <class Body> FXBT_FN void each(i32 rows, i32 columns, Body body) const {
+    for (i32 row = 0; row < rows; ++row) each(columns, [&](i32 column) { body(row, column); });
+  }
+
+  template <class Op> FXBT_FN f32 reduce(f32 value, Op) const { return value; }
+};
+
+template <class Body> FXBT_FN void for_threads(i64 count, Body body) { on_pool(count, 256, body); }
+
+// For items that are long enough to be worth sharing among `workers` threads.
+template <class Body> FXBT_FN void for_threads(i64 count, i64 workers, Body body) {
+  share_out(count, workers, [&](i64, i64 index) { body(index); });
+}
+
+template <class Body> FXBT_FN void for_rows(i64 count, i32, Body body) {
+  on_pool(count, 64, [&](u32 row) { body(Lanes{}, row); });
+}
+
+template <class Body> FXBT_FN void for_teams(i64 count, Body body) {
+  on_pool(count, 8, [&](u32 job) { body(Team{}, job); });
+}
+
+#endif

@@ -1,5 +1,0 @@
-#include "native.h"
-
-#include "binding.h"
-
-void bind_native(nb::module_& module) { REPEATABLE_KERNEL(native_forward); }

@@ -1,0 +1,159 @@
+// What one instrument's book did during a bar: its order flow, and what an order would have met.
+#pragma once
+#include "queue_position.h"
+
+// In prices, since the tick may not be known until all the data has been read.
+struct Watched {
+  // The book at the close, and the flow since the last one.
+  f64 best[2], best_size[2], depth[2];
+  f64 reach[2];  // the mean distance from the mid, by size
+  f64 ofi, deep_ofi;
+  // As in Book.
+  f64 touch[2], level_price[2 * BOOK_DEPTH], level_size[2 * BOOK_DEPTH];
+  f64 offered[2], traded[2], spare_size[2];
+};
+
+// Size that joined a level less size that left it (Cont, Kukanov and Stoikov 2014).
+inline f64 level_flow(const Ladder& before, const Ladder& now, i32 level) {
+  if (level >= before.count) return now.levels[level].size;
+  if (level >= now.count) return -before.levels[level].size;
+  const Level a = before.levels[level], b = now.levels[level];
+  return (b.price >= a.price ? b.size : 0.0) - (b.price <= a.price ? a.size : 0.0);
+}
+
+class BookWatch {
+ public:
+  bool has_book = false;  // whether `top` has ever been set
+  Top top;                // the latest book that was fit to trade on
+
+  // The next order is sent now, and arrives after every event up to `arrival_ns`.
+  void send() {
+    record_.touch[0] = has_book ? top.bid() : ABSENT;
+    record_.touch[1] = has_book ? top.ask() : ABSENT;
+  }
+  void arrive_at(i64 arrival_ns) { arrival_ns_ = arrival_ns, has_arrived_ = false; }
+
+  // Call when everything before `time_ns` has been seen.
+  void reach(i64 time_ns, i32 depth) {
+    if (has_arrived_ || time_ns <= arrival_ns_ || !is_current_ || after_trade_) return;
+    has_arrived_ = true;
+    arrival_ = top;
+    for (i32 side = 0; side < 2; ++side) {
+      queues_[side].reset();
+      queues_[side].see(top.sides[side], depth);
+      queues_[side].lowest_offer = -top.sides[1 - side].levels[0].price;
+    }
+  }
+
+  // The book is crossed, one-sided or being restated, so the step to the next one is not flow.
+  void lose() { is_current_ = false; }
+
+  // An update has ended, and left the best levels as they were.
+  void settle() { after_trade_ = false; }
+
+  void see(const Top& now, i32 depth) {
+    for (i32 side = 0; side < 2; ++side)
+      if (!is_current_ || !see_sizes(side, now.sides[side])) see_side(side, now.sides[side], depth);
+    has_book = is_current_ = true;
+    after_trade_ = false;
+  }
+
+  bool is_current() const { return is_current_; }
+
+  // One level of the current book has a new size.
+  void see_size(i32 side, i32 rank, f64 size) {
+    Level& level = top.sides[side].levels[rank];
+    const f64 flow = (1 - 2 * side) * (size - level.size);
+    record_.ofi += rank == 0 ? flow : 0.0;
+    record_.deep_ofi += flow;
+    level.size = size;
+    if (has_arrived_) queues_[side].shorten(level, rank);
+  }
+
+  // Until its next update the book still shows what the trade took, which no order could have.
+  void trade(i32 aggressor, f64 price, f64 size) {
+    after_trade_ = true;
+    if (has_arrived_ && aggressor != 0) queues_[party(-aggressor)].sell(-aggressor * price, size);
+  }
+
+  Watched close() {
+    Watched out = record_;
+    record_.ofi = record_.deep_ofi = 0.0;
+    for (i32 side = 0; side < 2; ++side) {
+      const f64 direction = 1 - 2 * side;
+      describe(side, out);
+      const Ladder& met = arrival_.sides[side];
+      for (i32 i = 0; i < BOOK_DEPTH; ++i) {
+        const bool shown = has_arrived_ && i < met.count;
+        out.level_price[side * BOOK_DEPTH + i] = shown ? direction * met.levels[i].price : ABSENT;
+        out.level_size[side * BOOK_DEPTH + i] = shown ? met.levels[i].size : 0.0;
+      }
+      const Queues& queues = queues_[side];
+      const bool sold = has_arrived_ && queues.lowest_sale != ENDLESS;
+      out.offered[side] = has_arrived_ ? direction * queues.lowest_offer : ABSENT;
+      out.traded[side] = sold ? direction * queues.lowest_sale : ABSENT;
+      out.spare_size[side] = sold ? queues.spare_size : 0.0;
+    }
+    return out;
+  }
+
+  template <class Archive> void keep(Archive& archive) {
+    archive(has_book, top, record_, arrival_, queues_[0], queues_[1], arrival_ns_, has_arrived_,
+            is_current_, after_trade_);
+  }
+
+ private:
+  // Most updates leave every price in place, and this is the short way for those.
+  bool see_sizes(i32 side, const Ladder& ladder) {
+    const Ladder& before = top.sides[side];
+    u32 moved = before.count != ladder.count, resized = 0;
+    for (i32 i = 0; i < ladder.count; ++i) {
+      moved |= bits_of(before.levels[i].price) != bits_of(ladder.levels[i].price);
+      resized |= u32(bits_of(before.levels[i].size) != bits_of(ladder.levels[i].size)) << i;
+    }
+    if (moved) return false;
+    for (; resized; resized &= resized - 1)
+      see_size(side, __builtin_ctz(resized), ladder.levels[__builtin_ctz(resized)].size);
+    return true;
+  }
+
+  void see_side(i32 side, const Ladder& ladder, i32 depth) {
+    Ladder& before = top.sides[side];
+    if (is_current_) {
+      const f64 first = level_flow(before, ladder, 0), direction = 1 - 2 * side;
+      f64 all = first;
+      for (i32 level = 1; level < larger(before.count, ladder.count); ++level)
+        all += level_flow(before, ladder, level);
+      record_.ofi += direction * first;
+      record_.deep_ofi += direction * all;
+    }
+    if (has_arrived_) {
+      queues_[side].see(ladder, depth);
+      f64& offer = queues_[1 - side].lowest_offer;
+      offer = smaller(offer, -ladder.levels[0].price);
+    }
+    before = ladder;
+  }
+
+  void describe(i32 side, Watched& out) const {
+    out.best[side] = out.best_size[side] = out.depth[side] = out.reach[side] = ABSENT;
+    if (!has_book) return;
+    const Ladder& ladder = top.sides[side];
+    const f64 direction = 1 - 2 * side, mid = direction * (top.bid() + top.ask()) / 2;
+    f64 depth = 0.0, moment = 0.0;
+    for (i32 i = 0; i < ladder.count; ++i) {
+      depth += ladder.levels[i].size;
+      moment += ladder.levels[i].size * (mid - ladder.levels[i].price);
+    }
+    out.best[side] = direction * ladder.levels[0].price;
+    out.best_size[side] = ladder.levels[0].size;
+    out.depth[side] = depth;
+    out.reach[side] = moment / depth;
+  }
+
+  Watched record_{};
+  Top arrival_;
+  Queues queues_[2];
+  i64 arrival_ns_ = std::numeric_limits<i64>::max();
+  bool has_arrived_ = false, is_current_ = false, after_trade_ = false;
+};

@@ -1,0 +1,173 @@
+// From logits to their gradient. The targets are never stored.
+#include "dims.h"
+#include "loss.h"
+#include "projection.h"
+
+// Double Q, for each bar and level: the target network's distribution for the online network's
+// best exposure. `logits` is [2, bars, levels, levels, atoms] and `bias` [2, actions, atoms].
+FXBT_KERNEL void next_distributions(Geometry size, const u8* logits, const f32* bias,
+                                    const f32* support, f32* probabilities) {
+  const i32 span = padded(size.atoms), levels = i32(size.levels);
+  const i64 cells = size.bars * levels;
+  with_element(size.is_bf16, [&](auto type) {
+    for_rows(cells, span / PACK, [&](Lanes lanes, i64 cell) {
+      const auto* online = as(type, logits) + cell * levels * span;
+      i32 best = 0;
+      f32 best_q = 0.0f;
+#pragma unroll 5
+      for (i32 level = 0; level < levels; ++level) {
+        const f32 q =
+            Softmax(lanes, span, online + level * span, bias + level * span, support).mean;
+        if (level == 0 || q > best_q) best = level, best_q = q;
+      }
+      const Softmax target(lanes, span, online + (cells * levels + best) * span,
+                           bias + (size.actions + best) * span, support);
+      each_own(lanes, span, [&](i32 own, i32 at) {
+        store(probabilities + cell * span + at, target.weights[own] * (1.0f / target.mass));
+      });
+    });
+  });
+}
+
+// The branch that `action` belongs to, in a row of Q values.
+struct Branch {
+  i32 first, end;
+  f32 best = Larger::NONE;
+
+  FXBT_FN Branch(const Geometry& size, const Loss& loss, const f32* q, i32 action) {
+    const i32 second = i32(size.levels), third = second + i32(loss.orders),
+              count = i32(size.actions);
+    first = action < second ? 0 : action < third ? second : third;
+    end = action < second ? second : action < third ? third : count;
+    for (i32 other = 0; other < count; ++other)
+      best = larger(best, other >= first && other < end ? q[other] : best);
+  }
+};
+
+// Of the mean over branches of their soft maximum less their best value.
+FXBT_FN f32 conservative_slope(const Geometry& size, const Loss& loss, const f32* q, i32 action) {
+  const Branch branch(size, loss, q, action);
+  f32 mass = 0.0f;
+  for (i32 other = branch.first; other < branch.end; ++other) mass += expf(q[other] - branch.best);
+  return (expf(q[action] - branch.best) / mass - f32(q[action] == branch.best)) /
+         f32(loss.branches);
+}
+
+// Softmax, projection, cross-entropy, the Huber and CQL terms, and their gradient, which replaces
+// the first copy's `logits`.
+FXBT_KERNEL void descend_logits(Geometry size, Loss loss, const f32* bias, const f32* support,
+                                const f32* q, const f32* importances, const f32* rewards,
+                                const i32* cells_next, const f32* probabilities_next, u8* logits,
+                                f32* divergences, f32* clipped) {
+  const i32 atoms = i32(size.atoms), span = padded(atoms);
+  const u32 actions = u32(size.actions), outputs = u32(size.levels) * actions;
+  with_element(size.is_bf16, [&](auto type) {
+    for_rows(size.bars * outputs, span / PACK, [&](Lanes lanes, u32 row) {
+      const u32 action = row % actions;
+      auto* own_logits = as(type, logits) + i64(row) * span;
+      const Projection target(lanes, atoms, loss, rewards[row],
+                              probabilities_next + i64(cells_next[row]) * span);
+      const Softmax online(lanes, span, own_logits, bias + action * span, support);
+
+      f32 q_slope = loss.huber_weight *
+                    clamped(online.mean - target.mean, -loss.huber_delta, loss.huber_delta);
+      if (loss.cql_weight != 0.0f)
+        q_slope += loss.cql_weight * f32(actions) *
+                   conservative_slope(size, loss, q + (row - action), action);
+
+      const f32 share = importances[row / outputs] / f32(u32(size.bars) * outputs);
+      const f32 log_mass = online.peak + logf(online.mass), per_mass = 1.0f / online.mass;
+      Pack divergence{};
+      each_own(lanes, span, [&](i32 own, i32 at) {
+        const Pack wanted = target.at(at), given = online.weights[own] * per_mass;
+        const Pack log_wanted = log_of(at_least(wanted, all(1e-30f)));
+        divergence = divergence + wanted * (log_wanted - (online.logits[own] - log_mass));
+        const Pack by_mean = given * (load(support + at) - online.mean) * q_slope;
+        store(own_logits + at, (given - wanted + by_mean) * share);
+      });
+      const f32 sum = total(lanes, divergence);
+      if (lanes.first == 0) divergences[row] = sum, clipped[row] = target.clipped;
+    });
+  });
+}
+
+// Fills each sample's column of reviews [SHARES + actions, bars]. A sample has a lane for each
+// level.
+FXBT_KERNEL void review_samples(Geometry size, Loss loss, const f32* __restrict__ q,
+                                const f32* gains, const f32* divergences, const f32* clipped,
+                                f32* __restrict__ reviews) {
+  const i32 levels = i32(size.levels), actions = i32(size.actions), outputs = levels * actions;
+  for_rows(size.bars, levels, [&](Lanes lanes, i64 sample) {
+    const i64 first = sample * outputs;
+    auto each_level = [&](auto body) {
+      for (i32 base = 0; base < levels; base += lanes.stride)
+        if (const i32 level = base + lanes.first; level < levels)
+          body(level, first + level * actions);
+    };
+    f32 divergence = 0.0f, outside = 0.0f, sum = 0.0f, low = -q[first], high = q[first];
+    f32 best_to_hold = q[first], gain = 0.0f;
+    for (i32 level = 1; level < levels; ++level)
+      best_to_hold = larger(best_to_hold, q[first + level * (actions + 1)]);
+    each_level([&](i32 level, i64 cell) {
+      for (i32 action = 0; action < actions; ++action) {
+        const i64 row = cell + action;
+        divergence += divergences[row], outside += clipped[row], sum += q[row];
+        low = larger(low, -q[row]), high = larger(high, q[row]);
+      }
+      // The policy is taken to be at the level that is worth most to hold.
+      if (q[cell + level] != best_to_hold) return;
+      const f32 best = Branch(size, loss, q + cell, 0).best;
+      for (i32 i = 0; i < levels; ++i) gain += q[cell + i] == best ? gains[cell + i] : 0.0f;
+    });
+    auto note = [&](i32 review, f32 value) {
+      if (lanes.first == 0) reviews[review * size.bars + sample] = value;
+    };
+    gain = lanes.reduce(gain, Add{});
+    note(DIVERGENCE, larger(lanes.reduce(divergence, Add{}) / f32(outputs), 1e-9f));
+    note(GAIN, gain);
+    note(GAIN_SQUARE, gain * gain);
+    note(Q_MEAN, lanes.reduce(sum, Add{}) / f32(outputs));
+    note(CLIPPED, lanes.reduce(outside, Add{}) / f32(outputs));
+    note(Q_LOW_NEGATED, lanes.reduce(low, Larger{}));
+    note(Q_HIGH, lanes.reduce(high, Larger{}));
+    for (i32 action = 0; action < actions; ++action) {
+      f32 chosen = 0.0f;
+      each_level([&](i32, i64 cell) {
+        chosen += f32(q[cell + action] == Branch(size, loss, q + cell, action).best);
+      });
+      note(SHARES + action, lanes.reduce(chosen, Add{}) / f32(levels));
+    }
+  });
+}
+
+// Adds each row of reviews to the health statistics. The divergences also give the `errors` that
+// priorities follow, relative to their mean, and the gains move the Sharpe reward's moments.
+FXBT_KERNEL void sum_reviews(Geometry size, Loss loss, const f32* reviews, const i64* update,
+                             const i64* slots, const f32* emphasis, f32* errors, f64* sums,
+                             f32* peaks, f32* running_moments, f32* moments) {
+  const i32 bars = i32(size.bars);
+  for_teams(SHARES + size.actions, [&](Team team, i32 review) {
+    const f32* values = reviews + i64(review) * bars;
+    if (review == Q_LOW_NEGATED || review == Q_HIGH) {
+      f32 peak = values[0];
+      team.each(bars, [&](i32 i) { peak = larger(peak, values[i]); });
+      peak = team.reduce(peak, Larger{});
+      f32& kept = peaks[review - Q_LOW_NEGATED];
+      if (team.leads()) kept = larger(peak, kept);
+      return;
+    }
+    f32 sum = 0.0f;
+    team.each(bars, [&](i32 i) { sum += values[i]; });
+    const f32 mean = team.reduce(sum, Add{}) / f32(bars);
+    if (review == DIVERGENCE)
+      team.each(bars, [&](i32 i) { errors[i] = values[i] / mean * emphasis[slots[i]]; });
+    if (!team.leads()) return;
+    sums[review < SHARES ? 1 + review : SHARE_SUMS + review - SHARES] += mean;
+    if (review == DIVERGENCE) sums[0] += 1.0;
+    if ((review == GAIN || review == GAIN_SQUARE) && loss.sharpe_weight != 0.0f) {
+      f32& running = running_moments[review - GAIN];
+      running += loss.moment_weight * (mean - running);
+      if ((*update + 1) % loss.epoch_updates == 0) moments[review - GAIN] = running;
+    }
+  });
+}

@@ -1,0 +1,43 @@
+#include "replay_buffer.h"
+
+extern "C" __global__ void start_episodes(const Terms* terms, const ActionSpace* space,
+                                          const Bar* bars, const Book* books, const Seat* seats,
+                                          const f32* volatility_ticks, i64* fault,
+                                          const Collection* plan, const i64* update, i64* table) {
+  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const i64 episode = thread_index();
+  if (episode < plan->episodes) start_episode(episode, *plan, in, *update, table);
+}
+
+extern "C" __global__ void play_episodes(const Terms* terms, const ActionSpace* space,
+                                         const Bar* bars, const Book* books, const Seat* seats,
+                                         const f32* volatility_ticks, i64* fault,
+                                         const Collection* plan, const i64* update, const f32* q,
+                                         i64* table, Transition* buffer, i64* written, f32* gains) {
+  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const i64 episode = thread_index();
+  if (episode < plan->episodes)
+    play_step(episode, *plan, in, *update, q, table, buffer, written, gains);
+}
+
+extern "C" __global__ void unroll_transitions(const Collection* plan, const Objective* objective,
+                                              const ActionSpace* space, const f32* moments,
+                                              const i64* update, const Transition* buffer,
+                                              const i64* picks, i64 batch, i64* places,
+                                              f32* returns, f32* taken) {
+  const i64 sample = thread_index();
+  if (sample < batch)
+    unroll(sample, batch, *plan, *objective, *space, moments, *update, buffer, picks, places,
+           returns, taken);
+}
+
+extern "C" __global__ void bootstrap_returns(const Objective* objective, i64 levels,
+                                             const f32* returns, i64 batch, const f32* q_next,
+                                             const f32* probabilities_next, f32* targets,
+                                             f32* clipped) {
+  const i64 sample = thread_index();
+  if (sample < batch)
+    clipped[sample] =
+        bootstrap(*objective, levels, returns[sample], returns[batch + sample], sample, q_next,
+                  probabilities_next, targets + sample * objective->atoms);
+}

@@ -1,0 +1,148 @@
+// One agent's path, walked in parallel. It is exact for an account that uses only BY_TABLE: each
+// order then fills whole or not at all, so the position is always one of a few levels, and the next
+// decision depends on nothing else. Totals are integers, so they add up alike in any order.
+//
+// Each stretch of rows is walked from every level. The results are chained to find where each
+// really starts, and it is walked again from there, this time recording.
+#include "parallel_scan.h"
+#include "team.h"
+
+FXBT_FN i64 wrapping_sum(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
+
+// `earlier` and then whichever of `by_level` starts where it ends. A sum that wraps does no harm:
+// the recording walk meets the overflow first.
+FXBT_FN Passage chained(const Passage& earlier, const Passage* by_level) {
+  Passage next = by_level[earlier.level];
+  next.fault |= earlier.fault;
+  next.fills += earlier.fills;
+  for (i32 i = 0; i < TOTALS; ++i) next.totals[i] = wrapping_sum(next.totals[i], earlier.totals[i]);
+  return next;
+}
+
+template <class Body> FXBT_FN void each_total(Ledger& ledger, Body body) {
+  body(0, ledger.profit_halfticks);
+  body(1, ledger.traded_lots[MAKER]), body(2, ledger.traded_lots[TAKER]);
+  body(3, ledger.traded_notional[MAKER]), body(4, ledger.traded_notional[TAKER]);
+  body(5, ledger.spread_paid_halfticks), body(6, ledger.slippage_paid_halfticks);
+}
+
+// The leg as it enters row `first`, after `before`. Only its open round trip is unknown.
+FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Passage& before) {
+  if (first == 0) return carried;
+  const i64 max_lots = in.terms->max_lots, bar = first - 1;
+  Leg leg{};
+  leg.ledger = ledger_at_close(in.bars[bar], level_lots(in.plans->space, max_lots, before.level));
+  each_total(leg.ledger, [&](i32 i, i64& total) { total = before.totals[i]; });
+  leg.ledger.fees_paid = fees_on_totals(*in.terms, leg.ledger);
+  leg.bars = carried.bars + first;
+  const Cap full{max_lots, NO_CAUSE};
+  const Request request =
+      ask<BY_TABLE>(*in.plans, in.sources, bar, leg, Allowance{full, full, full});
+  leg.exposure = request.exposure;
+  leg.waiting = request.order;
+  return leg;
+}
+
+struct FillCounter : NoSink {
+  i64 fills;
+
+  static constexpr bool SHARES_ROWS = false;
+
+  FXBT_FN void fill(const Fill&) { ++fills; }
+  FXBT_FN void on(i32) {}
+  FXBT_FN void note(i64, i64, i64, i64) {}
+  FXBT_FN void decided(i64, const Leg&, Action, f64) {}
+  FXBT_FN void settled(const Row&, const Leg*, i32, f64) {}
+};
+
+// Fills `passages` [stretches, levels]. The first stretch starts from the carried leg in each.
+FXBT_KERNEL void survey_stretches(Cuts cuts, const Terms* terms, const Limits* limits,
+                                  const Plan* plans, const Bar* bars, const Row* rows,
+                                  const Action* table, const Leg* carried, Passage* passages) {
+  const Scan in{terms, limits, plans, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
+  for_threads(cuts.stretches * cuts.levels, [&](u32 job) {
+    const i64 first = job / u32(cuts.levels) * cuts.stretch_rows;
+    Passage passage{job % u32(cuts.levels), 0, 0, {}};
+    Leg leg = entering(in, *carried, first, passage);
+    Account account{};
+    FillCounter counter{};
+    scan_account<BY_TABLE>(in, first, smaller(first + cuts.stretch_rows, cuts.rows), &leg, account,
+                           counter);
+    const i64 lots = leg.ledger.position_lots;
+    passage.level = held_level(plans->space, terms->max_lots, lots);
+    passage.fault = leg.ledger.fault != NO_FAULT ||
+                    level_lots(plans->space, terms->max_lots, passage.level) != lots;
+    passage.fills = counter.fills;
+    each_total(leg.ledger, [&](i32 i, i64 total) { passage.totals[i] = total; });
+    passages[job] = passage;
+  });
+}
+
+// Fills `by_group` [groups, levels], so that finding a start takes about the root of the stretches.
+FXBT_KERNEL void chain_stretches(Cuts cuts, const Passage* passages, Passage* by_group) {
+  for_threads(cuts.groups * cuts.levels, [&](u32 job) {
+    const i64 first = job / u32(cuts.levels) * cuts.group_stretches;
+    Passage passage{job % u32(cuts.levels), 0, 0, {}};
+    for (i64 at = first; at < smaller(first + cuts.group_stretches, cuts.stretches); ++at)
+      passage = chained(passage, passages + at * cuts.levels);
+    by_group[job] = passage;
+  });
+}
+
+// `counts` must come in with every row. A fault sets them to none.
+FXBT_KERNEL void record_stretches(Cuts cuts, const Terms* terms, const Limits* limits,
+                                  const Plan* plans, const Bar* bars, const Row* rows,
+                                  const Action* table, const Leg* carried, const Passage* passages,
+                                  const Passage* by_group, i64* position_lots, f64* net_pnl,
+                                  f64* equity, Action* chosen, Fill* fills, i32* fill_legs,
+                                  Seam* seams, Counts* counts) {
+  const Scan in{terms, limits, plans, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
+  for_threads(cuts.stretches, [&](i64 stretch) {
+    const i64 group = stretch / cuts.group_stretches, first = stretch * cuts.stretch_rows;
+    Passage before{};
+    for (i64 at = 0; at < group; ++at) before = chained(before, by_group + at * cuts.levels);
+    for (i64 at = group * cuts.group_stretches; at < stretch; ++at)
+      before = chained(before, passages + at * cuts.levels);
+
+    Leg leg = entering(in, *carried, first, before);
+    Account account{};
+    Recorder recorder{{position_lots, net_pnl, equity},
+                      chosen,
+                      fills,
+                      fill_legs,
+                      nullptr,
+                      {0, before.fills, 0},
+                      0};
+    if (!before.fault)
+      scan_account<BY_TABLE>(in, first, smaller(first + cuts.stretch_rows, cuts.rows), &leg,
+                             account, recorder);
+    if (before.fault || leg.ledger.fault != NO_FAULT) counts->rows = 0;
+    if (stretch + 1 == cuts.stretches) counts->fills = recorder.counts.fills;
+    seams[stretch] = Seam{leg, before.fills, recorder.counts.fills};
+  });
+}
+
+// A round trip's fees are a float sum, which must be added in order. A stretch that saw a trip end
+// knows the next from its start, so it follows that one through later stretches' fills. The one
+// that reaches the end leaves the final `leg`.
+FXBT_KERNEL void join_stretches(Cuts cuts, const Terms* terms, const Seam* seams,
+                                const Counts* counts, Fill* fills, Leg* leg) {
+  for_threads(counts->rows ? cuts.stretches : 0, [&](i64 stretch) {
+    const Seam& seam = seams[stretch];
+    bool knows_trip = stretch == 0;
+    for (i64 at = seam.first_fill; at < seam.end_fill; ++at) knows_trip |= fills[at].ends_trip != 0;
+    if (!knows_trip) return;
+    Ledger ledger = seam.leg.ledger;
+    for (i64 at = seam.end_fill; at < counts->fills; ++at) {
+      Fill fill = fills[at];
+      track_trip(*terms, ledger, fill);
+      ledger.position_lots += fill.lots;
+      if (!fill.ends_trip) continue;
+      fills[at].trip_pnl = fill.trip_pnl;
+      return;
+    }
+    *leg = seams[cuts.stretches - 1].leg;
+    leg->ledger.trip_cash_halfticks = ledger.trip_cash_halfticks;
+    leg->ledger.trip_fees = ledger.trip_fees;
+  });
+}

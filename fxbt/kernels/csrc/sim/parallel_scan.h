@@ -1,0 +1,24 @@
+// The records of parallel_scan.cu.
+#pragma once
+#include "backtest.h"
+
+struct Cuts {
+  i64 rows, levels;
+  i64 stretch_rows, stretches;
+  i64 group_stretches, groups;
+};
+
+constexpr i32 TOTALS = 7;
+
+// What walking some rows comes to.
+struct Passage {
+  i64 level;  // held at the end
+  i64 fault, fills;
+  i64 totals[TOTALS];
+};
+
+// Where a recorded stretch ended.
+struct Seam {
+  Leg leg;
+  i64 first_fill, end_fill;
+};

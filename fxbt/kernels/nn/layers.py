@@ -1,0 +1,143 @@
+"""A pass of the network as matrix products with our kernels between them. See layers.cu."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fxbt.core.arrays import Buffer
+from fxbt.kernels import _cpu
+from fxbt.kernels.device import Cpu, Device
+from fxbt.kernels.nn.forward import NetworkShape
+from fxbt.kernels.records import record
+
+# Gives an atom that only pads a row no mass.
+NO_LOGIT = -1e30
+_ALIGNMENT = 128  # elements; cuBLAS picks slower kernels for a matrix that is less aligned
+
+
+def span(count: int) -> int:
+    """`count`, padded to whole packs."""
+    return -(-count // _cpu.PACK) * _cpu.PACK
+
+
+def lanes_for(packs: int) -> int:
+    """The threads that `for_rows` in team.h gives a row."""
+    return 1 << (min(packs, 32) - 1).bit_length()
+
+
+def raw(tensor: Tensor) -> Tensor:
+    """As kernels take what may be fp32 or bf16."""
+    return tensor.view(torch.uint8)
+
+
+def arena(
+    shapes: Sequence[tuple[int, ...]], dtype: torch.dtype, place: str
+) -> tuple[Tensor, list[Tensor]]:
+    """One buffer of zeros, and a view of it for each shape."""
+    sizes = [-(-math.prod(shape) // _ALIGNMENT) * _ALIGNMENT for shape in shapes]
+    flat = torch.zeros(sum(sizes), dtype=dtype, device=place)
+    parts = zip(flat.split(sizes), shapes, strict=True)
+    return flat, [part[: math.prod(shape)].view(shape) for part, shape in parts]
+
+
+class Operands:
+    """The weights of each copy, padded. Layers are the trunk's, then the head, then the output."""
+
+    def __init__(self, shape: NetworkShape, dtype: torch.dtype, copies: int, place: str) -> None:
+        self.shape, self.dtype, self.copies = shape, dtype, copies
+        width, head, trunk = span(shape.width), span(shape.head_width), len(shape.trunk_layers())
+        outputs = [*[width] * trunk, head, shape.actions * span(shape.atoms)]
+        sides = zip(outputs, [span(shape.features), *outputs], strict=False)
+        self.flat_matrices, self.matrices = arena([(copies, *s) for s in sides], dtype, place)
+        sides_of_vectors = [(2, width)] * trunk
+        sides_of_vectors += [(1 + shape.levels, head), (shape.actions, span(shape.atoms))]
+        self.flat_vectors, self.vectors = arena(
+            [(copies, *sides) for sides in sides_of_vectors], torch.float32, place
+        )
+        self.vectors[-1][..., shape.atoms :] = NO_LOGIT
+        self.support = torch.zeros(span(shape.atoms), device=place)
+
+
+class Pass:
+    """Holds every layer's input and product for `bars` bars of each copy."""
+
+    def __init__(self, device: Device, operands: Operands, bars: int) -> None:
+        self.device, self.operands, self.bars = device, operands, bars
+        shape, copies = operands.shape, operands.copies
+        sizes = {name: size for name, size in shape._asdict().items() if name != "blocks"}
+        sizes |= {"is_bf16": int(operands.dtype == torch.bfloat16), "copies": copies}
+        self._geometry = record("Geometry", bars=bars, **sizes).tobytes()
+        self._constants = tuple((f"KNOWN_{name.upper()}", size) for name, size in sizes.items())
+        # PyTorch's libraries are the quicker for bf16, and on processors that we have no code for.
+        is_tuned = isinstance(device, Cpu) and device.instructions != "portable"
+        self.multiplies_by_kernel = is_tuned and operands.dtype == torch.float32
+        *before, output = operands.matrices
+        self.inputs = [self.new(copies, bars, matrix.shape[2]) for matrix in before]
+        self.inputs.append(self.new(copies, bars * shape.levels, output.shape[2]))
+        self.products = [self.new(copies, bars, matrix.shape[1]) for matrix in before]
+
+    def new(self, *shape: int) -> Tensor:
+        return self.operands.flat_matrices.new_empty(shape)
+
+    def multiply(self, left: Tensor, right: Tensor, out: Tensor, adds: bool = False) -> None:
+        """Stacks of matrices."""
+        if self.multiplies_by_kernel:
+            self.device.launch(
+                "multiply", left.numpy(), right.numpy(), adds, out.numpy(), threads=1
+            )
+        elif adds:
+            out.baddbmm_(left, right)
+        else:
+            torch.bmm(left, right, out=out)
+
+    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
+        """A kernel whose first argument is the pass's geometry."""
+        if self.device.name == "cpu":
+            # The extension takes an array several times faster than a tensor.
+            arguments = tuple(a.numpy() if isinstance(a, Tensor) else a for a in arguments)
+        self.device.launch(
+            kernel,
+            self._geometry,
+            *arguments,
+            threads=threads,
+            block=block,
+            constants=self._constants,
+        )
+
+    def by_row(self, kernel: str, rows: int, columns: int, *arguments: Any) -> None:
+        self.launch(kernel, *arguments, threads=rows * lanes_for(span(columns) // _cpu.PACK))
+
+    def encode(self) -> None:
+        """From the first layer's inputs to the head's product."""
+        operands, rows = self.operands, self.operands.copies * self.bars
+        for layer, product in enumerate(self.products):
+            self.multiply(self.inputs[layer], operands.matrices[layer].mT, product)
+            if product is not self.products[-1]:
+                self.by_row(
+                    "norm_rows",
+                    *(rows, operands.shape.width, raw(product), operands.vectors[layer]),
+                    *(int(layer > 1), raw(self.inputs[layer]), raw(self.inputs[layer + 1])),
+                )
+
+    def spread(self) -> None:
+        """From the head's product to the output layer's inputs."""
+        operands = self.operands
+        self.by_row(
+            "spread_levels",
+            *(operands.copies * self.bars, operands.shape.head_width),
+            *(raw(self.products[-1]), operands.vectors[-2], raw(self.inputs[-1])),
+        )
+
+    def logits(self, out: Tensor) -> None:
+        """Of the first len(out) copies."""
+        self.multiply(self.inputs[-1][: len(out)], self.operands.matrices[-1][: len(out)].mT, out)
+
+    def values(self, logits: Tensor, q: Buffer) -> None:
+        """The copies that gave these logits must be alike."""
+        operands = self.operands
+        rows = len(logits) * self.bars * operands.shape.levels * operands.shape.actions
+        arguments = raw(logits), rows, operands.vectors[-1], operands.support, q
+        self.by_row("mean_values", rows, operands.shape.atoms, *arguments)

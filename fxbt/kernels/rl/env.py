@@ -1,0 +1,78 @@
+"""The training bars of one or more instruments on the device, and what an agent is to earn."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fxbt.configs.settings import Settings
+from fxbt.core.errors import InputError
+from fxbt.kernels.device import Device
+from fxbt.kernels.records import DTYPES, Records, joined_books, record, stacked
+from fxbt.kernels.shapes import require_shape
+from fxbt.kernels.sim.actions import ActionSpace
+from fxbt.kernels.sim.params import OVERFLOW_ADVICE, terms
+
+# Gains are in bar volatilities, so a full position has a variance near 1.
+VARIANCE_FLOOR = 0.1
+
+
+class Leg(NamedTuple):
+    settings: Settings
+    bars: Records
+    volatility_ticks: NDArray[np.float32]
+    books: Records | None = None
+
+
+class TrainingEnv:
+    """Slot t is the decision at the close of bar t of the legs, joined end to end."""
+
+    def __init__(self, device: Device, legs: Sequence[Leg]) -> None:
+        self.device, self.settings = device, legs[0].settings
+        self.space, train = ActionSpace.of(self.settings), self.settings.train
+        counts = [len(leg.bars) for leg in legs]
+        for leg, count in zip(legs, counts, strict=True):
+            require_shape("volatility", leg.volatility_ticks, count)
+            require_shape("books", leg.bars if leg.books is None else leg.books, count)
+        seats = np.empty(sum(counts), DTYPES["Seat"])
+        seats["leg"] = np.repeat(np.arange(len(legs)), counts)
+        books, seats["book"] = joined_books([leg.books for leg in legs], counts)
+        seats["bars_left"] = np.concatenate([np.arange(count)[::-1] for count in counts])
+        self.bars_left, self.has_books = seats["bars_left"], len(books) > 0
+        arrays = (
+            stacked([terms(leg.settings) for leg in legs]),
+            self.space.record(),
+            stacked([leg.bars for leg in legs]),
+            books,
+            seats,
+            np.concatenate([leg.volatility_ticks for leg in legs]),
+            np.zeros(1, np.int64),
+        )
+        # The fields of Markets in rewards.h, which lead a kernel's arguments.
+        self.arguments = [device.upload(array) for array in arrays]
+        self.space_record, self.fault = self.arguments[1], self.arguments[-1]
+        objective = record(
+            "Objective",
+            atoms=self.settings.network.atoms,
+            steps=train.steps,
+            value_range=self.settings.network.value_range,
+            discount=train.discount,
+            sharpe_weight=train.sharpe_weight,
+            idle_weight=train.idle_weight,
+            inventory_weight=train.inventory_weight,
+            variance_floor=VARIANCE_FLOOR,
+        )
+        self.objective = device.upload(objective)
+        # The averages of the gain and of its square that the differential Sharpe ratio uses.
+        self.moments = device.upload(np.array([0, 1], np.float32))
+
+    def first_slots(self) -> NDArray[np.int64]:
+        """For each slot, the first of its own instrument."""
+        firsts = np.r_[0, np.flatnonzero(self.bars_left[:-1] == 0) + 1]
+        return np.repeat(firsts, np.diff(firsts, append=len(self.bars_left)))
+
+    def raise_on_fault(self) -> None:
+        """Apart from the kernels that set it, because reading the flag waits for the device."""
+        if self.device.download(self.fault)[0]:
+            raise InputError(OVERFLOW_ADVICE)

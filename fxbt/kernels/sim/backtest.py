@@ -1,0 +1,172 @@
+"""One account on a device, which records all that it does."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fxbt.core.arrays import Buffer
+from fxbt.core.errors import InputError
+from fxbt.kernels.device import Device
+from fxbt.kernels.records import ACTION, BOOK_DEPTH, DTYPES, FILL, OVERFLOWED, Records, record
+from fxbt.kernels.sim.decisions import Decisions, pack
+from fxbt.kernels.sim.params import OVERFLOW_ADVICE
+from fxbt.kernels.sim.specialisation import ScanFlag, account_uses, compiled_uses
+
+# A GPU thread takes about a microsecond a row, so stretches are short.
+STRETCH_ROWS = 32
+_MARKS = {"position_lots": np.int64, "net_pnl": np.float64, "equity": np.float64}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The next bars of each leg, joined end to end, and the order in which they close."""
+
+    bars: Records
+    books: Records  # of the legs that have them
+    bar_counts: list[int]
+    rows: Records
+    # Which bar each row is, and which rows are the last of their close. For one leg, simply all.
+    order: Records | slice
+    closing: Records | slice
+
+    def uploaded(self, device: Device) -> list[Buffer]:
+        return [device.upload(part) for part in (self.bars, self.books, self.rows)]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What happened in one batch. `marks` and `chosen` have an entry for each row."""
+
+    marks: dict[str, Records]  # position_lots and net_pnl of the leg, and equity of the account
+    chosen: Records
+    fills: Records
+    fill_legs: Records
+    notes: Records
+
+
+def fault_text(faults: Records) -> str:
+    return OVERFLOW_ADVICE if OVERFLOWED in faults else "the strategy gave no valid action"
+
+
+def guarded(limits: Records) -> Records:
+    """With the risk layer on even if no rule is, so that a cause can be imposed."""
+    limits = limits.copy()
+    limits["any_rule"] = 1
+    return limits
+
+
+class Backtester:
+    def __init__(
+        self, device: Device, terms: Records, limits: Records, takes_imposed: bool = False
+    ) -> None:
+        self._device, self._leg_count = device, len(terms)
+        self._uses = account_uses(terms, limits, has_books=False)
+        if takes_imposed:
+            self._uses, limits = self._uses | ScanFlag.LIMITS, guarded(limits)
+        self._settings = [device.upload(terms), device.upload(limits)]
+        self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]))
+        self._account = device.upload(record("Account"))
+        self.walks_in_parallel = device.name == "cuda"
+
+    def legs(self) -> Records:
+        return self._device.download(self._legs, DTYPES["Leg"])
+
+    def advance(
+        self, batch: Batch, decisions: Sequence[Decisions | None], market: Sequence[Buffer] = ()
+    ) -> Steps:
+        """`market` is the batch on this device, if it is there already."""
+        device, count = self._device, len(batch.rows)
+        plans, sources = pack(device, decisions, batch.bar_counts)
+        uses = compiled_uses(
+            device, self._uses | (ScanFlag.BOOKS if len(batch.books) else 0), plans
+        )
+        settings, market = [*self._settings, device.upload(plans)], market or batch.uploaded(device)
+        # Room for the most that the rows could give. What is not written costs nothing.
+        fill_room = 4 * count + BOOK_DEPTH * len(batch.books)
+        marks = {name: device.empty(count, kind) for name, kind in _MARKS.items()}
+        chosen = device.empty(count, ACTION)
+        fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
+        records, notes = (
+            [*marks.values(), chosen, fills, fill_legs],
+            device.empty(0, DTYPES["Note"]),
+        )
+        done = None
+        if self.walks_in_parallel and uses == ScanFlag.BY_TABLE:
+            levels, (bars, _, rows) = int(plans["space.levels"][0]), market
+            done = self._walk_stretches(count, levels, [*settings, bars, rows, sources[1]], records)
+        # After a fault too, since only a walk in order can say where the first one is.
+        if done is None or done["rows"] < count:
+            notes, counts = (
+                device.empty(5 * count, DTYPES["Note"]),
+                device.empty(1, DTYPES["Counts"]),
+            )
+            device.launch(
+                "backtest_rows",
+                *(uses, *settings, self._leg_count, *market, *sources, count),
+                *(self._legs, self._account, *records, notes, counts),
+                threads=1,
+                block=1,
+                constants=(("SCAN_USES", uses),),
+            )
+            (done,) = device.download(counts, DTYPES["Counts"])
+        if done["rows"] < count:
+            open_ns = batch.bars["open_ns"][batch.order][done["rows"]]
+            when = np.datetime64(int(open_ns), "ns").astype("M8[s]")
+            raise InputError(f"at the bar of {when}Z, {fault_text(self.legs()['ledger.fault'])}")
+
+        def kept(buffer: Buffer, length: Any, struct: np.dtype[np.void] | None = None) -> Records:
+            """On the CPU a copy, so that the spare room is freed."""
+            part = buffer[:length]
+            return device.download(part.copy() if device.name == "cpu" else part, struct)
+
+        return Steps(
+            {name: device.download(values) for name, values in marks.items()},
+            device.download(chosen, ACTION),
+            kept(fills, done["fills"], FILL),
+            kept(fill_legs, done["fills"]),
+            kept(notes, done["notes"], DTYPES["Note"]),
+        )
+
+    def _walk_stretches(
+        self, rows: int, levels: int, inputs: list[Buffer], records: list[Buffer]
+    ) -> Records:
+        """See parallel_scan.cu. After a fault, the account is as it was."""
+        device, stretches = self._device, -(-rows // STRETCH_ROWS)
+        group_stretches = math.isqrt(stretches)
+        groups = -(-stretches // group_stretches)
+        cuts = record(
+            "Cuts",
+            rows=rows,
+            levels=levels,
+            stretch_rows=STRETCH_ROWS,
+            stretches=stretches,
+            group_stretches=group_stretches,
+            groups=groups,
+        ).tobytes()
+        passages, by_group = (
+            device.empty(n * levels, DTYPES["Passage"]) for n in (stretches, groups)
+        )
+        seams = device.empty(stretches, DTYPES["Seam"])
+        counts, legs = device.upload(record("Counts", rows=rows)), self._legs
+
+        def launch(kernel: str, threads: int, *arguments: Buffer) -> None:
+            device.launch(kernel, cuts, *arguments, threads=threads, block=32)
+
+        launch("survey_stretches", len(passages), *inputs, legs, passages)
+        launch("chain_stretches", len(by_group), passages, by_group)
+        launch(
+            "record_stretches",
+            stretches,
+            *inputs,
+            legs,
+            passages,
+            by_group,
+            *records,
+            seams,
+            counts,
+        )
+        launch("join_stretches", stretches, inputs[0], seams, counts, records[-2], legs)
+        return device.download(counts, DTYPES["Counts"])[0]

@@ -1,0 +1,90 @@
+"""The three forms that a strategy's decisions take, and how they reach the scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fxbt.core.arrays import Buffer
+from fxbt.kernels import _cpu
+from fxbt.kernels.device import Device
+from fxbt.kernels.records import ACTION, DTYPES, RULE_KINDS, Records, as_bytes, stacked
+from fxbt.kernels.shapes import require_shape
+from fxbt.kernels.sim.actions import ActionSpace, ActionTable
+
+EXPOSURES_PLAN, TABLE_PLAN, RULE_PLAN = range(3)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Variants of a rule that the scan evaluates itself. See rules.h."""
+
+    kind: str
+    windows: NDArray[np.int64]  # [variants, 2]
+    levels: NDArray[np.float64]  # likewise
+
+
+@dataclass(frozen=True)
+class RuleTrail:
+    rules: Rules  # a backtest follows the first
+    trails: Records  # ends with the chunk's bars, after as many as the rule looks back over
+
+
+# The array is the exposure to hold after each bar, from -1 to 1.
+Decisions = ActionTable | RuleTrail | NDArray[np.float64]
+
+
+def build_trails(earlier: Records, bars: Records, lookback: int) -> tuple[Records, int]:
+    """Over both runs of bars, and the range of their closes in ticks."""
+    trails, ends = np.empty(len(earlier) + len(bars) + 1, DTYPES["Trail"]), np.empty(2, np.int64)
+    first, second = (
+        as_bytes(np.require(part, requirements=["C", "A"])) for part in (earlier, bars)
+    )
+    _cpu.build_trails(first, len(first), second, len(second), lookback, as_bytes(trails), ends)
+    return trails, int(ends[1] - ends[0])
+
+
+def set_space(plan: Records, space: ActionSpace) -> None:
+    branches = space.record()
+    for name in branches.dtype.names or ():
+        plan[f"space.{name}"] = branches[name]
+
+
+def set_rules(plans: Records, rules: Rules) -> None:
+    plans["rule.kind"] = RULE_KINDS.index(rules.kind)
+    plans["rule.windows"] = rules.windows[: len(plans)]
+    plans["rule.levels"] = rules.levels[: len(plans)]
+
+
+def pack(
+    device: Device, decisions: Sequence[Decisions | None], bar_counts: Sequence[int]
+) -> tuple[Records, list[Buffer]]:
+    """A plan for each leg, and the exposures, table and trails that the plans point into."""
+    plans = np.zeros(len(decisions), DTYPES["Plan"])
+    plans["first_bar"] = np.cumsum(bar_counts) - bar_counts
+    exposures: list[Records] = []
+    tables: list[Buffer] = []
+    trails: list[Records] = []
+    for leg, (decided, bars) in enumerate(zip(decisions, bar_counts, strict=True)):
+        plan = plans[leg : leg + 1]
+        if isinstance(decided, ActionTable):
+            require_shape(
+                "the table", decided.actions, bars * decided.space.levels, ACTION.itemsize
+            )
+            plan["kind"], plan["first_entry"] = TABLE_PLAN, sum(map(len, tables))
+            set_space(plan, decided.space)
+            tables.append(decided.actions)
+        elif isinstance(decided, RuleTrail):
+            trails.append(decided.trails)
+            plan["kind"], plan["first_entry"] = RULE_PLAN, sum(map(len, trails)) - bars
+            set_rules(plan, decided.rules)
+        elif bars:
+            require_shape("exposures", decided, bars)
+            plan["kind"], plan["first_entry"] = EXPOSURES_PLAN, sum(map(len, exposures))
+            exposures.append(np.asarray(decided, np.float64))
+    return plans, [
+        device.upload(stacked(exposures or [np.zeros(1)])),
+        device.join(tables or [device.upload(np.zeros(1, ACTION))]),
+        device.upload(stacked(trails or [np.zeros(1, DTYPES["Trail"])])),
+    ]

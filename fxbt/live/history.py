@@ -1,0 +1,124 @@
+"""What a journal says happened, in the form that a backtest gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fxbt.configs.settings import exact
+from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.data.ticks import scaled
+from fxbt.engine.account import InstrumentContext
+from fxbt.engine.alignment import batch_of, in_step
+from fxbt.engine.backtest import BuyAndHoldBaseline, History, LegHistory
+from fxbt.feed.stream import protocol
+from fxbt.kernels.records import ACTION, BAR, BOOK, CAUSES, DTYPES, FILL, ORDER_KINDS, Records
+from fxbt.live.journal import wal
+from fxbt.live.journal.steps import STEP, split_steps
+from fxbt.live.marketdata.feed_handler import WARM_UP, FeedSpec
+
+
+def row_record(wanted: FeedSpec) -> np.dtype[np.void]:
+    return protocol.bar_record(len(wanted.columns), wanted.holding.info.making.has_books)
+
+
+def chunk_of(rows: Records, wanted: FeedSpec) -> BarSeries:
+    extra = dict(zip(wanted.columns, np.ascontiguousarray(rows["columns"].T), strict=True))
+    books = rows["book"].astype(BOOK) if wanted.holding.info.making.has_books else None
+    return BarSeries(rows["bar"].astype(BAR), extra, books)
+
+
+@dataclass(frozen=True)
+class SessionHistory:
+    """Only the instruments that have had a bar since their warm-up are in it."""
+
+    legs: list[int]
+    holdings: list[InstrumentContext]
+    steps: list[Records]
+    series: list[BarSeries]
+    fills: Records
+    fill_legs: Records
+    notes: Records
+    imposed: Records  # for every bar, those of the warm-up too, in the order that they closed
+
+    @classmethod
+    def read(cls, folder: Path, wanted: Sequence[FeedSpec]) -> "SessionHistory":
+        rows = list(map(row_record, wanted))
+        sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in wanted]
+        fills, fill_legs, notes, imposed = (bytearray() for _ in range(4))
+        imposed_at = STEP.fields["imposed"][1]  # type: ignore[index]
+        for record in wal.records(folder):
+            for leg, head, made, made_by, noted in split_steps(record.steps, sizes):
+                imposed.append(head[imposed_at])
+                if imposed[-1] != WARM_UP:
+                    heads[leg] += head
+                fills += made
+                fill_legs += made_by
+                notes += noted
+        legs = [leg for leg, content in enumerate(heads) if content]
+        steps = [np.frombuffer(heads[leg], [("step", STEP), ("row", rows[leg])]) for leg in legs]
+        series = [chunk_of(own["row"], wanted[leg]) for leg, own in zip(legs, steps, strict=True)]
+        holdings = [
+            _as_it_came(wanted[leg].holding, s) for leg, s in zip(legs, series, strict=True)
+        ]
+        kept = np.frombuffer(notes, DTYPES["Note"])
+        # Nothing is held in the warm-up, so whatever a rule did there is of no account.
+        opens_ns = np.full(len(wanted), np.iinfo(np.int64).max)
+        opens_ns[legs] = [chunk.bars["open_ns"][0] for chunk in series]
+        kept = kept[(kept["time_ns"] > opens_ns[kept["leg"]]) & (kept["cause"] != WARM_UP)]
+        kept["leg"] = np.searchsorted(legs, kept["leg"])
+        return cls(
+            *(legs, holdings, [own["step"] for own in steps], series, np.frombuffer(fills, FILL)),
+            np.searchsorted(legs, np.frombuffer(fill_legs, np.int32)),
+            kept,
+            np.frombuffer(imposed, np.uint8),
+        )
+
+    def history(self, terms: Records, final_legs: Records) -> History:
+        backdrop = BuyAndHoldBaseline(self.holdings, max(map(len, self.series)))
+        for chunks in in_step([chunk.split(CHUNK_BARS) for chunk in self.series]):
+            backdrop.add(batch_of(self.holdings, chunks, False), chunks)
+        open_ns, close_ns = backdrop.close_times()
+        equity, legs = np.empty(len(close_ns)), []
+        for steps, chunk, rolls in zip(self.steps, self.series, backdrop.rolls, strict=True):
+            times = chunk.bars["open_ns"], chunk.bars["close_ns"]
+            equity[np.searchsorted(close_ns, times[1])] = steps["equity"]
+            marks = steps["position_lots"].copy(), steps["net_pnl"].copy()
+            legs.append(LegHistory(*times, *marks, steps["chosen"].copy().view(ACTION), rolls))
+        return History(
+            *(open_ns, close_ns, equity, backdrop.closes["held_equity"], legs),
+            *(self.fills, self.fill_legs, self.notes, terms[self.legs], final_legs[self.legs]),
+        )
+
+    def decisions_table(self) -> pa.Table:
+        tables = []
+        for holding, steps, chunk in zip(self.holdings, self.steps, self.series, strict=True):
+            lot, sends = (
+                exact(holding.settings.instrument.lot_size),
+                steps["target_lots"] != steps["position_lots"],
+            )
+            causes = steps["imposed"].copy()
+            columns = {
+                "timestamp": pa.array(chunk.bars["close_ns"].copy(), pa.timestamp("ns", "UTC")),
+                "symbol": pa.array(holding.info.contracts).take(chunk.bars["contract"].copy()),
+                "position": scaled(steps["position_lots"], lot),
+                "target": scaled(steps["target_lots"], lot),
+                "order_type": pa.array(ORDER_KINDS).take(
+                    pa.array(steps["kind"].copy(), mask=~sends)
+                ),
+                "q_gap": pa.array(steps["q_gap"].copy(), from_pandas=True),
+                "late": steps["is_late"] != 0,
+                "blocked": pa.array(CAUSES).take(pa.array(causes, mask=causes == 0)),
+            }
+            tables.append(pa.table(columns))
+        return pa.concat_tables(tables).sort_by("timestamp")
+
+
+def _as_it_came(holding: InstrumentContext, series: BarSeries) -> InstrumentContext:
+    """Bars that are not cut by time have a usual length only in hindsight."""
+    if holding.info.making.is_by_time:
+        return holding
+    usual_ns = int(np.median(series.bars["close_ns"] - series.bars["open_ns"]))
+    return InstrumentContext(replace(holding.info, bar_ns=usual_ns), holding.settings)

@@ -1,0 +1,217 @@
+"""The write-ahead journal, version 1, and its snapshots. docs/paper.md has the format."""
+
+import logging
+import mmap
+import os
+import struct
+import threading
+import zlib
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from fxbt.core.errors import InputError
+from fxbt.core.files import write_bytes
+from fxbt.kernels.code_digest import code_digest
+
+JOURNAL_FILE, SNAPSHOT_FILE = "journal.bin", "snapshot.bin"
+SIGNATURE, VERSION = b"fxbt journal", 1
+_START = struct.Struct("<12sI")
+_MARK = b"\xf7REC"
+# The mark and a CRC-32 of all that follows; then the kind, whether it came late, the leg, the
+# sizes of what came in and of the steps that it led to, and the clock.
+_CHECK, _HEAD = struct.Struct("<4sI"), struct.Struct("<BBHIIq")
+_HEAD_BYTES = _CHECK.size + _HEAD.size
+# The code that wrote it, the journal's size then, and a CRC-32 of the state.
+_SNAPSHOT = struct.Struct("<32sQI")
+
+log = logging.getLogger(__name__)
+
+
+class Kind(IntEnum):
+    SETUP = 0
+    HISTORY = 1  # as STREAM, for the warm-up
+    STREAM = 2
+    DATA = 3
+    WATERMARK = 4
+    LOST = 5
+    END = 6
+    STALE = 7
+    FRESH = 8
+    HALT = 9
+    RELEASE = 10
+
+
+class Record(NamedTuple):
+    kind: int
+    leg: int
+    is_late: bool
+    content: bytes
+    steps: bytes
+    end: int  # the journal's size with it
+
+
+def packed(kind: int, leg: int, is_late: bool, content: bytes, steps: bytes, now_ns: int) -> bytes:
+    body = _HEAD.pack(kind, is_late, leg, len(content), len(steps), now_ns) + content + steps
+    return _CHECK.pack(_MARK, zlib.crc32(body)) + body
+
+
+def create(folder: Path, setup: bytes, now_ns: int) -> int:
+    """Returns its size."""
+    first = packed(Kind.SETUP, 0, False, setup, b"", now_ns)
+    (folder / SNAPSHOT_FILE).unlink(missing_ok=True)
+    write_bytes(folder / JOURNAL_FILE, _START.pack(SIGNATURE, VERSION) + first)
+    # Otherwise a power cut could lose the name, and with it all that was synced.
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    except OSError:
+        pass  # some file systems cannot
+    finally:
+        os.close(handle)
+    return _START.size + len(first)
+
+
+def records(folder: Path, start: int = _START.size) -> Iterator[Record]:
+    """Stops before a torn last record. Damage that whole records follow is an error."""
+    path = folder / JOURNAL_FILE
+    try:
+        with path.open("rb", buffering=1 << 20) as file:
+            signature, version = _START.unpack(file.read(_START.size).ljust(_START.size))
+            if signature != SIGNATURE:
+                raise InputError(f"{path}: is not a journal of fxbt paper")
+            if version != VERSION:
+                raise InputError(
+                    f"{path}: has version {version}, and this fxbt reads {VERSION}; upgrade fxbt"
+                )
+            size = os.fstat(file.fileno()).st_size
+            file.seek(start)
+            while start + _HEAD_BYTES <= size:
+                head = file.read(_HEAD_BYTES)
+                kind, is_late, leg, taken, made, _ = _HEAD.unpack_from(head, _CHECK.size)
+                end = start + _HEAD_BYTES + taken + made
+                body = file.read(taken + made) if end <= size else b""
+                crc = zlib.crc32(body, zlib.crc32(head[_CHECK.size :]))
+                if end > size or _CHECK.unpack_from(head) != (_MARK, crc):
+                    _require_last(path, file.fileno(), start, size)
+                    return
+                yield Record(kind, leg, bool(is_late), body[:taken], body[taken:], end)
+                start = end
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+
+
+def _require_last(path: Path, handle: int, start: int, size: int) -> None:
+    with mmap.mmap(handle, size, access=mmap.ACCESS_READ) as content:
+        at = start
+        while 0 < (at := content.find(_MARK, at + 1)) <= size - _HEAD_BYTES:
+            _, _, _, taken, made, _ = _HEAD.unpack_from(content, at + _CHECK.size)
+            body = content[at + _CHECK.size : at + _HEAD_BYTES + taken + made]
+            if zlib.crc32(body) == _CHECK.unpack_from(content, at)[1]:
+                raise InputError(
+                    f"{path}: is damaged at byte {start:,}, and whole records follow; "
+                    "restore it from a copy, or begin again in a new folder"
+                )
+
+
+def read_snapshot(folder: Path) -> tuple[int, bytes] | None:
+    """The journal's size and the state. A snapshot only saves time, so a bad one is passed over."""
+    path = folder / SNAPSHOT_FILE
+    if not path.is_file():
+        return None
+    content = path.read_bytes()
+    code, size, crc = _SNAPSHOT.unpack(content[: _SNAPSHOT.size].ljust(_SNAPSHOT.size))
+    state = content[_SNAPSHOT.size :]
+    if crc != zlib.crc32(state, size & 0xFFFFFFFF):
+        cause = "is damaged"
+    elif code != code_digest():
+        cause = "is from another build of fxbt"
+    elif size > (folder / JOURNAL_FILE).stat().st_size:
+        cause = "is ahead of the journal, which has lost its end"
+    else:
+        return size, state
+    log.warning(f"{path}: {cause}, so the whole journal is replayed")
+    path.unlink()
+    return None
+
+
+class Journal:
+    """Appends records. A thread of its own syncs them to the disk and writes the snapshots."""
+
+    def __init__(self, folder: Path, size: int, sync_s: float) -> None:
+        """Whatever follows the first `size` bytes is a torn record."""
+        self._folder, self._path, self._sync_s = folder, folder / JOURNAL_FILE, sync_s
+        try:
+            self._handle = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+            if torn := os.fstat(self._handle).st_size - size:
+                log.warning(f"{self._path}: dropped a torn last record of {torn:,} bytes")
+                os.ftruncate(self._handle, size)
+        except OSError as error:
+            raise self._failure(error) from None
+        self.size, self._synced = size, 0
+        self._error: OSError | None = None
+        self._snapshot: tuple[int, bytes] | None = None
+        self._woken, self._is_closing, self._code = threading.Event(), False, code_digest()
+        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._thread.start()
+
+    def append(self, record: bytes, has_notices: bool) -> None:
+        """Once this returns, killing the process cannot lose the record."""
+        try:
+            if self._error:
+                raise self._error
+            written = os.write(self._handle, record)
+            while written < len(record):
+                written += os.write(self._handle, record[written:])
+            if has_notices and not self._sync_s:
+                _sync(self._handle)
+        except OSError as error:
+            raise self._failure(error) from None
+        self.size += written
+
+    def snapshot(self, state: bytes) -> None:
+        self._snapshot = self.size, state
+        self._woken.set()
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._woken.set()
+        self._thread.join()
+        os.close(self._handle)
+        if self._error:
+            raise self._failure(self._error)
+
+    def _failure(self, error: OSError) -> InputError:
+        return InputError(
+            f"{self._path}: cannot write it: {error.strerror}. Trading has stopped, and no order "
+            "went out that it lacks; put that right and add --resume"
+        )
+
+    def _keep_up(self) -> None:
+        is_last = False
+        while not (is_last or self._error):
+            self._woken.wait(self._sync_s or 1.0)
+            self._woken.clear()
+            is_last, snapshot, size = self._is_closing, self._snapshot, self.size
+            try:
+                if size > self._synced:
+                    _sync(self._handle)
+            except OSError as error:
+                self._error = error
+                return
+            self._synced = size
+            # After the sync, so that a snapshot is never ahead of what the disk has.
+            if snapshot:
+                self._write_snapshot(*snapshot)
+                self._snapshot = None if self._snapshot is snapshot else self._snapshot
+
+    def _write_snapshot(self, size: int, state: bytes) -> None:
+        head = _SNAPSHOT.pack(self._code, size, zlib.crc32(state, size & 0xFFFFFFFF))
+        try:
+            write_bytes(self._folder / SNAPSHOT_FILE, head + state)
+        except InputError as error:
+            log.warning(f"{error}; a resume will replay more of the journal")
+
+
+_sync = getattr(os, "fdatasync", os.fsync)

@@ -1,0 +1,19 @@
+"""The kill switch. It is a file, so it needs no running session and outlasts any restart."""
+
+from pathlib import Path
+
+from fxbt.core.errors import InputError
+from fxbt.live.journal.wal import JOURNAL_FILE
+
+HALT_FILE = "HALT"
+
+
+def set_switch(folder: Path, is_on: bool) -> None:
+    # A mistyped folder must not pass for a halted session.
+    if not (folder / JOURNAL_FILE).is_file():
+        raise InputError(f"{folder}: has no journal of fxbt paper")
+    path = folder / HALT_FILE
+    try:
+        path.touch() if is_on else path.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot change it: {error.strerror}") from None

@@ -1,0 +1,145 @@
+"""The bar that is forming from live events, by the builder that files go through."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from fxbt.configs.bar_rule import bar_rule
+from fxbt.configs.settings import Instrument
+from fxbt.core.clock import EARLIEST_NS
+from fxbt.data.books import snap_books
+from fxbt.data.events import Events, Form
+from fxbt.data.ingest.bar_builder import closed_bars, event_builders, raw_books
+from fxbt.data.order_flow import measured
+from fxbt.data.raw_bars import BarSpec
+from fxbt.data.sessions import period_starts
+from fxbt.data.ticks import floored, snap
+from fxbt.kernels import _cpu
+from fxbt.kernels.records import as_bytes, record
+from fxbt.live.marketdata.bar_decoder import Arrived
+
+_ROUTES = np.zeros(1, np.int32)
+
+
+class Saved(Struct):
+    builder: bytes
+    place: bytes
+    skipping: tuple[int, int] | None
+    blind_until: int
+
+
+class BarAggregator:
+    def __init__(
+        self,
+        contract: str,
+        form: Form,
+        making: BarSpec,
+        instrument: Instrument,
+        columns: Sequence[str],
+    ) -> None:
+        rule = bar_rule(making.bars)
+        assert rule
+        self.contract, self.form, self._columns = contract, form, columns
+        self._instrument, self._length_ns = instrument, rule.length_ns
+        self._tick, self._is_mid = instrument.tick, making.price == "mid"
+        self._builders = event_builders(making, form, instrument.multiplier)
+        self._place = record("EventPlace", time_ns=EARLIEST_NS, watermark_ns=EARLIEST_NS)
+        self._place_bytes = as_bytes(self._place)
+        self._starts_ns, self._covered = np.zeros(2, np.int64), range(0)
+        self.now_ns, self.snapped = EARLIEST_NS, 0
+        # While a restarted publisher repeats itself: its latest time, and how many more events
+        # at our own latest time are repeats.
+        self._skipping: tuple[int, int] | None = None
+        self._blind_until = 0
+
+    @property
+    def late_events(self) -> int:
+        return int(self._place["late"][0])
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the book lacks changes that were lost, and has not been restated since."""
+        return bool(self._place["restatements"][0] < self._blind_until)
+
+    def lose_book(self) -> None:
+        if self.form.depth:
+            self._blind_until = int(self._place["restatements"][0]) + 1
+
+    def expect_repeats(self) -> None:
+        self._skipping = EARLIEST_NS, int(self._place["events"][0])
+
+    def unseen(self, events: Events) -> Events:
+        if self._skipping is None or not len(events):
+            return events
+        (latest_ns, repeats), own_ns = self._skipping, self._place["time_ns"][0]
+        so_far_ns = np.maximum.accumulate(np.maximum(events.time_ns, latest_ns))
+        before, through = (int(so_far_ns.searchsorted(own_ns, side)) for side in ("left", "right"))
+        repeated = min(through - before, repeats)
+        rest = events.take(slice(before + repeated, None))
+        self._skipping = None if len(rest) else (int(so_far_ns[-1]), repeats - repeated)
+        return rest
+
+    def add(self, events: Events) -> list[Arrived]:
+        records = as_bytes(events.records)
+        _cpu.place_events(records, len(records), self._place_bytes)
+        self._cover(int(events.time_ns[0]), int(events.time_ns[-1]))
+        self._builders.add(records, events.levels, _ROUTES, self._starts_ns)
+        return self._closed()
+
+    def advance(self, time_ns: int) -> list[Arrived]:
+        if time_ns <= self.now_ns:
+            return []
+        self._place["watermark_ns"] = time_ns
+        self._cover(time_ns, time_ns)
+        self._builders.advance(0, time_ns, self._starts_ns)
+        return self._closed()
+
+    def finish(self) -> list[Arrived]:
+        if self.now_ns > EARLIEST_NS:
+            self._cover(self.now_ns, self.now_ns)
+            self._builders.finish(0, self._starts_ns)
+        return self._closed()
+
+    def saved(self) -> Saved:
+        builder, place = self._builders.save(0), self._place.tobytes()
+        return Saved(builder, place, self._skipping, self._blind_until)
+
+    def restore(self, saved: Saved) -> None:
+        self._builders.restore(0, saved.builder)
+        self._place_bytes[0] = np.frombuffer(saved.place, np.uint8)
+        self._skipping, self._blind_until = saved.skipping, saved.blind_until
+        self.now_ns = int(max(self._place["time_ns"][0], self._place["watermark_ns"][0]))
+
+    def _cover(self, first_ns: int, last_ns: int) -> None:
+        # A change to a level is shown at its own time, once the next event has come.
+        first_ns, self.now_ns = first_ns if self.now_ns == EARLIEST_NS else self.now_ns, last_ns
+        if first_ns not in self._covered or last_ns not in self._covered:
+            span_ns = np.array([first_ns, last_ns])
+            self._starts_ns = period_starts(self._instrument.session, self._length_ns, span_ns)
+            self._covered = range(self._starts_ns[0], self._starts_ns[-1])
+
+    def _closed(self) -> list[Arrived]:
+        if not self._builders.closed(0):
+            return []
+        built, watched, _ = closed_bars(self._builders, 1)
+        ticks, off_grid = (floored if self._is_mid else snap)(built["prices"], self._tick)
+        self.snapped += 0 if self._is_mid else int(off_grid.any(axis=1).sum())
+        found, absent = measured(built, watched, self.form), np.full(len(built), np.nan)
+        columns = np.array([found.get(name, absent) for name in self._columns])
+        columns = columns.reshape(len(self._columns), len(built)).T
+        kept, books = np.arange(len(built)), None
+        if self.form.depth:
+            kept = np.flatnonzero(~np.isnan(watched["best"][:, 0]))
+            books, _ = snap_books(raw_books(watched).copy(), self._tick, self.form.depth)
+        volumes, prices = built["volume"] * self.form.has_trade_sizes, ticks.astype(np.int64)
+        times = built[["open_ns", "close_ns"]]
+        return [
+            (
+                (*times[row].item(), *prices[row].tolist(), float(volumes[row]), 0, 0),
+                self.contract,
+                columns[row].tolist(),
+                b"" if books is None else books[row].tobytes(),
+            )
+            for row in kept.tolist()
+        ]

@@ -1,0 +1,130 @@
+"""Reads the messages of a stream of bars."""
+
+import math
+import struct
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fxbt.core.errors import InputError
+from fxbt.data.market import BarSeries
+from fxbt.data.raw_bars import PRICES
+from fxbt.data.readers import databento
+from fxbt.data.readers.dbn import OHLCV_FIELDS
+from fxbt.data.ticks import MAX_TICKS
+from fxbt.feed.frames import WireError, checked_books
+from fxbt.feed.history.client import regridded
+from fxbt.feed.stream import protocol
+from fxbt.kernels.records import BAR, BOOK
+from fxbt.live.marketdata.dbn_decoder import DbnDecoder
+from fxbt.live.marketdata.instrument_resolver import FeedDescription
+
+BAR_FORM = struct.Struct("<6qd3q")
+
+# A bar's first nine fields, its contract's name, the columns that are kept, and its book.
+Arrived = tuple[Sequence[Any], str, Sequence[float], bytes]
+
+
+class BarDecoder:
+    def __init__(self, offer: FeedDescription, tick: Fraction, picks: Sequence[int | None]) -> None:
+        """`picks` gives each kept column's place among those offered, if it is offered."""
+        info, self._offered = offer.info, offer.columns
+        self._tick, self._sent_tick, self._bar_ns = tick, info.instrument.tick, info.bar_ns
+        self._contracts, self._has_books = info.contracts, info.making.has_books
+        if self._has_books and tick != self._sent_tick:
+            raise InputError(
+                f"the feed has books in ticks of {info.instrument.tick_size:g}, not "
+                f"{float(tick):g}; set instrument.tick_size where the data is read"
+            )
+        self._needs_regrid = tick != self._sent_tick
+        self._picks = None if list(picks) == list(range(len(self._offered))) else picks
+        book_bytes = BOOK.itemsize * self._has_books
+        self._record = struct.Struct(f"{BAR_FORM.format}{len(self._offered)}d{book_bytes}s")
+        self.dbn, self.snapped = DbnDecoder(), 0
+
+    def read(self, frame: bytes) -> list[Arrived]:
+        if frame[:2] != protocol.MAGIC:
+            return [self._from_json(protocol.decode(frame))]
+        if frame[3] == protocol.DBN:
+            return self._from_dbn(frame[protocol.HEAD.size :])
+        start, size, end = protocol.HEAD.size, self._record.size, len(frame)
+        if frame[3] != protocol.BARS or (end - start) % size:
+            raise WireError(f"a message that is not whole bars of {size} bytes")
+        arrived: list[Arrived] = []
+        while start < end:
+            values, start = self._record.unpack_from(frame, start), start + size
+            if not 0 <= values[9] < len(self._contracts):
+                raise WireError("a bar whose contract is out of range")
+            bar = self._regridded(values[:10]) if self._needs_regrid else values[:9]
+            columns = values[10:-1] if self._picks is None else self._kept(values[10:-1])
+            arrived.append((bar, self._contracts[values[9]], columns, values[-1]))
+        if self._has_books and arrived:
+            checked_books(memoryview(b"".join(book for *_, book in arrived)))
+        return arrived
+
+    def _kept(self, offered: Sequence[float]) -> Sequence[float]:
+        if self._picks is None:
+            return offered
+        return [math.nan if pick is None else offered[pick] for pick in self._picks]
+
+    def _regridded(self, values: Sequence[Any]) -> Sequence[Any]:
+        bars = np.frombuffer(BAR_FORM.pack(*values), BAR)
+        try:
+            chunk, off_grid = regridded(BarSeries(bars, {}), self._sent_tick, self._tick)
+        except InputError as error:
+            raise WireError(f"a bar where {error}") from None
+        self.snapped += off_grid
+        return BAR_FORM.unpack(chunk.bars.tobytes())[:9]
+
+    def _from_json(self, bar: object) -> Arrived:
+        if not isinstance(bar, protocol.Bar):
+            raise WireError("a message that is not a bar, on a topic of bars")
+        open_ns = protocol.nanoseconds(bar.time)
+        close_ns = (
+            open_ns + self._bar_ns
+            if bar.close_time is None
+            else protocol.nanoseconds(bar.close_time)
+        )
+        values = (bar.columns.get(name) for name in self._offered)
+        columns = [math.nan if value is None else value for value in values]
+        prices = bar.open, bar.high, bar.low, bar.close
+        return self._priced(open_ns, close_ns, prices, bar.volume, bar.contract, columns)
+
+    def _from_dbn(self, body: bytes) -> list[Arrived]:
+        raw, size = self.dbn.of(body, databento.BAR_NS), np.dtype(OHLCV_FIELDS).itemsize
+        if not len(raw):
+            return []
+        if raw.shape[1] < size or databento.BAR_NS[raw[0, 1]] != self._bar_ns:
+            raise WireError("DBN bars that are cut off, or of another length than bar_ns")
+        records = np.ascontiguousarray(raw[:, :size]).view(OHLCV_FIELDS)[:, 0]
+        prices = databento.scaled_prices(np.stack([records[price] for price in PRICES], axis=1))
+        columns = [math.nan] * len(self._offered)
+        return [
+            self._priced(open_ns, open_ns + self._bar_ns, ohlc, float(volume), "", columns)
+            for open_ns, ohlc, volume in zip(
+                records["ts_event"].tolist(), prices.tolist(), records["volume"], strict=True
+            )
+        ]
+
+    def _priced(
+        self,
+        open_ns: int,
+        close_ns: int,
+        prices: Sequence[float],
+        volume: float,
+        contract: str,
+        columns: Sequence[float],
+    ) -> Arrived:
+        if self._has_books:
+            raise WireError("a bar with no book, on a topic that has books")
+        # As `snap` in data/ticks.py, which would take longer on four numbers than the decision.
+        over, under = float(self._tick.denominator), float(self._tick.numerator)
+        exact = [price * over / under for price in prices]
+        if not all(abs(ticks) <= MAX_TICKS for ticks in exact):
+            raise WireError("a bar with a price that is missing or out of range")
+        whole = list(map(round, exact))
+        self.snapped += any(abs(a - b) > 0.05 for a, b in zip(exact, whole, strict=True))
+        bar = open_ns, close_ns, *whole, volume, 0, 0
+        return bar, contract or self._contracts[0], self._kept(columns), b""

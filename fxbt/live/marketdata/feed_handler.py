@@ -1,0 +1,387 @@
+"""One instrument's messages, in order, as one series of bars across gaps and restarts."""
+
+import struct
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from fxbt.configs.layers import Layer
+from fxbt.core.clock import EARLIEST_NS, LATEST_NS, iso
+from fxbt.core.errors import InputError
+from fxbt.data.events import Events
+from fxbt.data.market import Span
+from fxbt.data.order_flow import require_measures
+from fxbt.data.readers.columns import extra_column
+from fxbt.data.sessions import DAY_NS
+from fxbt.data.symbols import different_expiries
+from fxbt.data.ticks import MAX_TICKS
+from fxbt.engine.account import InstrumentContext
+from fxbt.feed.frames import WireError
+from fxbt.feed.stream import protocol
+from fxbt.kernels.records import BOOK, CAUSES
+from fxbt.kernels.sim.params import terms
+from fxbt.live.marketdata import bar_aggregator
+from fxbt.live.marketdata.bar_decoder import BAR_FORM, Arrived, BarDecoder
+from fxbt.live.marketdata.event_decoder import EventDecoder
+from fxbt.live.marketdata.instrument_resolver import FeedDescription, offer_of
+
+WARM_UP, FEED_GAP = CAUSES.index("warm_up"), CAUSES.index("feed_gap")
+# No message can carry either number.
+NO_STREAM, HISTORY_STREAM = -1, -2
+# A time that is this far ahead of both the feed and the clock would make all later ones look old.
+_LEAP_NS = 366 * DAY_NS
+
+# A bar's close and open, the bar with its columns and book, its columns, the cause that is
+# imposed on its decision, and whether it came late.
+Closed = tuple[int, int, bytes, Sequence[float], int, bool]
+Parsed = list[Arrived] | Events
+
+
+@dataclass(frozen=True)
+class FeedSpec:
+    """What is to be made of a topic. It stays the same for as long as a journal does."""
+
+    topic: str
+    holding: InstrumentContext
+    layer: Layer
+    columns: list[str]  # all that are kept
+    needed: list[str]  # those that the strategy reads, which must be numbers below the limit
+    column_limit: float
+    span: Span
+
+
+class Last(Struct):
+    close_ns: int
+    close_ticks: int
+    adjust_ticks: int
+    contract: int
+    is_history: bool
+
+
+class State(Struct):
+    """All but the forming bar. The journal decides it, so it is the same after a restart."""
+
+    contracts: list[str]
+    stream: int = NO_STREAM
+    next_seq: int = 1
+    retired: list[int] = []
+    market: protocol.Market | None = None
+    is_history: bool = False
+    has_ended: bool = False
+    is_past_span: bool = False
+    horizon_ns: int = EARLIEST_NS  # no bar that is still to come closes by then
+    last: Last | None = None
+    offset_ticks: int = 0  # from the stream's roll adjustment to ours
+    # From a change of stream to its first new data: whether that is still to come, whether it
+    # has repeated the last that we had, and whether the old one had ended in good order.
+    at_seam: bool = False
+    overlaps: bool = False
+    was_closed: bool = False
+    rebases: bool = False
+    gap_bars_left: int = 0
+    gaps: int = 0
+    restarts: int = 0
+    old_bars: int = 0
+    dbn_identity: bytes = b""
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_past_span or (self.has_ended and not self.is_history)
+
+
+class Saved(Struct):
+    state: State
+    waiting: list[tuple[int, int, bytes, list[float], int, bool]]
+    forming: bar_aggregator.Saved | None
+
+
+class FeedHandler:
+    def __init__(self, wanted: FeedSpec, warn: Callable[[str], None]) -> None:
+        self.wanted, self._warn, settings = wanted, warn, wanted.holding.settings
+        self.state = State(wanted.holding.info.contracts)
+        self.waiting: deque[Closed] = deque()
+        self._source: BarDecoder | EventDecoder | None = None
+        self._forming: bar_aggregator.BarAggregator | None = None
+        self._no_book = bytes(BOOK.itemsize * wanted.holding.info.making.has_books)
+        self._pack = struct.Struct(f"{BAR_FORM.format}{len(wanted.columns)}d").pack
+        self._needed = [wanted.columns.index(name) for name in wanted.needed]
+        # With room for costs and rolls, so that no bar can overflow the ledger.
+        self._max_ticks = min(MAX_TICKS, int(terms(settings)["max_price_halfticks"][0]) // 8)
+        self._start_ns, self._end_ns = wanted.span.start_ns, wanted.span.end_ns
+        self._latest_ns = self._renew_ns = LATEST_NS
+        self.settled_ns = EARLIEST_NS  # the account's last close, over all its instruments
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.state.gap_bars_left or (self._forming and self._forming.is_blind))
+
+    def oddities(self) -> dict[str, int]:
+        snapped = sum(getattr(each, "snapped", 0) for each in (self._source, self._forming))
+        late = self._forming.late_events if self._forming else 0
+        return {"old_bars": self.state.old_bars, "late_events": late, "snapped_bars": snapped}
+
+    def source_for(self, market: protocol.Market, is_history: bool) -> BarDecoder | EventDecoder:
+        """Raises InputError if this stream cannot continue the series."""
+        wanted, own = self.wanted, self.wanted.holding.info
+        offer = offer_of(wanted.topic, market, wanted.layer)
+        source = "the warm-up data" if is_history else f"the feed of {wanted.topic}"
+        if offer.info.bar_kind != own.bar_kind:
+            raise InputError(f"{source}: has {offer.info.bar_kind} bars, not {own.bar_kind}")
+        made, own_made = ((m.has_books, m.price == "mid") for m in (offer.info.making, own.making))
+        if made != own_made and not is_history:
+            raise InputError(f"{source}: has changed between trades, mids and books")
+        require_measures(wanted.needed, offer.columns, source)
+        picks = [_place(offer, name, name in wanted.needed, source) for name in wanted.columns]
+        tick = wanted.holding.settings.instrument.tick
+        if market.kind == "bars":
+            return BarDecoder(offer, tick, picks)
+        return EventDecoder(market.form, offer.info.contracts[0], self._max_ticks * float(tick))
+
+    def describe(self, stream: int, market: protocol.Market, is_history: bool) -> None:
+        state, known = self.state, self._forming
+        self._source = self.source_for(market, is_history)
+        if stream != state.stream:
+            if state.stream > 0:
+                state.retired = [*state.retired[-63:], state.stream]
+                if not state.has_ended:
+                    state.restarts += 1
+                    self._warn(f"the publisher of {self.wanted.topic} has restarted")
+            state.was_closed, state.stream, state.next_seq = state.has_ended, stream, 1
+            state.at_seam = state.rebases = state.last is not None or known is not None
+            state.has_ended = state.overlaps = False
+            state.dbn_identity = b""
+            if known:
+                known.expect_repeats()
+        self._source.dbn.identity = state.dbn_identity
+        state.market, state.is_history = market, is_history
+        self._set_forming()
+
+    def read(self, frame: bytes) -> Parsed:
+        """Changes nothing, so that a malformed message can be dropped whole."""
+        source = self._source
+        assert source
+        source.dbn.latest = b""
+        if isinstance(source, EventDecoder):
+            return source.read(frame, self._latest_ns)
+        bars, limit = source.read(frame), self._max_ticks
+        for bar, _, columns, _ in bars:
+            open_ns, close_ns, first, high, low, close, volume, adjust, roll_open = bar
+            if not EARLIEST_NS <= open_ns < close_ns <= self._latest_ns:
+                raise WireError("a bar whose times are out of range or out of order")
+            for ticks in first, high, low, close, adjust, roll_open:
+                if not -limit <= ticks <= limit:
+                    raise WireError("a bar whose price is out of range")
+            if not 0 <= volume <= 1e300:
+                raise WireError("a bar whose volume is out of range")
+            if self._needed and open_ns >= self._start_ns and (cause := self._unfit(columns)):
+                raise WireError(cause)
+        return bars
+
+    def check_watermark(self, time_ns: int) -> None:
+        if not EARLIEST_NS <= time_ns <= self._latest_ns:
+            raise WireError("a watermark that is out of range")
+
+    def limit_leaps(self) -> None:
+        """Call now and then, but not while a journal is replayed: it reads the clock."""
+        if self.state.horizon_ns > EARLIEST_NS:
+            self._latest_ns = min(max(self.state.horizon_ns, time.time_ns()) + _LEAP_NS, LATEST_NS)
+            self._renew_ns = self._latest_ns - _LEAP_NS
+
+    def take(self, parsed: Parsed, is_late: bool) -> None:
+        state, source = self.state, self._source
+        assert source
+        state.next_seq += 1
+        if source.dbn.latest and not state.dbn_identity:
+            source.dbn.identity = state.dbn_identity = source.dbn.latest
+        if isinstance(parsed, list):
+            for bar in parsed:
+                self._admit(bar, is_late)
+            if state.horizon_ns > self._renew_ns:
+                self.limit_leaps()
+            return
+        assert self._forming
+        events = self._forming.unseen(parsed)
+        state.overlaps |= len(events) < len(parsed)
+        if len(events):
+            if state.at_seam:
+                self._cross_seam(int(events.time_ns[0]))
+            self._admit_built(self._forming.add(events), is_late)
+
+    def advance(self, time_ns: int, is_late: bool) -> None:
+        if self._forming:
+            self._admit_built(self._forming.advance(time_ns), is_late)
+        self.state.horizon_ns = max(self.state.horizon_ns, time_ns)
+
+    def lose(self, next_seq: int) -> None:
+        state, topic = self.state, self.wanted.topic
+        count, is_start, state.next_seq = next_seq - state.next_seq, state.next_seq == 1, next_seq
+        # At a seam, what comes next shows whether anything new was among them.
+        state.overlaps = False
+        if state.at_seam or is_start:
+            if self._forming and not state.at_seam:
+                self._forming.lose_book()
+        else:
+            self._gap(f"{count:,} messages of {topic} were lost for good")
+
+    def end(self, is_late: bool) -> None:
+        if self._forming:
+            self._admit_built(self._forming.finish(), is_late)
+        self.state.has_ended = True
+
+    def saved(self) -> Saved:
+        waiting = [(a, b, row, list(values), c, d) for a, b, row, values, c, d in self.waiting]
+        return Saved(self.state, waiting, self._forming.saved() if self._forming else None)
+
+    def restore(self, saved: Saved) -> None:
+        names, self.state = self.state.contracts, saved.state
+        names[:], self.state.contracts = saved.state.contracts, names
+        self.waiting.extend(saved.waiting)
+        if market := self.state.market:
+            self._source = self.source_for(market, self.state.is_history)
+            self._set_forming()
+            self._source.dbn.identity = self.state.dbn_identity
+        if self._forming and saved.forming:
+            self._forming.restore(saved.forming)
+
+    def _set_forming(self) -> None:
+        wanted, known, source = self.wanted, self._forming, self._source
+        if not isinstance(source, EventDecoder):
+            self._forming = None
+        elif not known or (known.contract, known.form) != (source.contract, source.form):
+            making, instrument = wanted.holding.info.making, wanted.holding.settings.instrument
+            self._forming = bar_aggregator.BarAggregator(
+                source.contract, source.form, making, instrument, wanted.columns
+            )
+
+    def _unfit(self, columns: Sequence[float]) -> str:
+        for index in self._needed:
+            if not abs(columns[index]) < self.wanted.column_limit:
+                return f"a bar whose {self.wanted.columns[index]} is {columns[index]:g}"
+        return ""
+
+    def _gap(self, cause: str) -> None:
+        state, bars = self.state, self.wanted.holding.settings.paper.gap_bars
+        state.gaps, state.gap_bars_left = state.gaps + 1, bars
+        if self._forming:
+            self._forming.lose_book()
+        self._warn(f"{cause}; NEW RISK IS BLOCKED for the next {bars:,} bars")
+
+    def _cross_seam(self, first_ns: int) -> None:
+        state, topic = self.state, self.wanted.topic
+        state.at_seam, last_ns = False, state.last.close_ns if state.last else first_ns
+        if state.overlaps or (first_ns == last_ns and not self._forming):
+            return
+        if not state.was_closed:
+            self._gap(
+                f"the new stream of {topic} begins at {iso(first_ns)}, after the old one's end"
+            )
+            return
+        if self._forming and state.next_seq > 2:
+            self._forming.lose_book()
+        if first_ns > last_ns:
+            self._warn(f"{topic} has no data from {iso(last_ns)} to {iso(first_ns)}")
+
+    def _admit_built(self, bars: list[Arrived], is_late: bool) -> None:
+        assert self._forming
+        for bar in bars:
+            if bar[0][0] >= self._start_ns and (cause := self._unfit(bar[2])):
+                self._gap(f"{self.wanted.topic} gave {cause}, which was skipped")
+            else:
+                self._admit(bar, is_late)
+        self.state.horizon_ns = max(self.state.horizon_ns, self._forming.now_ns)
+
+    def _admit(self, arrived: Arrived, is_late: bool) -> None:
+        bar, name, columns, book = arrived
+        open_ns, close_ns, first, high, low, close, volume, adjust, roll_open = bar
+        state, last = self.state, self.state.last
+        if not state.is_history and not self._start_ns <= open_ns < self._end_ns:
+            state.is_past_span |= open_ns >= self._end_ns
+            return
+        if last and open_ns < last.close_ns:
+            self._note_old(close_ns, name, adjust)
+            return
+        if close_ns <= self.settled_ns:
+            self._gap(f"{self.wanted.topic} sent a bar from before its watermark, too late to use")
+            return
+        if state.at_seam and not self._forming:
+            self._cross_seam(open_ns)
+        if last and not state.rebases and state.contracts[last.contract] == name:
+            contract = last.contract
+        else:
+            contract, roll_open = self._join(arrived)
+        adjust += state.offset_ticks
+        cause = 0
+        if state.is_history:
+            cause = WARM_UP
+        elif state.gap_bars_left or (self._forming and self._forming.is_blind):
+            cause, state.gap_bars_left = FEED_GAP, max(state.gap_bars_left - 1, 0)
+        row = self._pack(
+            open_ns,
+            close_ns,
+            first,
+            high,
+            low,
+            close,
+            volume,
+            adjust,
+            roll_open,
+            contract,
+            *columns,
+        )
+        if self._no_book:
+            row += book or self._no_book
+        self.waiting.append((close_ns, open_ns, row, columns, cause, is_late))
+        state.last = Last(close_ns, close, adjust, contract, state.is_history)
+        if close_ns > state.horizon_ns:
+            state.horizon_ns = close_ns
+
+    def _note_old(self, close_ns: int, name: str, adjust_ticks: int) -> None:
+        state, last = self.state, self.state.last
+        assert last
+        if not state.rebases:
+            state.old_bars += 1
+        elif close_ns == last.close_ns and self._is_same(name):
+            state.offset_ticks, state.overlaps = last.adjust_ticks - adjust_ticks, True
+
+    def _is_same(self, name: str) -> bool:
+        """History files may call the feed's contract by another name."""
+        last = self.state.last
+        assert last
+        known = self.state.contracts[last.contract]
+        return known == name or (
+            last.is_history and self.state.rebases and not different_expiries(known, name)
+        )
+
+    def _join(self, arrived: Arrived) -> tuple[int, int]:
+        """At a roll or a new stream: the bar's contract and roll open. Sets the offset."""
+        bar: Sequence[Any] = arrived[0]
+        name, open_ticks, adjust, roll_open = arrived[1], bar[2], bar[7], bar[8]
+        state, last = self.state, self.state.last
+        if name not in state.contracts:
+            state.contracts.append(name)
+        is_same = last is not None and self._is_same(name)
+        is_adrift, state.rebases = (
+            state.rebases and not (state.overlaps and not self._forming),
+            False,
+        )
+        if last is None:
+            return state.contracts.index(name), roll_open
+        if is_same:
+            state.offset_ticks = last.adjust_ticks - adjust if is_adrift else state.offset_ticks
+        elif is_adrift or (not roll_open and adjust + state.offset_ticks == last.adjust_ticks):
+            state.offset_ticks = last.close_ticks + last.adjust_ticks - open_ticks - adjust
+            self._warn(
+                f"at the roll to {name} the feed states no prices, so the old contract trades "
+                "at its last close and the whole gap is adjusted away"
+            )
+        return state.contracts.index(name), roll_open or last.close_ticks * (not is_same)
+
+
+def _place(offer: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:
+    if is_needed:
+        return extra_column(offer.columns, name, source)
+    return offer.columns.index(name) if name in offer.columns else None

@@ -1,0 +1,163 @@
+"""Listens to every --feed, and hands each message to the line of its topic."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import zmq
+
+from fxbt.core.errors import InputError
+from fxbt.data.symbols import different_expiries, same_instrument
+from fxbt.feed.frames import WireError
+from fxbt.feed.sockets import ClientKeys, Socket
+from fxbt.feed.stream import protocol
+from fxbt.live.marketdata.connection import Connection
+from fxbt.live.marketdata.sequencer import Counts, Sequencer
+
+TICK_S = 0.05
+_EARLY_MESSAGES = 1000
+_POLLIN = int(zmq.POLLIN)
+_receive: Callable[..., Any] = zmq.backend.Socket.recv
+
+log = logging.getLogger(__name__)
+
+
+class Subscriber:
+    def __init__(self, endpoints: Sequence[str], keys: Sequence[ClientKeys]) -> None:
+        self._context, self.counts = zmq.Context[Socket](), Counts()
+        self.feeds: list[Connection] = []
+        self.lines: dict[bytes, Sequencer] = {}
+        self.messages, self.arrived_ns = 0, 0
+        self._early: deque[tuple[Connection, list[bytes]]] = deque()
+        try:
+            for endpoint, own in zip(endpoints, keys, strict=True):
+                self.feeds.append(Connection(self._context, endpoint, own, self.counts))
+        except InputError:
+            self.close()
+            raise
+
+    def discover(
+        self, symbols: Sequence[str], patience_s: float, stopped: Callable[[], bool]
+    ) -> list[tuple[str, protocol.Market]] | None:
+        """Waits for each instrument's topic and description. None if it was stopped first."""
+        found: dict[str, protocol.Market] = {}
+        offered: dict[str, dict[str, None]] = {}
+        warned_s = time.monotonic()
+        while not stopped():
+            for feed, frames in self._waiting():
+                if len(self._early) < _EARLY_MESSAGES:
+                    self._early.append((feed, frames))
+                try:
+                    beat = protocol.place_of(frames[-1])[2] if len(frames) == 2 else None
+                except WireError as error:
+                    self.counts.malformed(error)
+                    if self._early[-1][1] is frames:
+                        self._early.pop()
+                    continue
+                if beat and beat.market:
+                    found[frames[0].decode(errors="replace")] = beat.market
+                    if beat.topics:
+                        offered[feed.endpoint] = dict.fromkeys(beat.topics)
+            known = list(dict.fromkeys([*found, *(t for own in offered.values() for t in own)]))
+            is_complete = len(offered) == len(self.feeds)
+            topics = [_topic_for(symbol, known, is_complete, len(symbols)) for symbol in symbols]
+            if all(topic in found for topic in topics):
+                return [(topic, found[topic]) for topic in topics if topic is not None]
+            for feed in self.feeds:
+                feed.tick(time.monotonic())
+                if feed.is_refused:
+                    raise InputError(
+                        f"{feed.endpoint}: refused the connection; feed.server_key must be its "
+                        "key, and feed.key one of its clients"
+                    )
+            if time.monotonic() > warned_s + patience_s:
+                warned_s, where = time.monotonic(), ", ".join(f.endpoint for f in self.feeds)
+                wanted = " of " + ", ".join(symbols) if all(symbols) else ""
+                hint = f"it has {', '.join(known[:8])}" if known else "is it a live feed?"
+                log.warning(f"still no heartbeat{wanted} from {where}; {hint}")
+        return None
+
+    def listen(self, until_s: float, spins: bool) -> None:
+        """Takes messages until the monotonic clock reads that."""
+        while self._early:
+            self._dispatch(*self._early.popleft(), time.monotonic())
+        now_s, poll = time.monotonic(), zmq.zmq_poll
+        while now_s < until_s:
+            wait_ms = 0 if spins else int((until_s - now_s) * 1000) + 1
+            for socket, _ in poll(self._sockets(), wait_ms):
+                self.arrived_ns, now_s = time.perf_counter_ns(), time.monotonic()
+                for feed in self.feeds:
+                    if socket is feed.stream:
+                        self._dispatch(feed, _frames(socket), now_s)
+                    elif feed.requests is not None and socket is feed.requests:
+                        self._reply(_frames(feed.requests), now_s)
+            now_s = time.monotonic()
+        for feed in self.feeds:
+            feed.tick(now_s)
+        for line in self.lines.values():
+            line.tick(now_s)
+
+    def close(self) -> None:
+        for feed in self.feeds:
+            feed.close()
+        self._context.term()
+
+    def _sockets(self) -> list[tuple[Any, int]]:
+        return [(s, _POLLIN) for feed in self.feeds for s in (feed.stream, feed.requests) if s]
+
+    def _waiting(self) -> list[tuple[Connection, list[bytes]]]:
+        ready = dict(zmq.zmq_poll(self._sockets(), int(TICK_S * 1000)))
+        return [(feed, _frames(feed.stream)) for feed in self.feeds if feed.stream in ready]
+
+    def _dispatch(self, feed: Connection, frames: list[bytes], now_s: float) -> None:
+        self.messages += 1
+        try:
+            if len(frames) != 2:
+                raise WireError("a message that is not a topic and one more frame")
+            line, (stream, seq, beat) = self.lines.get(frames[0]), protocol.place_of(frames[1])
+        except WireError as error:
+            return self.counts.malformed(error)
+        if line is None:
+            # Not on a heartbeat: a publisher that still waits would count the change as a joiner.
+            if not beat:
+                feed.narrow(list(self.lines))
+        elif beat:
+            line.heartbeat(beat, feed, now_s)
+        else:
+            line.data(stream, seq, frames[1], now_s)
+
+    def _reply(self, frames: list[bytes], now_s: float) -> None:
+        try:
+            head = protocol.decode(frames[0])
+        except WireError as error:
+            return self.counts.malformed(error)
+        if isinstance(head, protocol.Recovered) and (line := self.lines.get(head.topic.encode())):
+            line.recovered(head, frames[1:], now_s)
+
+
+def _frames(socket: Socket) -> list[bytes]:
+    """A Frame says whether more follow, which is several times quicker than asking the socket."""
+    frames = [(frame := _receive(socket, 0, False)).bytes]
+    while frame.more:
+        frames.append((frame := _receive(socket, 0, False)).bytes)
+    return frames
+
+
+def _topic_for(symbol: str, known: Sequence[str], is_complete: bool, legs: int) -> str | None:
+    own = [
+        topic
+        for topic in known
+        if not symbol or (same_instrument(topic, symbol) and not different_expiries(topic, symbol))
+    ]
+    if symbol in known:
+        return symbol
+    listed = ", ".join(known[:8]) + ", ..." * (len(known) > 8)
+    if len(own) > 1:
+        raise InputError(f"the feed has {listed}; choose one with --instrument")
+    if own or not is_complete:
+        return own[0] if own else None
+    if len(known) == 1 and legs == 1:
+        return known[0]  # its description says whether it names another instrument, or none
+    raise InputError(f"the feed has no topic for {symbol}, only {listed}")

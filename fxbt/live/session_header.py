@@ -1,0 +1,122 @@
+"""The journal's first record: what is traded, by what, and under which settings."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from fxbt.configs.layers import Layer, checked, section_layer
+from fxbt.configs.settings import Settings
+from fxbt.core.errors import InputError
+from fxbt.data.market import Span
+from fxbt.engine.account import InstrumentContext
+from fxbt.feed.stream import protocol
+from fxbt.live.journal import wal
+from fxbt.live.marketdata.feed_handler import FeedHandler, FeedSpec
+from fxbt.live.marketdata.instrument_resolver import offer_of
+from fxbt.strategies.spec import Identity, StrategySpec
+
+# A change to any of these would change the ledger.
+_SECTIONS = ("instrument", "account", "costs", "risk", "policy")
+_KEYS = ("paper.gap_bars", "paper.history_bars")
+
+
+class LegHeader(Struct, frozen=True):
+    topic: str
+    market: protocol.Market
+    identity: Identity
+    settings: dict[str, Any]
+
+    @property
+    def symbol(self) -> str:
+        return self.settings["instrument.symbol"]
+
+
+class SessionHeader(Struct, frozen=True):
+    stream: int  # of its orders
+    runtime: str  # empty for each model's usual one
+    start_ns: int
+    end_ns: int
+    legs: list[LegHeader]
+
+
+def read_setup(folder: Path) -> tuple[SessionHeader, int]:
+    """Also the journal's size up to there."""
+    if not (folder / wal.JOURNAL_FILE).is_file():
+        raise InputError(f"{folder}: has no journal of fxbt paper")
+    first = next(wal.records(folder), None)
+    try:
+        return msgspec.json.decode(first.content if first else b"", type=SessionHeader), first.end  # type: ignore[union-attr]
+    except msgspec.DecodeError:
+        raise InputError(f"{folder / wal.JOURNAL_FILE}: its first record is damaged") from None
+
+
+def intake_for(
+    topic: str,
+    market: protocol.Market,
+    choice: StrategySpec,
+    layer: Layer,
+    span: Span,
+    warn: Callable[[str], None],
+) -> FeedHandler:
+    offer = offer_of(topic, market, layer)
+    holding, needed = (
+        InstrumentContext(offer.info, offer.info.settings(layer)),
+        list(choice.columns or ()),
+    )
+    # So that it is the same on a resume, whoever names the instrument then.
+    layer = layer | {"instrument.symbol": holding.settings.instrument.symbol}
+    folded = {name.casefold() for name in needed}
+    others = [name for name in offer.columns if name.strip().casefold() not in folded]
+    columns = list(dict.fromkeys([*needed, *others]))
+    intake = FeedHandler(
+        FeedSpec(topic, holding, layer, columns, needed, choice.column_limit, span), warn
+    )
+    intake.source_for(market, False)
+    return intake
+
+
+def leg_setup(intake: FeedHandler, market: protocol.Market, choice: StrategySpec) -> LegHeader:
+    wanted = intake.wanted
+    settings: Settings = wanted.holding.settings
+    values = section_layer(**{name: getattr(settings, name) for name in _SECTIONS})
+    values |= {
+        key: value for key, value in section_layer(paper=settings.paper).items() if key in _KEYS
+    }
+    if market.kind != "bars":
+        making = wanted.holding.info.making
+        values |= {
+            "data.bars": making.bars,
+            "data.price": "mid" if making.price == "mid" else "auto",
+        }
+        values |= {"data.latency_ms": making.latency_ms} if making.has_books else {}
+    return LegHeader(wanted.topic, market, choice.identity(), values)
+
+
+def layer_of(leg: LegHeader) -> Layer:
+    return checked(leg.settings)
+
+
+def require_deciders(folder: Path, before: SessionHeader, choices: Sequence[StrategySpec]) -> None:
+    if len(choices) != len(before.legs):
+        topics = " and ".join(leg.topic for leg in before.legs)
+        raise InputError(f"{folder}: was started on {topics}; give the same --instrument")
+    for leg, choice in zip(before.legs, choices, strict=True):
+        _require_equal(folder, "", leg.identity.content, choice.identity().content)
+
+
+def require_same(folder: Path, before: SessionHeader, now: SessionHeader) -> None:
+    if (before.start_ns, before.end_ns) != (now.start_ns, now.end_ns):
+        raise InputError(f"{folder}: was started with another --start or --end")
+    for was, leg in zip(before.legs, now.legs, strict=True):
+        for key, value in was.settings.items():
+            _require_equal(folder, f"{key} = ", value, leg.settings.get(key))
+
+
+def _require_equal(folder: Path, what: str, was: object, now: object) -> None:
+    if was != now:
+        raise InputError(
+            f"{folder}: was started with {what}{was}, not {now}; give the same, or use a new folder"
+        )

@@ -1,0 +1,219 @@
+"""A trained model: its weights, and all that is needed to use them as they were trained."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from fxbt.configs.architectures import ARCHITECTURES
+from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
+from fxbt.configs.settings import Data, Settings
+from fxbt.core.errors import InputError
+from fxbt.core.files import decode_versioned, write_bytes
+from fxbt.data.features.pipeline import FEATURE_VERSION, feature_names
+from fxbt.data.symbols import instrument_of, same_instrument
+from fxbt.kernels.nn.forward import NetworkShape, Weights
+from fxbt.kernels.sim.actions import ActionSpace
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+METADATA_KEY = "fxbt"
+
+# The weights mean nothing under other values of these.
+_FIXED_SECTIONS = ("instrument", "actions", "features")
+_STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "risk", "policy", "network", "train")
+# Of the data settings, these say what a bar is. The others describe a file.
+_STORED_DATA = ("bars", "price", "latency_ms")
+# How a model was trained if it was stored without these, whatever their defaults are.
+_WHEN_ABSENT = {
+    "features.order_flow": (),
+    "train.sparsity": 0.0,
+    "train.patience": 0,
+    "train.require": "nothing",
+}
+
+
+class Provenance(Struct, frozen=True):
+    """What the model has seen, so that a backtest can tell whether it is out of sample."""
+
+    bar_ns: int
+    first_open_ns: int
+    last_close_ns: int
+    update: int  # the one that these weights are from
+
+
+class Metadata(Struct, frozen=True):
+    version: int
+    architecture: str
+    feature_version: int
+    features: list[str]
+    exposures: list[float]
+    settings: dict[str, dict[str, Any]]
+    provenance: Provenance
+    weights_sha256: str
+    others: list[dict[str, dict[str, Any]]] = []  # the settings of its other instruments
+
+
+def network_shape(settings: Settings) -> NetworkShape:
+    space, network = ActionSpace.of(settings), settings.network
+    features = len(feature_names(settings.features))
+    return NetworkShape(
+        features,
+        network.width,
+        network.head_width,
+        space.levels,
+        space.size,
+        network.atoms,
+        network.blocks,
+    )
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: Settings
+    weights: Weights
+    provenance: Provenance
+    # Real feature rows, on which an export checks itself. A run has them; an ONNX file does not.
+    sample_features: NDArray[np.float32] | None = None
+    others: tuple[Settings, ...] = ()  # for each further instrument that it was trained on
+
+    @property
+    def symbols(self) -> list[str]:
+        return [settings.instrument.symbol for settings in (self.settings, *self.others)]
+
+    def on(self, symbol: str) -> "Model":
+        """With the settings of this instrument, if it is one of the model's own."""
+        own = (s for s in self.others if same_instrument(s.instrument.symbol, symbol))
+        return replace(self, settings=next(own, self.settings), others=())
+
+    @property
+    def architecture(self) -> str:
+        return self.settings.network.architecture
+
+    @property
+    def is_native(self) -> bool:
+        """Whether fxbt's own kernels run it. Otherwise it is a torch module, with a state."""
+        return self.settings.architecture.is_native
+
+    @property
+    def space(self) -> ActionSpace:
+        return ActionSpace.of(self.settings)
+
+    @property
+    def shape(self) -> NetworkShape:
+        return network_shape(self.settings)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.weights, self.shape.weight_shapes() if self.is_native else None)
+
+    def under(self, user: Layer, source: str) -> Layer:
+        """The model's settings with the user's on top, where the model allows a change."""
+        own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
+        own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
+        own |= {f"data.{key}": value for key, value in _stored(self.settings)["data"].items()}
+        user = user | scoped(user, "portfolio", own["instrument.symbol"])
+        if user.get("features.order_flow") == ("auto",):
+            del user["features.order_flow"]
+        for key, value in user.items():
+            if key == "instrument.symbol":
+                differs = not same_instrument(value, own[key])
+            else:
+                differs = key.startswith(_FIXED_SECTIONS) and value != own[key]
+            if differs:
+                raise InputError(
+                    f"{source}: was trained with {key} = {own[key]!r}, so it cannot be {value!r}"
+                )
+        return own | user
+
+    def metadata(self) -> str:
+        metadata = Metadata(
+            FORMAT_VERSION,
+            self.architecture,
+            FEATURE_VERSION,
+            feature_names(self.settings.features),
+            self.space.exposures,
+            _stored(self.settings),
+            self.provenance,
+            self.digest,
+            list(map(_stored, self.others)),
+        )
+        return msgspec.json.encode(metadata).decode()
+
+
+def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
+    sections, usual = msgspec.to_builtins(settings), Data()
+    data = {k: v for k in _STORED_DATA if (v := sections["data"][k]) != getattr(usual, k)}
+    return {name: sections[name] for name in _STORED_SECTIONS} | {"data": data}
+
+
+def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Model:
+    if metadata_json is None:
+        raise InputError(f"{source}: was not made by fxbt (it has no fxbt metadata)")
+    metadata = decode_versioned(
+        metadata_json,
+        Metadata,
+        source,
+        "its metadata is damaged",
+        version=FORMAT_VERSION,
+        feature_version=FEATURE_VERSION,
+    )
+    if metadata.architecture not in ARCHITECTURES:
+        raise InputError(f"{source}: has architecture {metadata.architecture!r}; upgrade fxbt")
+    settings, *others = (
+        resolve(_WHEN_ABSENT, checked(stored, str(source)))
+        for stored in (metadata.settings, *metadata.others)
+    )
+    weights = {name: values for name, values in tensors.items() if name != "sample_features"}
+    if settings.architecture.is_native:
+        shapes = network_shape(settings).weight_shapes()
+        for name, wanted in shapes.items():
+            found = tensors.get(name)
+            if found is None or found.shape != wanted or found.dtype != "float32":
+                raise InputError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
+        weights = {name: tensors[name] for name in shapes}
+    samples = tensors.get("sample_features")
+    model = Model(settings, weights, metadata.provenance, samples, tuple(others))
+    if model.digest != metadata.weights_sha256:
+        raise InputError(f"{source}: its weights are damaged or were changed after training")
+    return model
+
+
+def save_run(model: Model, run: Path) -> None:
+    """One file holds weights and settings, so no crash can leave them from different models."""
+    assert model.sample_features is not None
+    tensors = {**model.weights, "sample_features": model.sample_features}
+    write_bytes(run / MODEL_FILE, safetensors.numpy.save(tensors, {METADATA_KEY: model.metadata()}))
+
+
+def load_run(run: Path) -> Model:
+    path = run / MODEL_FILE
+    if not path.is_file():
+        cause = f"it has no {MODEL_FILE}" if run.is_dir() else "no such folder"
+        raise InputError(f"{run}: not a run made by fxbt train ({cause})")
+    tensors, metadata = read_tensors(path)
+    return model_from(metadata.get(METADATA_KEY), tensors, path)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """A safetensors file's arrays and metadata."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return tensors, file.metadata() or {}
+    except (safetensors.SafetensorError, OSError, TypeError) as error:
+        raise InputError(f"{path}: is damaged or cut off: {error}") from None
+
+
+def digest_of(tensors: Weights, names: Iterable[str] | None = None) -> str:
+    """In the order of `names`, or else of the alphabet."""
+    parts = (tensors[name].astype("<f4").tobytes() for name in names or sorted(tensors))
+    return hashlib.sha256(b"".join(parts)).hexdigest()

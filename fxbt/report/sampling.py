@@ -1,0 +1,120 @@
+"""What a report needs of an instrument's bars, gathered as they pass and bounded in size."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from fxbt.core.arrays import Ints, Singles
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.engine.account import InstrumentContext
+from fxbt.kernels.records import BAR, Records
+from fxbt.model.artifact import Model
+from fxbt.strategies.spec import StrategySpec
+from fxbt.train.run_folder import HEALTH_FILE, TrainingLog, read_learning
+
+MAX_CANDLES, WINDOW_BARS, MAX_WINDOWS, MAX_ROWS = 200, 120, 256, 2048
+RUN_BARS = 256
+
+log = logging.getLogger(__name__)
+
+
+class ReportSample:
+    """Each part doubles its stride when it outgrows its limit."""
+
+    def __init__(
+        self,
+        holding: InstrumentContext,
+        model: Model | None = None,
+        learning: TrainingLog | None = None,
+    ) -> None:
+        self.holding, self.model, self.learning = holding, model, learning
+        self.candles, self.candle_bars = np.zeros(0, BAR), 1
+        self.windows: list[Records] = []  # runs of whole bars, spread over the span
+        self.rows: Singles | None = None  # of the model's features, evenly spaced
+        self._seen, self._window_step = 0, WINDOW_BARS
+        self._window_starts: list[int] = []
+        self._row_indices = np.zeros(0, np.int64)
+        self._features = model and FeatureStream(model.settings.instrument, model.settings.features)
+
+    def watching(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:
+        for chunk in chunks:
+            self._add(chunk)
+            yield chunk
+
+    def add_all(self, series: BarSeries) -> None:
+        for chunk in series.split(CHUNK_BARS):
+            self._add(chunk)
+
+    def _add(self, chunk: BarSeries) -> None:
+        if not len(chunk):
+            return
+        end = self._seen + len(chunk)
+        self._add_candles(chunk.bars, end)
+        while end > MAX_WINDOWS * self._window_step:
+            self._window_step *= 2
+        kept = {
+            start: window
+            for start, window in zip(self._window_starts, self.windows, strict=True)
+            if start % self._window_step == 0
+        }
+        for first in range(-self._seen % self._window_step, len(chunk), self._window_step):
+            kept[self._seen + first] = chunk.bars[first : first + WINDOW_BARS].copy()
+        self._window_starts, self.windows = list(kept), list(kept.values())
+        if self._features:
+            self._add_rows(self._features.advance(chunk)[0], end)
+        self._seen = end
+
+    def _add_candles(self, bars: Records, end: int) -> None:
+        before = self.candle_bars
+        while end > MAX_CANDLES * self.candle_bars:
+            self.candle_bars *= 2
+        width = self.candle_bars
+        firsts = np.arange(len(self.candles)) * before
+        new_firsts = np.unique(np.r_[0, np.arange(-self._seen % width, len(bars), width)])
+        groups = np.r_[firsts, self._seen + new_firsts] // width
+        both = np.concatenate([self.candles, _merged(bars, new_firsts)])
+        self.candles = _merged(both, np.flatnonzero(np.diff(groups, prepend=-1)))
+
+    def _add_rows(self, features: Singles, end: int) -> None:
+        assert self.model
+        wanted = sampled_bars(self.model, end)
+        new = wanted[wanted >= self._seen]
+        kept = np.isin(self._row_indices, wanted)
+        earlier = features[:0] if self.rows is None else self.rows[kept]
+        self.rows = np.concatenate([earlier, features[new - self._seen]])
+        self._row_indices = np.r_[self._row_indices[kept], new]
+
+
+def sampled_bars(model: Model, count: int) -> Ints:
+    """Evenly spaced, and in whole runs for a network that may remember."""
+    run, step = 1 if model.is_native else RUN_BARS, 1
+    while count > MAX_ROWS * step:
+        step *= 2
+    bars = (np.arange(0, count, run * step)[:, None] + np.arange(run)).ravel()
+    return bars[(bars >= WARM_UP_BARS) & (bars < count)]
+
+
+def _merged(bars: Records, firsts: Records) -> Records:
+    candles, lasts = bars[firsts], bars[np.r_[firsts[1:], len(bars)] - 1]
+    candles["close_ns"], candles["close_ticks"] = lasts["close_ns"], lasts["close_ticks"]
+    candles["high_ticks"] = np.maximum.reduceat(bars["high_ticks"], firsts)
+    candles["low_ticks"] = np.minimum.reduceat(bars["low_ticks"], firsts)
+    return candles
+
+
+def glimpses_of(
+    choices: Sequence[StrategySpec], holdings: Sequence[InstrumentContext]
+) -> list[ReportSample]:
+    glimpses = []
+    for file, holding in zip((choice.first_file for choice in choices), holdings, strict=True):
+        learning = None
+        if file and (file.path / HEALTH_FILE).is_file():
+            try:
+                learning = read_learning(file.path)
+            except InputError as error:
+                log.warning("the report has no learning curves: %s", error)
+        glimpses.append(ReportSample(holding, file.model if file else None, learning))
+    return glimpses

@@ -1,0 +1,99 @@
+"""One backtest over all the test stretches, in which each fold's decisions take over in turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fxbt.core.arrays import Floats, Ints
+from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.engine import metrics
+from fxbt.engine.account import InstrumentContext
+from fxbt.engine.backtest import History, run_backtest
+from fxbt.export.runtimes import reference_runtime
+from fxbt.kernels.device import Cpu
+from fxbt.kernels.records import ACTION, Records, as_bytes
+from fxbt.kernels.sim.actions import ActionSpace, ActionTable, select_actions
+from fxbt.kernels.sim.decisions import Decisions
+from fxbt.model.artifact import Model
+from fxbt.study.folds import Fold, StudyData, TimeRange
+
+# A network with a memory reads this many bars before its test, as it would in a warm-up.
+LEAD_BARS = 1024
+
+# For each instrument: an agent's actions [bars, levels], or exposures [bars].
+Decided = Sequence[Records]
+
+
+class _Replay:
+    def __init__(self, holding: InstrumentContext, decided: Records) -> None:
+        self._space, self._left = ActionSpace.of(holding.settings), decided
+
+    def decide(self, chunk: BarSeries) -> Decisions:
+        own, self._left = self._left[: len(chunk)], self._left[len(chunk) :]
+        return ActionTable(self._space, as_bytes(own.reshape(-1))) if own.ndim > 1 else own
+
+
+def replayed(
+    holdings: Sequence[InstrumentContext], series: Sequence[BarSeries], decided: Decided
+) -> History:
+    strategies = [_Replay(*leg) for leg in zip(holdings, decided, strict=True)]
+    streams = [chunk.split(CHUNK_BARS) for chunk in series]
+    return run_backtest(holdings, streams, strategies, Cpu(), max(map(len, series)))
+
+
+def whole_test(folds: Sequence[Fold]) -> TimeRange:
+    return TimeRange(folds[0].test.after_ns, folds[-1].test.until_ns)
+
+
+def joined(
+    markets: StudyData,
+    folds: Sequence[Fold],
+    by_fold: Sequence[Decided],
+    holdings: Sequence[InstrumentContext] | None = None,
+) -> History:
+    """The account and its position carry over from fold to fold, as they would in trading."""
+    decided = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
+    return replayed(holdings or markets.holdings, markets.chunks(whole_test(folds)), decided)
+
+
+def agent_actions(markets: StudyData, fold: Fold, model: Model) -> Decided:
+    """What the network would do, whether or not its training showed an edge."""
+    cpu, decided = Cpu(), []
+    gap, lead_bars = model.settings.policy.min_q_gap, 0 if model.is_native else LEAD_BARS
+    for (features, _), own in zip(markets.features, markets.slices(fold.test), strict=True):
+        forward = reference_runtime(model, cpu)
+        if len(lead := features[max(0, own.start - lead_bars) : own.start]):
+            forward(lead)
+        parts = np.split(features[own], range(CHUNK_BARS, own.stop - own.start, CHUNK_BARS))
+        tables = [select_actions(cpu, model.space, forward(part), gap).actions for part in parts]
+        actions = cpu.download(np.concatenate(tables), ACTION)
+        decided.append(actions.reshape(-1, model.space.levels))
+    return decided
+
+
+def as_deployed(decided: Decided, model: Model) -> Decided:
+    """A model that was saved flat closes what the one before it left open."""
+    if not model.settings.policy.flat:
+        return decided
+    space, leaving = model.space, np.zeros(model.space.levels, ACTION)
+    leaving["held"], leaving["exposure"] = range(space.levels), space.levels // 2
+    leaving["order"] = space.orders.index("market") if "market" in space.orders else 0
+    return [np.tile(leaving, (len(actions), 1)) for actions in decided]
+
+
+@dataclass(frozen=True)
+class Periods:
+    """A backtest by the periods that its ratios use."""
+
+    ends: Ints
+    per_year: float
+    returns: Floats  # empty if the account was wiped out
+
+    @classmethod
+    def of(cls, history: History, holdings: Sequence[InstrumentContext]) -> "Periods":
+        ends, per_year = metrics.period_ends(history.open_ns, holdings)
+        return cls(ends, per_year, metrics.period_returns(history.equity, ends))
+
+    def changes(self, equity: Floats) -> Floats:
+        return np.diff(equity[np.r_[0, self.ends]])

@@ -1,0 +1,111 @@
+"""Hands training tasks to workers, and keeps what they return so that none is done twice."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from fxbt.core.errors import InputError
+from fxbt.core.files import make_folder, replacing
+from fxbt.kernels.device import require_device_choice
+from fxbt.model.artifact import MODEL_FILE, Model, load_run
+from fxbt.study.folds import Fold, StudyData
+from fxbt.study.workers.local import LocalPool
+from fxbt.study.workers.ray_pool import RayPool
+from fxbt.study.workers.task import RUN_FILES, Halted, Task, device_profile, train_task
+from fxbt.train.run_folder import TrainingLog, read_learning
+
+RUNS_FOLDER = "runs"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    model: Model
+    learning: TrainingLog
+
+
+class Scheduler:
+    def __init__(self, pool: LocalPool | RayPool, folder: Path) -> None:
+        self._pool, self._threads, self._folder = (
+            pool,
+            ThreadPoolExecutor(pool.slots),
+            folder / RUNS_FOLDER,
+        )
+        self.device, self.is_stopped = pool.device, False
+        self._locks: dict[str, Lock] = {}
+
+    def profile(self) -> str:
+        """That of the workers' device, which this machine may not have."""
+        return "cpu" if self.device == "cpu" else self._pool.run(device_profile, self.device)
+
+    def fit(self, markets: StudyData) -> None:
+        """Call it before the first task."""
+        if isinstance(self._pool, LocalPool):
+            arrays = (a for c in markets.series for a in (c.bars, c.books, *c.extra.values()))
+            self._pool.fit(sum(array.nbytes for array in arrays if array is not None))
+        log.info("Training on %s, up to %d tasks at once.", self.device, self._pool.slots)
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        self._pool.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    def submit(
+        self, markets: StudyData, fold: Fold, seed: int, label: str = ""
+    ) -> "Future[Trained]":
+        legs = zip(markets.holdings, markets.chunks(fold.past), strict=True)
+        values: dict[str, Any] = {"train.seed": seed, "train.tensorboard": False}
+        holdings, series = zip(*((h.under(values), c) for h, c in legs if len(c)), strict=True)
+        return self._threads.submit(self._trained, Task(holdings, series, self.device), label)
+
+    def _trained(self, task: Task, label: str) -> Trained:
+        folder = self._folder / (key := task.key())
+        with self._locks.setdefault(key, Lock()):  # two trials may have the same settings
+            if (folder / MODEL_FILE).exists():
+                try:
+                    return _read(folder)
+                except InputError as error:
+                    log.warning("%s; training it again", error)
+            files = self._pool.run(train_task, task)
+            try:
+                make_folder(folder)
+                with replacing(*(folder / name for name in RUN_FILES)) as drafts:
+                    for name, draft in zip(RUN_FILES, drafts, strict=True):
+                        draft.write_bytes(files[name])
+            except InputError as error:  # a full disk must stop a search, not fail its trials
+                raise Halted(str(error)) from None
+        if label:
+            log.info("Trained %s.", label)
+        return _read(folder)
+
+
+def _read(folder: Path) -> Trained:
+    return Trained(folder, load_run(folder), read_learning(folder))
+
+
+@contextmanager
+def trainings(
+    folder: Path, device: str, jobs: int | None, cluster: str | None
+) -> Iterator[Scheduler]:
+    require_device_choice(device)
+    if jobs is not None and jobs < 1:
+        raise InputError("--jobs must be at least 1")
+    with ExitStack() as stack:
+        pool: LocalPool | RayPool
+        if cluster is None:
+            pool = LocalPool(device, jobs)
+        else:
+            stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints news of lost nodes
+            pool = RayPool(cluster, device, jobs)
+            stack.callback(pool.leave)
+        work = Scheduler(pool, folder)
+        stack.callback(work.stop)
+        yield work

@@ -1,0 +1,76 @@
+"""One training run, as a worker gets it: settings and past bars in, a run's files out."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from fxbt.core.errors import InputError
+from fxbt.data.features.pipeline import input_columns
+from fxbt.data.market import BarSeries
+from fxbt.engine.account import InstrumentContext
+from fxbt.kernels.device import pick_device
+from fxbt.model.artifact import MODEL_FILE
+from fxbt.train.dataset import series_sha256, split
+from fxbt.train.profiles import buffer_size, memory_advice, profile_of
+from fxbt.train.run_folder import HEALTH_FILE, SUMMARY_FILE
+
+# The model is last, so that a folder which has it is whole.
+RUN_FILES = (HEALTH_FILE, SUMMARY_FILE, MODEL_FILE)
+_NOT_FOR_TRAINING = ("feed", "paper", "report", "walkforward", "tune")
+
+
+@dataclass(frozen=True)
+class Task:
+    """It holds no bar from after its fold's past, so it cannot learn from one."""
+
+    holdings: Sequence[InstrumentContext]
+    series: Sequence[BarSeries]
+    device: str
+
+    @property
+    def purge_bars(self) -> int:
+        return self.holdings[0].settings.walkforward.purge_bars
+
+    def key(self) -> str:
+        """Equal for tasks that would train the same model."""
+        parts: list[object] = [self.device, self.purge_bars]
+        for holding, chunk in zip(self.holdings, self.series, strict=True):
+            sections = msgspec.to_builtins(holding.settings)
+            parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
+            parts += [series_sha256(chunk, input_columns(holding.settings.features))]
+        return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:20]
+
+
+def train_task(task: Task) -> dict[str, bytes]:
+    import torch
+
+    from fxbt.train.trainer import Trainer
+
+    # With one thread each, a task gives the same bits however many run beside it.
+    torch.set_num_threads(1)
+    device, holdings, parent = pick_device(task.device), task.holdings, os.getppid()
+    device.workers = 1
+
+    def stop_if_orphaned(_: object) -> None:
+        if os.getppid() != parent:
+            raise SystemExit(1)
+
+    with memory_advice(device), tempfile.TemporaryDirectory(prefix="fxbt-") as name:
+        if (train := holdings[0].settings.train).targets == "experienced":
+            holdings = [h.under({"train.buffer": buffer_size(train, device)}) for h in holdings]
+        dataset = split(holdings, task.series, task.purge_bars)
+        Trainer(dataset, device, Path(name), dataset.warnings).run(stop_if_orphaned)
+        return {file: Path(name, file).read_bytes() for file in RUN_FILES}
+
+
+def device_profile(device: str) -> str:
+    return profile_of(pick_device(device))
+
+
+class Halted(InputError):
+    """The workers or the disk failed. That says nothing about a task's settings."""

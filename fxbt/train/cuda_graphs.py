@@ -1,0 +1,34 @@
+"""Replays updates as CUDA graphs, so that hundreds of launches cost one."""
+
+from collections.abc import Callable
+
+import torch
+
+from fxbt.kernels.streams import named_stream
+
+# Capture cannot load kernels or create cuBLAS's workspaces. These first updates do, and they
+# count as real ones.
+EAGER_UPDATES = 3
+GRAPH_UPDATES = 10
+
+
+class Graphed:
+    def __init__(self, update: Callable[[int], None]) -> None:
+        self._update, self._eager_left = update, EAGER_UPDATES
+        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
+
+    def __call__(self, count: int) -> None:
+        stream = named_stream(torch.cuda.current_device(), "capture")
+        if eager := min(count, self._eager_left):
+            self._eager_left -= eager
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self._update(eager)
+            torch.cuda.current_stream().wait_stream(stream)
+        whole, rest = divmod(count - eager, GRAPH_UPDATES)
+        for size in [GRAPH_UPDATES] * whole + [1] * rest:
+            if size not in self._graphs:
+                self._graphs[size] = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self._graphs[size], stream=stream):
+                    self._update(size)
+            self._graphs[size].replay()
