@@ -32,9 +32,9 @@ Fills = dict[tuple[int, int, int | None], int]  # the price in ticks, by bar, si
 
 
 def our_fills(market: Market) -> Fills:
-    holding, fills = InstrumentContext(market.info, resolve({"instrument.tick_size": 1.0})), {}
+    context, fills = InstrumentContext(market.info, resolve({"instrument.tick_size": 1.0})), {}
     for bar in range(len(market.series) - 1):
-        batch = batch_of([holding], [market.series[bar : bar + 2]])
+        batch = batch_of([context], [market.series[bar : bar + 2]])
         for side, offset in ORDERS:
             table = np.zeros((2, 3), ACTION)
             table["exposure"], table["order"], table["urgency"] = (
@@ -42,7 +42,7 @@ def our_fills(market: Market) -> Fills:
                 offset is not None,
                 offset or 0,
             )
-            account = Backtester(Cpu(), *account_records([holding]))
+            account = Backtester(Cpu(), *account_records([context]))
             for fill in account.advance(batch, [ActionTable(SPACE, Cpu().upload(table))]).fills:
                 fills[bar, side, offset] = int(fill["price_halfticks"]) // 2
     return fills

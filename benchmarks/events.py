@@ -18,7 +18,7 @@ import databento_dbn as dbn
 import numpy as np
 import pyarrow as pa
 
-from fxbt.configs.settings import FLOW_FEATURES, Features
+from fxbt.configs.settings import FLOW_FEATURES, FeatureSettings
 from fxbt.data.features.pipeline import FeatureStream
 from fxbt.data.ingest.loading import load_market
 from fxbt.data.market import BarSeries, Market
@@ -73,7 +73,7 @@ def to_bars(path: Path) -> Market:
 
 def time_features(market: Market) -> None:
     series = BarSeries.joined([market.series] * (1_000_000 // len(market.series) + 1))
-    features = Features(order_flow=features_from(series.extra))
+    features = FeatureSettings(order_flow=features_from(series.extra))
 
     def compute() -> None:
         stream = FeatureStream(market.info.instrument, features)

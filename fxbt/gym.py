@@ -11,7 +11,7 @@ from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import FEATURE_LIMIT, WARM_UP_BARS, FeatureStream, feature_names
 from fxbt.engine.account import account_records
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.rl.env import Leg, TrainingEnv
+from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
 from fxbt.kernels.rl.rollouts import HELD, POSITION_LOTS, SLOT, Rollouts
 
 try:
@@ -46,8 +46,8 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
             data, None, instrument, user_layer(listed(config), settings), start, end
         )
         request.only_layer()
-        (holding,), (series,), warnings = read_markets(request)
-        own = holding.settings
+        (context,), (series,), warnings = read_markets(request)
+        own = context.settings
         features, volatility_ticks = FeatureStream(own.instrument, own.features).advance(series)
         playable_bars = len(series) - WARM_UP_BARS - 1
         if playable_bars < (episode_bars or 1):
@@ -55,14 +55,16 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 f"{len(series)} bars are too few: features need {WARM_UP_BARS} to warm up, and "
                 f"an episode then needs {(episode_bars or 1) + 1}"
             )
-        terms, limits = account_records([holding])[:2]
+        terms, limits = account_records([context])[:2]
         if limits["any_rule"].any():
             warnings.append("the environment applies no stop, risk limit or margin; backtests do")
         warn(warnings)
 
         series, volatility_ticks = series[WARM_UP_BARS:], volatility_ticks[WARM_UP_BARS:]
         self._features, self._close_ns = features[WARM_UP_BARS:], series.bars["close_ns"]
-        self._markets = TrainingEnv(Cpu(), [Leg(own, series.bars, volatility_ticks, series.books)])
+        self._markets = TrainingEnv(
+            Cpu(), [EnvLeg(own, series.bars, volatility_ticks, series.books)]
+        )
         self._bars = int(episode_bars or playable_bars)
         self._rollouts = Rollouts(self._markets, int(num_envs), 1)
         money_per_tick = 2 * terms["money_per_halftick"].item() * own.max_lots

@@ -61,14 +61,14 @@ def make_table(device, space, choices):
     return ActionTable(space, device.upload(actions))
 
 
-def make_holding(settings, bar_ns=MINUTE_NS):
+def make_context(settings, bar_ns=MINUTE_NS):
     return InstrumentContext(MarketInfo(settings.instrument, "", ["A"] * 9, bar_ns, []), settings)
 
 
 def advance(device, settings, bars, decisions):
-    holdings = [make_holding(settings)]
-    account = Backtester(device, *account_records(holdings))
-    return account.advance(batch_of(holdings, [BarSeries(bars, {})]), [decisions])
+    contexts = [make_context(settings)]
+    account = Backtester(device, *account_records(contexts))
+    return account.advance(batch_of(contexts, [BarSeries(bars, {})]), [decisions])
 
 
 class Scripted:
@@ -85,7 +85,7 @@ class Scripted:
 def run_scripts(device, legs, chunk_bars=10**6, imposed=None):
     """Each leg is (holding, bars, script, space)."""
     return run_backtest(
-        [holding for holding, *_ in legs],
+        [context for context, *_ in legs],
         [BarSeries(bars, {}).split(chunk_bars) for _, bars, *_ in legs],
         [Scripted(device, *leg[2:]) for leg in legs],
         device,

@@ -15,7 +15,7 @@ from fxbt.data.features.pipeline import WARM_UP_BARS
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.actions import ActionSpace
-from tests.helpers import SYNTHETIC, load, make_holding, make_settings, run_scripts
+from tests.helpers import SYNTHETIC, load, make_context, make_settings, run_scripts
 
 ID = "fxbt.gym:Market-v0"
 MARKET_ONLY = {"actions.orders": ["market"]}
@@ -61,7 +61,7 @@ def test_an_episode_earns_what_the_backtest_of_its_actions_does(synthetic_file):
     actions = np.random.default_rng(0).integers(space.branches, size=(len(series), 3))
     actions[:WARM_UP_BARS, 0] = space.levels // 2
     script = np.repeat(actions[:, None], space.levels, 1)
-    history = run_scripts(Cpu(), [(make_holding(settings), series.bars, script, space)])
+    history = run_scripts(Cpu(), [(make_context(settings), series.bars, script, space)])
     env.reset()
     steps = [env.step(action) for action in actions[WARM_UP_BARS:-1]]
     expected = np.diff(history.equity)[-len(steps) :]

@@ -19,25 +19,25 @@ def run(folder: Path) -> None:
     market, model = rig.market(MESSAGES), rig.agent(folder)
     expected = fxbt.backtest(Bars(market), model=model, device="cpu").summary["ledger_sha256"]
     tape = bar_tape(market)
-    outlet = StreamServer(
+    server = StreamServer(
         rig.LOOPBACK, ServerKeys(), {"SYN": Topic(DiskRetransmitBuffer(), tape.market)}, 1
     )
-    paper, player = rig.Paper(outlet.endpoint, model, folder / "paper"), Player(tape, 1)
-    outlet.wait_for(1)
+    paper, player = rig.Paper(server.endpoint, model, folder / "paper"), Player(tape, 1)
+    server.wait_for(1)
     statm, started_s = Path(f"/proc/{paper.process.pid}/statm"), time.perf_counter()
     for first in range(0, MESSAGES, MESSAGES // READINGS):
         sent = first + MESSAGES // READINGS
         # As fast as they can be sent, so many are dropped and have to be recovered.
         for close_ns in market.series.bars["close_ns"][first:sent].tolist():
-            outlet.send(b"SYN", player.message(close_ns))
-        while outlet.acknowledged < sent:
+            server.send(b"SYN", player.message(close_ns))
+        while server.acknowledged < sent:
             assert paper.orders()
             time.sleep(0.1)
         resident_mb = int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
         print(f"  after {sent:>10,} messages: {resident_mb:.1f} MB", flush=True)
     rate = MESSAGES / (time.perf_counter() - started_s)
-    outlet.end(1)
-    outlet.close()
+    server.end(1)
+    server.close()
     summary = paper.summary()
     assert summary["ledger_sha256"] == expected
     journal_gb = (folder / "paper" / "journal.bin").stat().st_size / 1e9

@@ -36,7 +36,9 @@ class CompiledLearner(Learner):
         for _ in range(count):
             slots, weights = map(
                 torch.as_tensor,
-                self.teacher.priorities.sample(train.batch, train.seed, self._updates, self._beta),
+                self.target_builder.priorities.sample(
+                    train.batch, train.seed, self._updates, self._beta
+                ),
             )
             noise = draw_noise(self._device, train.seed, self._updates, 2 * self.online.noise_size)
             products, bias, q, q_next, probabilities_next = forward(slots, torch.as_tensor(noise))
@@ -48,7 +50,7 @@ class CompiledLearner(Learner):
             gradients = torch.autograd.grad(loss, self._parameters)
             with torch.no_grad():
                 errors = descend(gradients, divergences)
-            self.teacher.priorities.update(slots, errors, train.priority_exponent)
+            self.target_builder.priorities.update(slots, errors, train.priority_exponent)
 
     def _forward(self, slots: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
         """The logits leave before their bias, so that in bf16 they are half the size."""

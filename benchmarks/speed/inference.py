@@ -21,7 +21,7 @@ from fxbt.kernels.nn.fast import FastForward
 from fxbt.kernels.nn.forward import INPUT_LIMIT, Forward
 from fxbt.kernels.records import ACTION
 from fxbt.kernels.sim.actions import ActionTable, select_actions
-from fxbt.kernels.sim.backtest import Backtester, Steps
+from fxbt.kernels.sim.backtest import Backtester, BatchResult
 from fxbt.model.artifact import Model
 from fxbt.model.network import Network
 from fxbt.train.dataset import Dataset
@@ -63,14 +63,14 @@ def compiled_forward(
 def time_gpu(bench: Bench) -> None:
     device, dataset = bench.device, reference.dataset({}, GPU_BARS)
     (part,), (network, model) = dataset.training, trained(bench, dataset, 300)
-    features, batch = device.upload(part.features), batch_of([part.holding], [part.series])
-    market, account = batch.uploaded(device), account_records([part.holding])
+    features, batch = device.upload(part.features), batch_of([part.context], [part.series])
+    market, account = batch.uploaded(device), account_records([part.context])
     native, fast = (kind(device, model.shape, model.weights) for kind in (Forward, FastForward))
 
     def table(forward: Callable[[Buffer], Buffer]) -> ActionTable:
         return select_actions(device, model.space, forward(features))
 
-    def backtest() -> Steps:
+    def backtest() -> BatchResult:
         return Backtester(device, *account).advance(batch, [table(native)], market)
 
     q = Forward(Cpu(), model.shape, model.weights)(part.features)

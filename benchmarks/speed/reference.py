@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import fxbt
-from fxbt.configs.settings import Features
+from fxbt.configs.settings import FeatureSettings
 from fxbt.data.features.pipeline import WARM_UP_BARS, feature_names
 from fxbt.data.market import Market
 from fxbt.data.synthetic import synthetic_bars
@@ -22,7 +22,7 @@ NETWORK = {"network.width": 256, "network.head_width": 128, "network.atoms": 51}
 def _market(bars: int) -> Market:
     table, random = synthetic_bars(bars, seed=0, edge=0.1), np.random.default_rng(0)
     market = fxbt.load(table, instrument="NQ")._market
-    for index in range(FEATURES - len(feature_names(Features())) - len(market.series.extra)):
+    for index in range(FEATURES - len(feature_names(FeatureSettings())) - len(market.series.extra)):
         market.series.extra[f"noise{index}"] = random.standard_normal(bars)
     return market
 
@@ -43,5 +43,5 @@ def dataset(values: dict[str, Any], bars: int = REPLAY_BARS) -> Dataset:
     """With `bars` bars to train on, under these further settings."""
     base = _dataset(bars)
     assert base.training[0].features.shape == (bars, FEATURES)
-    holding = base.holdings[0].under(values)
-    return replace(base, holdings=[holding], training=[replace(base.training[0], holding=holding)])
+    context = base.contexts[0].with_settings(values)
+    return replace(base, contexts=[context], training=[replace(base.training[0], context=context)])

@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.speed import reference
 from benchmarks.speed.timing import Bench, Work, race, show
-from fxbt.train.cuda_graphs import Graphed
+from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.fused import FusedLearner
 from fxbt.train.health import failure
 
@@ -19,7 +19,7 @@ def run(bench: Bench) -> None:
         values, entries = {"train.batch": batch, "train.precision": "bf16"}, dict[str, Work]()
         learners = [FusedLearner(bench.device, reference.dataset(values, bars)) for bars in SIZES]
         for bars, learner in zip(SIZES, learners, strict=True):
-            entries[f"{bars:,} bars"] = partial(Graphed(learner.update), count)
+            entries[f"{bars:,} bars"] = partial(GraphedUpdate(learner.update), count)
         in_us = {name: time_s / count * 1e6 for name, time_s in race(entries, turns=3).items()}
         assert not any(failure([each.reading()], each.online.shape.atoms) for each in learners)
         show(f"An update by the size of the replay, bf16, batch {batch}", in_us, "us")

@@ -42,11 +42,11 @@ def backtest(data: object) -> dict[str, float]:
 
 def simulate(market: Market) -> float:
     """From bars to fills and an equity curve, with no feed, baseline or summary."""
-    holdings = [InstrumentContext(market.info, market.info.settings(checked(SETTINGS)))]
-    strategy = parse_strategy(STRATEGY).build(holdings[0], Cpu(), None, {})
-    account = Backtester(Cpu(), *account_records(holdings))
+    contexts = [InstrumentContext(market.info, market.info.settings(checked(SETTINGS)))]
+    strategy = parse_strategy(STRATEGY).build(contexts[0], Cpu(), None, {})
+    account = Backtester(Cpu(), *account_records(contexts))
     steps = [
-        account.advance(batch_of(holdings, [chunk], by_session=False), [strategy.decide(chunk)])
+        account.advance(batch_of(contexts, [chunk], by_session=False), [strategy.decide(chunk)])
         for chunk in market.series.split(CHUNK_BARS)
     ]
     return steps[-1].marks["equity"][-1]

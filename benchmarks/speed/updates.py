@@ -10,7 +10,7 @@ from benchmarks.speed import reference
 from benchmarks.speed.compiled import CompiledLearner
 from benchmarks.speed.timing import Bench, Work, race, show
 from fxbt.train.autograd import AutogradLearner
-from fxbt.train.cuda_graphs import Graphed
+from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.fused import FusedLearner
 from fxbt.train.learner import Learner
 
@@ -43,9 +43,9 @@ def time_gpu(bench: Bench, precision: str, batch: int) -> None:
     times_s = race(
         {
             "eager PyTorch": partial(eager.update, eager_count),
-            "as a CUDA graph": partial(Graphed(eager.update), count),
-            "torch.compile and a graph": partial(Graphed(compiled.update), count),
-            "fxbt": partial(Graphed(fused.update), count),
+            "as a CUDA graph": partial(GraphedUpdate(eager.update), count),
+            "torch.compile and a graph": partial(GraphedUpdate(compiled.update), count),
+            "fxbt": partial(GraphedUpdate(fused.update), count),
         },
         turns=3,
     )

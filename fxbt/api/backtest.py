@@ -28,7 +28,7 @@ from fxbt.export.runtimes import device_for
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.specialisation import account_uses
 from fxbt.report.folder import write_backtest
-from fxbt.report.sampling import glimpses_of
+from fxbt.report.sampling import report_samples
 
 if TYPE_CHECKING:
     pass
@@ -53,40 +53,44 @@ def backtest(
     request = MarketRequest(
         data, feed, instrument, user_layer(listed(config), settings), start, end
     )
-    choices = request.choose(model, strategy, runtime)
+    specs = request.choose(model, strategy, runtime)
     # With no network to run, a GPU has nothing to do in parallel.
-    has_model = any(choice.space for choice in choices)
+    has_model = any(spec.space for spec in specs)
     place = device_for(runtime, device, gains_from_gpu=has_model)
     with ExitStack() as stack:
-        desks = open_feeds(request, stack, choices, [choice.columns for choice in choices])
-        holdings, strategies = [desk.holding for desk in desks], []
+        market_feeds = open_feeds(request, stack, specs, [spec.columns for spec in specs])
+        contexts, strategies = [market_feed.context for market_feed in market_feeds], []
         streams: list[Iterable[BarSeries]] = []
-        for choice, desk in zip(choices, desks, strict=True):
-            series = desk.series() if choice.needs_history else None
-            strategies.append(choice.build(desk.holding, place, series, {}))
-            streams.append(desk.chunks() if series is None else series.split(CHUNK_BARS))
-        folder, glimpses = output_folder(out), []
+        for spec, market_feed in zip(specs, market_feeds, strict=True):
+            series = market_feed.series() if spec.needs_history else None
+            strategies.append(spec.build(market_feed.context, place, series, {}))
+            streams.append(market_feed.chunks() if series is None else series.split(CHUNK_BARS))
+        folder, samples = output_folder(out), []
         if folder:
-            glimpses = glimpses_of(choices, holdings)
-            streams = [g.watching(stream) for g, stream in zip(glimpses, streams, strict=True)]
-        warnings = request.announce(holdings)
-        expected_bars = max(desk.feed.bars for desk in desks)
-        keeper = Cpu() if device == "auto" and not _walks_in_parallel(desks) else place
-        history = run_backtest(holdings, streams, strategies, keeper, expected_bars)
+            samples = report_samples(specs, contexts)
+            streams = [g.watching(stream) for g, stream in zip(samples, streams, strict=True)]
+        warnings = request.announce(contexts)
+        expected_bars = max(market_feed.feed.bars for market_feed in market_feeds)
+        keeper = Cpu() if device == "auto" and not _walks_in_parallel(market_feeds) else place
+        history = run_backtest(contexts, streams, strategies, keeper, expected_bars)
 
-    results = Results(history, holdings)
-    summary = summarise(results, [choice.space for choice in choices])
-    for choice, desk, leg in zip(choices, desks, history.legs, strict=True):
-        caveats = choice.caveats(desk.holding, leg.open_ns, leg.close_ns) + choice.remarks(leg)
-        warnings += warn(desk.feed.warnings + caveats, desk.holding, len(desks))
+    results = Results(history, contexts)
+    summary = summarise(results, [spec.space for spec in specs])
+    for spec, market_feed, leg in zip(specs, market_feeds, history.legs, strict=True):
+        caveats = spec.caveats(market_feed.context, leg.open_ns, leg.close_ns) + spec.remarks(leg)
+        warnings += warn(
+            market_feed.feed.warnings + caveats, market_feed.context, len(market_feeds)
+        )
     warnings += warn(summary["warnings"])
-    summary |= about_run(choices, holdings, place.name, warnings)
+    summary |= about_run(specs, contexts, place.name, warnings)
     if folder:
-        write_backtest(folder, results, summary, glimpses)
+        write_backtest(folder, results, summary, samples)
     return Backtest(results, summary)
 
 
-def _walks_in_parallel(desks: Sequence[InstrumentFeed]) -> bool:
+def _walks_in_parallel(market_feeds: Sequence[InstrumentFeed]) -> bool:
     """Otherwise one GPU thread would walk the account, tens of times slower than the CPU."""
-    has_books = any(desk.holding.info.making.has_books for desk in desks)
-    return not account_uses(*account_records([desk.holding for desk in desks]), has_books)
+    has_books = any(market_feed.context.info.bar_spec.has_books for market_feed in market_feeds)
+    return not account_uses(
+        *account_records([market_feed.context for market_feed in market_feeds]), has_books
+    )

@@ -23,7 +23,7 @@ from fxbt.api.request import (
     warn,
 )
 from fxbt.api.results import Backtest
-from fxbt.configs.layers import Layer, unchecked, user_layer
+from fxbt.configs.layers import Layer, resolve_partial, user_layer
 from fxbt.core.errors import InputError
 from fxbt.core.files import locked
 from fxbt.core.signals import stop_requests
@@ -44,7 +44,7 @@ from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import FeedHandler
 from fxbt.live.marketdata.subscriber import Subscriber
 from fxbt.live.prometheus import metrics_address, served_metrics
-from fxbt.live.session import Session, Show
+from fxbt.live.session import PaperSession, SessionView
 from fxbt.live.trader import Trader
 from fxbt.report.session import session_warnings, write_empty, write_session
 from fxbt.strategies.spec import StrategySpec
@@ -107,7 +107,7 @@ def paper(
     start: str | None = None,
     end: str | None = None,
     device: str = "auto",
-    _show: Show = lambda _: None,
+    _show: SessionView = lambda _: None,
 ) -> Backtest:
     """Trade a live feed on a simulated account, until Ctrl-C or SIGTERM, or the feed's end."""
     given = PaperRequest(
@@ -132,8 +132,8 @@ def paper(
         return run_paper(given, stopped, _show)
 
 
-def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: Show) -> Backtest:
-    folder, feed = given.folder, unchecked(given.layer).feed
+def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionView) -> Backtest:
+    folder, feed = given.folder, resolve_partial(given.layer).feed
     if not given.feeds:
         raise InputError("give --feed, the endpoint of a live publisher")
     request = MarketRequest(
@@ -145,10 +145,10 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: Show) -> B
     with locked(folder, "trading in", [wal.JOURNAL_FILE, wal.SNAPSHOT_FILE]):
         earlier, size = _earlier(folder, given.resume)
         runtime = given.runtime or (earlier and earlier.runtime) or None
-        choices = request.choose(given.model, given.strategy, runtime)
+        specs = request.choose(given.model, given.strategy, runtime)
         # For one bar, a GPU takes longer to start than a CPU does to finish.
         device = device_for(runtime, given.device, gains_from_gpu=False)
-        layers, span = _layers(request, choices, earlier, folder), request.span
+        layers, span = _layers(request, specs, earlier, folder), request.span
         if earlier:
             span = Span(
                 span.start_ns if given.start else earlier.start_ns,
@@ -163,56 +163,56 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: Show) -> B
                 else subscriber.discover(symbols, feed.timeout_s, stopped)
             )
             if topics is None:
-                return Backtest(None, write_empty(folder, unchecked(layers[0]), {}))
+                return Backtest(None, write_empty(folder, resolve_partial(layers[0]), {}))
             alarms = _Alarms()
             legs = [
-                session_header.intake_for(*topic, choice, layer, span, alarms)
-                for topic, choice, layer in zip(topics, choices, layers, strict=True)
+                session_header.handler_for(*topic, spec, layer, span, alarms)
+                for topic, spec, layer in zip(topics, specs, layers, strict=True)
             ]
-            holdings = [leg.wanted.holding for leg in legs]
-            check_account(holdings)
+            contexts = [leg.feed_spec.context for leg in legs]
+            check_account(contexts)
             stream = earlier.stream if earlier else new_stream()
-            legs_setup = list(map(session_header.leg_setup, legs, (m for _, m in topics), choices))
+            legs_setup = list(map(session_header.leg_header, legs, (m for _, m in topics), specs))
             now = session_header.SessionHeader(
                 stream, runtime or "", span.start_ns, span.end_ns, legs_setup
             )
             if earlier:
                 session_header.require_same(folder, earlier, now)
-            tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, choices)
-            strategies = [c.build_live(h, device) for c, h in zip(choices, holdings, strict=True)]
-            spaces = [choice.space for choice in choices]
+            tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, specs)
+            strategies = [c.build_live(h, device) for c, h in zip(specs, contexts, strict=True)]
+            spaces = [spec.space for spec in specs]
             trader = Trader(legs, strategies, spaces, stream)
-            session = Session(folder, title_of(choices, holdings), trader, subscriber)
+            session = PaperSession(folder, title_of(specs, contexts), trader, subscriber)
             if earlier:
                 size = session.recover(size)
-                log.info(f"Resuming after {trader.tally.bars:,} bars.")
-            warnings = request.announce(holdings)
+                log.info(f"Resuming after {trader.counters.bars:,} bars.")
+            warnings = request.announce(contexts)
 
             topic = {orders.TOPIC.decode(): session.topic}
-            outlet = stack.enter_context(
+            server = stack.enter_context(
                 closing(StreamServer(given.orders, own_keys, topic, stream))
             )
             if not earlier:
                 size = wal.create(folder, protocol.encode(now), time.time_ns())
-            writer = wal.Journal(folder, size, holdings[0].settings.paper.sync_s)
-            session.open(stack.enter_context(closing(writer)), outlet)
+            writer = wal.Journal(folder, size, contexts[0].settings.paper.sync_s)
+            session.open(stack.enter_context(closing(writer)), server)
             if address:
                 port = stack.enter_context(served_metrics(address, session.health))
                 log.info(f"Metrics are at http://{address[0]}:{port}/metrics")
             for leg, tape in enumerate(tapes):
                 session.warm_up(leg, tape)
             alarms.is_on, none = True, np.zeros(0, np.int64)
-            seen = trader.tally.bars + trader.tally.warm_up_bars
-            for choice, holding in zip(choices, holdings, strict=True):
-                warn(choice.caveats(holding, none, none, seen), holding, len(legs))
-            log.info(f"Orders and fills go out at {outlet.endpoint}")
+            seen = trader.counters.bars + trader.counters.warm_up_bars
+            for spec, context in zip(specs, contexts, strict=True):
+                warn(spec.caveats(context, none, none, seen), context, len(legs))
+            log.info(f"Orders and fills go out at {server.endpoint}")
             session.run(given.exit_at_end, stopped, show)
-        return _outcome(folder, session, choices, device.name, warnings)
+        return _outcome(folder, session, specs, device.name, warnings)
 
 
 def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> dict[str, Any]:
     """`model` and `strategy` are needed only if they are no longer where they were."""
-    stored, _ = session_header.read_setup(folder)
+    stored, _ = session_header.read_header(folder)
     symbols = [leg.symbol for leg in stored.legs]
     if not (model or strategy):
         model = {leg.symbol: leg.identity.models for leg in stored.legs}
@@ -220,24 +220,24 @@ def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> dict
         if not all(leg.identity.models or leg.identity.strategy for leg in stored.legs):
             raise InputError(f"{folder}: was traded by a Python class; name it with --strategy")
     request = MarketRequest(None, "the journal", list(filter(None, symbols)), {}, None, None)
-    choices = request.choose(model, strategy, stored.runtime or None)
+    specs = request.choose(model, strategy, stored.runtime or None)
     span = Span(stored.start_ns, stored.end_ns)
     legs = [
-        session_header.intake_for(leg.topic, leg.market, choice, layer, span, _Alarms())
-        for leg, choice, layer in zip(
-            stored.legs, choices, _layers(request, choices, stored, folder), strict=True
+        session_header.handler_for(leg.topic, leg.market, spec, layer, span, _Alarms())
+        for leg, spec, layer in zip(
+            stored.legs, specs, _layers(request, specs, stored, folder), strict=True
         )
     ]
     place = device_for(stored.runtime, device, gains_from_gpu=False)
-    return audit(folder, legs, choices, place)
+    return audit(folder, legs, specs, place)
 
 
 def _earlier(folder: Path, resume: bool) -> tuple[session_header.SessionHeader | None, int]:
     if not (folder / wal.JOURNAL_FILE).exists():
         return None, 0
-    stored = session_header.read_setup(folder)
+    stored = session_header.read_header(folder)
     # Until a live stream is in it, a journal has no order, and perhaps half a warm-up.
-    if not any(record.kind == wal.Kind.STREAM for record in wal.records(folder)):
+    if not any(record.kind == wal.RecordKind.STREAM for record in wal.records(folder)):
         return None, 0
     if not resume:
         raise InputError(f"{folder}: has a session already; add --resume, or use a new folder")
@@ -246,18 +246,18 @@ def _earlier(folder: Path, resume: bool) -> tuple[session_header.SessionHeader |
 
 def _layers(
     request: MarketRequest,
-    choices: Sequence[StrategySpec],
+    specs: Sequence[StrategySpec],
     earlier: session_header.SessionHeader | None,
     folder: Path,
 ) -> list[Layer]:
     """On a resume, what is not given again is as it was."""
     layers = request.layers()
     if earlier is None:
-        return [choice.under(layer) for choice, layer in zip(choices, layers, strict=True)]
-    session_header.require_deciders(folder, earlier, choices)
+        return [spec.with_settings(layer) for spec, layer in zip(specs, layers, strict=True)]
+    session_header.require_same_strategies(folder, earlier, specs)
     return [
-        choice.under(layer) | session_header.layer_of(leg) | layer
-        for choice, leg, layer in zip(choices, earlier.legs, layers, strict=True)
+        spec.with_settings(layer) | session_header.layer_of(leg) | layer
+        for spec, leg, layer in zip(specs, earlier.legs, layers, strict=True)
     ]
 
 
@@ -265,46 +265,46 @@ def _warm_ups(
     given: PaperRequest,
     live: MarketRequest,
     legs: Sequence[FeedHandler],
-    choices: Sequence[StrategySpec],
+    specs: Sequence[StrategySpec],
 ) -> list[Tape]:
     request, tapes = (
         MarketRequest(given.warm_up, None, live.symbols, given.layer, None, given.start),
         [],
     )
-    for leg, choice in zip(legs, choices, strict=True):
-        info, instrument = leg.wanted.holding.info, leg.wanted.holding.settings.instrument
+    for leg, spec in zip(legs, specs, strict=True):
+        info, instrument = leg.feed_spec.context.info, leg.feed_spec.context.settings.instrument
         usual = "auto" if info.bar_ns % 10**6 else f"{info.bar_ns // 10**6}ms"
         like_the_feed = {
             "instrument.tick_size": instrument.tick_size,
-            "data.bars": info.making.bars or usual,
+            "data.bars": info.bar_spec.bars or usual,
         }
-        tapes.append(bar_tape(request.market(leg.wanted.layer | like_the_feed, choice.columns)))
-        leg.source_for(tapes[-1].market, True)
+        tapes.append(bar_tape(request.market(leg.feed_spec.layer | like_the_feed, spec.columns)))
+        leg.decoder_for(tapes[-1].market, True)
     return tapes
 
 
 def _outcome(
     folder: Path,
-    session: Session,
-    choices: Sequence[StrategySpec],
+    session: PaperSession,
+    specs: Sequence[StrategySpec],
     device: str,
     warnings: list[str],
 ) -> Backtest:
     trader, figures = session.trader, session.figures()
-    recording = SessionHistory.read(folder, [leg.wanted for leg in trader.legs])
-    if not recording.legs:
-        return Backtest(None, write_empty(folder, trader.holdings[0].settings, figures))
-    history, holdings = (
-        recording.history(trader.account.terms, trader.account.legs),
-        recording.holdings,
+    recorded = SessionHistory.read(folder, [leg.feed_spec for leg in trader.legs])
+    if not recorded.legs:
+        return Backtest(None, write_empty(folder, trader.contexts[0].settings, figures))
+    history, contexts = (
+        recorded.history(trader.account.terms, trader.account.legs),
+        recorded.contexts,
     )
-    results, choices = Results(history, holdings), [choices[leg] for leg in recording.legs]
-    summary = summarise(results, [choice.space for choice in choices])
-    for choice, holding, leg in zip(choices, holdings, history.legs, strict=True):
-        caveats = choice.caveats(holding, leg.open_ns, leg.close_ns, figures["warm_up_bars"])
-        warnings += warn(caveats + choice.remarks(leg), holding, len(holdings))
-    warnings += warn(summary["warnings"] + session_warnings(figures, recording, trader))
-    summary |= about_run(choices, holdings, device, warnings) | {"paper": figures}
+    results, specs = Results(history, contexts), [specs[leg] for leg in recorded.legs]
+    summary = summarise(results, [spec.space for spec in specs])
+    for spec, context, leg in zip(specs, contexts, history.legs, strict=True):
+        caveats = spec.caveats(context, leg.open_ns, leg.close_ns, figures["warm_up_bars"])
+        warnings += warn(caveats + spec.remarks(leg), context, len(contexts))
+    warnings += warn(summary["warnings"] + session_warnings(figures, recorded, trader))
+    summary |= about_run(specs, contexts, device, warnings) | {"paper": figures}
     summary["title"] = f"Paper trading: {summary['title']}"
-    write_session(folder, recording, results, summary, choices)
+    write_session(folder, recorded, results, summary, specs)
     return Backtest(results, summary)

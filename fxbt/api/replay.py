@@ -8,7 +8,7 @@ from typing import Any
 
 from fxbt.api.load import load
 from fxbt.api.request import MarketRequest, warn
-from fxbt.configs.layers import Layer, unchecked, user_layer
+from fxbt.configs.layers import Layer, resolve_partial, user_layer
 from fxbt.core.signals import stop_requests
 from fxbt.data.ingest.read_all import read_events
 from fxbt.data.market import Span
@@ -33,7 +33,9 @@ class ReplayRequest:
 
     def keys(self) -> ServerKeys:
         """Checked before the files are read, which may take long."""
-        keys = ServerKeys.of(unchecked(user_layer(self.config, self.settings)).feed, self.insecure)
+        keys = ServerKeys.of(
+            resolve_partial(user_layer(self.config, self.settings)).feed, self.insecure
+        )
         keys.permitted(self.bind)
         return keys
 
@@ -77,10 +79,10 @@ def _tape(request: MarketRequest, layer: Layer) -> Tape:
         obstacles = {
             "rolls between contracts": len(market.info.contracts) > 1,
             "--start and --end": request.span != Span(),
-            "data.fillers": unchecked(layer).data.fillers == "drop",
+            "data.fillers": resolve_partial(layer).data.fillers == "drop",
         }
         if not (found := [text for text, holds in obstacles.items() if holds]):
             return event_tape(market, *events)
-        bars = market.info.making.bars
+        bars = market.info.bar_spec.bars
         log.warning(f"publishing {bars} bars and not their events, as {found[0]} apply to bars")
     return bar_tape(market)

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from fxbt.api.results import Bars
-from fxbt.configs.layers import Layer, checked, plain_symbol, scoped, scoped_symbols, unchecked
+from fxbt.configs.layers import (
+    Layer,
+    checked,
+    plain_symbol,
+    resolve_partial,
+    scoped,
+    scoped_symbols,
+)
 from fxbt.core.errors import InputError
 from fxbt.core.files import make_folder
 from fxbt.data.ingest.loading import load_market
@@ -50,13 +57,13 @@ def by_symbol(given: Any) -> BySymbol:
 class InstrumentFeed:
     """One instrument, ready to run."""
 
-    holding: InstrumentContext
+    context: InstrumentContext
     feed: HistoryClient
     columns: Sequence[str]
     span: Span
 
     def chunks(self) -> Iterator[BarSeries]:
-        return self.feed.chunks(self.holding.settings.instrument.tick, self.columns, self.span)
+        return self.feed.chunks(self.context.settings.instrument.tick, self.columns, self.span)
 
     def series(self) -> BarSeries:
         return BarSeries.joined(list(self.chunks()))
@@ -71,7 +78,7 @@ class MarketRequest:
         self._data, self._endpoints, self._layer = by_symbol(data), listed(feed), layer
         if bool(self._data) == bool(self._endpoints):
             raise InputError("give either data files or --feed")
-        self.span = Span(*parse_span(start, end, unchecked(layer).data.timezone))
+        self.span = Span(*parse_span(start, end, resolve_partial(layer).data.timezone))
         self.symbols: list[str] = []
         self._name(*listed(instrument), *self._data)
 
@@ -104,7 +111,7 @@ class MarketRequest:
         if not was_named and (self.symbols or len(trained_on) > 1):
             self._name(*map(instrument_of, trained_on))
 
-        choices: list[StrategySpec] = []
+        specs: list[StrategySpec] = []
         unused: list[Any] = [*loose, *strategies.get("", [])]
         for symbol in self.symbols or [""]:
             is_alone = len(self.symbols) < 2
@@ -117,7 +124,7 @@ class MarketRequest:
                 about = f"{symbol}: " if symbol else ""
                 raise InputError(f"{about}give either --model or --strategy, and one strategy only")
             unused = [item for item in unused if not any(item is x for x in (*models, *rules))]
-            choices.append(
+            specs.append(
                 ModelSpec([f.on(symbol) for f in models], runtime)
                 if models
                 else parse_strategy(rules[0])
@@ -126,7 +133,7 @@ class MarketRequest:
             if isinstance(item, ModelFile):
                 raise InputError(f"{item.path}: was not trained on {' or '.join(self.symbols)}")
             raise InputError("give either --model or --strategy for an instrument, not both")
-        return choices
+        return specs
 
     def layers(self) -> list[Layer]:
         """The user's settings for each instrument."""
@@ -166,30 +173,32 @@ class MarketRequest:
         ]
         if len(endpoints) != len(layers):
             raise InputError("give one --feed for each --instrument, in the same order")
-        desks = []
+        market_feeds = []
         keys = [ClientKeys()] * len(endpoints)
         if self._endpoints:
-            keys = ClientKeys.each(unchecked(self._layer).feed, len(endpoints))
+            keys = ClientKeys.each(resolve_partial(self._layer).feed, len(endpoints))
         for endpoint, layer, wanted, own in zip(endpoints, layers, columns, keys, strict=True):
-            feed = stack.enter_context(open_feed(endpoint, unchecked(layer).feed.timeout_s, own))
+            feed = stack.enter_context(
+                open_feed(endpoint, resolve_partial(layer).feed.timeout_s, own)
+            )
             source = endpoint if self._endpoints else "the loaded data"
             feed.warnings += feed.info.unmet(layer, source)
-            holding = InstrumentContext(feed.info, feed.info.settings(layer))
-            desks.append(
-                InstrumentFeed(holding, feed, feed.columns if wanted is None else wanted, self.span)
+            context = InstrumentContext(feed.info, feed.info.settings(layer))
+            market_feeds.append(
+                InstrumentFeed(context, feed, feed.columns if wanted is None else wanted, self.span)
             )
-        check_account([desk.holding for desk in desks])
-        return desks
+        check_account([market_feed.context for market_feed in market_feeds])
+        return market_feeds
 
     def announce(
-        self, holdings: Sequence[InstrumentContext], swept: Sequence[str] = ()
+        self, contexts: Sequence[InstrumentContext], swept: Sequence[str] = ()
     ) -> list[str]:
         """Say what is in force before the long part starts, and return the warnings given."""
         warnings = []
-        for holding in holdings:
-            log.info(terms_in_force(holding))
-            costs, notes = holding.settings.costs, list(holding.info.warnings)
-            has_books = holding.info.making.has_books
+        for context in contexts:
+            log.info(terms_in_force(context))
+            costs, notes = context.settings.costs, list(context.info.warnings)
+            has_books = context.info.bar_spec.has_books
             paid = (
                 costs.fee_per_unit
                 or costs.fee_rate
@@ -202,8 +211,8 @@ class MarketRequest:
                     "so results are better than real trading would give; "
                     "name a known contract with --instrument, or set the costs.* settings"
                 )
-            warnings += warn(notes, holding, len(holdings))
-        traded = {plain_symbol(holding.symbol) for holding in holdings}
+            warnings += warn(notes, context, len(contexts))
+        traded = {plain_symbol(context.symbol) for context in contexts}
         for symbol in sorted(scoped_symbols(self._layer, "portfolio") - traded):
             warnings += warn([f"the settings under portfolio.{symbol} match no instrument here"])
         return warnings
@@ -212,10 +221,12 @@ class MarketRequest:
 def open_feeds(
     request: MarketRequest,
     stack: ExitStack,
-    choices: Sequence[StrategySpec],
+    specs: Sequence[StrategySpec],
     columns: Sequence[Sequence[str] | None],
 ) -> list[InstrumentFeed]:
-    layers = [choice.under(layer) for choice, layer in zip(choices, request.layers(), strict=True)]
+    layers = [
+        spec.with_settings(layer) for spec, layer in zip(specs, request.layers(), strict=True)
+    ]
     return request.open(stack, layers, columns)
 
 
@@ -227,23 +238,23 @@ def output_folder(out: PathName | None) -> Path | None:
     return folder
 
 
-def title_of(choices: Sequence[StrategySpec], holdings: Sequence[InstrumentContext]) -> str:
-    pairs = zip(choices, holdings, strict=True)
-    return "; ".join(f"{choice.name} on {holding.symbol}" for choice, holding in pairs)
+def title_of(specs: Sequence[StrategySpec], contexts: Sequence[InstrumentContext]) -> str:
+    pairs = zip(specs, contexts, strict=True)
+    return "; ".join(f"{spec.name} on {context.symbol}" for spec, context in pairs)
 
 
 def about_run(
-    choices: Sequence[StrategySpec],
-    holdings: Sequence[InstrumentContext],
+    specs: Sequence[StrategySpec],
+    contexts: Sequence[InstrumentContext],
     device: str,
     warnings: list[str],
 ) -> dict[str, Any]:
-    modelled = (choice.runtime for choice in choices if choice.space)
+    modelled = (spec.runtime for spec in specs if spec.space)
     runtime = ", ".join(dict.fromkeys(modelled)) or "native"
-    checks = [check for choice in choices for check in choice.runtime_checks()]
+    checks = [check for spec in specs for check in spec.runtime_checks()]
     differences = [runtime_difference(c, runtime) for c in checks if c["decisions_differing"]]
     return {
-        "title": title_of(choices, holdings),
+        "title": title_of(specs, contexts),
         "device": device,
         "runtime": runtime,
         "runtime_checks": checks,

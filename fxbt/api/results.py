@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class _Shown:
+class _Result:
     summary: dict[str, Any]
 
     def _headline(self) -> str:
@@ -40,7 +40,7 @@ class _Shown:
         )
 
 
-class Bars(_Shown):
+class Bars(_Result):
     """One instrument's data, read once. Pass it wherever data is taken."""
 
     def __init__(self, market: Market) -> None:
@@ -67,7 +67,7 @@ class Bars(_Shown):
         return self.bars.head()
 
 
-class _Saved(_Shown):
+class _SavedResult(_Result):
     """Usable as a path."""
 
     def __init__(self, path: Path, summary: dict[str, Any]) -> None:
@@ -77,7 +77,7 @@ class _Saved(_Shown):
         return str(self.path)
 
 
-class Run(_Saved):
+class Run(_SavedResult):
     @cached_property
     def history(self) -> "pd.DataFrame":
         return pa.Table.from_pylist(self.summary["history"]).to_pandas()
@@ -89,12 +89,12 @@ class Run(_Saved):
         return self.history
 
 
-class Export(_Saved):
+class Export(_SavedResult):
     def _headline(self) -> str:
         return wording.export_verdict(self.summary)
 
 
-class Backtest(_Shown):
+class Backtest(_Result):
     def __init__(self, results: Results | None, summary: dict[str, Any]) -> None:
         """A paper session in which no bar closed has a summary alone."""
         self._found, self.summary = results, summary
@@ -133,7 +133,7 @@ class Backtest(_Shown):
         return pd.DataFrame({"": shown})
 
 
-class Sweep(_Shown):
+class Sweep(_Result):
     def __init__(self, table: pa.Table, summary: dict[str, Any]) -> None:
         self._runs, self.summary = table, summary
 
@@ -164,7 +164,7 @@ class WalkForward(Backtest):
         return study_wording.walk_verdict(self.summary)
 
 
-class Tuning(_Shown):
+class Tuning(_Result):
     def __init__(self, table: pa.Table, summary: dict[str, Any], model: Path, config: Path) -> None:
         self._trials, self.summary, self.model, self.config = table, summary, model, config
 

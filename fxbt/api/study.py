@@ -31,10 +31,10 @@ from fxbt.data.features.pipeline import input_columns
 from fxbt.report import studies
 from fxbt.study import verdict
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
-from fxbt.study.scheduler import Scheduler, trainings
+from fxbt.study.scheduler import Scheduler, open_scheduler
 from fxbt.study.space import search_space
 from fxbt.study.trials import STUDY_FILE, STUDY_VERSION, Study, continued, earlier_study
-from fxbt.study.walkforward import Walk, walk_forward
+from fxbt.study.walkforward import WalkForwardTest, walk_forward
 from fxbt.train.dataset import check_alike, series_sha256
 from fxbt.train.profiles import with_profile
 from fxbt.train.run_folder import CHECKPOINT_FILE
@@ -93,13 +93,15 @@ def tune(
 def run_walkforward(order: TrainRequest, place: StudyOptions) -> WalkForward:
     if (place.folder / STUDY_FILE).exists():
         raise InputError(f"{place.folder}: holds a study of fxbt tune; choose another --out")
-    with _working(place) as work:
-        markets, warnings = _read(order, work.profile(), announce=True)
-        bounds_ns = fold_bounds(markets)
-        folds = make_folds(markets, bounds_ns, bounds_ns[0])
-        work.fit(markets)
-        walk = walk_forward(markets, folds, work, 1 + markets.settings.walkforward.earlier_trials)
-        summary = _about(walk, "Walk-forward test", work, place.folder, warnings)
+    with _working(place) as scheduler:
+        study_data, warnings = _read(order, scheduler.profile(), announce=True)
+        bounds_ns = fold_bounds(study_data)
+        folds = make_folds(study_data, bounds_ns, bounds_ns[0])
+        scheduler.fit(study_data)
+        walk = walk_forward(
+            study_data, folds, scheduler, 1 + study_data.settings.walkforward.earlier_trials
+        )
+        summary = _about(walk, "Walk-forward test", scheduler, place.folder, warnings)
         studies.write_walk(place.folder, walk, summary)
     return WalkForward(walk.results, summary, place.folder / studies.MODEL_FOLDER)
 
@@ -110,9 +112,9 @@ def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tu
     from fxbt.study.search import Search, best_of, search_figures
 
     space, folder = search_space(given_space, order.layer), place.folder
-    with _working(place) as work:
+    with _working(place) as scheduler:
         earlier = earlier_study(folder)
-        profile = earlier.arguments["train.profile"] if earlier else work.profile()
+        profile = earlier.arguments["train.profile"] if earlier else scheduler.profile()
         whole, warnings = _read(order, profile, announce=True)
         layer = order.layer | {"train.profile": whole.settings.train.profile}
         arguments = {key: value for key, value in layer.items() if key != "tune.trials"}
@@ -127,15 +129,15 @@ def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tu
         def read(values: Layer) -> StudyData:
             return _read(replace(order, layer=layer | values), profile)[0]
 
-        def markets_for(values: Layer) -> StudyData:
+        def data_for(values: Layer) -> StudyData:
             is_plain = all(key in setting_types() for key in (*layer, *values))
             with reading:
                 if is_plain and not any(key.startswith(_READ_AGAIN) for key in values):
-                    return base.under(values)
+                    return base.with_settings(values)
                 return read(values).until(holdout_ns)
 
-        search = Search(base, markets_for, work)
-        work.fit(whole)
+        search = Search(base, data_for, scheduler)
+        scheduler.fit(whole)
         search.run(study, space, folder)
 
         best = best_of(study.trials)
@@ -145,8 +147,8 @@ def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tu
         log.info("Testing the best settings on the final span.")
         final = read(values := checked(best.values))
         folds = make_folds(final, [holdout_ns, int(final.closes_ns[-1])], search.bounds_ns[0])
-        walk = walk_forward(final, folds, work, len(study.holdout_trials))
-        holdout = _about(walk, "Tuning", work, folder, warnings + _search_warnings(study))
+        walk = walk_forward(final, folds, scheduler, len(study.holdout_trials))
+        holdout = _about(walk, "Tuning", scheduler, folder, warnings + _search_warnings(study))
         found = search_figures(study.trials, whole.settings.walkforward.earlier_trials)
         reasons = [verdict.search_reason(found), *holdout["reasons"]]
         summary = {
@@ -172,33 +174,33 @@ def _working(place: StudyOptions) -> Iterator[Scheduler]:
             raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
     with (
         locked(place.folder, "running a study in", [STUDY_FILE]),
-        trainings(place.folder, place.device, place.jobs, place.cluster) as work,
+        open_scheduler(place.folder, place.device, place.jobs, place.cluster) as scheduler,
     ):
-        yield work
+        yield scheduler
 
 
 def _read(order: TrainRequest, profile: str, announce: bool = False) -> tuple[StudyData, list[str]]:
     layer = with_profile(order.layer, profile)
     request = MarketRequest(order.data, None, order.instruments, layer, order.start, order.end)
-    holdings, series, warnings = read_markets(request)
-    check_alike(holdings)
-    return StudyData(holdings, series), request.announce(holdings) + warn(
+    contexts, series, warnings = read_markets(request)
+    check_alike(contexts)
+    return StudyData(contexts, series), request.announce(contexts) + warn(
         warnings
     ) if announce else []
 
 
-def _sha256(markets: StudyData) -> str:
-    columns = input_columns(markets.settings.features)
-    digests = (series_sha256(chunk, columns) for chunk in markets.series)
+def _sha256(study_data: StudyData) -> str:
+    columns = input_columns(study_data.settings.features)
+    digests = (series_sha256(chunk, columns) for chunk in study_data.series)
     return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
 def _about(
-    walk: Walk, kind: str, work: Scheduler, folder: Path, warnings: list[str]
+    walk: WalkForwardTest, kind: str, scheduler: Scheduler, folder: Path, warnings: list[str]
 ) -> dict[str, Any]:
     return walk.summary | {
-        "title": f"{kind} on {', '.join(holding.symbol for holding in walk.markets.holdings)}",
-        "device": work.device,
+        "title": f"{kind} on {', '.join(context.symbol for context in walk.study_data.contexts)}",
+        "device": scheduler.device,
         "runtime": "native",
         "model": str(folder / studies.MODEL_FOLDER),
         "warnings": warnings + warn(walk.summary["warnings"]),

@@ -30,8 +30,8 @@ from fxbt.engine.sweep import run_sweep
 from fxbt.export.runtimes import device_for
 from fxbt.kernels.device import Cpu, Device
 from fxbt.report.folder import write_sweep
-from fxbt.report.sampling import glimpses_of
-from fxbt.report.sections import Shown
+from fxbt.report.sampling import report_samples
+from fxbt.report.sections import BacktestView
 from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.variants import strategy_keys, variant_groups
 
@@ -59,48 +59,51 @@ def sweep(
     request = MarketRequest(
         data, None, instrument, user_layer(listed(config), settings), start, end
     )
-    choices, place = request.choose(model, strategy, runtime), device_for(runtime, device)
-    outer, inner = strategy_keys(values, choices)
+    specs, place = request.choose(model, strategy, runtime), device_for(runtime, device)
+    outer, inner = strategy_keys(values, specs)
     with ExitStack() as stack:
-        desks = open_feeds(
-            request, stack, choices, [choice.columns_for(values) for choice in choices]
+        market_feeds = open_feeds(
+            request, stack, specs, [spec.columns_for(values) for spec in specs]
         )
-        holdings, series = [desk.holding for desk in desks], [desk.series() for desk in desks]
+        contexts, series = (
+            [market_feed.context for market_feed in market_feeds],
+            [market_feed.series() for market_feed in market_feeds],
+        )
     folder = output_folder(out)
-    warnings = request.announce(holdings, list(values))
-    for choice, desk, chunk in zip(choices, desks, series, strict=True):
-        caveats = choice.caveats(desk.holding, chunk.bars["open_ns"], chunk.bars["close_ns"])
-        warnings += warn(desk.feed.warnings + caveats, desk.holding, len(desks))
+    warnings = request.announce(contexts, list(values))
+    for spec, market_feed, chunk in zip(specs, market_feeds, series, strict=True):
+        caveats = spec.caveats(market_feed.context, chunk.bars["open_ns"], chunk.bars["close_ns"])
+        warnings += warn(
+            market_feed.feed.warnings + caveats, market_feed.context, len(market_feeds)
+        )
 
-    groups = variant_groups(values, choices, holdings, series, place)
-    table, summary = run_sweep(holdings, series, values, outer + inner, groups, place)
+    groups = variant_groups(values, specs, contexts, series, place)
+    table, summary = run_sweep(contexts, series, values, outer + inner, groups, place)
     warnings += warn(summary["warnings"])
-    summary |= about_run(choices, holdings, place.name, warnings)
+    summary |= about_run(specs, contexts, place.name, warnings)
     if folder:
         best = None
         if summary["best"]:
             row = int(np.nanargmax(table["sharpe"].to_numpy()))
-            best = _run_of(combination(values, row), choices, holdings, series, place)
-        write_sweep(folder, table, summary, holdings, best)
+            best = _run_of(combination(values, row), specs, contexts, series, place)
+        write_sweep(folder, table, summary, contexts, best)
     return Sweep(table, summary)
 
 
 def _run_of(
     values: Mapping[str, Any],
-    choices: Sequence[StrategySpec],
-    holdings: Sequence[InstrumentContext],
+    specs: Sequence[StrategySpec],
+    contexts: Sequence[InstrumentContext],
     series: Sequence[BarSeries],
     device: Device,
-) -> Shown:
+) -> BacktestView:
     """One run of a sweep again, with its whole history."""
-    holdings = [h.under({k: v for k, v in values.items() if "." in k}) for h in holdings]
+    contexts = [h.with_settings({k: v for k, v in values.items() if "." in k}) for h in contexts]
     strategies = [
-        choice.build(
-            holding, device, bars, {k: values[k] for k in choice.parameters if k in values}
-        )
-        for choice, holding, bars in zip(choices, holdings, series, strict=True)
+        spec.build(context, device, bars, {k: values[k] for k in spec.parameters if k in values})
+        for spec, context, bars in zip(specs, contexts, series, strict=True)
     ]
-    glimpses = glimpses_of(choices, holdings)
-    streams = [g.watching(s.split(CHUNK_BARS)) for g, s in zip(glimpses, series, strict=True)]
-    results = Results(run_backtest(holdings, streams, strategies, Cpu()), holdings)
-    return Shown(results, summarise(results, [choice.space for choice in choices]), glimpses)
+    samples = report_samples(specs, contexts)
+    streams = [g.watching(s.split(CHUNK_BARS)) for g, s in zip(samples, series, strict=True)]
+    results = Results(run_backtest(contexts, streams, strategies, Cpu()), contexts)
+    return BacktestView(results, summarise(results, [spec.space for spec in specs]), samples)

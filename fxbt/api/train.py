@@ -19,7 +19,7 @@ from fxbt.api.request import (
     warn,
 )
 from fxbt.api.results import Run
-from fxbt.configs.layers import Layer, setting_types, unchecked, user_layer, value_of
+from fxbt.configs.layers import Layer, resolve_partial, setting_types, user_layer, value_of
 from fxbt.core.files import write_bytes
 from fxbt.data.features.pipeline import input_columns
 from fxbt.data.market import BarSeries
@@ -89,38 +89,40 @@ def run_training(
     resume: bool,
     on_progress: Callable[["Progress"], None],
 ) -> Run:
-    if earlier := run_folder.earlier_record(folder, resume):
+    if earlier := run_folder.earlier_manifest(folder, resume):
         order = order.resuming(earlier)
     order = replace(order, layer=with_profile(order.layer, profile_of(device)))
     request = MarketRequest(
         order.data, None, order.instruments, order.layer, order.start, order.end
     )
     with memory_advice(device):
-        holdings, series, warnings = read_markets(request)
-        if (train := holdings[0].settings.train).targets == "experienced":
+        contexts, series, warnings = read_markets(request)
+        if (train := contexts[0].settings.train).targets == "experienced":
             # Free memory will differ by the time of a resume, and the buffer must not.
             size = 0 if train.buffer or not earlier else earlier.learning["train.buffer"]
             sized = {"train.buffer": size or buffer_size(train, device)}
-            holdings = [holding.under(sized) for holding in holdings]
-        dataset, record = split(holdings, series), _record(order, holdings, series, device)
-        warnings = request.announce(holdings) + warn(warnings + dataset.warnings)
+            contexts = [context.with_settings(sized) for context in contexts]
+        dataset, record = split(contexts, series), _record(order, contexts, series, device)
+        warnings = request.announce(contexts) + warn(warnings + dataset.warnings)
         with run_folder.locked(folder):
             # Read again, as another process may have been here since.
-            earlier = run_folder.earlier_record(folder, resume)
+            earlier = run_folder.earlier_manifest(folder, resume)
             if earlier and (folder / run_folder.CHECKPOINT_FILE).exists():
                 warnings += warn(run_folder.differences(earlier, record, folder))
             else:
-                run_folder.write_json(folder / run_folder.RECORD_FILE, record)
+                run_folder.write_json(folder / run_folder.MANIFEST_FILE, record)
 
             from fxbt.train.trainer import Trainer
 
             trainer = Trainer(dataset, device, folder, warnings)
-            done = f"from update {trainer.course.update:,} " * bool(trainer.course.update)
+            done = f"from update {trainer.trainer_state.update:,} " * bool(
+                trainer.trainer_state.update
+            )
             log.info("Training %son %s, with the profile %s.", done, device.name, train.profile)
             trainer.run(on_progress)
             summary, exposures = trainer.summary(), ActionSpace.of(dataset.settings).exposures
             page = training_page(
-                summary, msgspec.to_builtins(trainer.course.readings), holdings, exposures
+                summary, msgspec.to_builtins(trainer.trainer_state.readings), contexts, exposures
             )
             write_bytes(folder / REPORT_FILE, page.encode(errors="replace"))
     warn(summary["warnings"][len(warnings) :])
@@ -132,29 +134,39 @@ def read_markets(
 ) -> tuple[list[InstrumentContext], list[BarSeries], list[str]]:
     layers = request.layers()
     with ExitStack() as stack:
-        desks = request.open(stack, layers, [input_columns(unchecked(x).features) for x in layers])
-        common = [c for c in desks[0].feed.columns if all(c in d.feed.columns for d in desks)]
-        holdings = [desk.holding.settled(common) for desk in desks]
-        series = [
-            replace(desk, columns=input_columns(holding.settings.features)).series()
-            for desk, holding in zip(desks, holdings, strict=True)
+        market_feeds = request.open(
+            stack, layers, [input_columns(resolve_partial(x).features) for x in layers]
+        )
+        common = [
+            c
+            for c in market_feeds[0].feed.columns
+            if all(c in d.feed.columns for d in market_feeds)
         ]
-    for holding, chunk in zip(holdings, series, strict=True):
-        holding.require_volume(bool(chunk.bars["volume"].any()))
-    return holdings, series, [warning for desk in desks for warning in desk.feed.warnings]
+        contexts = [market_feed.context.with_resolved_auto(common) for market_feed in market_feeds]
+        series = [
+            replace(market_feed, columns=input_columns(context.settings.features)).series()
+            for market_feed, context in zip(market_feeds, contexts, strict=True)
+        ]
+    for context, chunk in zip(contexts, series, strict=True):
+        context.require_volume(bool(chunk.bars["volume"].any()))
+    return (
+        contexts,
+        series,
+        [warning for market_feed in market_feeds for warning in market_feed.feed.warnings],
+    )
 
 
 def _record(
     order: TrainRequest,
-    holdings: Sequence[InstrumentContext],
+    contexts: Sequence[InstrumentContext],
     series: Sequence[BarSeries],
     device: Device,
 ) -> RunManifest:
     settings = {
         h.settings.instrument.symbol: {key: value_of(h.settings, key) for key in setting_types()}
-        for h in holdings
+        for h in contexts
     }
-    columns = input_columns(holdings[0].settings.features)
+    columns = input_columns(contexts[0].settings.features)
     return RunManifest(
         run_folder.RUN_VERSION,
         order.layer,
@@ -164,7 +176,7 @@ def _record(
         msgspec.json.decode(msgspec.json.encode(settings)),  # as it will be read back
         {
             h.settings.instrument.symbol: series_sha256(chunk, columns)
-            for h, chunk in zip(holdings, series, strict=True)
+            for h, chunk in zip(contexts, series, strict=True)
         },
         run_folder.environment(device.name),
     )

@@ -59,7 +59,7 @@ def export(as_json: bool, **arguments: Any) -> None:
 @click.option(
     "--feed", multiple=True, metavar="ENDPOINT", help="Take bars from fxbt replay, not DATA."
 )
-@options.deciders
+@options.strategy_options
 @click.option("--out", metavar="DIR", help="Write the summary, fills, equity and report here.")
 @options.settings
 @options.span
@@ -83,7 +83,7 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 @click.command()
 @options.data()
 @options.grid
-@options.deciders
+@options.strategy_options
 @click.option("--out", metavar="DIR", help="Write results.parquet and a heat map here.")
 @options.settings
 @options.span

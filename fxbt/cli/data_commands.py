@@ -68,8 +68,8 @@ def prepare(out: Path | None, as_json: bool, **arguments: Any) -> None:
 
     loaded = fxbt.load(**arguments)
     market, layer = loaded._market, user_layer(arguments["config"], arguments["settings"])
-    holding = InstrumentContext(market.info, market.info.settings(layer))
-    features = holding.settled(list(market.series.extra)).settings.features
+    context = InstrumentContext(market.info, market.info.settings(layer))
+    features = context.with_resolved_auto(list(market.series.extra)).settings.features
     if out:
         write_prepared(market, features, out.expanduser())
     summary = loaded.summary | {"features": feature_names(features), "path": out and str(out)}

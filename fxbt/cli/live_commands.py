@@ -58,7 +58,7 @@ def replay(live: bool, **arguments: Any) -> None:
 @click.option(
     "--feed", multiple=True, required=True, metavar="ENDPOINT", help="A live publisher. Repeatable."
 )
-@options.deciders
+@options.strategy_options
 @click.option("--out", required=True, metavar="DIR", help="A folder for the journal and results.")
 @click.option("--resume", is_flag=True, help="Go on from DIR's journal, if it has one.")
 @click.option("--exit-at-end", is_flag=True, help="Stop when the feed announces its end.")

@@ -15,8 +15,8 @@ from rich.text import Text
 from fxbt.cli.terminal import one_line
 from fxbt.core.clock import iso
 from fxbt.feed import orders
-from fxbt.live.health import Health
-from fxbt.live.session import Session, Show
+from fxbt.live.health import SessionHealth
+from fxbt.live.session import PaperSession, SessionView
 from fxbt.report.wording import money
 
 REDRAW_S, STATUS_S = 0.5, 60.0
@@ -33,14 +33,14 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def session_view() -> Iterator[Show]:
+def session_view() -> Iterator[SessionView]:
     console = Console(stderr=True)
     if not sys.stderr.isatty() or console.is_dumb_terminal:
         yield _Lines()
         return
     live, drawn_s = Live(console=console, auto_refresh=False, redirect_stdout=False), 0.0
 
-    def show(session: Session | None) -> None:
+    def show(session: PaperSession | None) -> None:
         nonlocal drawn_s
         if session is None:
             live.stop()
@@ -55,7 +55,7 @@ def session_view() -> Iterator[Show]:
         live.stop()
 
 
-def dashboard(health: Health) -> RenderableType:
+def dashboard(health: SessionHealth) -> RenderableType:
     tone = "green" if health.net_pnl > 0 else "red" if health.net_pnl < 0 else ""
     parts: list[RenderableType] = [
         Text(),
@@ -97,15 +97,15 @@ def _units(amount: float) -> str:
     return f"{amount:+,.12g}" if amount else "0"
 
 
-def _activity(health: Health) -> str:
+def _activity(health: SessionHealth) -> str:
     return ", ".join(f"{health.counts[name]:,} {name}" for name in ("bars", "orders", "fills"))
 
 
-def _feed(health: Health) -> str:
+def _feed(health: SessionHealth) -> str:
     return "Feed: " + ", ".join(f"{health.counts[name]:,} {name}" for name in _SHOWN_COUNTS)
 
 
-def _latency(health: Health) -> str:
+def _latency(health: SessionHealth) -> str:
     found = health.latency
     if not found["count"]:
         return "Latency: no live bar yet"
@@ -117,7 +117,7 @@ class _Lines:
         self._room, self._seq = float(BURST_LINES), 0
         self._shown_s = self._status_s = time.monotonic()
 
-    def __call__(self, session: Session | None) -> None:
+    def __call__(self, session: PaperSession | None) -> None:
         if session is None:
             return
         now_s = time.monotonic()
@@ -125,7 +125,7 @@ class _Lines:
         self._shown_s = now_s
         while session.unseen:
             notice = session.unseen.popleft()
-            if self._room >= 1 and isinstance(notice, orders.Order | orders.Fill):
+            if self._room >= 1 and isinstance(notice, orders.OrderNotice | orders.FillNotice):
                 self._room -= 1
                 log.info(f"#{notice.seq} {_described(notice)}")
         if now_s >= self._status_s + STATUS_S:
@@ -137,9 +137,9 @@ class _Lines:
                 log.warning(_BLOCKS[health.blocked])
 
 
-def _described(notice: orders.Order | orders.Fill) -> str:
+def _described(notice: orders.OrderNotice | orders.FillNotice) -> str:
     start = f"{iso(notice.time)} {notice.symbol}"
-    if isinstance(notice, orders.Fill):
+    if isinstance(notice, orders.FillNotice):
         return f"{start} filled {_units(notice.quantity)} at {notice.price:.12g} ({notice.reason})"
     notes = [notice.reason, *["late"] * notice.late]
     notes += [] if math.isnan(notice.q_gap) else [f"Q gap {notice.q_gap:.3f}"]

@@ -39,7 +39,7 @@ def data(required: bool = True) -> Callable[[Command], Command]:
     return click.argument("data", nargs=-1, required=required, callback=by_symbol)
 
 
-def deciders(command: Command) -> Command:
+def strategy_options(command: Command) -> Command:
     for option in (
         click.option(
             "--runtime",

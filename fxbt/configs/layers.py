@@ -113,12 +113,12 @@ def section_layer(**sections: Section) -> Layer:
 
 
 def resolve(*layers: Layer) -> Settings:
-    settings = unchecked(*layers)
+    settings = resolve_partial(*layers)
     _check_together(settings)
     return settings
 
 
-def unchecked(*layers: Layer) -> Settings:
+def resolve_partial(*layers: Layer) -> Settings:
     """For a look at settings that the data has yet to complete, such as with its lot size."""
     sections: dict[str, dict[str, Any]] = {}
     for layer in layers:

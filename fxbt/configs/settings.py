@@ -19,7 +19,7 @@ Portion = Annotated[float, Meta(ge=0, le=1)]
 OrderKind = Literal["market", "limit", "ioc"]
 Rate = Annotated[float, Meta(ge=-100, le=100)]
 Window = Annotated[int, Meta(ge=20, le=10**9)]
-Session = Literal["utc", "cme", "fx"]
+SessionName = Literal["utc", "cme", "fx"]
 if TYPE_CHECKING:
     ArchitectureName = str
 else:
@@ -40,7 +40,7 @@ class Instrument(Section, frozen=True):
     tick_size: Annotated[float, Meta(ge=1e-15, le=1e9)] | None = None
     multiplier: Positive = 1.0
     lot_size: Positive = 1.0
-    session: Session = "utc"
+    session: SessionName = "utc"
     currency: str = ""
     inverse: bool = False
 
@@ -50,7 +50,7 @@ class Instrument(Section, frozen=True):
         return exact(self.tick_size)
 
 
-class Account(Section, frozen=True):
+class AccountSettings(Section, frozen=True):
     cash: Positive = 100_000.0
     max_position: Positive = 1.0
     margin_per_unit: NonNegative = 0.0
@@ -58,7 +58,7 @@ class Account(Section, frozen=True):
     maintenance_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
 
 
-class Costs(Section, frozen=True):
+class CostSettings(Section, frozen=True):
     fee_per_unit: NonNegative = 0.0
     fee_rate: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     spread_ticks: Ticks = 0
@@ -72,7 +72,7 @@ class Costs(Section, frozen=True):
     max_volume_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
 
-class Risk(Section, frozen=True):
+class RiskSettings(Section, frozen=True):
     """0 turns a rule off, so that a sweep can compare it with none."""
 
     stop_ticks: Ticks = 0
@@ -90,7 +90,7 @@ class Risk(Section, frozen=True):
     bars_per_year: Positive | None = None
 
 
-class Actions(Section, frozen=True):
+class ActionSettings(Section, frozen=True):
     levels: Literal[3, 5, 7, 9] = 5
     orders: Annotated[tuple[OrderKind, ...], Meta(min_length=1)] = ("market", "limit", "ioc")
     offsets_ticks: Annotated[tuple[Ticks, ...], Meta(min_length=1, max_length=8)] = (0, 2, 4)
@@ -111,12 +111,12 @@ FlowFeature = Literal[
 FLOW_FEATURES: tuple[str, ...] = get_args(FlowFeature)[1:]
 
 
-class Features(Section, frozen=True):
+class FeatureSettings(Section, frozen=True):
     columns: tuple[str, ...] = ()
     order_flow: tuple[FlowFeature, ...] = ("auto",)
 
 
-class Data(Section, frozen=True):
+class DataSettings(Section, frozen=True):
     timezone: str = "UTC"
     stamp: Literal["open", "close"] = "open"
     date_order: Literal["auto", "dmy", "mdy"] = "auto"
@@ -128,7 +128,7 @@ class Data(Section, frozen=True):
     latency_ms: Annotated[float, Meta(ge=0, le=3_600_000)] = 10.0
 
 
-class Network(Section, frozen=True):
+class NetworkSettings(Section, frozen=True):
     width: Width = 64
     head_width: Width = 64
     atoms: Annotated[int, Meta(ge=2, le=255)] = 21
@@ -143,7 +143,7 @@ class Network(Section, frozen=True):
     tail_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
 
 
-class Train(Section, frozen=True):
+class TrainSettings(Section, frozen=True):
     updates: Annotated[int, Meta(ge=1, le=10**9)] = 4000
     batch: Annotated[int, Meta(ge=1, le=65536)] = 256
     learning_rate: Share = 4e-3
@@ -184,7 +184,7 @@ class Train(Section, frozen=True):
         return [f"train.{name}" for name in names if getattr(self, name) not in ("off", 0)]
 
 
-class Policy(Section, frozen=True):
+class PolicySettings(Section, frozen=True):
     min_q_gap: NonNegative = 0.0
     flat: bool = False
 
@@ -193,7 +193,7 @@ class Policy(Section, frozen=True):
         return math.inf if self.flat else self.min_q_gap
 
 
-class Feed(Section, frozen=True):
+class FeedSettings(Section, frozen=True):
     timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 20.0
     stale_s: Annotated[float, Meta(gt=0, le=1e9)] = 20.0
     key: str = ""
@@ -201,7 +201,7 @@ class Feed(Section, frozen=True):
     clients: tuple[str, ...] = ()
 
 
-class Paper(Section, frozen=True):
+class PaperSettings(Section, frozen=True):
     gap_bars: Annotated[int, Meta(ge=1, le=10**9)] = 64
     sync_s: Annotated[float, Meta(ge=0, le=3600)] = 1.0
     snapshot_s: Annotated[float, Meta(gt=0, le=86_400)] = 60.0
@@ -209,7 +209,7 @@ class Paper(Section, frozen=True):
     history_bars: Annotated[int, Meta(ge=0, le=10**9)] = 0
 
 
-class Walkforward(Section, frozen=True):
+class WalkforwardSettings(Section, frozen=True):
     folds: Annotated[int, Meta(ge=1, le=1000)] = 5
     window: Literal["expanding", "rolling"] = "expanding"
     train_share: Share = 0.4
@@ -219,33 +219,33 @@ class Walkforward(Section, frozen=True):
     earlier_trials: Annotated[int, Meta(ge=0, le=10**9)] = 0
 
 
-class Tune(Section, frozen=True):
+class TuneSettings(Section, frozen=True):
     trials: Annotated[int, Meta(ge=1, le=10_000)] = 24
     batch: Annotated[int, Meta(ge=1, le=1000)] = 4
     seeds: Annotated[int, Meta(ge=1, le=1000)] = 1
     holdout_share: Share = 0.2
 
 
-class Report(Section, frozen=True):
+class ReportSettings(Section, frozen=True):
     periods_per_year: Positive | None = None
 
 
 class Settings(Section, frozen=True):
     instrument: Instrument = Instrument()
-    account: Account = Account()
-    costs: Costs = Costs()
-    risk: Risk = Risk()
-    actions: Actions = Actions()
-    features: Features = Features()
-    data: Data = Data()
-    network: Network = Network()
-    train: Train = Train()
-    policy: Policy = Policy()
-    feed: Feed = Feed()
-    paper: Paper = Paper()
-    walkforward: Walkforward = Walkforward()
-    tune: Tune = Tune()
-    report: Report = Report()
+    account: AccountSettings = AccountSettings()
+    costs: CostSettings = CostSettings()
+    risk: RiskSettings = RiskSettings()
+    actions: ActionSettings = ActionSettings()
+    features: FeatureSettings = FeatureSettings()
+    data: DataSettings = DataSettings()
+    network: NetworkSettings = NetworkSettings()
+    train: TrainSettings = TrainSettings()
+    policy: PolicySettings = PolicySettings()
+    feed: FeedSettings = FeedSettings()
+    paper: PaperSettings = PaperSettings()
+    walkforward: WalkforwardSettings = WalkforwardSettings()
+    tune: TuneSettings = TuneSettings()
+    report: ReportSettings = ReportSettings()
 
     @property
     def architecture(self) -> ArchitectureSpec:

@@ -51,7 +51,7 @@ def quoted_bars(rows: RawBars) -> RawBars:
         prices=(bids + asks) / 2,
         extra=rows.extra | {"book_bid": bids[3], "book_ask": asks[3]},
         stated={"books": books},
-        traits=rows.traits.made(BarSpec(price="mid", latency_ms=0.0)),
+        format_info=rows.format_info.made(BarSpec(price="mid", latency_ms=0.0)),
     )
 
 

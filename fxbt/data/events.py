@@ -18,7 +18,7 @@ TRADE, CLEAR, SET_LEVEL, SNAPSHOT = ord("T"), ord("R"), ord("L"), 32
 ORDER_ACTIONS = "TACMR"
 
 
-class Form(NamedTuple):
+class EventCapabilities(NamedTuple):
     """What a file of events can tell."""
 
     kind: str  # trades, quotes, book or other
@@ -30,7 +30,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
-    form: Form
+    form: EventCapabilities
     records: Records  # of EVENT
     levels: Floats  # [events, bids and asks, levels shown, price and size]
     symbols: list[str]  # by each record's `symbol`. A name may come twice

@@ -22,14 +22,14 @@ def place(sources: Sequence[str], origin: int) -> str:
     return f"{name}, {_UNITS[kind % len(_UNITS)]} {number}" if number else name
 
 
-class Remark(NamedTuple):
+class DataWarning(NamedTuple):
     """A warning, and the row that first called for it or the source that it is about."""
 
     text: str
     origin: int | None = None
 
 
-def worded(remarks: Sequence[Remark], sources: Sequence[str]) -> list[str]:
+def worded(remarks: Sequence[DataWarning], sources: Sequence[str]) -> list[str]:
     """A folder of like files gives each remark once."""
     about: dict[str, list[int]] = {}
     for text, origin in dict.fromkeys(remarks):

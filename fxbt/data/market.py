@@ -73,11 +73,11 @@ class MarketInfo:
     contracts: list[str]  # the names behind each bar's `contract`
     bar_ns: int
     warnings: list[str]
-    making: BarSpec = field(default_factory=BarSpec)
+    bar_spec: BarSpec = field(default_factory=BarSpec)
 
     @property
     def bar_kind(self) -> str:
-        return bar_kind(self.making.bars, self.bar_ns)
+        return bar_kind(self.bar_spec.bars, self.bar_ns)
 
     def settings(self, layer: Layer) -> Settings:
         """The market's own settings under those that the model and the user chose."""
@@ -100,22 +100,24 @@ class MarketInfo:
         for name in self.contracts:
             if symbols.different_expiries(name, symbol):
                 raise InputError(f"{source}: has bars of {name}, but only {symbol} was asked for")
-        making, rule = self.making, bar_rule(layer.get("data.bars", "auto"))
+        bar_spec, rule = self.bar_spec, bar_rule(layer.get("data.bars", "auto"))
         if (
             rule
-            and str(rule) != making.bars
-            and not (making.is_by_time and rule.length_ns == self.bar_ns)
+            and str(rule) != bar_spec.bars
+            and not (bar_spec.is_by_time and rule.length_ns == self.bar_ns)
         ):
-            own = making.bars or f"{self.bar_ns / 1e9:g} s"
+            own = bar_spec.bars or f"{self.bar_ns / 1e9:g} s"
             raise InputError(
                 f"{source}: has {own} bars, not {rule}; set data.bars where the data is read"
             )
         warnings = []
-        if layer.get("data.price") == "mid" and making.price != "mid":
+        if layer.get("data.price") == "mid" and bar_spec.price != "mid":
             warnings.append("data.price = mid does not apply: these bars were made without it")
-        if layer.get("data.latency_ms", making.latency_ms) != making.latency_ms:
+        if layer.get("data.latency_ms", bar_spec.latency_ms) != bar_spec.latency_ms:
             cause = (
-                f"were made with {making.latency_ms:g} ms" if making.has_books else "have no book"
+                f"were made with {bar_spec.latency_ms:g} ms"
+                if bar_spec.has_books
+                else "have no book"
             )
             warnings.append(f"data.latency_ms does not apply: these bars {cause}")
         return warnings

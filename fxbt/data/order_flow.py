@@ -7,7 +7,7 @@ import numpy as np
 from fxbt.configs.settings import FLOW_FEATURES
 from fxbt.core.arrays import Floats
 from fxbt.core.errors import InputError
-from fxbt.data.events import Form
+from fxbt.data.events import EventCapabilities
 from fxbt.kernels.records import Records
 
 _TOUCH = ("book_bid", "book_ask")
@@ -55,7 +55,7 @@ def require_measures(wanted: Collection[str], columns: Collection[str], source: 
         )
 
 
-def measured(built: Records, watched: Records, form: Form) -> dict[str, Floats]:
+def measured(built: Records, watched: Records, form: EventCapabilities) -> dict[str, Floats]:
     """Only what this form of data can show, so that no measure is zero for lack of data."""
     columns: dict[str, Floats] = {}
     if form.depth:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fxbt.configs.layers import Layer
 from fxbt.core.arrays import Floats, Ints, Mask
 from fxbt.core.errors import InputError
-from fxbt.data.locations import Remark, place
+from fxbt.data.locations import DataWarning, place
 
 # Names the file and line of a row, for a message.
 Locate = Callable[[int], str]
@@ -40,12 +40,12 @@ class FormatInfo(Struct, frozen=True):
 
     bar_ns: int | None = None
     stamp: str | None = None
-    making: BarSpec = BarSpec()
+    bar_spec: BarSpec = BarSpec()
     depth: int = 0  # the levels that its books can show
     known_contract: str = ""
 
-    def made(self, making: BarSpec) -> "FormatInfo":
-        return structs.replace(self, making=making)
+    def made(self, bar_spec: BarSpec) -> "FormatInfo":
+        return structs.replace(self, bar_spec=bar_spec)
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,13 @@ class RawBars:
     extra: dict[str, Floats]
     origins: Ints
     sources: Sequence[str]  # the names that origins refer to
-    traits: FormatInfo = field(default_factory=FormatInfo)
+    format_info: FormatInfo = field(default_factory=FormatInfo)
     # For each row, where the format has them: close_ns, asks [rows, 4], books (see books.py),
     # roll_gap and roll_open.
     stated: dict[str, NDArray[Any]] = field(default_factory=dict)
     # The instrument settings that the files themselves give, by symbol.
     specs: dict[str, Layer] = field(default_factory=dict)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[DataWarning] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.stamp_ns)
@@ -96,7 +96,7 @@ class RawBars:
     def warn(self, flagged: Mask, what: str) -> int:
         if count := int(np.count_nonzero(flagged)):
             text = f"{count:,} of {len(self):,} bars {what}"
-            self.remarks.append(Remark(text, int(self.origins[np.argmax(flagged)])))
+            self.remarks.append(DataWarning(text, int(self.origins[np.argmax(flagged)])))
         return count
 
 
@@ -117,14 +117,17 @@ def joined(parts: Sequence[RawBars]) -> RawBars:
     first = parts[0]
     if len(parts) == 1:
         return first
-    timed = next((part for part in parts if part.traits.bar_ns is not None), first)
+    timed = next((part for part in parts if part.format_info.bar_ns is not None), first)
     for part in parts:
-        own = part.traits
-        if own.stamp != first.traits.stamp:
+        own = part.format_info
+        if own.stamp != first.format_info.stamp:
             cause = f"bars are stamped at the {own.stamp}, unlike those from {first.locate(0)}"
-        elif (own.making, part.stated.keys()) != (first.traits.making, first.stated.keys()):
+        elif (own.bar_spec, part.stated.keys()) != (
+            first.format_info.bar_spec,
+            first.stated.keys(),
+        ):
             cause = f"bars are of another kind than those from {first.locate(0)}"
-        elif own.bar_ns not in (None, timed.traits.bar_ns):
+        elif own.bar_ns not in (None, timed.format_info.bar_ns):
             cause = f"bars differ in length from {timed.locate(0)}"
         else:
             continue
@@ -143,7 +146,7 @@ def joined(parts: Sequence[RawBars]) -> RawBars:
         },
         np.concatenate([part.origins for part in parts]),
         first.sources,
-        timed.traits,
+        timed.format_info,
         {name: np.concatenate([part.stated[name] for part in parts]) for name in first.stated},
         {symbol: spec for part in parts for symbol, spec in part.specs.items()},
         [remark for part in parts for remark in part.remarks],

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from fxbt.configs.settings import Session
+from fxbt.configs.settings import SessionName
 from fxbt.core.arrays import Ints
 
 SECOND_NS = 10**9
@@ -25,7 +25,7 @@ class Hours:
     days_per_year: float
 
 
-HOURS: dict[Session, Hours] = {
+HOURS: dict[SessionName, Hours] = {
     "utc": Hours("UTC", 24, 24, 365.25),
     "cme": Hours("America/Chicago", 17, 23, 252),
     "fx": Hours("America/New_York", 17, 24, 260),
@@ -33,7 +33,7 @@ HOURS: dict[Session, Hours] = {
 
 
 @cache
-def _start_ns(session: Session, day: int) -> int:
+def _start_ns(session: SessionName, day: int) -> int:
     if session == "utc":
         return day * DAY_NS
     hours, eve = HOURS[session], date(1970, 1, 1) + timedelta(days=day - 1)
@@ -41,7 +41,7 @@ def _start_ns(session: Session, day: int) -> int:
     return int(start.timestamp()) * SECOND_NS
 
 
-def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
+def sessions(session: SessionName, time_ns: Ints) -> tuple[Ints, Ints]:
     """For each time, its session's date (in days since 1970) and the time that session began."""
     days = time_ns // DAY_NS
     if session == "utc" or not len(time_ns):
@@ -56,7 +56,7 @@ def sessions(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
 class SessionClock:
     """`sessions` for one time after another, without the cost of an array for each."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SessionName) -> None:
         self._session, self._found, self._until_ns = session, (0, 0), 0
 
     def at(self, time_ns: int) -> tuple[int, int]:
@@ -66,7 +66,7 @@ class SessionClock:
         return self._found
 
 
-def session_ends(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
+def session_ends(session: SessionName, time_ns: Ints) -> tuple[Ints, Ints]:
     """For ascending times: the date of each session that has any, and the index of its last."""
     starts_ns = period_starts(session, DAY_NS, time_ns[[0, -1]])
     lasts = np.unique(np.searchsorted(time_ns, starts_ns)) - 1
@@ -74,7 +74,7 @@ def session_ends(session: Session, time_ns: Ints) -> tuple[Ints, Ints]:
     return sessions(session, time_ns[lasts])[0], lasts
 
 
-def period_starts(session: Session, length_ns: int, time_ns: Ints) -> Ints:
+def period_starts(session: SessionName, length_ns: int, time_ns: Ints) -> Ints:
     """Where bars of this length must begin, from before the first time to after the last.
 
     Those of up to a day begin with each session. Longer ones count from a Monday's.
@@ -87,12 +87,12 @@ def period_starts(session: Session, length_ns: int, time_ns: Ints) -> Ints:
     return np.array([_start_ns(session, day) for day in days.tolist()])
 
 
-def session_length_ns(session: Session) -> int:
+def session_length_ns(session: SessionName) -> int:
     """Clocks change on Sunday mornings, when no session that follows them is open."""
     return HOURS[session].length_h * 3600 * SECOND_NS
 
 
-def nominal_bars_per_year(session: Session, bar_ns: int) -> float:
+def nominal_bars_per_year(session: SessionName, bar_ns: int) -> float:
     """From the calendar, not the data, since sizing may not know how many bars are to come."""
     if bar_ns > DAY_NS:
         return HOURS["utc"].days_per_year * DAY_NS / bar_ns

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fxbt.configs.layers import Layer, changed, value_of
-from fxbt.configs.settings import ACCOUNT_WIDE, Session, Settings
+from fxbt.configs.settings import ACCOUNT_WIDE, SessionName, Settings
 from fxbt.core.errors import InputError
 from fxbt.data.market import MarketInfo
 from fxbt.data.order_flow import features_from
@@ -24,57 +24,57 @@ class InstrumentContext:
     def symbol(self) -> str:
         return self.settings.instrument.symbol or self.info.contracts[0]
 
-    def under(self, values: Layer) -> "InstrumentContext":
+    def with_settings(self, values: Layer) -> "InstrumentContext":
         return InstrumentContext(self.info, changed(self.settings, values))
 
-    def settled(self, columns: Sequence[str]) -> "InstrumentContext":
+    def with_resolved_auto(self, columns: Sequence[str]) -> "InstrumentContext":
         """With what `auto` came to on this data, so that a model can ask for the same again."""
-        making, values = self.info.making, dict[str, object]()
+        bar_spec, values = self.info.bar_spec, dict[str, object]()
         if self.settings.features.order_flow == ("auto",):
             values["features.order_flow"] = features_from(columns)
-        if making.bars:
-            values["data.bars"] = making.bars
-        if making.latency_ms:
-            values["data.latency_ms"] = making.latency_ms
-        if making.price == "mid" and "flow_bought" in columns:
+        if bar_spec.bars:
+            values["data.bars"] = bar_spec.bars
+        if bar_spec.latency_ms:
+            values["data.latency_ms"] = bar_spec.latency_ms
+        if bar_spec.price == "mid" and "flow_bought" in columns:
             values["data.price"] = "mid"  # with trades at hand, that was a choice
-        return self.under(values)
+        return self.with_settings(values)
 
     def require_volume(self, has_volume: bool) -> None:
         if self.settings.costs.max_volume_share and not has_volume:
             raise InputError(f"costs.max_volume_share needs volume, and {self.symbol} has none")
 
 
-def account_session(holdings: Sequence[InstrumentContext]) -> Session:
+def account_session(contexts: Sequence[InstrumentContext]) -> SessionName:
     """What a day is for the account: its instruments' session if they share one."""
-    kinds = {holding.settings.instrument.session for holding in holdings}
+    kinds = {context.settings.instrument.session for context in contexts}
     return kinds.pop() if len(kinds) == 1 else "utc"
 
 
-def check_account(holdings: Sequence[InstrumentContext]) -> None:
-    priced = [holding for holding in holdings if holding.settings.instrument.currency]
-    for key, members in (("instrument.currency", priced), *((k, holdings) for k in ACCOUNT_WIDE)):
-        values = {holding.symbol: value_of(holding.settings, key) for holding in members}
+def check_account(contexts: Sequence[InstrumentContext]) -> None:
+    priced = [context for context in contexts if context.settings.instrument.currency]
+    for key, members in (("instrument.currency", priced), *((k, contexts) for k in ACCOUNT_WIDE)):
+        values = {context.symbol: value_of(context.settings, key) for context in members}
         if len(set(values.values())) > 1:
             listed = ", ".join(f"{symbol} has {value}" for symbol, value in values.items())
             raise InputError(f"one account has one {key}, but {listed}")
 
 
-def account_records(holdings: Sequence[InstrumentContext]) -> tuple[Records, Records]:
+def account_records(contexts: Sequence[InstrumentContext]) -> tuple[Records, Records]:
     """Each instrument's terms and limits."""
-    all_terms, all_limits = stacked([terms(holding.settings) for holding in holdings]), []
-    for holding, money_per_halftick in zip(holdings, all_terms["money_per_halftick"], strict=True):
-        settings, bar_ns = holding.settings, holding.info.bar_ns
+    all_terms, all_limits = stacked([terms(context.settings) for context in contexts]), []
+    for context, money_per_halftick in zip(contexts, all_terms["money_per_halftick"], strict=True):
+        settings, bar_ns = context.settings, context.info.bar_ns
         session, lead_ns = settings.instrument.session, settings.risk.flatten_minutes * 60 * 10**9
         if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(session):
-            raise InputError(f"risk.flatten_minutes leaves no bar of {holding.symbol} to trade in")
+            raise InputError(f"risk.flatten_minutes leaves no bar of {context.symbol} to trade in")
         risk = settings.risk
         if (risk.target_volatility or risk.max_var) and not (
-            risk.bars_per_year or holding.info.making.is_by_time
+            risk.bars_per_year or context.info.bar_spec.is_by_time
         ):
             raise InputError(
-                f"{holding.info.making.bars} bars have no fixed length, so risk.target_volatility "
-                "and risk.max_var need risk.bars_per_year"
+                f"{context.info.bar_spec.bars} bars have no fixed length, so "
+                "risk.target_volatility and risk.max_var need risk.bars_per_year"
             )
         per_year = risk.bars_per_year or nominal_bars_per_year(session, bar_ns)
         all_limits.append(

@@ -9,7 +9,7 @@ from fxbt.data.market import BarSeries
 from fxbt.data.sessions import session_length_ns, sessions
 from fxbt.engine.account import InstrumentContext, account_session
 from fxbt.kernels.records import BAR, BOOK, ROW, Records, joined_books, stacked
-from fxbt.kernels.sim.backtest import Batch
+from fxbt.kernels.sim.backtest import BarBatch
 
 
 def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[list[BarSeries]]:
@@ -30,8 +30,8 @@ def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[list[BarSeries]]
 
 
 def batch_of(
-    holdings: Sequence[InstrumentContext], chunks: Sequence[BarSeries], by_session: bool = True
-) -> Batch:
+    contexts: Sequence[InstrumentContext], chunks: Sequence[BarSeries], by_session: bool = True
+) -> BarBatch:
     """Fills only what the scan will read. `by_session` says whether a rule looks at sessions."""
     parts = [chunk.bars for chunk in chunks]
     bars, counts = stacked(parts), [len(part) for part in parts]
@@ -49,21 +49,21 @@ def batch_of(
         rows["book"] = indices[order]
     if by_session:
         slack_ns = []
-        for holding, part in zip(holdings, parts, strict=True):
-            session = holding.settings.instrument.session
+        for context, part in zip(contexts, parts, strict=True):
+            session = context.settings.instrument.session
             ends_ns = sessions(session, part["open_ns"])[1] + session_length_ns(session)
-            slack_ns.append(ends_ns - part["close_ns"] - holding.info.bar_ns)
+            slack_ns.append(ends_ns - part["close_ns"] - context.info.bar_ns)
         rows["slack_ns"] = np.concatenate(slack_ns)[order]
         # A bar that closes on the boundary belongs to the session that it ends.
-        rows["session"] = sessions(account_session(holdings), bars["close_ns"][order] - 1)[0]
-    return Batch(bars, books, counts, rows, order, closing)
+        rows["session"] = sessions(account_session(contexts), bars["close_ns"][order] - 1)[0]
+    return BarBatch(bars, books, counts, rows, order, closing)
 
 
 def has_session_rules(limits: Records) -> bool:
     return bool(limits["max_daily_loss"].any() or limits["flatten_ns"].any())
 
 
-def close_times(batch: Batch) -> tuple[Ints, Ints]:
+def close_times(batch: BarBatch) -> tuple[Ints, Ints]:
     """For each distinct close: the latest open of any bar so far, and that close."""
     open_ns, close_ns = (batch.bars[name][batch.order] for name in ("open_ns", "close_ns"))
     return np.maximum.accumulate(open_ns)[batch.closing], close_ns[batch.closing]

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from fxbt.configs.layers import section_layer
-from fxbt.configs.settings import Risk
+from fxbt.configs.settings import RiskSettings
 from fxbt.core.arrays import Floats, Ints
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext, account_records
@@ -16,7 +16,7 @@ from fxbt.engine.alignment import batch_of, close_times, has_session_rules, in_s
 from fxbt.engine.column_buffer import ColumnBuffer
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import ACTION, Records, stacked
-from fxbt.kernels.sim.backtest import Backtester, Batch
+from fxbt.kernels.sim.backtest import Backtester, BarBatch
 from fxbt.kernels.sim.decisions import Decisions
 
 
@@ -56,17 +56,17 @@ class History:
 class BuyAndHoldBaseline:
     """The part of a history that no strategy changes. It is kept up on a thread of its own."""
 
-    def __init__(self, holdings: Sequence[InstrumentContext], expected_bars: int) -> None:
+    def __init__(self, contexts: Sequence[InstrumentContext], expected_bars: int) -> None:
         # The baseline pays the same costs and rolls, because it goes through the same step.
-        self._baseline = Backtester(Cpu(), *account_records(list(map(_unrestricted, holdings))))
+        self._baseline = Backtester(Cpu(), *account_records(list(map(_unrestricted, contexts))))
         self.closes, self.legs = (
             ColumnBuffer(expected_bars),
-            [ColumnBuffer(expected_bars) for _ in holdings],
+            [ColumnBuffer(expected_bars) for _ in contexts],
         )
-        self.has_volume, self.rolls = [False] * len(holdings), [0] * len(holdings)
-        self._contracts = [np.zeros(0, np.int64)] * len(holdings)
+        self.has_volume, self.rolls = [False] * len(contexts), [0] * len(contexts)
+        self._contracts = [np.zeros(0, np.int64)] * len(contexts)
 
-    def add(self, batch: Batch, chunks: Sequence[BarSeries]) -> None:
+    def add(self, batch: BarBatch, chunks: Sequence[BarSeries]) -> None:
         held = self._baseline.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
         columns = {"held_equity": held.marks["equity"][batch.closing]}
         if len(chunks) > 1:
@@ -85,7 +85,7 @@ class BuyAndHoldBaseline:
 
 
 def run_backtest(
-    holdings: Sequence[InstrumentContext],
+    contexts: Sequence[InstrumentContext],
     streams: Sequence[Iterable[BarSeries]],
     strategies: Sequence[Strategy],
     device: Device,
@@ -96,16 +96,16 @@ def run_backtest(
 
     `imposed` repeats what paper trading did: a cause for each bar, in the order that they close.
     """
-    terms, limits = account_records(holdings)
+    terms, limits = account_records(contexts)
     account = Backtester(device, terms, limits, takes_imposed=imposed is not None)
-    market = BuyAndHoldBaseline(holdings, expected_bars)
-    closes, by_leg = ColumnBuffer(expected_bars), [ColumnBuffer(expected_bars) for _ in holdings]
+    market = BuyAndHoldBaseline(contexts, expected_bars)
+    closes, by_leg = ColumnBuffer(expected_bars), [ColumnBuffer(expected_bars) for _ in contexts]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
     with ThreadPoolExecutor(1) as helper:
         added = helper.submit(lambda: None)
         for chunks in in_step(streams):
-            batch = batch_of(holdings, chunks, by_session)
+            batch = batch_of(contexts, chunks, by_session)
             if imposed is not None:
                 batch.rows["imposed"], imposed = np.split(imposed, [len(batch.rows)])
             earlier, added = added, helper.submit(market.add, batch, chunks)
@@ -122,8 +122,8 @@ def run_backtest(
                 columns.extend({name: values[own] for name, values in marks.items()})
             earlier.result()
         added.result()
-    for holding, seen in zip(holdings, market.has_volume, strict=True):
-        holding.require_volume(seen)
+    for context, seen in zip(contexts, market.has_volume, strict=True):
+        context.require_volume(seen)
     legs = [
         LegHistory(
             times["open_ns"],
@@ -149,6 +149,6 @@ def run_backtest(
     )
 
 
-def _unrestricted(holding: InstrumentContext) -> InstrumentContext:
+def _unrestricted(context: InstrumentContext) -> InstrumentContext:
     no_margin = {"account.margin_per_unit": 0, "account.margin_rate": 0}
-    return holding.under(section_layer(risk=Risk()) | no_margin)
+    return context.with_settings(section_layer(risk=RiskSettings()) | no_margin)

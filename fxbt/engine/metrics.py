@@ -34,12 +34,12 @@ def max_drawdown(equity: Floats) -> float:
     return largest
 
 
-def period_ends(open_ns: Ints, holdings: Sequence[InstrumentContext]) -> tuple[Ints, float]:
+def period_ends(open_ns: Ints, contexts: Sequence[InstrumentContext]) -> tuple[Ints, float]:
     """Which closes end a period of returns, and how many periods make a year."""
-    if (per_year := holdings[0].settings.report.periods_per_year) is not None:
+    if (per_year := contexts[0].settings.report.periods_per_year) is not None:
         return np.arange(1, len(open_ns)), per_year
-    bar_ns = min(holding.info.bar_ns for holding in holdings)
-    is_cme = account_session(holdings) == "cme" and bar_ns <= DAY_NS
+    bar_ns = min(context.info.bar_ns for context in contexts)
+    is_cme = account_session(contexts) == "cme" and bar_ns <= DAY_NS
     days, lasts = session_ends("cme" if is_cme else "utc", open_ns)
     if is_cme and bar_ns == DAY_NS:
         # Daily bars cut at midnight UTC make Sunday evening a sixth day. It belongs to Monday.
@@ -61,7 +61,7 @@ def tally_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: int) 
     """What a sweep's kernel keeps as it goes, worked out from a whole history instead."""
     mean = returns.mean() if len(returns) else 0.0
     return record(
-        "Tally",
+        "RunStats",
         **counts,
         trips=len(trip_pnls),
         winning_trips=np.count_nonzero(trip_pnls > 0),

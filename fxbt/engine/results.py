@@ -18,9 +18,9 @@ _UTC_NS = pa.timestamp("ns", "UTC")
 
 
 class Results:
-    def __init__(self, history: History, holdings: Sequence[InstrumentContext]) -> None:
-        self.history, self.holdings = history, holdings
-        instruments = [holding.settings.instrument for holding in holdings]
+    def __init__(self, history: History, contexts: Sequence[InstrumentContext]) -> None:
+        self.history, self.contexts = history, contexts
+        instruments = [context.settings.instrument for context in contexts]
         self._lots = [exact(instrument.lot_size) for instrument in instruments]
         fills, legs = history.fills, history.fill_legs
         self._quantity = _in_units(fills["lots"], legs, self._lots)
@@ -30,7 +30,7 @@ class Results:
         self.pnls: list[Floats] = []
         for leg, lot in zip(history.legs, self._lots, strict=True):
             lots, pnl = leg.position_lots, leg.net_pnl
-            if len(holdings) > 1:
+            if len(contexts) > 1:
                 seen = np.searchsorted(leg.close_ns, history.close_ns, "right")
                 lots, pnl = np.r_[0, lots][seen], np.r_[0, pnl][seen]
             self.positions.append(scaled(lots, lot))
@@ -39,13 +39,13 @@ class Results:
     @property
     def _symbols(self) -> pa.Array:
         """Made late, since the first Arrow array imports pandas, which a summary does not need."""
-        return pa.array([holding.symbol for holding in self.holdings])
+        return pa.array([context.symbol for context in self.contexts])
 
     def fills_table(self) -> pa.Table:
-        fills, names = self.history.fills, [holding.info.contracts for holding in self.holdings]
+        fills, names = self.history.fills, [context.info.contracts for context in self.contexts]
         firsts = np.cumsum([0, *map(len, names)])
         contracts = pa.array([name for listed in names for name in listed])
-        has_books = any(holding.info.making.has_books for holding in self.holdings)
+        has_books = any(context.info.bar_spec.has_books for context in self.contexts)
         return pa.table(
             {
                 "timestamp": pa.array(fills["open_ns"], _UTC_NS),
@@ -60,23 +60,23 @@ class Results:
         ).sort_by("timestamp")
 
     def equity_table(self) -> pa.Table:
-        history, is_portfolio = self.history, len(self.holdings) > 1
+        history, is_portfolio = self.history, len(self.contexts) > 1
         columns = {
             "timestamp": pa.array(history.close_ns, _UTC_NS),
             # Units of different instruments do not add up to anything.
             "position": pa.nulls(len(history.equity), "f8") if is_portfolio else self.positions[0],
             "equity": history.equity,
         }
-        for leg, holding in enumerate(self.holdings if is_portfolio else ()):
-            columns[f"position_{holding.symbol}"] = self.positions[leg]
-            columns[f"pnl_{holding.symbol}"] = self.pnls[leg]
+        for leg, context in enumerate(self.contexts if is_portfolio else ()):
+            columns[f"position_{context.symbol}"] = self.positions[leg]
+            columns[f"pnl_{context.symbol}"] = self.pnls[leg]
         return pa.table(columns)
 
     def trades_table(self) -> pa.Table:
         """Round trips that have ended, in the order that they did."""
         fills, legs = self.history.fills, self.history.fill_legs
         entries, peak_lots = np.zeros((2, len(fills)), np.int64)
-        for leg in range(len(self.holdings)):
+        for leg in range(len(self.contexts)):
             own = np.flatnonzero((legs == leg) & (fills["reason"] != REASONS.index("roll")))
             after = fills["lots"][own].cumsum()
             starts = np.flatnonzero(

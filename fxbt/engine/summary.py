@@ -34,9 +34,9 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[st
 
 
 def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str, Any]:
-    history, holdings = results.history, results.holdings
-    equity, fills, cash = history.equity, history.fills, holdings[0].settings.account.cash
-    ends, per_year = metrics.period_ends(history.open_ns, holdings)
+    history, contexts = results.history, results.contexts
+    equity, fills, cash = history.equity, history.fills, contexts[0].settings.account.cash
+    ends, per_year = metrics.period_ends(history.open_ns, contexts)
     returns = metrics.period_returns(equity, ends)
     tally = metrics.tally_of(
         equity,
@@ -60,17 +60,17 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str
     var, shortfall = map(metrics.plain, metrics.tail_losses(returns))
 
     money, instruments = metrics.leg_money(history.final_legs, history.terms), {}
-    for index, (holding, leg) in enumerate(zip(holdings, history.legs, strict=True)):
+    for index, (context, leg) in enumerate(zip(contexts, history.legs, strict=True)):
         sections = ("instrument", "account", "costs", "risk")
-        instruments[holding.symbol] = {
+        instruments[context.symbol] = {
             "bars": len(leg.close_ns),
             "rolls": leg.rolls,
             "fills": int(np.count_nonzero(history.fill_legs == index)),
             **{name: float(values[index]) for name, values in money.items()},
             "final_position": float(results.positions[index][-1]),
             "action_shares": _action_shares(leg, spaces[index]),
-            "making": to_builtins(holding.info.making),
-            "settings": {name: to_builtins(getattr(holding.settings, name)) for name in sections},
+            "making": to_builtins(context.info.bar_spec),
+            "settings": {name: to_builtins(getattr(context.settings, name)) for name in sections},
         }
     return {
         "version": SUMMARY_VERSION,
@@ -80,7 +80,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str
         "bars": len(equity),
         "rolls": sum(instrument["rolls"] for instrument in instruments.values()),
         **figures,
-        "final_position": float(results.positions[0][-1]) if len(holdings) == 1 else None,
+        "final_position": float(results.positions[0][-1]) if len(contexts) == 1 else None,
         "var_95": var,
         "expected_shortfall_95": shortfall,
         "periods_per_year": per_year,
@@ -104,7 +104,7 @@ def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
             "these were large against the equity left; judge this run by its profit"
         )
     if CAUSES.index("drawdown") in history.final_legs["forced_cause"]:
-        limit = results.holdings[0].settings.risk.max_drawdown - metrics.ROUNDING
+        limit = results.contexts[0].settings.risk.max_drawdown - metrics.ROUNDING
         halted_ns = history.close_ns[np.argmax(metrics.drawdowns(history.equity) >= limit)]
         warnings.append(f"risk.max_drawdown halted trading at {iso(halted_ns)}")
     if figures["ambiguous_bars"]:
@@ -117,12 +117,12 @@ def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
             f"{beyond:,} orders were larger than the book showed. Behind a single quote the rest "
             "is guessed to fill one tick worse; behind a deeper book it is cancelled"
         )
-    for holding, leg in zip(results.holdings, history.legs, strict=True):
-        if holding.settings.risk.flatten_minutes:
-            days, _ = sessions(holding.settings.instrument.session, leg.open_ns)
+    for context, leg in zip(results.contexts, history.legs, strict=True):
+        if context.settings.risk.flatten_minutes:
+            days, _ = sessions(context.settings.instrument.session, leg.open_ns)
             if carried := np.count_nonzero(leg.position_lots[:-1][np.diff(days) != 0]):
                 warnings.append(
-                    f"{holding.symbol} was held through {carried:,} session ends despite "
+                    f"{context.symbol} was held through {carried:,} session ends despite "
                     "risk.flatten_minutes: the market closed early, or had no bar or volume then"
                 )
     return warnings

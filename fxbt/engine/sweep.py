@@ -48,7 +48,7 @@ def setting_keys(grid: Grid) -> list[str]:
 
 
 def run_sweep(
-    holdings: Sequence[InstrumentContext],
+    contexts: Sequence[InstrumentContext],
     series: Sequence[BarSeries],
     grid: Grid,
     strategy_keys: Sequence[str],
@@ -58,15 +58,15 @@ def run_sweep(
     """A row for each run, and a summary. `groups` covers the combinations of `strategy_keys`."""
     has_volume, records = [bool(chunk.bars["volume"].any()) for chunk in series], []
     for values in combinations(grid, setting_keys(grid)):
-        tried = [holding.under(values) for holding in holdings]
-        for holding, seen in zip(tried, has_volume, strict=True):
-            holding.require_volume(seen)
+        tried = [context.with_settings(values) for context in contexts]
+        for context, seen in zip(tried, has_volume, strict=True):
+            context.require_volume(seen)
         records.append(account_records(tried))
-    terms, limits = (stacked(r).reshape(-1, len(holdings)) for r in zip(*records, strict=True))
+    terms, limits = (stacked(r).reshape(-1, len(contexts)) for r in zip(*records, strict=True))
 
-    batch = batch_of(holdings, series, has_session_rules(limits))
+    batch = batch_of(contexts, series, has_session_rules(limits))
     open_ns, close_ns = close_times(batch)
-    ends, per_year = metrics.period_ends(open_ns, holdings)
+    ends, per_year = metrics.period_ends(open_ns, contexts)
     batch.rows["ends_period"][np.arange(len(batch.rows))[batch.closing][ends]] = 1
     sweeper, finished = Sweeper(device, batch, terms, limits), []
     for group in groups:
@@ -87,9 +87,9 @@ def run_sweep(
         tallies, legs, terms[setting], limits["cash"][setting, 0], len(close_ns), per_year
     )
     position = scaled(
-        legs["ledger.position_lots"][:, 0], exact(holdings[0].settings.instrument.lot_size)
+        legs["ledger.position_lots"][:, 0], exact(contexts[0].settings.instrument.lot_size)
     )
-    columns["final_position"] = position if len(holdings) == 1 else np.full(len(order), np.nan)
+    columns["final_position"] = position if len(contexts) == 1 else np.full(len(order), np.nan)
     table = _table(grid, {"bars": np.full(len(order), len(close_ns)), **columns})
     ruined = np.count_nonzero(tallies["ruined"])
     return table, {

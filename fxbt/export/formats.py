@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 
 from fxbt.core.errors import InputError, suggestion
 from fxbt.export.onnx_file import to_onnx
-from fxbt.export.runtimes import OnDevice, make_runtime
+from fxbt.export.runtimes import DeviceRuntime, make_runtime
 from fxbt.export.tensorrt_build import installed
 from fxbt.export.verify import PRECISIONS, q_tolerance, verified
 from fxbt.kernels.device import Cpu, cuda_obstacle, pick_device
@@ -56,6 +56,7 @@ def _tensorrt(model: Model, graph: bytes, precision: str) -> Exported:
 
     device, checks = pick_device("cuda"), []
     engine = engine_for(
-        graph, lambda new: checks.append(verified(model, OnDevice(new, device), device, precision))
+        graph,
+        lambda new: checks.append(verified(model, DeviceRuntime(new, device), device, precision)),
     )
     return engine.plan, about | {"gpu": gpu_name()} | checks[-1]

@@ -16,7 +16,7 @@ from fxbt.model.artifact import Model
 RUNTIMES = ("native", "fast", "onnx", "tensorrt", "torch")
 
 
-class OnDevice:
+class DeviceRuntime:
     """A runtime whose whole network runs on the device, so that a CUDA graph can hold it."""
 
     def __init__(self, forward: Callable[[Buffer], Buffer], device: Device) -> None:
@@ -63,11 +63,11 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
     if runtime_name(name, model) == "torch":
         return torch_runtime(model, device)
     if name == "native":
-        return OnDevice(Forward(device, model.shape, model.weights), device)
+        return DeviceRuntime(Forward(device, model.shape, model.weights), device)
     if name == "fast":
         from fxbt.kernels.nn.fast import FastForward
 
-        return OnDevice(FastForward(device, model.shape, model.weights), device)
+        return DeviceRuntime(FastForward(device, model.shape, model.weights), device)
     from fxbt.export.onnx_file import precision_of, to_onnx
 
     graph = graph or to_onnx(model)
@@ -82,9 +82,9 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
     from fxbt.export.tensorrt_engine import engine_for
 
     engine = engine_for(
-        graph, lambda new: verified(model, OnDevice(new, device), device, precision)
+        graph, lambda new: verified(model, DeviceRuntime(new, device), device, precision)
     )
-    return OnDevice(engine, device)
+    return DeviceRuntime(engine, device)
 
 
 def _onnx_runtime(model: Model, graph: bytes, device: Device) -> Runtime:

@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 Step = Callable[[Singles, Singles], tuple[Singles, Singles]]
 
 
-class Streaming:
+class StatefulRuntime:
     """It must be given each bar once, in order."""
 
     def __init__(self, step: Step, state_size: int, device: Device) -> None:
         self._step, self._device = step, device
         self.state = np.zeros(state_size, np.float32)
 
-    def restarted(self) -> "Streaming":
-        return Streaming(self._step, len(self.state), self._device)
+    def restarted(self) -> "StatefulRuntime":
+        return StatefulRuntime(self._step, len(self.state), self._device)
 
     def __call__(self, features: Singles) -> Buffer:
         q, self.state[:] = self._step(features, self.state)
@@ -56,7 +56,7 @@ def module_of(model: Model) -> "Architecture":
     return module.eval().requires_grad_(False)
 
 
-def torch_runtime(model: Model, device: Device) -> Streaming:
+def torch_runtime(model: Model, device: Device) -> StatefulRuntime:
     import torch
 
     module = module_of(model).to(device.name)
@@ -67,10 +67,10 @@ def torch_runtime(model: Model, device: Device) -> Streaming:
             parts, after = _in_calls(model, module, *given)
         return torch.cat(parts).cpu().numpy(), after.cpu().numpy()
 
-    return Streaming(step, module.state_size, device)
+    return StatefulRuntime(step, module.state_size, device)
 
 
-def session_runtime(model: Model, session: Any, device: Device) -> Streaming:
+def session_runtime(model: Model, session: Any, device: Device) -> StatefulRuntime:
     """Of an ONNX Runtime session, which has a state only if its network remembers."""
     size = sum(given.shape[0] for given in session.get_inputs() if given.name == "state")
 
@@ -83,4 +83,4 @@ def session_runtime(model: Model, session: Any, device: Device) -> Streaming:
         parts, after = _in_calls(model, call, features, state)
         return np.concatenate(parts), after
 
-    return Streaming(step, size, device)
+    return StatefulRuntime(step, size, device)

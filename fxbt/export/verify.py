@@ -67,7 +67,7 @@ def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> 
     return check
 
 
-class Audited:
+class AuditedRuntime:
     """A runtime that keeps a sample of what it was given and what it answered."""
 
     def __init__(self, model: Model, runtime: Runtime, device: Device) -> None:

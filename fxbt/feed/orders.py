@@ -11,7 +11,7 @@ class Notice(Struct, tag_field="type"):
     seq: int
 
 
-class Order(Notice, tag="order"):
+class OrderNotice(Notice, tag="order"):
     time: int
     symbol: str
     quantity: float
@@ -24,7 +24,7 @@ class Order(Notice, tag="order"):
     q_gap: float
 
 
-class Fill(Notice, tag="fill"):
+class FillNotice(Notice, tag="fill"):
     time: int
     symbol: str
     quantity: float
@@ -34,5 +34,5 @@ class Fill(Notice, tag="fill"):
     reason: str
 
 
-class Status(Notice, tag="status"):
+class StatusNotice(Notice, tag="status"):
     blocked: str | None

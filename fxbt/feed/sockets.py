@@ -7,7 +7,7 @@ from typing import Self
 
 import zmq
 
-from fxbt.configs.settings import Feed
+from fxbt.configs.settings import FeedSettings
 from fxbt.core.errors import InputError
 from fxbt.feed.keys import own_keys, public_keys
 
@@ -45,7 +45,7 @@ class ClientKeys:
     server: bytes = b""
 
     @classmethod
-    def each(cls, feed: Feed, count: int) -> list[Self]:
+    def each(cls, feed: FeedSettings, count: int) -> list[Self]:
         """For each of `count` servers."""
         if not feed.server_key:
             if feed.key and not feed.clients:
@@ -77,7 +77,7 @@ class ServerKeys:
     insecure: bool = False
 
     @classmethod
-    def of(cls, feed: Feed, insecure: bool) -> Self:
+    def of(cls, feed: FeedSettings, insecure: bool) -> Self:
         if not feed.clients:
             if feed.key and not feed.server_key:
                 # CURVE alone would admit anyone who knows our public key.

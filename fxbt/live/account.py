@@ -33,7 +33,7 @@ from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.kernels.sim.backtest import fault_text, guarded
 from fxbt.kernels.sim.specialisation import ScanFlag, account_uses, compiled_uses
 from fxbt.live.journal.steps import FILL_FORM, NOTE_BYTES, STEP_FORM
-from fxbt.live.marketdata.feed_handler import WARM_UP, Closed
+from fxbt.live.marketdata.feed_handler import WARM_UP, ClosedBar
 from fxbt.live.strategy_runner import AgentRunner, StrategyRunner, plan_for
 from fxbt.strategies.agent import Agent
 
@@ -54,7 +54,7 @@ def _raw(array: Records) -> memoryview:
 class _LegBuffers:
     """A leg's part of the buffers."""
 
-    decider: StrategyRunner
+    runner: StrategyRunner
     bar: memoryview
     book: memoryview
     order: memoryview
@@ -64,30 +64,30 @@ class _LegBuffers:
     cause: int = 0
 
 
-class Account:
+class LiveAccount:
     def __init__(
         self,
-        holdings: Sequence[InstrumentContext],
+        contexts: Sequence[InstrumentContext],
         strategies: Sequence[Strategy],
         spaces: Sequence[ActionSpace | None],
         columns: Sequence[Sequence[str]],
     ) -> None:
-        count, (self.terms, limits) = len(holdings), account_records(holdings)
+        count, (self.terms, limits) = len(contexts), account_records(contexts)
         bars, books, rows = (np.zeros(count, kind) for kind in (BAR, BOOK, ROW))
         plans, answers, sources = _laid_out(strategies, spaces)
-        self.deciders = [
+        self.runners = [
             AgentRunner(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             if isinstance(strategy, Agent)
             else StrategyRunner(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             for leg, strategy in enumerate(strategies)
         ]
         self.legs, self._account = np.zeros(count, DTYPES["Leg"]), record("Account")
-        has_books = any(holding.info.making.has_books for holding in holdings)
+        has_books = any(context.info.bar_spec.has_books for context in contexts)
         of_account = account_uses(self.terms, limits, has_books) | ScanFlag.LIMITS
         marks = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
         room = (4 + BOOK_DEPTH) * count
         chosen, fills = np.zeros(count, ACTION), np.zeros(room, FILL)
-        fill_legs, notes = np.zeros(room, np.int32), np.zeros(5 * count, DTYPES["Note"])
+        fill_legs, notes = np.zeros(room, np.int32), np.zeros(5 * count, DTYPES["Intervention"])
         counts = record("Counts")
         self._scans = [
             _cpu.bound_backtest_rows(
@@ -106,23 +106,23 @@ class Account:
         self._chosen, self._fill_legs = chosen.view(np.uint32).data, fill_legs.data
         self._positions, self._pnls, self._equities = (mark.data for mark in marks)
         self._by_session = has_session_rules(limits)
-        self._clock = SessionClock(account_session(holdings))
+        self._clock = SessionClock(account_session(contexts))
         waiting = self.legs.dtype.fields["waiting.target_lots"][1]  # type: ignore[index]
         self._seats = [
             _LegBuffers(
-                self.deciders[leg],
+                self.runners[leg],
                 _raw(bars[leg : leg + 1]),
                 _raw(books[leg : leg + 1]),
                 _raw(self.legs[leg : leg + 1])[waiting:],
-                leg if holding.info.making.has_books else -1,
-                SessionClock(holding.settings.instrument.session),
-                session_length_ns(holding.settings.instrument.session) - holding.info.bar_ns,
+                leg if context.info.bar_spec.has_books else -1,
+                SessionClock(context.settings.instrument.session),
+                session_length_ns(context.settings.instrument.session) - context.info.bar_ns,
             )
-            for leg, holding in enumerate(holdings)
+            for leg, context in enumerate(contexts)
         ]
 
     def close(
-        self, closing: Sequence[tuple[int, Closed]], imposed: int, is_late: bool
+        self, closing: Sequence[tuple[int, ClosedBar]], imposed: int, is_late: bool
     ) -> tuple[list[Step], bytes, list[tuple[int, tuple[Any, ...]]]]:
         """Bars that close together, by leg. Returns their steps, those as bytes, and the fills."""
         last = len(closing) - 1
@@ -134,7 +134,7 @@ class Account:
             if self._by_session:
                 slack_ns = seat.clock.at(open_ns)[1] + seat.session_ns - close_ns
                 session = self._clock.at(close_ns - 1)[0]
-            seat.decider.decide(open_ns, values, cause == WARM_UP)
+            seat.runner.decide(open_ns, values, cause == WARM_UP)
             seat.cause = cause = cause if cause == WARM_UP else imposed or cause
             _ROW.pack_into(
                 self._rows[row],
@@ -158,7 +158,7 @@ class Account:
         for row, (leg, closed) in enumerate(closing):
             seat, chosen = self._seats[leg], self._chosen[row]
             target, kind, offset, reason = _ORDER.unpack_from(seat.order)
-            gaps = seat.decider.q_gaps
+            gaps = seat.runner.q_gaps
             step = (
                 leg,
                 is_late or closed[5],
@@ -204,7 +204,7 @@ def _laid_out(
     plans, rooms = zip(*map(plan_for, strategies, spaces), strict=True)
     sources = [
         np.zeros(1 + sum(len(room) for room in rooms if room.dtype == kind), kind)
-        for kind in (np.dtype(np.float64), ACTION, DTYPES["Trail"])
+        for kind in (np.dtype(np.float64), ACTION, DTYPES["RollingStats"])
     ]
     answers, used = [], [0, 0, 0]
     for leg, (plan, room) in enumerate(zip(plans, rooms, strict=True)):

@@ -22,34 +22,34 @@ from fxbt.strategies.user import RollingStrategy
 
 
 def audit(
-    folder: Path, legs: Sequence[FeedHandler], choices: Sequence[StrategySpec], device: Device
+    folder: Path, legs: Sequence[FeedHandler], specs: Sequence[StrategySpec], device: Device
 ) -> dict[str, Any]:
-    recording = SessionHistory.read(folder, [leg.wanted for leg in legs])
-    if not recording.legs:
+    recorded = SessionHistory.read(folder, [leg.feed_spec for leg in legs])
+    if not recorded.legs:
         raise InputError(f"{folder}: its journal has no bar yet")
-    series, warm_until_ns = _rebuilt(folder, legs, len(recording.imposed))
+    series, warm_until_ns = _rebuilt(folder, legs, len(recorded.imposed))
     fed = [leg for leg, chunk in enumerate(series) if len(chunk)]
-    holdings = [legs[leg].wanted.holding for leg in fed]
+    contexts = [legs[leg].feed_spec.context for leg in fed]
     strategies = [
-        _strategy(choices[leg], legs[leg], device, series[leg], warm_until_ns[leg]) for leg in fed
+        _strategy(specs[leg], legs[leg], device, series[leg], warm_until_ns[leg]) for leg in fed
     ]
     # Only the native runtime gives the same bits for one bar as for many.
-    is_native = all(choice.runtime == "native" for choice in choices)
+    is_native = all(spec.runtime == "native" for spec in specs)
     streams = [series[leg].split(CHUNK_BARS if is_native else 1) for leg in fed]
-    imposed = recording.imposed if recording.imposed.any() else None
-    whole = run_backtest(holdings, streams, strategies, Cpu(), imposed=imposed)
-    kept = [fed.index(leg) for leg in recording.legs]
-    backtest = _after(whole, kept, [warm_until_ns[leg] for leg in recording.legs])
+    imposed = recorded.imposed if recorded.imposed.any() else None
+    whole = run_backtest(contexts, streams, strategies, Cpu(), imposed=imposed)
+    kept = [fed.index(leg) for leg in recorded.legs]
+    backtest = _after(whole, kept, [warm_until_ns[leg] for leg in recorded.legs])
     every_leg = np.searchsorted(fed, range(len(legs))).clip(max=len(fed) - 1)
-    paper = recording.history(whole.terms[every_leg], whole.final_legs[every_leg])
-    digests = [Results(each, recording.holdings).ledger_sha256() for each in (paper, backtest)]
+    paper = recorded.history(whole.terms[every_leg], whole.final_legs[every_leg])
+    digests = [Results(each, recorded.contexts).ledger_sha256() for each in (paper, backtest)]
     common = min(len(paper.equity), len(backtest.equity))
     apart = np.flatnonzero(paper.equity[:common] != backtest.equity[:common])
     return {
         "equal": digests[0] == digests[1],
         "bars": len(paper.equity),
         "fills": len(paper.fills),
-        "blocked_bars": int(np.count_nonzero(recording.imposed > WARM_UP)),
+        "blocked_bars": int(np.count_nonzero(recorded.imposed > WARM_UP)),
         "ledger_sha256": digests[0],
         "backtest_sha256": digests[1],
         "first_difference": iso(paper.close_ns[apart[0]]) if len(apart) else None,
@@ -71,24 +71,24 @@ def _rebuilt(
                 rows[leg] += row
                 if cause == WARM_UP:
                     warm_until_ns[leg] = close_ns
-    wanted = [leg.wanted for leg in legs]
+    feed_spec = [leg.feed_spec for leg in legs]
     series = [
-        chunk_of(np.frombuffer(r, row_record(w)), w) for r, w in zip(rows, wanted, strict=True)
+        chunk_of(np.frombuffer(r, row_record(w)), w) for r, w in zip(rows, feed_spec, strict=True)
     ]
     return series, warm_until_ns
 
 
 def _strategy(
-    choice: StrategySpec, leg: FeedHandler, device: Device, series: BarSeries, warm_until_ns: int
+    spec: StrategySpec, leg: FeedHandler, device: Device, series: BarSeries, warm_until_ns: int
 ) -> Strategy:
-    holding = leg.wanted.holding
-    live = choice.build_live(holding, device)
+    context = leg.feed_spec.context
+    live = spec.build_live(context, device)
     if not isinstance(live, RollingStrategy):
         return live
-    if holding.settings.paper.history_bars or warm_until_ns > EARLIEST_NS:
+    if context.settings.paper.history_bars or warm_until_ns > EARLIEST_NS:
         live.idle_until_ns = warm_until_ns
         return live
-    return choice.build(holding, device, series, {})
+    return spec.build(context, device, series, {})
 
 
 def _after(whole: History, kept: list[int], warm_until_ns: Sequence[int]) -> History:

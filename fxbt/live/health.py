@@ -52,7 +52,7 @@ class LegHealth:
 
 
 @dataclass(frozen=True)
-class Health:
+class SessionHealth:
     title: str
     equity: float
     net_pnl: float

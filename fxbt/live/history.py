@@ -20,13 +20,13 @@ from fxbt.live.journal.steps import STEP, split_steps
 from fxbt.live.marketdata.feed_handler import WARM_UP, FeedSpec
 
 
-def row_record(wanted: FeedSpec) -> np.dtype[np.void]:
-    return protocol.bar_record(len(wanted.columns), wanted.holding.info.making.has_books)
+def row_record(feed_spec: FeedSpec) -> np.dtype[np.void]:
+    return protocol.bar_record(len(feed_spec.columns), feed_spec.context.info.bar_spec.has_books)
 
 
-def chunk_of(rows: Records, wanted: FeedSpec) -> BarSeries:
-    extra = dict(zip(wanted.columns, np.ascontiguousarray(rows["columns"].T), strict=True))
-    books = rows["book"].astype(BOOK) if wanted.holding.info.making.has_books else None
+def chunk_of(rows: Records, feed_spec: FeedSpec) -> BarSeries:
+    extra = dict(zip(feed_spec.columns, np.ascontiguousarray(rows["columns"].T), strict=True))
+    books = rows["book"].astype(BOOK) if feed_spec.context.info.bar_spec.has_books else None
     return BarSeries(rows["bar"].astype(BAR), extra, books)
 
 
@@ -35,7 +35,7 @@ class SessionHistory:
     """Only the instruments that have had a bar since their warm-up are in it."""
 
     legs: list[int]
-    holdings: list[InstrumentContext]
+    contexts: list[InstrumentContext]
     steps: list[Records]
     series: list[BarSeries]
     fills: Records
@@ -44,9 +44,9 @@ class SessionHistory:
     imposed: Records  # for every bar, those of the warm-up too, in the order that they closed
 
     @classmethod
-    def read(cls, folder: Path, wanted: Sequence[FeedSpec]) -> "SessionHistory":
-        rows = list(map(row_record, wanted))
-        sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in wanted]
+    def read(cls, folder: Path, feed_spec: Sequence[FeedSpec]) -> "SessionHistory":
+        rows = list(map(row_record, feed_spec))
+        sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in feed_spec]
         fills, fill_legs, notes, imposed = (bytearray() for _ in range(4))
         imposed_at = STEP.fields["imposed"][1]  # type: ignore[index]
         for record in wal.records(folder):
@@ -59,50 +59,52 @@ class SessionHistory:
                 notes += noted
         legs = [leg for leg, content in enumerate(heads) if content]
         steps = [np.frombuffer(heads[leg], [("step", STEP), ("row", rows[leg])]) for leg in legs]
-        series = [chunk_of(own["row"], wanted[leg]) for leg, own in zip(legs, steps, strict=True)]
-        holdings = [
-            _as_it_came(wanted[leg].holding, s) for leg, s in zip(legs, series, strict=True)
+        series = [
+            chunk_of(own["row"], feed_spec[leg]) for leg, own in zip(legs, steps, strict=True)
         ]
-        kept = np.frombuffer(notes, DTYPES["Note"])
+        contexts = [
+            _as_it_came(feed_spec[leg].context, s) for leg, s in zip(legs, series, strict=True)
+        ]
+        kept = np.frombuffer(notes, DTYPES["Intervention"])
         # Nothing is held in the warm-up, so whatever a rule did there is of no account.
-        opens_ns = np.full(len(wanted), np.iinfo(np.int64).max)
+        opens_ns = np.full(len(feed_spec), np.iinfo(np.int64).max)
         opens_ns[legs] = [chunk.bars["open_ns"][0] for chunk in series]
         kept = kept[(kept["time_ns"] > opens_ns[kept["leg"]]) & (kept["cause"] != WARM_UP)]
         kept["leg"] = np.searchsorted(legs, kept["leg"])
         return cls(
-            *(legs, holdings, [own["step"] for own in steps], series, np.frombuffer(fills, FILL)),
+            *(legs, contexts, [own["step"] for own in steps], series, np.frombuffer(fills, FILL)),
             np.searchsorted(legs, np.frombuffer(fill_legs, np.int32)),
             kept,
             np.frombuffer(imposed, np.uint8),
         )
 
     def history(self, terms: Records, final_legs: Records) -> History:
-        backdrop = BuyAndHoldBaseline(self.holdings, max(map(len, self.series)))
+        baseline = BuyAndHoldBaseline(self.contexts, max(map(len, self.series)))
         for chunks in in_step([chunk.split(CHUNK_BARS) for chunk in self.series]):
-            backdrop.add(batch_of(self.holdings, chunks, False), chunks)
-        open_ns, close_ns = backdrop.close_times()
+            baseline.add(batch_of(self.contexts, chunks, False), chunks)
+        open_ns, close_ns = baseline.close_times()
         equity, legs = np.empty(len(close_ns)), []
-        for steps, chunk, rolls in zip(self.steps, self.series, backdrop.rolls, strict=True):
+        for steps, chunk, rolls in zip(self.steps, self.series, baseline.rolls, strict=True):
             times = chunk.bars["open_ns"], chunk.bars["close_ns"]
             equity[np.searchsorted(close_ns, times[1])] = steps["equity"]
             marks = steps["position_lots"].copy(), steps["net_pnl"].copy()
             legs.append(LegHistory(*times, *marks, steps["chosen"].copy().view(ACTION), rolls))
         return History(
-            *(open_ns, close_ns, equity, backdrop.closes["held_equity"], legs),
+            *(open_ns, close_ns, equity, baseline.closes["held_equity"], legs),
             *(self.fills, self.fill_legs, self.notes, terms[self.legs], final_legs[self.legs]),
         )
 
     def decisions_table(self) -> pa.Table:
         tables = []
-        for holding, steps, chunk in zip(self.holdings, self.steps, self.series, strict=True):
+        for context, steps, chunk in zip(self.contexts, self.steps, self.series, strict=True):
             lot, sends = (
-                exact(holding.settings.instrument.lot_size),
+                exact(context.settings.instrument.lot_size),
                 steps["target_lots"] != steps["position_lots"],
             )
             causes = steps["imposed"].copy()
             columns = {
                 "timestamp": pa.array(chunk.bars["close_ns"].copy(), pa.timestamp("ns", "UTC")),
-                "symbol": pa.array(holding.info.contracts).take(chunk.bars["contract"].copy()),
+                "symbol": pa.array(context.info.contracts).take(chunk.bars["contract"].copy()),
                 "position": scaled(steps["position_lots"], lot),
                 "target": scaled(steps["target_lots"], lot),
                 "order_type": pa.array(ORDER_KINDS).take(
@@ -116,9 +118,9 @@ class SessionHistory:
         return pa.concat_tables(tables).sort_by("timestamp")
 
 
-def _as_it_came(holding: InstrumentContext, series: BarSeries) -> InstrumentContext:
+def _as_it_came(context: InstrumentContext, series: BarSeries) -> InstrumentContext:
     """Bars that are not cut by time have a usual length only in hindsight."""
-    if holding.info.making.is_by_time:
-        return holding
+    if context.info.bar_spec.is_by_time:
+        return context
     usual_ns = int(np.median(series.bars["close_ns"] - series.bars["open_ns"]))
-    return InstrumentContext(replace(holding.info, bar_ns=usual_ns), holding.settings)
+    return InstrumentContext(replace(context.info, bar_ns=usual_ns), context.settings)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fxbt.core.errors import InputError
 from fxbt.feed.sockets import is_loopback
-from fxbt.live.health import Health
+from fxbt.live.health import SessionHealth
 
 _CAUSES = ("feed_gap", "stale_feed", "kill_switch")
 
@@ -28,7 +28,7 @@ def metrics_address(given: str, insecure: bool) -> tuple[str, int]:
 
 
 @contextmanager
-def served_metrics(address: tuple[str, int], health: Callable[[], Health]) -> Iterator[int]:
+def served_metrics(address: tuple[str, int], health: Callable[[], SessionHealth]) -> Iterator[int]:
     """Yields the port."""
     from prometheus_client import CollectorRegistry, start_http_server
 
@@ -47,7 +47,7 @@ def served_metrics(address: tuple[str, int], health: Callable[[], Health]) -> It
 
 
 class _Collector:
-    def __init__(self, health: Callable[[], Health]) -> None:
+    def __init__(self, health: Callable[[], SessionHealth]) -> None:
         self._health = health
 
     def collect(self) -> Iterator[Any]:

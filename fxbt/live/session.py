@@ -18,12 +18,12 @@ from fxbt.feed.stream.playback import Player, Tape
 from fxbt.feed.stream.retransmit_buffer import RetransmitBuffer
 from fxbt.feed.stream.server import StreamServer, Topic
 from fxbt.kernels.records import CAUSES, ORDER_KINDS
-from fxbt.live.health import Decision, Health, Latencies, LegHealth
+from fxbt.live.health import Decision, Latencies, LegHealth, SessionHealth
 from fxbt.live.journal import wal
-from fxbt.live.journal.records import Stream
-from fxbt.live.journal.wal import Journal, Kind
+from fxbt.live.journal.records import StreamRecord
+from fxbt.live.journal.wal import Journal, RecordKind
 from fxbt.live.kill_switch import HALT_FILE
-from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, Parsed
+from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, ParsedMessage
 from fxbt.live.marketdata.sequencer import Sequencer
 from fxbt.live.marketdata.subscriber import TICK_S, Subscriber
 from fxbt.live.trader import Trader
@@ -34,20 +34,20 @@ _FEED_COUNTS = ("recovered", "duplicates", "malformed", "other_streams", "discon
 log = logging.getLogger(__name__)
 
 # Called many times a second, and with None at the end.
-Show = Callable[["Session | None"], None]
+SessionView = Callable[["PaperSession | None"], None]
 
 
-class Session:
+class PaperSession:
     def __init__(self, folder: Path, title: str, trader: Trader, subscriber: Subscriber) -> None:
         self._folder, self._title, self.trader, self._subscriber = folder, title, trader, subscriber
-        self._settings = trader.holdings[0].settings.paper
+        self._settings = trader.contexts[0].settings.paper
         self.topic = Topic(RetransmitBuffer(NOTICE_BACKLOG_BYTES))
         self._latencies, self._order_latencies = Latencies(), Latencies()
         self.unseen: deque[orders.Notice] = deque(maxlen=64)  # for whoever shows them
         self.has_stopped = False
-        self._lines: list[Sequencer] = []
+        self._sequencers: list[Sequencer] = []
         self._journal: Journal
-        self._outlet: StreamServer
+        self._server: StreamServer
 
     def recover(self, size: int) -> int:
         """Replays the journal after its first `size` bytes. Returns the size of what is whole."""
@@ -72,26 +72,31 @@ class Session:
             size = record.end
         return size
 
-    def open(self, writer: Journal, outlet: StreamServer) -> None:
-        self._journal, self._outlet = writer, outlet
-        for leg, intake in enumerate(self.trader.legs):
-            counts, client = self._subscriber.counts, str(outlet.stream)
-            line = Sequencer(leg, intake, self._commit, counts, client, time.monotonic())
-            line.is_stale = leg in self.trader.tally.stale_legs
-            self._subscriber.lines[intake.wanted.topic.encode()] = line
-            self._lines.append(line)
+    def open(self, writer: Journal, server: StreamServer) -> None:
+        self._journal, self._server = writer, server
+        for leg, handler in enumerate(self.trader.legs):
+            counts, client = self._subscriber.counts, str(server.stream)
+            sequencer = Sequencer(leg, handler, self._commit, counts, client, time.monotonic())
+            sequencer.is_stale = leg in self.trader.counters.stale_legs
+            self._subscriber.sequencers[handler.feed_spec.topic.encode()] = sequencer
+            self._sequencers.append(sequencer)
 
     def warm_up(self, leg: int, tape: Tape) -> None:
-        self._commit(Kind.HISTORY, leg, True, protocol.encode(Stream(HISTORY_STREAM, tape.market)))
+        self._commit(
+            RecordKind.HISTORY,
+            leg,
+            True,
+            protocol.encode(StreamRecord(HISTORY_STREAM, tape.market)),
+        )
         player = Player(tape, 1)
         while player.has_more:
             try:
-                self._commit(Kind.DATA, leg, True, player.message())
+                self._commit(RecordKind.DATA, leg, True, player.message())
             except WireError as error:
                 raise InputError(f"the warm-up data has {error}") from None
-        self._commit(Kind.END, leg, True, b"")
+        self._commit(RecordKind.END, leg, True, b"")
 
-    def run(self, exit_at_end: bool, stopped: Callable[[], bool], show: Show) -> None:
+    def run(self, exit_at_end: bool, stopped: Callable[[], bool], show: SessionView) -> None:
         began_s = saved_s = time.monotonic()
         saved_size = self._journal.size
         while not stopped():
@@ -105,10 +110,10 @@ class Session:
                 self._save()
             is_over = exit_at_end or all(leg.state.is_past_span for leg in self.trader.legs)
             # A resumed session that had ended already gives its publisher a moment to be heard.
-            is_known = all(line.has_acknowledged_end for line in self._lines)
+            is_known = all(sequencer.has_acknowledged_end for sequencer in self._sequencers)
             if is_over and self.trader.is_finished and (is_known or now_s > began_s + 2):
                 break
-        self._outlet.beat()
+        self._server.beat()
         self._save()
         self.has_stopped = True
         show(self)
@@ -116,17 +121,17 @@ class Session:
 
     def figures(self) -> dict[str, Any]:
         return self.counts() | {
-            "halted": self.trader.tally.is_halted,
+            "halted": self.trader.counters.is_halted,
             "latency": self._latencies.figures(),
             "order_latency": self._order_latencies.figures(),
         }
 
     def counts(self) -> dict[str, int]:
-        tally, legs = self.trader.tally, self.trader.legs
+        counters, legs = self.trader.counters, self.trader.legs
         own = ("bars", "late_bars", "warm_up_bars", "orders", "fills", "stalls")
         oddities = [leg.oddities() for leg in legs]
         return {
-            **{name: getattr(tally, name) for name in own},
+            **{name: getattr(counters, name) for name in own},
             "gaps": sum(leg.state.gaps for leg in legs),
             "restarts": sum(leg.state.restarts for leg in legs),
             "messages": self._subscriber.messages,
@@ -134,19 +139,19 @@ class Session:
             **{name: sum(each[name] for each in oddities) for name in oddities[0]},
         }
 
-    def health(self) -> Health:
-        trader, blocked = self.trader, self.trader.tally.blocked
+    def health(self) -> SessionHealth:
+        trader, blocked = self.trader, self.trader.counters.blocked
         units, ledgers = trader.notices.units, trader.account.legs
-        symbols = [holding.symbol for holding in trader.holdings]
+        symbols = [context.symbol for context in trader.contexts]
         legs = [
             LegHealth(
                 symbols[leg],
                 units(leg, int(ledgers["ledger.position_lots"][leg])),
                 float(ledgers["net_pnl"][leg]),
-                line.condition,
-                line.silent_s,
+                sequencer.condition,
+                sequencer.silent_s,
             )
-            for leg, line in enumerate(self._lines)
+            for leg, sequencer in enumerate(self._sequencers)
         ]
         decisions = [
             Decision(
@@ -159,31 +164,36 @@ class Session:
                 trader.recent
             )
         ]
-        net_pnl, cash = sum(leg.net_pnl for leg in legs), trader.holdings[0].settings.account.cash
-        return Health(
+        net_pnl, cash = sum(leg.net_pnl for leg in legs), trader.contexts[0].settings.account.cash
+        return SessionHealth(
             *(self._title, cash + net_pnl, net_pnl, CAUSES[blocked] if blocked else None),
             *(legs, decisions, self.counts(), self._latencies.figures()),
         )
 
     def _commit(
-        self, kind: int, leg: int, is_late: bool, content: bytes, parsed: Parsed | None = None
+        self,
+        kind: int,
+        leg: int,
+        is_late: bool,
+        content: bytes,
+        parsed: ParsedMessage | None = None,
     ) -> None:
         steps, notices = self.trader.apply(kind, leg, is_late, content, parsed)
         record = wal.packed(kind, leg, is_late, content, steps, time.time_ns())
         self._journal.append(record, bool(notices))
         for notice in notices:
-            self._outlet.send(orders.TOPIC, protocol.encode(notice))
+            self._server.send(orders.TOPIC, protocol.encode(notice))
         if steps and not is_late:
             took_ns = time.perf_counter_ns() - self._subscriber.arrived_ns
             self._latencies.add(took_ns)
-            if notices and isinstance(notices[-1], orders.Order):
+            if notices and isinstance(notices[-1], orders.OrderNotice):
                 self._order_latencies.add(took_ns)
         self.unseen += notices
 
     def _follow_switch(self) -> None:
         is_on = (self._folder / HALT_FILE).exists()
-        if is_on != self.trader.tally.is_halted:
-            self._commit(Kind.HALT if is_on else Kind.RELEASE, 0, False, b"")
+        if is_on != self.trader.counters.is_halted:
+            self._commit(RecordKind.HALT if is_on else RecordKind.RELEASE, 0, False, b"")
             log.warning(
                 "the KILL SWITCH is on: any position is closed, and no new one is taken"
                 if is_on
@@ -192,7 +202,7 @@ class Session:
 
     def _state_positions(self) -> None:
         trader, ledgers = self.trader, self.trader.account.legs
-        symbols, blocked = [holding.symbol for holding in trader.holdings], trader.tally.blocked
+        symbols, blocked = [context.symbol for context in trader.contexts], trader.counters.blocked
 
         def by_symbol(lots: Sequence[int]) -> dict[str, float]:
             return {name: trader.notices.units(leg, lots[leg]) for leg, name in enumerate(symbols)}

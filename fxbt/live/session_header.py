@@ -15,8 +15,8 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.feed.stream import protocol
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import FeedHandler, FeedSpec
-from fxbt.live.marketdata.instrument_resolver import offer_of
-from fxbt.strategies.spec import Identity, StrategySpec
+from fxbt.live.marketdata.instrument_resolver import describe_feed
+from fxbt.strategies.spec import StrategyIdentity, StrategySpec
 
 # A change to any of these would change the ledger.
 _SECTIONS = ("instrument", "account", "costs", "risk", "policy")
@@ -25,8 +25,8 @@ _KEYS = ("paper.gap_bars", "paper.history_bars")
 
 class LegHeader(Struct, frozen=True):
     topic: str
-    market: protocol.Market
-    identity: Identity
+    market: protocol.TopicDescription
+    identity: StrategyIdentity
     settings: dict[str, Any]
 
     @property
@@ -42,7 +42,7 @@ class SessionHeader(Struct, frozen=True):
     legs: list[LegHeader]
 
 
-def read_setup(folder: Path) -> tuple[SessionHeader, int]:
+def read_header(folder: Path) -> tuple[SessionHeader, int]:
     """Also the journal's size up to there."""
     if not (folder / wal.JOURNAL_FILE).is_file():
         raise InputError(f"{folder}: has no journal of fxbt paper")
@@ -53,58 +53,62 @@ def read_setup(folder: Path) -> tuple[SessionHeader, int]:
         raise InputError(f"{folder / wal.JOURNAL_FILE}: its first record is damaged") from None
 
 
-def intake_for(
+def handler_for(
     topic: str,
-    market: protocol.Market,
-    choice: StrategySpec,
+    market: protocol.TopicDescription,
+    spec: StrategySpec,
     layer: Layer,
     span: Span,
     warn: Callable[[str], None],
 ) -> FeedHandler:
-    offer = offer_of(topic, market, layer)
-    holding, needed = (
-        InstrumentContext(offer.info, offer.info.settings(layer)),
-        list(choice.columns or ()),
+    description = describe_feed(topic, market, layer)
+    context, needed = (
+        InstrumentContext(description.info, description.info.settings(layer)),
+        list(spec.columns or ()),
     )
     # So that it is the same on a resume, whoever names the instrument then.
-    layer = layer | {"instrument.symbol": holding.settings.instrument.symbol}
+    layer = layer | {"instrument.symbol": context.settings.instrument.symbol}
     folded = {name.casefold() for name in needed}
-    others = [name for name in offer.columns if name.strip().casefold() not in folded]
+    others = [name for name in description.columns if name.strip().casefold() not in folded]
     columns = list(dict.fromkeys([*needed, *others]))
-    intake = FeedHandler(
-        FeedSpec(topic, holding, layer, columns, needed, choice.column_limit, span), warn
+    handler = FeedHandler(
+        FeedSpec(topic, context, layer, columns, needed, spec.column_limit, span), warn
     )
-    intake.source_for(market, False)
-    return intake
+    handler.decoder_for(market, False)
+    return handler
 
 
-def leg_setup(intake: FeedHandler, market: protocol.Market, choice: StrategySpec) -> LegHeader:
-    wanted = intake.wanted
-    settings: Settings = wanted.holding.settings
+def leg_header(
+    handler: FeedHandler, market: protocol.TopicDescription, spec: StrategySpec
+) -> LegHeader:
+    feed_spec = handler.feed_spec
+    settings: Settings = feed_spec.context.settings
     values = section_layer(**{name: getattr(settings, name) for name in _SECTIONS})
     values |= {
         key: value for key, value in section_layer(paper=settings.paper).items() if key in _KEYS
     }
     if market.kind != "bars":
-        making = wanted.holding.info.making
+        bar_spec = feed_spec.context.info.bar_spec
         values |= {
-            "data.bars": making.bars,
-            "data.price": "mid" if making.price == "mid" else "auto",
+            "data.bars": bar_spec.bars,
+            "data.price": "mid" if bar_spec.price == "mid" else "auto",
         }
-        values |= {"data.latency_ms": making.latency_ms} if making.has_books else {}
-    return LegHeader(wanted.topic, market, choice.identity(), values)
+        values |= {"data.latency_ms": bar_spec.latency_ms} if bar_spec.has_books else {}
+    return LegHeader(feed_spec.topic, market, spec.identity(), values)
 
 
 def layer_of(leg: LegHeader) -> Layer:
     return checked(leg.settings)
 
 
-def require_deciders(folder: Path, before: SessionHeader, choices: Sequence[StrategySpec]) -> None:
-    if len(choices) != len(before.legs):
+def require_same_strategies(
+    folder: Path, before: SessionHeader, specs: Sequence[StrategySpec]
+) -> None:
+    if len(specs) != len(before.legs):
         topics = " and ".join(leg.topic for leg in before.legs)
         raise InputError(f"{folder}: was started on {topics}; give the same --instrument")
-    for leg, choice in zip(before.legs, choices, strict=True):
-        _require_equal(folder, "", leg.identity.content, choice.identity().content)
+    for leg, spec in zip(before.legs, specs, strict=True):
+        _require_equal(folder, "", leg.identity.content, spec.identity().content)
 
 
 def require_same(folder: Path, before: SessionHeader, now: SessionHeader) -> None:

@@ -10,7 +10,7 @@ from fxbt.engine.backtest import Strategy
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import ACTION, BAR, DTYPES, Records, as_bytes, record
 from fxbt.kernels.sim.actions import ActionSpace, ActionTable
-from fxbt.kernels.sim.decisions import RULE_PLAN, TABLE_PLAN, RuleTrail, set_rules, set_space
+from fxbt.kernels.sim.decisions import RULE_PLAN, TABLE_PLAN, RuleInputs, set_rules, set_space
 from fxbt.strategies.agent import Agent
 from fxbt.strategies.rules import WindowRule
 from fxbt.strategies.user import RollingStrategy
@@ -19,7 +19,7 @@ from fxbt.strategies.vote import Vote
 
 def plan_for(strategy: Strategy, space: ActionSpace | None) -> tuple[Records, Records]:
     """A leg's plan, and room for one bar's decisions, which the plan's first entry ends."""
-    plan = record("Plan")
+    plan = record("DecisionSource")
     if space:
         plan["kind"] = TABLE_PLAN
         set_space(plan, space)
@@ -27,7 +27,7 @@ def plan_for(strategy: Strategy, space: ActionSpace | None) -> tuple[Records, Re
     if isinstance(strategy, WindowRule):
         plan["kind"], plan["first_entry"] = RULE_PLAN, strategy.rules.windows.max() + 1
         set_rules(plan, strategy.rules)
-        return plan, np.zeros(plan["first_entry"][0] + 1, DTYPES["Trail"])
+        return plan, np.zeros(plan["first_entry"][0] + 1, DTYPES["RollingStats"])
     return plan, np.zeros(1)
 
 
@@ -48,7 +48,7 @@ class StrategyRunner:
         decided = strategy.decide(BarSeries(self._bar.copy(), extra))
         if isinstance(decided, ActionTable):
             self._keep(decided)
-        elif isinstance(decided, RuleTrail):
+        elif isinstance(decided, RuleInputs):
             self._answer[-len(decided.trails) :] = decided.trails
         else:
             self._answer[:] = decided

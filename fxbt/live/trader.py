@@ -11,18 +11,24 @@ from fxbt.engine.backtest import Strategy
 from fxbt.feed.orders import Notice
 from fxbt.kernels.records import CAUSES
 from fxbt.kernels.sim.actions import ActionSpace
-from fxbt.live.account import Account, Step
-from fxbt.live.journal.records import NUMBER, Stream
-from fxbt.live.journal.wal import Kind
+from fxbt.live.account import LiveAccount, Step
+from fxbt.live.journal.records import NUMBER, StreamRecord
+from fxbt.live.journal.wal import RecordKind
 from fxbt.live.marketdata import feed_handler
-from fxbt.live.marketdata.feed_handler import FEED_GAP, WARM_UP, Closed, FeedHandler, Parsed
-from fxbt.live.orders import Notices
+from fxbt.live.marketdata.feed_handler import (
+    FEED_GAP,
+    WARM_UP,
+    ClosedBar,
+    FeedHandler,
+    ParsedMessage,
+)
+from fxbt.live.orders import NoticeBuilder
 
 STALE_FEED, KILL_SWITCH = CAUSES.index("stale_feed"), CAUSES.index("kill_switch")
 SHOWN_STEPS = 8
 
 
-class Tally(Struct):
+class SessionCounters(Struct):
     bars: int = 0
     late_bars: int = 0
     warm_up_bars: int = 0
@@ -36,31 +42,31 @@ class Tally(Struct):
     blocked: int = 0  # the cause that was last announced
 
 
-class _Saved(Struct):
-    tally: Tally
+class _TraderSnapshot(Struct):
+    counters: SessionCounters
     account: list[bytes]
-    deciders: list[list[bytes]]
-    intakes: list[feed_handler.Saved]
+    runners: list[list[bytes]]
+    handlers: list[feed_handler.HandlerSnapshot]
 
 
 def take_record(
     legs: Sequence[FeedHandler], kind: int, leg: int, is_late: bool, content: bytes
 ) -> None:
     """The part of a record that shapes bars."""
-    if kind == Kind.DATA:
+    if kind == RecordKind.DATA:
         legs[leg].take(legs[leg].read(content), is_late)
-    elif kind in (Kind.STREAM, Kind.HISTORY):
-        stream = msgspec.json.decode(content, type=Stream)
-        legs[leg].describe(stream.stream, stream.market, kind == Kind.HISTORY)
-    elif kind == Kind.WATERMARK:
+    elif kind in (RecordKind.STREAM, RecordKind.HISTORY):
+        stream = msgspec.json.decode(content, type=StreamRecord)
+        legs[leg].describe(stream.stream, stream.market, kind == RecordKind.HISTORY)
+    elif kind == RecordKind.WATERMARK:
         legs[leg].advance(NUMBER.unpack(content)[0], is_late)
-    elif kind == Kind.LOST:
+    elif kind == RecordKind.LOST:
         legs[leg].lose(NUMBER.unpack(content)[0])
-    elif kind == Kind.END:
+    elif kind == RecordKind.END:
         legs[leg].end(is_late)
 
 
-def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, Closed]]:
+def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
     """The earliest bars that wait, once no instrument can still send one that closes by then."""
     close_ns = min((each.waiting[0][0] for each in legs if each.waiting), default=LATEST_NS)
     for state in (each.state for each in legs):
@@ -83,10 +89,10 @@ class Trader:
         spaces: Sequence[ActionSpace | None],
         stream: int,
     ) -> None:
-        self.legs, self.holdings = legs, [each.wanted.holding for each in legs]
-        columns = [each.wanted.columns for each in legs]
-        self.account = Account(self.holdings, strategies, spaces, columns)
-        self.notices, self.tally = Notices(self.holdings, stream), Tally()
+        self.legs, self.contexts = legs, [each.feed_spec.context for each in legs]
+        columns = [each.feed_spec.columns for each in legs]
+        self.account = LiveAccount(self.contexts, strategies, spaces, columns)
+        self.notices, self.counters = NoticeBuilder(self.contexts, stream), SessionCounters()
         self.recent: deque[tuple[int, Step]] = deque(maxlen=SHOWN_STEPS)  # by close
         self._imposed, self._only = 0, legs[0] if len(legs) == 1 else None
 
@@ -95,7 +101,12 @@ class Trader:
         return all(each.state.is_over for each in self.legs)
 
     def apply(
-        self, kind: int, leg: int, is_late: bool, content: bytes, parsed: Parsed | None = None
+        self,
+        kind: int,
+        leg: int,
+        is_late: bool,
+        content: bytes,
+        parsed: ParsedMessage | None = None,
     ) -> tuple[bytes, list[Notice]]:
         """Returns the steps for the journal, and what to publish once they are in it."""
         notices: list[Notice] = []
@@ -114,57 +125,61 @@ class Trader:
         blocked = self._imposed
         for each in self.legs:
             blocked = blocked or (FEED_GAP if each.is_blocked else 0)
-        if blocked != self.tally.blocked:
-            self.tally.blocked = blocked
+        if blocked != self.counters.blocked:
+            self.counters.blocked = blocked
             notices.append(self.notices.status(blocked))
         return b"".join(steps), notices
 
     def saved(self) -> bytes:
-        self.tally.notices = self.notices.count
-        deciders = [decider.saved() for decider in self.account.deciders]
-        intakes = [each.saved() for each in self.legs]
-        return msgspec.msgpack.encode(_Saved(self.tally, self.account.saved(), deciders, intakes))
+        self.counters.notices = self.notices.count
+        runners = [runner.saved() for runner in self.account.runners]
+        handlers = [each.saved() for each in self.legs]
+        return msgspec.msgpack.encode(
+            _TraderSnapshot(self.counters, self.account.saved(), runners, handlers)
+        )
 
     def restore(self, content: bytes) -> None:
-        saved = msgspec.msgpack.decode(content, type=_Saved)
-        self.tally, self.notices.count = saved.tally, saved.tally.notices
+        saved = msgspec.msgpack.decode(content, type=_TraderSnapshot)
+        self.counters, self.notices.count = saved.counters, saved.counters.notices
         self.account.restore(saved.account)
-        for decider, own in zip(self.account.deciders, saved.deciders, strict=True):
-            decider.restore(own)
-        for each, state in zip(self.legs, saved.intakes, strict=True):
+        for runner, own in zip(self.account.runners, saved.runners, strict=True):
+            runner.restore(own)
+        for each, state in zip(self.legs, saved.handlers, strict=True):
             each.restore(state)
-            each.settled_ns = self.tally.settled_ns
-        self._switch(Kind.SETUP, 0)
+            each.settled_ns = self.counters.settled_ns
+        self._switch(RecordKind.SETUP, 0)
 
     def _switch(self, kind: int, leg: int) -> None:
-        tally = self.tally
-        if kind == Kind.STALE:
-            tally.stale_legs.add(leg)
-            tally.stalls += 1
-        elif kind == Kind.FRESH:
-            tally.stale_legs.discard(leg)
-        elif kind in (Kind.HALT, Kind.RELEASE):
-            tally.is_halted = kind == Kind.HALT
-        self._imposed = KILL_SWITCH if tally.is_halted else STALE_FEED if tally.stale_legs else 0
+        counters = self.counters
+        if kind == RecordKind.STALE:
+            counters.stale_legs.add(leg)
+            counters.stalls += 1
+        elif kind == RecordKind.FRESH:
+            counters.stale_legs.discard(leg)
+        elif kind in (RecordKind.HALT, RecordKind.RELEASE):
+            counters.is_halted = kind == RecordKind.HALT
+        self._imposed = (
+            KILL_SWITCH if counters.is_halted else STALE_FEED if counters.stale_legs else 0
+        )
 
     def _close(
-        self, closing: Sequence[tuple[int, Closed]], is_late: bool, notices: list[Notice]
+        self, closing: Sequence[tuple[int, ClosedBar]], is_late: bool, notices: list[Notice]
     ) -> bytes:
         steps, journaled, fills = self.account.close(closing, self._imposed, is_late)
-        tally = self.tally
+        counters = self.counters
         for leg, fields in fills:
-            tally.fills += 1
+            counters.fills += 1
             notices.append(self.notices.fill(leg, fields))
         for row, step in enumerate(steps):
             closed = closing[row][1]
-            tally.settled_ns = closed[0]
+            counters.settled_ns = closed[0]
             if closed[4] == WARM_UP:
-                tally.warm_up_bars += 1
+                counters.warm_up_bars += 1
                 continue
-            tally.bars += 1
-            tally.late_bars += step[1]
+            counters.bars += 1
+            counters.late_bars += step[1]
             self.recent.append((closed[0], step))
             if step[10] != step[7]:  # the target and the position
-                tally.orders += 1
+                counters.orders += 1
                 notices.append(self.notices.order(step, closed[2]))
         return journaled

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fxbt.configs.architectures import ARCHITECTURES
 from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
-from fxbt.configs.settings import Data, Settings
+from fxbt.configs.settings import DataSettings, Settings
 from fxbt.core.errors import InputError
 from fxbt.core.files import decode_versioned, write_bytes
 from fxbt.data.features.pipeline import FEATURE_VERSION, feature_names
@@ -115,7 +115,7 @@ class Model:
     def digest(self) -> str:
         return digest_of(self.weights, self.shape.weight_shapes() if self.is_native else None)
 
-    def under(self, user: Layer, source: str) -> Layer:
+    def with_settings(self, user: Layer, source: str) -> Layer:
         """The model's settings with the user's on top, where the model allows a change."""
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
         own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
@@ -150,7 +150,7 @@ class Model:
 
 
 def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
-    sections, usual = msgspec.to_builtins(settings), Data()
+    sections, usual = msgspec.to_builtins(settings), DataSettings()
     data = {k: v for k in _STORED_DATA if (v := sections["data"][k]) != getattr(usual, k)}
     return {name: sections[name] for name in _STORED_SECTIONS} | {"data": data}
 

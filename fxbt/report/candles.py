@@ -12,7 +12,7 @@ from fxbt.report.sampling import WINDOW_BARS, ReportSample
 READABLE_FILLS, CROWDED_MARKERS = 12, 60
 
 
-def close_up(glimpse: ReportSample, fills: Records) -> Records | None:
+def close_up(sample: ReportSample, fills: Records) -> Records | None:
     """The latest window with about as many fills as can be read. Profit plays no part."""
     times_ns = np.sort(fills["open_ns"])
 
@@ -21,15 +21,15 @@ def close_up(glimpse: ReportSample, fills: Records) -> Records | None:
         is_fit = end > first and len(window) > WINDOW_BARS // 2
         return abs(end - first - READABLE_FILLS) if is_fit else np.inf
 
-    window = min(reversed(glimpse.windows), key=distance)
-    return window if glimpse.candle_bars > 1 and distance(window) < np.inf else None
+    window = min(reversed(sample.windows), key=distance)
+    return window if sample.candle_bars > 1 and distance(window) < np.inf else None
 
 
 def candle_figure(
-    glimpse: ReportSample, candles: Records, fills: Records, may_hide: bool = False
+    sample: ReportSample, candles: Records, fills: Records, may_hide: bool = False
 ) -> Figure:
     """With `may_hide`, markers that would bury the candles start hidden."""
-    tick, count = glimpse.holding.settings.instrument.tick, len(candles)
+    tick, count = sample.context.settings.instrument.tick, len(candles)
     unit = "s" if np.median(candles["close_ns"] - candles["open_ns"]) < 60e9 else "m"
     times = np.datetime_as_string(candles["open_ns"].astype("M8[ns]"), unit)  # type: ignore[call-overload]
     labels = [time.replace("T", " ") for time in times]

@@ -79,15 +79,15 @@ def history_figure(
     def axis(title: str, low: float, high: float, **style: Any) -> dict[str, Any]:
         return {"title": {"text": title}, "domain": [low, high], **style}
 
-    if len(results.holdings) == 1:
+    if len(results.contexts) == 1:
         position, lowest_title = _readable_position(results.positions[0])
         lowest = [line("Position", position, "y3", INK, fill="tozeroy", shape="hv")]
     else:
-        lowest_title, count = "Profit by<br>instrument", len(results.holdings)
+        lowest_title, count = "Profit by<br>instrument", len(results.contexts)
         style = {"showlegend": count <= len(SERIES), "points": max(16, 4 * MAX_POINTS // count)}
         lowest = [
-            line(escape(holding.symbol, quote=False), pnl, "y3", colour, **style)
-            for holding, pnl, colour in zip(results.holdings, results.pnls, cycle(SERIES))
+            line(escape(context.symbol, quote=False), pnl, "y3", colour, **style)
+            for context, pnl, colour in zip(results.contexts, results.pnls, cycle(SERIES))
         ]
     faint = {"points": MAX_POINTS // 4, "hoverinfo": "skip", "legendgroup": "seeds"}
     dotted = {"type": "line", "line": {"color": MUTED, "width": 1, "dash": "dot"}}

@@ -15,7 +15,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
 from fxbt.report.page import backtest_page, sweep_page
 from fxbt.report.sampling import ReportSample
-from fxbt.report.sections import Shown
+from fxbt.report.sections import BacktestView
 
 REPORT_FILE = "report.html"
 
@@ -24,10 +24,10 @@ def write_backtest(
     folder: Path,
     results: Results,
     summary: dict[str, Any],
-    glimpses: Sequence[ReportSample],
+    samples: Sequence[ReportSample],
     more: Mapping[str, pa.Table] | None = None,
 ) -> None:
-    page = backtest_page(Shown(results, summary, glimpses))
+    page = backtest_page(BacktestView(results, summary, samples))
     write_files(folder, {**(more or {}), **ledger_tables(results)}, page, summary)
 
 
@@ -44,10 +44,10 @@ def write_sweep(
     folder: Path,
     table: pa.Table,
     summary: dict[str, Any],
-    holdings: Sequence[InstrumentContext],
-    best: Shown | None,
+    contexts: Sequence[InstrumentContext],
+    best: BacktestView | None,
 ) -> None:
-    page = sweep_page(table, summary, holdings, best)
+    page = sweep_page(table, summary, contexts, best)
     write_files(folder, {"results.parquet": table}, page, summary)
 
 

@@ -17,7 +17,7 @@ def document(
     verdict: str,
     outcome: str,
     body: Sequence[str],
-    holdings: Sequence[InstrumentContext],
+    contexts: Sequence[InstrumentContext],
     *notes: str,
 ) -> str:
     """The first part of `body` comes before the warnings."""
@@ -25,7 +25,7 @@ def document(
 
     per_year = summary.get("periods_per_year")
     assumptions = [
-        *(wording.terms_in_force(holding) for holding in holdings),
+        *(wording.terms_in_force(context) for context in contexts),
         "A decision made at a bar's close executes in the next bar. Orders move no prices.",
         "A position still open at the end is marked at the last close and pays nothing to exit.",
         *([f"Ratios assume {per_year:,.0f} periods a year."] if per_year else []),

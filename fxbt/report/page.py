@@ -10,12 +10,12 @@ from fxbt.report import markup, wording
 from fxbt.report.charts import heat_map, history_figure
 from fxbt.report.curves import learning_curves
 from fxbt.report.markup import chart, document, section
-from fxbt.report.sections import Shown, details
+from fxbt.report.sections import BacktestView, details
 
 BUY_AND_HOLD = "Buy and hold takes the largest position, with the same costs and no risk rules."
 
 
-def backtest_page(shown: Shown) -> str:
+def backtest_page(shown: BacktestView) -> str:
     summary = shown.summary
     body = [markup.figures(wording.headline_figures(summary)), chart(history_figure(shown.results))]
     if "paper" in summary:
@@ -25,7 +25,7 @@ def backtest_page(shown: Shown) -> str:
         wording.backtest_verdict(summary),
         summary["outcome"],
         body + details(shown),
-        shown.results.holdings,
+        shown.results.contexts,
         BUY_AND_HOLD,
         f"Ledger SHA-256: {summary['ledger_sha256']}",
     )
@@ -38,8 +38,8 @@ def empty_page(summary: dict[str, Any]) -> str:
 def sweep_page(
     table: pa.Table,
     summary: dict[str, Any],
-    holdings: Sequence[InstrumentContext],
-    best: Shown | None,
+    contexts: Sequence[InstrumentContext],
+    best: BacktestView | None,
 ) -> str:
     keys, leading = summary["keys"], table.sort_by([("sharpe", "descending")])[:10].to_pylist()
     shown = ("Sharpe", "Net profit", "Max drawdown", "Fills")
@@ -58,14 +58,14 @@ def sweep_page(
         body += details(best)
     swept = f"The sweep replaces {', '.join(keys)}."
     return document(
-        summary, wording.sweep_verdict(summary), "", body, holdings, swept, BUY_AND_HOLD
+        summary, wording.sweep_verdict(summary), "", body, contexts, swept, BUY_AND_HOLD
     )
 
 
 def training_page(
     summary: dict[str, Any],
     readings: Sequence[dict[str, Any]],
-    holdings: Sequence[InstrumentContext],
+    contexts: Sequence[InstrumentContext],
     exposures: Sequence[float],
 ) -> str:
     rows = [
@@ -92,5 +92,5 @@ def training_page(
     )
     about = summary | summary["training"] | {"title": title}
     return document(
-        about, wording.training_verdict(summary), outcome, body, holdings, held_out, units
+        about, wording.training_verdict(summary), outcome, body, contexts, held_out, units
     )

@@ -13,7 +13,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.records import BAR, Records
 from fxbt.model.artifact import Model
 from fxbt.strategies.spec import StrategySpec
-from fxbt.train.run_folder import HEALTH_FILE, TrainingLog, read_learning
+from fxbt.train.run_folder import HEALTH_FILE, TrainingLog, read_training_log
 
 MAX_CANDLES, WINDOW_BARS, MAX_WINDOWS, MAX_ROWS = 200, 120, 256, 2048
 RUN_BARS = 256
@@ -26,11 +26,11 @@ class ReportSample:
 
     def __init__(
         self,
-        holding: InstrumentContext,
+        context: InstrumentContext,
         model: Model | None = None,
-        learning: TrainingLog | None = None,
+        training_log: TrainingLog | None = None,
     ) -> None:
-        self.holding, self.model, self.learning = holding, model, learning
+        self.context, self.model, self.training_log = context, model, training_log
         self.candles, self.candle_bars = np.zeros(0, BAR), 1
         self.windows: list[Records] = []  # runs of whole bars, spread over the span
         self.rows: Singles | None = None  # of the model's features, evenly spaced
@@ -105,16 +105,16 @@ def _merged(bars: Records, firsts: Records) -> Records:
     return candles
 
 
-def glimpses_of(
-    choices: Sequence[StrategySpec], holdings: Sequence[InstrumentContext]
+def report_samples(
+    specs: Sequence[StrategySpec], contexts: Sequence[InstrumentContext]
 ) -> list[ReportSample]:
-    glimpses = []
-    for file, holding in zip((choice.first_file for choice in choices), holdings, strict=True):
-        learning = None
+    samples = []
+    for file, context in zip((spec.first_file for spec in specs), contexts, strict=True):
+        training_log = None
         if file and (file.path / HEALTH_FILE).is_file():
             try:
-                learning = read_learning(file.path)
+                training_log = read_training_log(file.path)
             except InputError as error:
                 log.warning("the report has no learning curves: %s", error)
-        glimpses.append(ReportSample(holding, file.model if file else None, learning))
-    return glimpses
+        samples.append(ReportSample(context, file.model if file else None, training_log))
+    return samples

@@ -36,42 +36,42 @@ _PROFIT_STEPS = {
 
 
 @dataclass(frozen=True)
-class Shown:
+class BacktestView:
     """A backtest, with all that its report needs."""
 
     results: Results
     summary: dict[str, Any]
-    glimpses: Sequence[ReportSample]
+    samples: Sequence[ReportSample]
 
 
-def details(shown: Shown) -> list[str]:
+def details(shown: BacktestView) -> list[str]:
     """All that follows the equity curve."""
     history, summary = shown.results.history, shown.summary
-    glimpses = shown.glimpses[:DETAILED_INSTRUMENTS]
+    samples = shown.samples[:DETAILED_INSTRUMENTS]
     parts = [
-        _prices(glimpse, history.fills[history.fill_legs == leg])
-        for leg, glimpse in enumerate(glimpses)
+        _prices(sample, history.fills[history.fill_legs == leg])
+        for leg, sample in enumerate(samples)
     ]
     parts += [_months(history.close_ns, history.equity), _costs(summary)]
     parts.append(section("Trades and risk", markup.figures(wording.more_figures(summary))))
     if causes := summary["intervention_causes"]:
         counts = [f"{count:,}" for count in causes.values()]
         parts.append(section("Interventions", markup.table(list(causes), [counts])))
-    for glimpse in glimpses:
-        symbol = glimpse.holding.symbol
+    for sample in samples:
+        symbol = sample.context.symbol
         branches = summary["instruments"][symbol]["action_shares"].items()
         bars = "".join(markup.share_bars(_BRANCH_TITLES[name], own) for name, own in branches)
         parts += [
             section(f"Actions on {symbol}", f'<div class="row">{bars}</div>'),
-            _policy(glimpse),
+            _policy(sample),
         ]
-    if len(shown.glimpses) > len(glimpses):
-        note = f"Prices and actions are shown for the first {len(glimpses)} instruments only."
+    if len(shown.samples) > len(samples):
+        note = f"Prices and actions are shown for the first {len(samples)} instruments only."
         parts.append(markup.tagged("p", [note]))
-    if learned := next((g for g in glimpses if g.learning and g.learning.readings), None):
-        assert learned.learning and learned.model
-        trials, exposures = learned.learning.summary["history"], learned.model.space.exposures
-        curves = learning_curves(learned.learning.readings, trials, exposures, is_brief=True)
+    if learned := next((g for g in samples if g.training_log and g.training_log.readings), None):
+        assert learned.training_log and learned.model
+        trials, exposures = learned.training_log.summary["history"], learned.model.space.exposures
+        curves = learning_curves(learned.training_log.readings, trials, exposures, is_brief=True)
         parts.append(section("Learning", chart(curves), note="By update, as the model trained."))
     return parts
 
@@ -127,28 +127,24 @@ def _costs(summary: dict[str, Any]) -> str:
     return section("Profit and costs", markup.table(["", *_PROFIT_STEPS], amounts), note=note)
 
 
-def _prices(glimpse: ReportSample, fills: Records) -> str:
-    window, note = close_up(glimpse, fills), ""
-    charts = [chart(candle_figure(glimpse, glimpse.candles, fills, may_hide=window is not None))]
-    if glimpse.candle_bars > 1:
-        note = (
-            f"A candle is {glimpse.candle_bars:,} bars, and a marker the mean price of its fills."
-        )
+def _prices(sample: ReportSample, fills: Records) -> str:
+    window, note = close_up(sample, fills), ""
+    charts = [chart(candle_figure(sample, sample.candles, fills, may_hide=window is not None))]
+    if sample.candle_bars > 1:
+        note = f"A candle is {sample.candle_bars:,} bars, and a marker the mean price of its fills."
     if window is not None:
-        charts.append(chart(candle_figure(glimpse, window, fills)))
+        charts.append(chart(candle_figure(sample, window, fills)))
         note += f" Click the legend to show or hide them. Below is a sample of {len(window)} bars."
-    return section(f"Prices and fills of {glimpse.holding.symbol}", *charts, note=note)
+    return section(f"Prices and fills of {sample.context.symbol}", *charts, note=note)
 
 
-def _policy(glimpse: ReportSample) -> str:
-    if glimpse.model is None or glimpse.rows is None or len(glimpse.rows) < MIN_ROWS:
+def _policy(sample: ReportSample) -> str:
+    if sample.model is None or sample.rows is None or len(sample.rows) < MIN_ROWS:
         return ""
-    gap = glimpse.holding.settings.policy.min_q_gap
-    mapped, ranked = map(chart, policy_figures(glimpse.model, glimpse.rows, gap))
-    saved_flat = (
-        " It was saved flat: this is what it would do." * glimpse.model.settings.policy.flat
-    )
-    weighed, more = variable_weights_figure(glimpse.model, glimpse.rows), []
+    gap = sample.context.settings.policy.min_q_gap
+    mapped, ranked = map(chart, policy_figures(sample.model, sample.rows, gap))
+    saved_flat = " It was saved flat: this is what it would do." * sample.model.settings.policy.flat
+    weighed, more = variable_weights_figure(sample.model, sample.rows), []
     if weighed:
         note = "The mean weight that the network's variable selection gave each feature."
         more.append(section("Variable weights", chart(weighed), note=note))
@@ -163,7 +159,7 @@ def _policy(glimpse: ReportSample) -> str:
             "Feature importance",
             ranked,
             note="How far shuffling a feature moves the network's value of long over short, "
-            f"as a share of all features', on {len(glimpse.rows):,} sampled bars or fewer.",
+            f"as a share of all features', on {len(sample.rows):,} sampled bars or fewer.",
         ),
         *more,
     )

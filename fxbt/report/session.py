@@ -20,7 +20,7 @@ from fxbt.live.history import SessionHistory
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
 from fxbt.report.page import empty_page
-from fxbt.report.sampling import glimpses_of
+from fxbt.report.sampling import report_samples
 from fxbt.report.wording import counted
 from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.user import RollingStrategy
@@ -39,30 +39,30 @@ _COUNTED = {
 
 def write_session(
     folder: Path,
-    recording: SessionHistory,
+    recorded: SessionHistory,
     results: Results,
     summary: dict[str, Any],
-    choices: Sequence[StrategySpec],
+    specs: Sequence[StrategySpec],
 ) -> None:
-    for holding, series in zip(recording.holdings, recording.series, strict=True):
-        symbol = "-" + re.sub(r"[^\w.]", "_", holding.symbol)
-        name = f"bars{symbol * (len(recording.holdings) > 1)}.parquet"
-        write_prepared(Market(_readable(holding), series), None, folder / name)
-    glimpses = glimpses_of(choices, recording.holdings)
-    for glimpse, series in zip(glimpses, recording.series, strict=True):
-        glimpse.add_all(series)
+    for context, series in zip(recorded.contexts, recorded.series, strict=True):
+        symbol = "-" + re.sub(r"[^\w.]", "_", context.symbol)
+        name = f"bars{symbol * (len(recorded.contexts) > 1)}.parquet"
+        write_prepared(Market(_readable(context), series), None, folder / name)
+    samples = report_samples(specs, recorded.contexts)
+    for sample, series in zip(samples, recorded.series, strict=True):
+        sample.add_all(series)
     write_backtest(
-        folder, results, summary, glimpses, {"decisions.parquet": recording.decisions_table()}
+        folder, results, summary, samples, {"decisions.parquet": recorded.decisions_table()}
     )
 
 
-def _readable(holding: InstrumentContext) -> MarketInfo:
+def _readable(context: InstrumentContext) -> MarketInfo:
     """With the instrument as it was traded, and contracts that a reader will take for its own."""
-    names, symbol = holding.info.contracts, holding.symbol
+    names, symbol = context.info.contracts, context.symbol
     if not all(same_instrument(name, symbol) for name in names):
         root = re.sub(r"[^A-Z0-9]", "", symbol.upper())
         names = [f"{root}.v.0#{n}" for n in range(len(names))] if len(names) > 1 else [symbol]
-    return replace(holding.info, instrument=holding.settings.instrument, contracts=names)
+    return replace(context.info, instrument=context.settings.instrument, contracts=names)
 
 
 def write_empty(folder: Path, settings: Settings, figures: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def write_empty(folder: Path, settings: Settings, figures: dict[str, Any]) -> di
 
 
 def session_warnings(
-    figures: dict[str, Any], recording: SessionHistory, trader: Trader
+    figures: dict[str, Any], recorded: SessionHistory, trader: Trader
 ) -> list[str]:
     warnings = [f"{text}: {figures[key]:,}" for key, text in _COUNTED.items() if figures[key]]
     for cause, text in (
@@ -90,17 +90,17 @@ def session_warnings(
         ("stale_feed", "a stale feed blocked new risk"),
         ("kill_switch", "the kill switch was on"),
     ):
-        if bars := int(np.sum(recording.imposed == CAUSES.index(cause))):
+        if bars := int(np.sum(recorded.imposed == CAUSES.index(cause))):
             warnings.append(
                 f"{text} for {counted(bars, 'bar')}, so a backtest of the same data may differ"
             )
-    for leg, holding in enumerate(trader.holdings):
-        strategy = trader.account.deciders[leg].strategy
-        if leg not in recording.legs:
-            warnings.append(f"{holding.symbol} had no bar")
+    for leg, context in enumerate(trader.contexts):
+        strategy = trader.account.runners[leg].strategy
+        if leg not in recorded.legs:
+            warnings.append(f"{context.symbol} had no bar")
         elif isinstance(strategy, RollingStrategy) and strategy.failures:
             warnings.append(
-                f"the strategy of {holding.symbol} raised an error on its first "
+                f"the strategy of {context.symbol} raised an error on its first "
                 f"{strategy.failures:,} bars, and stayed flat there"
             )
     return warnings

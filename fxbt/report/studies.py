@@ -15,11 +15,11 @@ from fxbt.report.folder import ledger_tables, write_files
 from fxbt.report.markup import chart, section
 from fxbt.report.page import BUY_AND_HOLD
 from fxbt.report.sampling import ReportSample, sampled_bars
-from fxbt.report.sections import Shown, details
+from fxbt.report.sections import BacktestView, details
 from fxbt.report.study_wording import BASELINE_NAMES
 from fxbt.report.wording import money, number
 from fxbt.study.out_of_sample import whole_test
-from fxbt.study.walkforward import Walk
+from fxbt.study.walkforward import WalkForwardTest
 from fxbt.study.workers.task import RUN_FILES
 
 MODEL_FOLDER, BEST_FILE = "model", "best.toml"
@@ -29,13 +29,15 @@ _OUTCOMES = {"edge": "profit", "no edge": "loss", "too little data": ""}
 Summary = dict[str, Any]
 
 
-def write_walk(folder: Path, walk: Walk, summary: Summary) -> None:
+def write_walk(folder: Path, walk: WalkForwardTest, summary: Summary) -> None:
     headline = markup.figures(study_wording.walk_figures(summary)) + _reasons(summary)
     verdict = study_wording.walk_verdict(summary)
     _write(folder, walk, summary, summary, verdict, [headline], {})
 
 
-def write_tuning(folder: Path, walk: Walk, summary: Summary, trials: pa.Table, config: str) -> None:
+def write_tuning(
+    folder: Path, walk: WalkForwardTest, summary: Summary, trials: pa.Table, config: str
+) -> None:
     headline = markup.figures(study_wording.search_figures(summary)) + _reasons(summary)
     final = section(
         "The final span",
@@ -50,7 +52,7 @@ def write_tuning(folder: Path, walk: Walk, summary: Summary, trials: pa.Table, c
 
 def _write(
     folder: Path,
-    walk: Walk,
+    walk: WalkForwardTest,
     summary: Summary,
     found: Summary,
     verdict: str,
@@ -61,12 +63,12 @@ def _write(
         *opening,
         _equity(walk),
         *_tables(found),
-        *details(Shown(walk.results, found, _glimpses(walk))),
+        *details(BacktestView(walk.results, found, _glimpses(walk))),
     ]
-    curves = fold_curves([run.learning for run in walk.trained])
+    curves = fold_curves([run.training_log for run in walk.trained])
     body.append(section("Learning", chart(curves), note="By update, as each fold's model trained."))
-    outcome, holdings = _OUTCOMES[summary["verdict"]], walk.markets.holdings
-    page = markup.document(found, verdict, outcome, body, holdings, *_assumptions(walk))
+    outcome, contexts = _OUTCOMES[summary["verdict"]], walk.study_data.contexts
+    page = markup.document(found, verdict, outcome, body, contexts, *_assumptions(walk))
     make_folder(folder / MODEL_FOLDER)
     model = {f"{MODEL_FOLDER}/{n}": read_bytes(walk.trained[-1].folder / n) for n in RUN_FILES}
     write_files(folder, {**ledger_tables(walk.results), **model, **files}, page, summary)
@@ -80,7 +82,7 @@ def _reasons(summary: Summary) -> str:
     return f'<ul class="reasons">{"".join(items)}</ul>'
 
 
-def _equity(walk: Walk) -> str:
+def _equity(walk: WalkForwardTest) -> str:
     named = {BASELINE_NAMES[k]: curve for k, curve in walk.curves.items() if k in BASELINE_NAMES}
     seeds = [curve for name, curve in walk.curves.items() if name not in BASELINE_NAMES]
     bounds_ns = [fold.test.after_ns for fold in walk.folds[1:]]
@@ -148,21 +150,21 @@ def _tables(found: Summary) -> list[str]:
     ]
 
 
-def _glimpses(walk: Walk) -> list[ReportSample]:
-    markets, glimpses = walk.markets, []
-    for holding, tested, (features, _), last in zip(
-        markets.holdings,
-        markets.chunks(whole_test(walk.folds)),
-        markets.features,
-        markets.slices(walk.folds[-1].test),
+def _glimpses(walk: WalkForwardTest) -> list[ReportSample]:
+    study_data, samples = walk.study_data, []
+    for context, tested, (features, _), last in zip(
+        study_data.contexts,
+        study_data.chunks(whole_test(walk.folds)),
+        study_data.features,
+        study_data.slices(walk.folds[-1].test),
         strict=True,
     ):
-        glimpse = ReportSample(holding)
-        glimpse.add_all(tested)
-        glimpse.model = walk.trained[-1].model
-        glimpse.rows = features[last][sampled_bars(glimpse.model, last.stop - last.start)]
-        glimpses.append(glimpse)
-    return glimpses
+        sample = ReportSample(context)
+        sample.add_all(tested)
+        sample.model = walk.trained[-1].model
+        sample.rows = features[last][sampled_bars(sample.model, last.stop - last.start)]
+        samples.append(sample)
+    return samples
 
 
 def _search(summary: Summary, trials: pa.Table) -> str:
@@ -211,9 +213,9 @@ def _trials_figure(summary: Summary, rows: Sequence[Summary]) -> Figure:
     return {"data": data, "layout": layout(300, **axes)}
 
 
-def _assumptions(walk: Walk) -> list[str]:
-    settings, found = walk.markets.settings.walkforward, walk.summary
-    has_books = any(holding.info.making.has_books for holding in walk.markets.holdings)
+def _assumptions(walk: WalkForwardTest) -> list[str]:
+    settings, found = walk.study_data.settings.walkforward, walk.summary
+    has_books = any(context.info.bar_spec.has_books for context in walk.study_data.contexts)
     return [
         f"The window is {settings.window}. Each model is normalised, trained and chosen on its "
         f"fold's past, with a purge of {settings.purge_bars:,} bars and an embargo of "

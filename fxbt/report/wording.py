@@ -23,13 +23,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def terms_in_force(holding: InstrumentContext) -> str:
-    settings, making = holding.settings, holding.info.making
+def terms_in_force(context: InstrumentContext) -> str:
+    settings, bar_spec = context.settings, context.info.bar_spec
     instrument, costs = settings.instrument, settings.costs
-    spread = f"as quoted after {making.latency_ms:g} ms" if making.has_books else costs.spread_ticks
+    spread = (
+        f"as quoted after {bar_spec.latency_ms:g} ms" if bar_spec.has_books else costs.spread_ticks
+    )
     made = (
-        f" Bars: {making.bars}{f', of {making.price}s' if making.price else ''}."
-        if making.bars
+        f" Bars: {bar_spec.bars}{f', of {bar_spec.price}s' if bar_spec.price else ''}."
+        if bar_spec.bars
         else ""
     )
     others = [

@@ -7,9 +7,9 @@ import numpy as np
 from fxbt.core.arrays import Buffer, Singles
 from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
 from fxbt.data.market import BarSeries
-from fxbt.export.runtimes import OnDevice
-from fxbt.export.streaming import Streaming
-from fxbt.export.verify import Audited, Runtime
+from fxbt.export.runtimes import DeviceRuntime
+from fxbt.export.streaming import StatefulRuntime
+from fxbt.export.verify import AuditedRuntime, Runtime
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import Records
 from fxbt.kernels.sim.actions import ActionTable, select_actions
@@ -27,7 +27,7 @@ class Agent:
     def state(self) -> list[Records]:
         """All that it remembers, as rows of bytes that may be written to."""
         runtime = self._runtime
-        own = [runtime.state.view(np.uint8)[None]] if isinstance(runtime, Streaming) else []
+        own = [runtime.state.view(np.uint8)[None]] if isinstance(runtime, StatefulRuntime) else []
         return [*self.features.state, *own]
 
     def decide(self, chunk: BarSeries) -> ActionTable:
@@ -42,9 +42,9 @@ class Agent:
 
         They leave out Python's checks and allocations. Not every runtime has them.
         """
-        audit = self._runtime if isinstance(self._runtime, Audited) else None
+        audit = self._runtime if isinstance(self._runtime, AuditedRuntime) else None
         runtime, device = audit.runtime if audit else self._runtime, self._device
-        if not isinstance(runtime, OnDevice):
+        if not isinstance(runtime, DeviceRuntime):
             return None
         if isinstance(device, Cpu):
             if audit:

@@ -13,7 +13,7 @@ from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import refuse
 from fxbt.engine.grid import Grid
 from fxbt.kernels.records import BAR, Records, stacked
-from fxbt.kernels.sim.decisions import Rules, RuleTrail, build_trails
+from fxbt.kernels.sim.decisions import RuleInputs, Rules, build_trails
 
 MAX_WINDOW_BARS = 10**7
 
@@ -63,14 +63,14 @@ class WindowRule:
         self._window_product = int(rules.windows.prod(axis=1).max())
         self.earlier = np.zeros(0, BAR)
 
-    def decide(self, chunk: BarSeries) -> RuleTrail:
+    def decide(self, chunk: BarSeries) -> RuleInputs:
         kind, lookback = self.rules.kind, self._lookback
         trails, reach = build_trails(self.earlier, chunk.bars, lookback * (kind == "breakout"))
         self.earlier = stacked([self.earlier, chunk.bars[-lookback:]])[-lookback:]
         largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[kind]
         if largest * self._window_product >= 2**63:
             raise InputError(f"{kind}: windows this long overflow 64 bits; use a larger tick size")
-        return RuleTrail(self.rules, trails)
+        return RuleInputs(self.rules, trails)
 
 
 class Constant:

@@ -25,8 +25,8 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import Grid, parameter_value
 from fxbt.export.runtimes import make_runtime, runtime_name
-from fxbt.export.streaming import Streaming
-from fxbt.export.verify import Audited, Runtime
+from fxbt.export.streaming import StatefulRuntime
+from fxbt.export.verify import AuditedRuntime, Runtime
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import RULE_KINDS
 from fxbt.kernels.sim.actions import ActionSpace
@@ -43,7 +43,7 @@ Values = Mapping[str, Any]
 log = logging.getLogger(__name__)
 
 
-class Identity(Struct, frozen=True):
+class StrategyIdentity(Struct, frozen=True):
     """Where to find a choice again, and what must be the same for it to decide the same."""
 
     models: list[str]
@@ -61,7 +61,7 @@ class StrategySpec(ABC):
     runtime = "native"  # or several, for a vote of unlike models
     first_file: "ModelFile | None" = None  # the model that a report explains
 
-    def under(self, layer: Layer) -> Layer:
+    def with_settings(self, layer: Layer) -> Layer:
         return layer
 
     def columns_for(self, grid: Mapping[str, Sequence[Any]]) -> Sequence[str] | None:
@@ -69,18 +69,18 @@ class StrategySpec(ABC):
 
     @abstractmethod
     def build(
-        self, holding: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
     ) -> Strategy:
         """`values` replaces some parameters. `series` is given if `needs_history` is set."""
 
-    def build_live(self, holding: InstrumentContext, device: Device) -> Strategy:
-        return self.build(holding, device, None, {})
+    def build_live(self, context: InstrumentContext, device: Device) -> Strategy:
+        return self.build(context, device, None, {})
 
     @abstractmethod
-    def identity(self) -> Identity: ...
+    def identity(self) -> StrategyIdentity: ...
 
     def caveats(
-        self, holding: InstrumentContext, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
+        self, context: InstrumentContext, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
     ) -> list[str]:
         return []
 
@@ -93,8 +93,8 @@ class StrategySpec(ABC):
 
 
 class RuleSpec(StrategySpec):
-    def __init__(self, spec: str, kind: str, values: Values) -> None:
-        self.name, self._kind, self._values = spec, kind, {**rules.PARAMETERS[kind], **values}
+    def __init__(self, text: str, kind: str, values: Values) -> None:
+        self.name, self._kind, self._values = text, kind, {**rules.PARAMETERS[kind], **values}
         self.parameters = list(rules.PARAMETERS[kind])
         self.is_windowed = kind in RULE_KINDS
         if self.is_windowed:
@@ -107,15 +107,15 @@ class RuleSpec(StrategySpec):
         swept = self._kind == "targets" and "column" in grid
         return list(map(str, grid["column"])) if swept else self.columns
 
-    def identity(self) -> Identity:
+    def identity(self) -> StrategyIdentity:
         values = ",".join(f"{key}={value}" for key, value in self._values.items())
-        return Identity([], self.name, f"{self._kind}:{values}".rstrip(":"))
+        return StrategyIdentity([], self.name, f"{self._kind}:{values}".rstrip(":"))
 
     def variants(self, values: Values, grid: Grid) -> Rules:
         return rules.make_rules(self._kind, {**self._values, **values}, grid)
 
     def build(
-        self, holding: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
     ) -> Strategy:
         if self.is_windowed:
             return rules.WindowRule(self.variants(values, {}))
@@ -130,8 +130,8 @@ class UserSpec(StrategySpec):
     columns = None
     needs_history = True
 
-    def __init__(self, given: Any, values: Values, spec: str = "") -> None:
-        self._given, self._values, self._spec = given, values, spec
+    def __init__(self, given: Any, values: Values, text: str = "") -> None:
+        self._given, self._values, self._text = given, values, text
         self.name = (given if isinstance(given, type) else type(given)).__name__
         if not callable(getattr(given, "decide", None)):
             raise InputError(f"the strategy {self.name} has no method decide(bars)")
@@ -139,28 +139,28 @@ class UserSpec(StrategySpec):
             self.parameters = list(inspect.signature(given).parameters)
 
     def build(
-        self, holding: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
     ) -> Strategy:
         assert series is not None
         return user.UserStrategy(
-            self._given, self.name, {**self._values, **values}, series, holding.settings.instrument
+            self._given, self.name, {**self._values, **values}, series, context.settings.instrument
         )
 
-    def build_live(self, holding: InstrumentContext, device: Device) -> Strategy:
-        return user.RollingStrategy(self._given, self.name, self._values, holding.settings)
+    def build_live(self, context: InstrumentContext, device: Device) -> Strategy:
+        return user.RollingStrategy(self._given, self.name, self._values, context.settings)
 
-    def identity(self) -> Identity:
+    def identity(self) -> StrategyIdentity:
         is_class = isinstance(self._given, type)
         kind = self._given if is_class else type(self._given)
         try:
-            source = inspect.getsource(sys.modules[kind.__module__] if self._spec else kind)
+            source = inspect.getsource(sys.modules[kind.__module__] if self._text else kind)
         except (OSError, TypeError):
             source = ""  # a notebook's class has no file
         values = self._values if is_class else getattr(self._given, "__dict__", {})
         # An object's address is not part of what it is.
         described = re.sub(r" at 0x\w+", "", repr(sorted(values.items())))
         digest = hashlib.sha256((source + described).encode()).hexdigest()
-        return Identity([], self._spec, f"{self.name} {digest[:16]}")
+        return StrategyIdentity([], self._text, f"{self.name} {digest[:16]}")
 
 
 class ModelSpec(StrategySpec):
@@ -191,21 +191,21 @@ class ModelSpec(StrategySpec):
                     "whose instrument or actions differ"
                 )
 
-    def under(self, layer: Layer) -> Layer:
+    def with_settings(self, layer: Layer) -> Layer:
         first = self._files[0]
         own = layer | scoped(layer, "portfolio", instrument_of(first.symbol))
         # In a vote, only the models that showed no edge stay flat.
         if len(self._files) > 1 and "policy.flat" not in own:
             self._abstainers = [f for f in self._files if f.model.settings.policy.flat]
             layer = layer | {"policy.flat": False}
-        return first.model.under(layer, str(first.path))
+        return first.model.with_settings(layer, str(first.path))
 
     def build(
-        self, holding: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
     ) -> Strategy:
         agents = []
         for file in self._files:
-            least_gap = math.inf if file in self._abstainers else holding.settings.policy.least_gap
+            least_gap = math.inf if file in self._abstainers else context.settings.policy.least_gap
             agents.append(Agent(file.model, self._runtime_of(file, device), device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
 
@@ -214,12 +214,12 @@ class ModelSpec(StrategySpec):
         if file not in self._runtimes:
             runtime = make_runtime(self._names[file], file.model, device, file.graph)
             if file.model.is_native and self._names[file] != "native":
-                runtime = Audited(file.model, runtime, device)
+                runtime = AuditedRuntime(file.model, runtime, device)
             self._runtimes[file] = runtime
         runtime = self._runtimes[file]
-        return runtime.restarted() if isinstance(runtime, Streaming) else runtime
+        return runtime.restarted() if isinstance(runtime, StatefulRuntime) else runtime
 
-    def identity(self) -> Identity:
+    def identity(self) -> StrategyIdentity:
         digests = ", ".join(file.model.digest[:16] for file in self._files)
         paths = [str(file.path.resolve()) for file in self._files]
         how = self.runtime
@@ -227,12 +227,12 @@ class ModelSpec(StrategySpec):
             from fxbt.export.onnx_file import precision_of
 
             how += " in " + ", ".join(precision_of(file.graph or b"") for file in self._files)
-        return Identity(paths, "", f"the model {digests} on {how}")
+        return StrategyIdentity(paths, "", f"the model {digests} on {how}")
 
     def caveats(
-        self, holding: InstrumentContext, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
+        self, context: InstrumentContext, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
     ) -> list[str]:
-        info, caveats = holding.info, []
+        info, caveats = context.info, []
         for seen in dict.fromkeys(file.model.provenance for file in self._files):
             known = (close_ns > seen.first_open_ns) & (open_ns < seen.last_close_ns)
             if known.any():
@@ -247,7 +247,7 @@ class ModelSpec(StrategySpec):
             caveats.append(
                 f"these are {info.bar_kind} bars, but the model was trained on {kind} bars"
             )
-        for file in self._files if holding.settings.policy.flat else self._abstainers:
+        for file in self._files if context.settings.policy.flat else self._abstainers:
             caveats.append(
                 f"{file.path} stays flat, as it showed no edge in training; "
                 "--set policy.flat=false trades it anyway"
@@ -265,7 +265,7 @@ class ModelSpec(StrategySpec):
         return [
             {"model": str(file.path), **runtime.agreement()}
             for file, runtime in self._runtimes.items()
-            if isinstance(runtime, Audited) and runtime.has_run
+            if isinstance(runtime, AuditedRuntime) and runtime.has_run
         ]
 
     def remarks(self, history: LegHistory) -> list[str]:
@@ -314,20 +314,20 @@ def parse_strategy(given: Any) -> StrategySpec:
         raise InputError(f"unknown strategy {kind!r}; {suggestion(kind, rules.PARAMETERS)}")
     items = [item.partition("=") for item in ((own[3] or "") if own else listed).split(",") if item]
     values = {key.strip(): parameter_value(value) for key, _, value in items}
-    choice: StrategySpec
+    spec: StrategySpec
     if own:
         path = Path(own[1]).expanduser()
-        spec = f"{path.resolve()}{given[own.end(1) :]}"
-        choice = UserSpec(user.load_class(path, own[2] or ""), values, spec)
+        text = f"{path.resolve()}{given[own.end(1) :]}"
+        spec = UserSpec(user.load_class(path, own[2] or ""), values, text)
     else:
-        choice = RuleSpec(given, kind, values)
+        spec = RuleSpec(given, kind, values)
     for key in values:
-        require_parameter(key, [choice])
-    return choice
+        require_parameter(key, [spec])
+    return spec
 
 
-def require_parameter(key: str, choices: Sequence[StrategySpec]) -> None:
-    known = list(dict.fromkeys(name for choice in choices for name in choice.parameters))
+def require_parameter(key: str, specs: Sequence[StrategySpec]) -> None:
+    known = list(dict.fromkeys(name for spec in specs for name in spec.parameters))
     if key not in known:
         hint = suggestion(key, known) if known else "it takes none"
-        raise InputError(f"{choices[0].name} has no parameter {key!r}; {hint}")
+        raise InputError(f"{specs[0].name} has no parameter {key!r}; {hint}")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fxbt.configs.layers import value_of
-from fxbt.configs.settings import Features
+from fxbt.configs.settings import FeatureSettings
 from fxbt.data.features.pipeline import feature_names
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History
@@ -21,18 +21,20 @@ _COSTS = (
 )
 
 
-def with_costs_times(holding: InstrumentContext, multiple: int) -> InstrumentContext:
+def with_costs_times(context: InstrumentContext, multiple: int) -> InstrumentContext:
     """A rebate, or funding that is earned, stays as it is."""
-    values = {f"costs.{name}": value_of(holding.settings, f"costs.{name}") for name in _COSTS}
-    return holding.under({key: v * multiple for key, v in values.items() if v and v > 0})
+    values = {f"costs.{name}": value_of(context.settings, f"costs.{name}") for name in _COSTS}
+    return context.with_settings({key: v * multiple for key, v in values.items() if v and v > 0})
 
 
-def by_regime(markets: StudyData, folds: Sequence[Fold], history: History) -> list[dict[str, Any]]:
+def by_regime(
+    study_data: StudyData, folds: Sequence[Fold], history: History
+) -> list[dict[str, Any]]:
     """A bar's regime is judged at the close before it, so that its own move cannot choose it."""
-    adx, regimes, pnls = feature_names(Features()).index("adx"), [], []
-    tested = markets.slices(whole_test(folds))
+    adx, regimes, pnls = feature_names(FeatureSettings()).index("adx"), [], []
+    tested = study_data.slices(whole_test(folds))
     for (features, volatility_ticks), own, leg in zip(
-        markets.features, tested, history.legs, strict=True
+        study_data.features, tested, history.legs, strict=True
     ):
         before = np.maximum(np.arange(own.start, own.stop) - 1, 0)
         volatility = volatility_ticks[before]

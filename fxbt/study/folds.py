@@ -37,58 +37,58 @@ class Fold:
 class StudyData:
     """Every instrument's bars, and the settings that they are studied under."""
 
-    def __init__(self, holdings: Sequence[InstrumentContext], series: Sequence[BarSeries]) -> None:
-        self.holdings, self.series = holdings, series
+    def __init__(self, contexts: Sequence[InstrumentContext], series: Sequence[BarSeries]) -> None:
+        self.contexts, self.series = contexts, series
         self.leg_closes_ns = [np.ascontiguousarray(chunk.bars["close_ns"]) for chunk in series]
         self.closes_ns = np.unique(np.concatenate(self.leg_closes_ns))
 
     @property
     def settings(self) -> Settings:
-        return self.holdings[0].settings
+        return self.contexts[0].settings
 
     @cached_property
     def features(self) -> list[tuple[Singles, Singles]]:
         """With the volatility. A row depends on no later bar, so all folds can share them."""
         return [
-            FeatureStream(holding.settings.instrument, holding.settings.features).advance(chunk)
-            for holding, chunk in zip(self.holdings, self.series, strict=True)
+            FeatureStream(context.settings.instrument, context.settings.features).advance(chunk)
+            for context, chunk in zip(self.contexts, self.series, strict=True)
         ]
 
-    def slices(self, stretch: TimeRange) -> list[slice]:
-        return [stretch.of(close_ns) for close_ns in self.leg_closes_ns]
+    def slices(self, time_range: TimeRange) -> list[slice]:
+        return [time_range.of(close_ns) for close_ns in self.leg_closes_ns]
 
-    def chunks(self, stretch: TimeRange) -> list[BarSeries]:
-        return [chunk[own] for chunk, own in zip(self.series, self.slices(stretch), strict=True)]
+    def chunks(self, time_range: TimeRange) -> list[BarSeries]:
+        return [chunk[own] for chunk, own in zip(self.series, self.slices(time_range), strict=True)]
 
     def until(self, until_ns: int) -> "StudyData":
         return StudyData(
-            self.holdings, self.chunks(TimeRange(int(self.closes_ns[0]) - 1, until_ns))
+            self.contexts, self.chunks(TimeRange(int(self.closes_ns[0]) - 1, until_ns))
         )
 
-    def under(self, values: Layer) -> "StudyData":
+    def with_settings(self, values: Layer) -> "StudyData":
         """For settings that change neither the bars nor the features."""
-        other = StudyData([holding.under(values) for holding in self.holdings], self.series)
+        other = StudyData([context.with_settings(values) for context in self.contexts], self.series)
         other.features = self.features
         return other
 
 
-def fold_bounds(markets: StudyData) -> list[int]:
+def fold_bounds(study_data: StudyData) -> list[int]:
     """The closes that cut all after the first past into equal stretches."""
-    closes_ns, walk = markets.closes_ns, markets.settings.walkforward
+    closes_ns, walk = study_data.closes_ns, study_data.settings.walkforward
     ends = np.linspace(len(closes_ns) * walk.train_share, len(closes_ns), walk.folds + 1)
     if ends[1] - ends[0] < 2 or ends[0] < 1:
         raise InputError(f"too little data: {len(closes_ns):,} bars cannot make {walk.folds} folds")
     return closes_ns[ends.round().astype(int) - 1].tolist()
 
 
-def make_folds(markets: StudyData, bounds_ns: Sequence[int], first_past_ns: int) -> list[Fold]:
+def make_folds(study_data: StudyData, bounds_ns: Sequence[int], first_past_ns: int) -> list[Fold]:
     """A rolling past has as many bars as the one that is tested from `first_past_ns`."""
-    closes_ns, settings = markets.closes_ns, markets.settings
+    closes_ns, settings = study_data.closes_ns, study_data.settings
     walk, share = settings.walkforward, settings.train.validation_share
     gap = walk.purge_bars + walk.embargo_bars
     window = int(np.searchsorted(closes_ns, first_past_ns, "right"))
-    learning = WARM_UP_BARS + max(MIN_SPAN_BARS, settings.train.steps + 1) + walk.purge_bars
-    needed = gap + int(max(learning / (1 - share), MIN_SPAN_BARS / share)) + 2
+    training_log = WARM_UP_BARS + max(MIN_SPAN_BARS, settings.train.steps + 1) + walk.purge_bars
+    needed = gap + int(max(training_log / (1 - share), MIN_SPAN_BARS / share)) + 2
     if window < needed:
         raise InputError(
             f"too little data: the first fold has {window:,} bars before it, and needs {needed:,} "
@@ -101,10 +101,10 @@ def make_folds(markets: StudyData, bounds_ns: Sequence[int], first_past_ns: int)
         past = TimeRange(int(closes_ns[first]) - 1, int(closes_ns[end - gap - 1]))
         folds.append(Fold(past, TimeRange(after_ns, until_ns)))
     for number, fold in enumerate(folds, 1):
-        for holding, chunk in zip(markets.holdings, markets.chunks(fold.test), strict=True):
+        for context, chunk in zip(study_data.contexts, study_data.chunks(fold.test), strict=True):
             if not len(chunk):
                 raise InputError(
-                    f"{holding.symbol} has no bar in fold {number}; "
+                    f"{context.symbol} has no bar in fold {number}; "
                     "use --start and --end to keep to a span that every instrument covers"
                 )
     return folds

@@ -22,46 +22,48 @@ from fxbt.study.folds import Fold, StudyData, TimeRange
 LEAD_BARS = 1024
 
 # For each instrument: an agent's actions [bars, levels], or exposures [bars].
-Decided = Sequence[Records]
+FoldDecisions = Sequence[Records]
 
 
 class _Replay:
-    def __init__(self, holding: InstrumentContext, decided: Records) -> None:
-        self._space, self._left = ActionSpace.of(holding.settings), decided
+    def __init__(self, context: InstrumentContext, decided: Records) -> None:
+        self._space, self._left = ActionSpace.of(context.settings), decided
 
     def decide(self, chunk: BarSeries) -> Decisions:
         own, self._left = self._left[: len(chunk)], self._left[len(chunk) :]
         return ActionTable(self._space, as_bytes(own.reshape(-1))) if own.ndim > 1 else own
 
 
-def replayed(
-    holdings: Sequence[InstrumentContext], series: Sequence[BarSeries], decided: Decided
+def backtest_decisions(
+    contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], decided: FoldDecisions
 ) -> History:
-    strategies = [_Replay(*leg) for leg in zip(holdings, decided, strict=True)]
+    strategies = [_Replay(*leg) for leg in zip(contexts, decided, strict=True)]
     streams = [chunk.split(CHUNK_BARS) for chunk in series]
-    return run_backtest(holdings, streams, strategies, Cpu(), max(map(len, series)))
+    return run_backtest(contexts, streams, strategies, Cpu(), max(map(len, series)))
 
 
 def whole_test(folds: Sequence[Fold]) -> TimeRange:
     return TimeRange(folds[0].test.after_ns, folds[-1].test.until_ns)
 
 
-def joined(
-    markets: StudyData,
+def joined_backtest(
+    study_data: StudyData,
     folds: Sequence[Fold],
-    by_fold: Sequence[Decided],
-    holdings: Sequence[InstrumentContext] | None = None,
+    by_fold: Sequence[FoldDecisions],
+    contexts: Sequence[InstrumentContext] | None = None,
 ) -> History:
     """The account and its position carry over from fold to fold, as they would in trading."""
     decided = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
-    return replayed(holdings or markets.holdings, markets.chunks(whole_test(folds)), decided)
+    return backtest_decisions(
+        contexts or study_data.contexts, study_data.chunks(whole_test(folds)), decided
+    )
 
 
-def agent_actions(markets: StudyData, fold: Fold, model: Model) -> Decided:
+def agent_actions(study_data: StudyData, fold: Fold, model: Model) -> FoldDecisions:
     """What the network would do, whether or not its training showed an edge."""
     cpu, decided = Cpu(), []
     gap, lead_bars = model.settings.policy.min_q_gap, 0 if model.is_native else LEAD_BARS
-    for (features, _), own in zip(markets.features, markets.slices(fold.test), strict=True):
+    for (features, _), own in zip(study_data.features, study_data.slices(fold.test), strict=True):
         forward = reference_runtime(model, cpu)
         if len(lead := features[max(0, own.start - lead_bars) : own.start]):
             forward(lead)
@@ -72,7 +74,7 @@ def agent_actions(markets: StudyData, fold: Fold, model: Model) -> Decided:
     return decided
 
 
-def as_deployed(decided: Decided, model: Model) -> Decided:
+def as_deployed(decided: FoldDecisions, model: Model) -> FoldDecisions:
     """A model that was saved flat closes what the one before it left open."""
     if not model.settings.policy.flat:
         return decided
@@ -91,8 +93,8 @@ class Periods:
     returns: Floats  # empty if the account was wiped out
 
     @classmethod
-    def of(cls, history: History, holdings: Sequence[InstrumentContext]) -> "Periods":
-        ends, per_year = metrics.period_ends(history.open_ns, holdings)
+    def of(cls, history: History, contexts: Sequence[InstrumentContext]) -> "Periods":
+        ends, per_year = metrics.period_ends(history.open_ns, contexts)
         return cls(ends, per_year, metrics.period_returns(history.equity, ends))
 
     def changes(self, equity: Floats) -> Floats:

@@ -8,7 +8,7 @@ from fxbt.core.arrays import Floats, Singles
 from fxbt.data.features.pipeline import WARM_UP_BARS
 from fxbt.kernels.nn.forward import INPUT_LIMIT
 from fxbt.study.folds import Fold, StudyData
-from fxbt.study.out_of_sample import Decided, replayed
+from fxbt.study.out_of_sample import FoldDecisions, backtest_decisions
 from fxbt.train.dataset import MIN_SPAN_BARS, normalisation
 
 HORIZONS_BARS = (1, 5, 20)
@@ -17,8 +17,8 @@ BANDS = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in deviations of the forecast
 _SLAB_BARS = 1 << 16
 
 
-def ridge_exposures(markets: StudyData, fold: Fold) -> Decided:
-    return [_exposures(markets, fold, leg) for leg in range(len(markets.holdings))]
+def ridge_exposures(study_data: StudyData, fold: Fold) -> FoldDecisions:
+    return [_exposures(study_data, fold, leg) for leg in range(len(study_data.contexts))]
 
 
 def banded(forecast: Floats, band: float) -> Floats:
@@ -27,14 +27,14 @@ def banded(forecast: Floats, band: float) -> Floats:
     return side[np.maximum.accumulate(np.where(side != 0, np.arange(len(side)), 0))]
 
 
-def _exposures(markets: StudyData, fold: Fold, leg: int) -> Floats:
+def _exposures(study_data: StudyData, fold: Fold, leg: int) -> Floats:
     """Fitted on the agent's training bars, and chosen by its profit on the validation bars."""
-    holding, series = markets.holdings[leg], markets.series[leg]
-    features, volatility_ticks = markets.features[leg]
+    context, series = study_data.contexts[leg], study_data.series[leg]
+    features, volatility_ticks = study_data.features[leg]
     past, test, settings = (
-        markets.slices(fold.past)[leg],
-        markets.slices(fold.test)[leg],
-        holding.settings,
+        study_data.slices(fold.past)[leg],
+        study_data.slices(fold.test)[leg],
+        context.settings,
     )
     boundary = past.stop - round((past.stop - past.start) * settings.train.validation_share)
     # A bar's target ends within the training span.
@@ -60,7 +60,7 @@ def _exposures(markets: StudyData, fold: Fold, leg: int) -> Floats:
     forecasts, best, best_pnl = inputs(features[held_out]) @ fits, None, 0.0
     for fit, band in product(range(len(deviations)), BANDS):
         exposures = banded(forecasts[:, fit], band * deviations[fit])
-        equity = replayed([holding], [series[held_out]], [exposures]).equity
+        equity = backtest_decisions([context], [series[held_out]], [exposures]).equity
         if equity[-1] - equity[0] > best_pnl:
             best, best_pnl = (fit, band * deviations[fit]), equity[-1] - equity[0]
     return flat if best is None else banded(inputs(features[test]) @ fits[:, best[0]], best[1])

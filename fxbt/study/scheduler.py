@@ -17,8 +17,8 @@ from fxbt.model.artifact import MODEL_FILE, Model, load_run
 from fxbt.study.folds import Fold, StudyData
 from fxbt.study.workers.local import LocalPool
 from fxbt.study.workers.ray_pool import RayPool
-from fxbt.study.workers.task import RUN_FILES, Halted, Task, device_profile, train_task
-from fxbt.train.run_folder import TrainingLog, read_learning
+from fxbt.study.workers.task import RUN_FILES, StudyAbortedError, Task, device_profile, train_task
+from fxbt.train.run_folder import TrainingLog, read_training_log
 
 RUNS_FOLDER = "runs"
 
@@ -26,10 +26,10 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedRun:
     folder: Path
     model: Model
-    learning: TrainingLog
+    training_log: TrainingLog
 
 
 class Scheduler:
@@ -46,10 +46,10 @@ class Scheduler:
         """That of the workers' device, which this machine may not have."""
         return "cpu" if self.device == "cpu" else self._pool.run(device_profile, self.device)
 
-    def fit(self, markets: StudyData) -> None:
+    def fit(self, study_data: StudyData) -> None:
         """Call it before the first task."""
         if isinstance(self._pool, LocalPool):
-            arrays = (a for c in markets.series for a in (c.bars, c.books, *c.extra.values()))
+            arrays = (a for c in study_data.series for a in (c.bars, c.books, *c.extra.values()))
             self._pool.fit(sum(array.nbytes for array in arrays if array is not None))
         log.info("Training on %s, up to %d tasks at once.", self.device, self._pool.slots)
 
@@ -59,14 +59,16 @@ class Scheduler:
         self._threads.shutdown(cancel_futures=True)
 
     def submit(
-        self, markets: StudyData, fold: Fold, seed: int, label: str = ""
-    ) -> "Future[Trained]":
-        legs = zip(markets.holdings, markets.chunks(fold.past), strict=True)
+        self, study_data: StudyData, fold: Fold, seed: int, label: str = ""
+    ) -> "Future[TrainedRun]":
+        legs = zip(study_data.contexts, study_data.chunks(fold.past), strict=True)
         values: dict[str, Any] = {"train.seed": seed, "train.tensorboard": False}
-        holdings, series = zip(*((h.under(values), c) for h, c in legs if len(c)), strict=True)
-        return self._threads.submit(self._trained, Task(holdings, series, self.device), label)
+        contexts, series = zip(
+            *((h.with_settings(values), c) for h, c in legs if len(c)), strict=True
+        )
+        return self._threads.submit(self._trained, Task(contexts, series, self.device), label)
 
-    def _trained(self, task: Task, label: str) -> Trained:
+    def _trained(self, task: Task, label: str) -> TrainedRun:
         folder = self._folder / (key := task.key())
         with self._locks.setdefault(key, Lock()):  # two trials may have the same settings
             if (folder / MODEL_FILE).exists():
@@ -81,18 +83,18 @@ class Scheduler:
                     for name, draft in zip(RUN_FILES, drafts, strict=True):
                         draft.write_bytes(files[name])
             except InputError as error:  # a full disk must stop a search, not fail its trials
-                raise Halted(str(error)) from None
+                raise StudyAbortedError(str(error)) from None
         if label:
             log.info("Trained %s.", label)
         return _read(folder)
 
 
-def _read(folder: Path) -> Trained:
-    return Trained(folder, load_run(folder), read_learning(folder))
+def _read(folder: Path) -> TrainedRun:
+    return TrainedRun(folder, load_run(folder), read_training_log(folder))
 
 
 @contextmanager
-def trainings(
+def open_scheduler(
     folder: Path, device: str, jobs: int | None, cluster: str | None
 ) -> Iterator[Scheduler]:
     require_device_choice(device)
@@ -106,6 +108,6 @@ def trainings(
             stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints news of lost nodes
             pool = RayPool(cluster, device, jobs)
             stack.callback(pool.leave)
-        work = Scheduler(pool, folder)
-        stack.callback(work.stop)
-        yield work
+        scheduler = Scheduler(pool, folder)
+        stack.callback(scheduler.stop)
+        yield scheduler

@@ -14,25 +14,31 @@ from fxbt.core.errors import InputError
 from fxbt.engine.metrics import plain
 from fxbt.study import statistics
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
-from fxbt.study.out_of_sample import Decided, Periods, agent_actions, as_deployed, joined
+from fxbt.study.out_of_sample import (
+    FoldDecisions,
+    Periods,
+    agent_actions,
+    as_deployed,
+    joined_backtest,
+)
 from fxbt.study.sampler import Sampler
 from fxbt.study.scheduler import Scheduler
 from fxbt.study.space import Space
 from fxbt.study.statistics import CSCV_BLOCKS
 from fxbt.study.trials import Study, Trial
 from fxbt.study.walkforward import median_seed, seeds_of
-from fxbt.study.workers.task import Halted
+from fxbt.study.workers.task import StudyAbortedError
 
 log = logging.getLogger(__name__)
 
 
 class Search:
-    """`base` and what `markets_for` returns both end where the final span begins."""
+    """`base` and what `data_for` returns both end where the final span begins."""
 
     def __init__(
-        self, base: StudyData, markets_for: Callable[[Layer], StudyData], work: Scheduler
+        self, base: StudyData, data_for: Callable[[Layer], StudyData], scheduler: Scheduler
     ) -> None:
-        self._settings, self._markets_for, self._work = base.settings, markets_for, work
+        self._settings, self._data_for, self._scheduler = base.settings, data_for, scheduler
         self.bounds_ns = fold_bounds(base)
         make_folds(base, self.bounds_ns, self.bounds_ns[0])  # fails now rather than in each trial
         tested_ns = base.closes_ns[base.closes_ns > self.bounds_ns[0]]
@@ -48,23 +54,23 @@ class Search:
                 study.save(folder)
             if not (batch := [trial for trial in trials if trial.state == "running"]):
                 return
-            advisor, threads = Sampler(space, trials, seed), ThreadPoolExecutor(len(batch))
+            sampler, threads = Sampler(space, trials, seed), ThreadPoolExecutor(len(batch))
             try:
-                for pending in [threads.submit(self._attempt, t, advisor) for t in batch]:
+                for pending in [threads.submit(self._attempt, t, sampler) for t in batch]:
                     pending.result()
             finally:
                 # On an error the trials end when their workers do, which is after this.
                 threads.shutdown(wait=False)
             study.save(folder)
 
-    def _attempt(self, trial: Trial, advisor: Sampler) -> None:
+    def _attempt(self, trial: Trial, sampler: Sampler) -> None:
         try:
-            self._walk(trial, advisor)
+            self._walk(trial, sampler)
             outcome = f"{trial.state}, with Sharpe {trial.sharpes[-1]:.2f}"
-        except Halted:
+        except StudyAbortedError:
             raise
         except (InputError, RuntimeError, MemoryError) as error:
-            if self._work.is_stopped:
+            if self._scheduler.is_stopped:
                 raise
             trial.state, trial.error = (
                 "failed",
@@ -73,24 +79,26 @@ class Search:
             outcome = f"failed: {trial.error}"
         log.info("Trial %d: %s.", trial.number, outcome)
 
-    def _walk(self, trial: Trial, advisor: Sampler) -> None:
-        markets = self._markets_for(checked(trial.values))
-        folds = make_folds(markets, self.bounds_ns, self.bounds_ns[0])
-        seeds = seeds_of(markets, self._settings.tune.seeds)
-        decided: dict[int, list[Decided]] = {seed: [] for seed in seeds}
+    def _walk(self, trial: Trial, sampler: Sampler) -> None:
+        study_data = self._data_for(checked(trial.values))
+        folds = make_folds(study_data, self.bounds_ns, self.bounds_ns[0])
+        seeds = seeds_of(study_data, self._settings.tune.seeds)
+        decided: dict[int, list[FoldDecisions]] = {seed: [] for seed in seeds}
         for count, fold in enumerate(folds, 1):
-            for seed, pending in [(s, self._work.submit(markets, fold, s)) for s in seeds]:
+            for seed, pending in [(s, self._scheduler.submit(study_data, fold, s)) for s in seeds]:
                 model = pending.result().model
-                decided[seed].append(as_deployed(agent_actions(markets, fold, model), model))
-            histories = {seed: joined(markets, folds[:count], decided[seed]) for seed in seeds}
+                decided[seed].append(as_deployed(agent_actions(study_data, fold, model), model))
+            histories = {
+                seed: joined_backtest(study_data, folds[:count], decided[seed]) for seed in seeds
+            }
             history = histories[median_seed(histories)]
             trial.net_pnl = float(history.equity[-1] - history.equity[0])
             if history.equity.min() <= 0:
                 raise InputError(f"it lost all its cash in fold {count}")
-            periods = Periods.of(history, markets.holdings)
+            periods = Periods.of(history, study_data.contexts)
             found = statistics.moments(periods.returns)
             trial.sharpes.append(found.sharpe * math.sqrt(periods.per_year) if found else 0.0)
-            if count < len(folds) and advisor.would_prune(trial):
+            if count < len(folds) and sampler.would_prune(trial):
                 trial.state = "pruned"
                 return
         blocks = np.searchsorted(self._blocks_ns, history.close_ns[periods.ends])

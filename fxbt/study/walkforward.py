@@ -17,27 +17,27 @@ from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.study import statistics, verdict
 from fxbt.study.breakdowns import by_regime, with_costs_times
 from fxbt.study.folds import Fold, StudyData
-from fxbt.study.out_of_sample import Periods, agent_actions, as_deployed, joined
+from fxbt.study.out_of_sample import Periods, agent_actions, as_deployed, joined_backtest
 from fxbt.study.ridge import ridge_exposures
-from fxbt.study.scheduler import Scheduler, Trained
+from fxbt.study.scheduler import Scheduler, TrainedRun
 
 COST_MULTIPLES = (1, 2, 3)
 
 
 @dataclass(frozen=True)
-class Walk:
+class WalkForwardTest:
     """All but `curves` are of the median seed."""
 
-    markets: StudyData
+    study_data: StudyData
     folds: Sequence[Fold]
     results: Results
-    trained: Sequence[Trained]  # by fold
+    trained: Sequence[TrainedRun]  # by fold
     curves: dict[str, Floats]  # the equity of each baseline and other seed
     summary: dict[str, Any]
 
 
-def seeds_of(markets: StudyData, count: int) -> list[int]:
-    return [(markets.settings.train.seed + index) % 2**63 for index in range(count)]
+def seeds_of(study_data: StudyData, count: int) -> list[int]:
+    return [(study_data.settings.train.seed + index) % 2**63 for index in range(count)]
 
 
 def median_seed(histories: Mapping[int, History]) -> int:
@@ -45,27 +45,31 @@ def median_seed(histories: Mapping[int, History]) -> int:
     return sorted(histories, key=lambda seed: histories[seed].equity[-1])[(len(histories) - 1) // 2]
 
 
-def walk_forward(markets: StudyData, folds: Sequence[Fold], work: Scheduler, choices: int) -> Walk:
+def walk_forward(
+    study_data: StudyData, folds: Sequence[Fold], scheduler: Scheduler, choices: int
+) -> WalkForwardTest:
     """`choices` is how many sets of settings have been tested on these bars, this one included."""
-    seeds = seeds_of(markets, markets.settings.walkforward.seeds)
+    seeds = seeds_of(study_data, study_data.settings.walkforward.seeds)
     # The longest first, so that no worker is left with one at the end.
     pending = {
-        (seed, index): work.submit(markets, fold, seed, f"fold {index + 1}, seed {seed}")
+        (seed, index): scheduler.submit(study_data, fold, seed, f"fold {index + 1}, seed {seed}")
         for index, fold in reversed(list(enumerate(folds)))
         for seed in seeds
     }
-    ridge = joined(markets, folds, [ridge_exposures(markets, fold) for fold in folds])
+    ridge = joined_backtest(
+        study_data, folds, [ridge_exposures(study_data, fold) for fold in folds]
+    )
     trained = {seed: [pending[seed, i].result() for i in range(len(folds))] for seed in seeds}
     ungated, decided, histories = {}, {}, {}
     for seed, runs in trained.items():
         ungated[seed] = [
-            agent_actions(markets, f, r.model) for f, r in zip(folds, runs, strict=True)
+            agent_actions(study_data, f, r.model) for f, r in zip(folds, runs, strict=True)
         ]
         decided[seed] = [as_deployed(a, r.model) for a, r in zip(ungated[seed], runs, strict=True)]
-        histories[seed] = joined(markets, folds, decided[seed])
+        histories[seed] = joined_backtest(study_data, folds, decided[seed])
     seed = median_seed(histories)
-    history, holdings = histories[seed], markets.holdings
-    results, periods = Results(history, holdings), Periods.of(history, holdings)
+    history, contexts = histories[seed], study_data.contexts
+    results, periods = Results(history, contexts), Periods.of(history, contexts)
 
     def figures(equity: Floats) -> dict[str, Any]:
         found = statistics.moments(metrics.period_returns(equity, periods.ends))
@@ -80,12 +84,14 @@ def walk_forward(markets: StudyData, folds: Sequence[Fold], work: Scheduler, cho
 
     others = {"ridge": ridge}
     if any(run.model.settings.policy.flat for run in trained[seed]):
-        others["ungated"] = joined(markets, folds, ungated[seed])
+        others["ungated"] = joined_backtest(study_data, folds, ungated[seed])
     costly = (
-        joined(markets, folds, decided[seed], [with_costs_times(h, multiple) for h in holdings])
+        joined_backtest(
+            study_data, folds, decided[seed], [with_costs_times(h, multiple) for h in contexts]
+        )
         for multiple in COST_MULTIPLES
     )
-    summary = summarise(results, [ActionSpace.of(holding.settings) for holding in holdings])
+    summary = summarise(results, [ActionSpace.of(context.settings) for context in contexts])
     summary |= _confidence(history, periods, choices * len(seeds)) | {
         "folds": len(folds),
         "seed": seed,
@@ -95,7 +101,7 @@ def walk_forward(markets: StudyData, folds: Sequence[Fold], work: Scheduler, cho
             **{name: run_figures(run) for name, run in others.items()},
         },
         "by_fold": [
-            _fold_figures(markets, fold, run, history, ridge)
+            _fold_figures(study_data, fold, run, history, ridge)
             for fold, run in zip(folds, trained[seed], strict=True)
         ],
         "by_seed": [{"seed": each, **run_figures(histories[each])} for each in seeds],
@@ -103,14 +109,14 @@ def walk_forward(markets: StudyData, folds: Sequence[Fold], work: Scheduler, cho
             {"multiple": multiple, **run_figures(run)}
             for multiple, run in zip(COST_MULTIPLES, costly, strict=True)
         ],
-        "by_regime": by_regime(markets, folds, history),
+        "by_regime": by_regime(study_data, folds, history),
     }
     reasons = verdict.walk_reasons(summary)
     summary |= {"verdict": verdict.verdict_of(reasons), "reasons": reasons}
     summary["warnings"] += verdict.cautions(summary)
     curves = {name: run.equity for name, run in others.items()}
     curves |= {f"seed {each}": histories[each].equity for each in seeds if each != seed}
-    return Walk(markets, folds, results, trained[seed], curves, summary)
+    return WalkForwardTest(study_data, folds, results, trained[seed], curves, summary)
 
 
 def _confidence(history: History, periods: Periods, trials: int) -> dict[str, Any]:
@@ -129,11 +135,11 @@ def _confidence(history: History, periods: Periods, trials: int) -> dict[str, An
 
 
 def _fold_figures(
-    markets: StudyData, fold: Fold, run: Trained, history: History, ridge: History
+    study_data: StudyData, fold: Fold, run: TrainedRun, history: History, ridge: History
 ) -> dict[str, Any]:
     own, seen = fold.test.of(history.close_ns), run.model.provenance
     before, last = max(own.start - 1, 0), own.stop - 1
-    start_ns = min(int(chunk.bars["open_ns"][0]) for chunk in markets.chunks(fold.test))
+    start_ns = min(int(chunk.bars["open_ns"][0]) for chunk in study_data.chunks(fold.test))
     curves = {
         "net_pnl": history.equity,
         "ridge_pnl": ridge.equity,
@@ -146,8 +152,8 @@ def _fold_figures(
         "start": iso(start_ns),
         "end": iso(history.close_ns[last]),
         "bars": own.stop - own.start,
-        "validation_t": run.learning.summary["best"]["t_statistic"],
-        "kept": run.learning.summary["kept"],
+        "validation_t": run.training_log.summary["best"]["t_statistic"],
+        "kept": run.training_log.summary["kept"],
         "fills": int(np.sum((filled_ns >= fold.test.after_ns) & (filled_ns < fold.test.until_ns))),
         **{name: float(equity[last] - equity[before]) for name, equity in curves.items()},
         "run": f"{run.folder.parent.name}/{run.folder.name}",

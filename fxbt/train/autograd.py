@@ -32,13 +32,17 @@ class AutogradLearner(Learner):
         self._learning_rate.copy_(train.learning_rate * (progress[0] * (math.pi / 2)).cos() ** 2)
         noise = draw_noise(self._device, train.seed, self._updates, 2 * self.online.noise_size)
         online_noise, target_noise = torch.as_tensor(noise).chunk(2)
-        lesson = self.teacher.lesson(
+        training_batch = self.target_builder.training_batch(
             self.online.drawn(online_noise), self.target.drawn(target_noise), self._updates, beta
         )
 
-        losses = per_bar(lesson, cross_entropy(lesson.targets, lesson.log_probabilities))
+        losses = per_bar(
+            training_batch, cross_entropy(training_batch.targets, training_batch.log_probabilities)
+        )
         self.online.zero_grad()
-        (lesson.weights * (losses + self._optional_losses(lesson))).mean().backward()
+        (
+            training_batch.weights * (losses + self._optional_losses(training_batch))
+        ).mean().backward()
         norm = torch.nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=True)
         self._adam.step()
 
@@ -49,31 +53,42 @@ class AutogradLearner(Learner):
             torch._foreach_lerp_(self._target_parameters, self._parameters, train.target_rate)
             # The divergence is the part of the loss that learning could remove. Relative to the
             # batch's mean, it is on the scale of the slots that were never drawn, which are at 1.
-            entropies = cross_entropy(lesson.targets, lesson.targets.clamp_min(1e-30).log())
-            divergences = (losses - per_bar(lesson, entropies)).clamp_min(1e-9)
+            entropies = cross_entropy(
+                training_batch.targets, training_batch.targets.clamp_min(1e-30).log()
+            )
+            divergences = (losses - per_bar(training_batch, entropies)).clamp_min(1e-9)
             loss = divergences.mean()
             errors = divergences / loss
             if train.regime_weight:
-                errors *= self._emphasis[lesson.slots]
-            self.teacher.priorities.update(lesson.picks, errors, train.priority_exponent)
-            moments = torch.stack([lesson.gains, lesson.gains.square()]).mean(1)
-            self._health.add(Observed(lesson.q, lesson.chosen, lesson.clipped), loss, moments, norm)
+                errors *= self._emphasis[training_batch.slots]
+            self.target_builder.priorities.update(
+                training_batch.picks, errors, train.priority_exponent
+            )
+            moments = torch.stack([training_batch.gains, training_batch.gains.square()]).mean(1)
+            self._health.add(
+                Observed(training_batch.q, training_batch.chosen, training_batch.clipped),
+                loss,
+                moments,
+                norm,
+            )
             self._updates += 1
             if train.sharpe_weight:
                 self._running_moments.lerp_(moments, MOMENT_WEIGHT)
                 is_due = self._updates % EPOCH_UPDATES == 0
                 self._moments.copy_(torch.where(is_due, self._running_moments, self._moments))
 
-    def _optional_losses(self, lesson: TrainingBatch) -> Tensor | float:
-        train, q = self._train, lesson.q
+    def _optional_losses(self, training_batch: TrainingBatch) -> Tensor | float:
+        train, q = self._train, training_batch.q
         total: Tensor | float = 0.0
         if train.huber_weight:
             # Actions are chosen by the mean, which the categorical loss pulls on only weakly.
-            means = (lesson.targets @ self.online.support).expand_as(q)
-            total = train.huber_weight * per_bar(lesson, huber_loss(q, means, "none", HUBER_DELTA))
+            means = (training_batch.targets @ self.online.support).expand_as(q)
+            total = train.huber_weight * per_bar(
+                training_batch, huber_loss(q, means, "none", HUBER_DELTA)
+            )
         if train.cql_weight:
             total = total + train.cql_weight * conservative_loss(
-                q, lesson.chosen, self._markets.space.branches
+                q, training_batch.chosen, self._markets.space.branches
             )
         return total
 
@@ -88,5 +103,9 @@ def conservative_loss(q: Tensor, chosen: Tensor, branches: tuple[int, ...]) -> T
     return (soft.sum(0) - (chosen * q).sum(-1)).mean(1) / len(soft)
 
 
-def per_bar(lesson: TrainingBatch, losses: Tensor) -> Tensor:
-    return losses.mean((1, 2)) if lesson.taught is None else (lesson.taught * losses).sum((1, 2))
+def per_bar(training_batch: TrainingBatch, losses: Tensor) -> Tensor:
+    return (
+        losses.mean((1, 2))
+        if training_batch.taught is None
+        else (training_batch.taught * losses).sum((1, 2))
+    )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fxbt.kernels.device import Device
 from fxbt.kernels.rl.env import TrainingEnv
 from fxbt.model import architectures
-from fxbt.model.architectures.base import Batch, Rainbow
+from fxbt.model.architectures.base import LossInputs, Rainbow
 from fxbt.train.autograd import AutogradLearner, per_bar
 from fxbt.train.auxiliary.base import AuxiliaryInputs, AuxiliaryLoss
 from fxbt.train.auxiliary.curiosity import Curiosity
@@ -19,7 +19,7 @@ from fxbt.train.auxiliary.iql import ImplicitValue
 from fxbt.train.auxiliary.pretraining import pretrain
 from fxbt.train.dataset import Dataset
 from fxbt.train.episodes import uniform
-from fxbt.train.targets import Experienced, TargetBuilder, TrainingBatch
+from fxbt.train.targets import ExperiencedTargets, TargetBuilder, TrainingBatch
 
 _OWN_STREAM, _AID_STREAM = 1, 2
 
@@ -67,15 +67,15 @@ class CompositeLearner(AutogradLearner):
         network.aids = nn.ModuleList(self._aids)
         return network
 
-    def _new_teacher(self, inputs: Tensor) -> TargetBuilder:
+    def _new_target_builder(self, inputs: Tensor) -> TargetBuilder:
         window = getattr(self.online, "window", 0)
         samples: Any = Windows(inputs, self._markets, window) if window else inputs
-        self._samples, teacher = samples, super()._new_teacher(samples)
-        if isinstance(teacher, Experienced):
-            teacher.bonuses = [
+        self._samples, target_builder = samples, super()._new_target_builder(samples)
+        if isinstance(target_builder, ExperiencedTargets):
+            target_builder.bonuses = [
                 partial(aid.bonus, inputs) for aid in self._aids if isinstance(aid, Curiosity)
             ]
-        return teacher
+        return target_builder
 
     def prepare(self) -> None:
         if self._train.pretraining_updates:
@@ -83,8 +83,8 @@ class CompositeLearner(AutogradLearner):
             with torch.no_grad():
                 torch._foreach_copy_(self._target_parameters, self._parameters)
 
-    def _optional_losses(self, lesson: TrainingBatch) -> Tensor | float:
-        total, replayed = super()._optional_losses(lesson), lesson.replayed
+    def _optional_losses(self, training_batch: TrainingBatch) -> Tensor | float:
+        total, replayed = super()._optional_losses(training_batch), training_batch.replayed
         online: Any = self.online
         target: Any = self.target
         own_draws, aid_draws = (
@@ -92,12 +92,14 @@ class CompositeLearner(AutogradLearner):
             for stream in (_OWN_STREAM, _AID_STREAM)
         )
         if isinstance(online, Rainbow):
-            held, moves = replayed.held if replayed else None, self._moves[lesson.slots]
-            batch = Batch(self._samples[lesson.slots], held, lesson.targets, moves, own_draws)
+            held, moves = replayed.held if replayed else None, self._moves[training_batch.slots]
+            batch = LossInputs(
+                self._samples[training_batch.slots], held, training_batch.targets, moves, own_draws
+            )
             if (own := online.own_loss(batch)) is not None:
-                total = total + (own if own.ndim == 1 else per_bar(lesson, own))
-        if replayed and isinstance(self.teacher, Experienced):
-            buffer = torch.as_tensor(self.teacher.experience.buffer)
+                total = total + (own if own.ndim == 1 else per_bar(training_batch, own))
+        if replayed and isinstance(self.target_builder, ExperiencedTargets):
+            buffer = torch.as_tensor(self.target_builder.experience.buffer)
             scene = AuxiliaryInputs(
                 replayed,
                 online,

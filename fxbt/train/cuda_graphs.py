@@ -12,7 +12,7 @@ EAGER_UPDATES = 3
 GRAPH_UPDATES = 10
 
 
-class Graphed:
+class GraphedUpdate:
     def __init__(self, update: Callable[[int], None]) -> None:
         self._update, self._eager_left = update, EAGER_UPDATES
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}

@@ -15,7 +15,7 @@ from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import INPUT_LIMIT
-from fxbt.kernels.rl.env import Leg, TrainingEnv
+from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.model.artifact import Provenance
 
@@ -23,10 +23,10 @@ MIN_SPAN_BARS = 16
 
 
 @dataclass(frozen=True)
-class Part:
+class DatasetPart:
     """A span of one instrument."""
 
-    holding: InstrumentContext
+    context: InstrumentContext
     series: BarSeries
     features: Singles
     volatility_ticks: Singles
@@ -34,9 +34,9 @@ class Part:
 
 @dataclass(frozen=True)
 class Dataset:
-    holdings: Sequence[InstrumentContext]
-    training: list[Part]
-    validation: list[Part]
+    contexts: Sequence[InstrumentContext]
+    training: list[DatasetPart]
+    validation: list[DatasetPart]
     input_mean: Singles
     input_scale: Singles
     seen: Provenance  # with no update yet
@@ -45,13 +45,13 @@ class Dataset:
     @property
     def settings(self) -> Settings:
         """The first instrument's. The others share its network, actions, features and training."""
-        return self.holdings[0].settings
+        return self.contexts[0].settings
 
     def markets(self, device: Device, values: Layer | None = None) -> TrainingEnv:
         """The training bars on the device, under these other settings if any are given."""
         legs = [
-            Leg(
-                p.holding.under(values or {}).settings,
+            EnvLeg(
+                p.context.with_settings(values or {}).settings,
                 p.series.bars,
                 p.volatility_ticks,
                 p.series.books,
@@ -68,22 +68,22 @@ class Dataset:
 
 
 def split(
-    holdings: Sequence[InstrumentContext], series: Sequence[BarSeries], purge_bars: int = 0
+    contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], purge_bars: int = 0
 ) -> Dataset:
     """At one moment for all, so that no instrument trains on what another is validated on.
 
     The last `purge_bars` before that moment are used for neither.
     """
-    check_alike(holdings)
-    train, warnings = holdings[0].settings.train, []
-    training: list[Part] = []
-    validation: list[Part] = []
+    check_alike(contexts)
+    train, warnings = contexts[0].settings.train, []
+    training: list[DatasetPart] = []
+    validation: list[DatasetPart] = []
     closes_ns = np.sort(np.concatenate([chunk.bars["close_ns"] for chunk in series]), kind="stable")
     boundary_ns = closes_ns[
         max(0, len(closes_ns) - round(len(closes_ns) * train.validation_share) - 1)
     ]
-    for holding, chunk in zip(holdings, series, strict=True):
-        settings = holding.settings
+    for context, chunk in zip(contexts, series, strict=True):
+        settings = context.settings
         features, volatility_ticks = FeatureStream(settings.instrument, settings.features).advance(
             chunk
         )
@@ -98,23 +98,25 @@ def split(
             (validation, "validated", slice(max(WARM_UP_BARS, boundary), None), MIN_SPAN_BARS),
         ):
             if len(chunk[span]) >= least:
-                parts.append(Part(holding, chunk[span], features[span], volatility_ticks[span]))
+                parts.append(
+                    DatasetPart(context, chunk[span], features[span], volatility_ticks[span])
+                )
             else:
                 warnings.append(
-                    f"{holding.symbol} is not {use} on: it has too few bars in that span"
+                    f"{context.symbol} is not {use} on: it has too few bars in that span"
                 )
     if not (training and validation):
         raise InputError(
             f"{len(closes_ns)} bars are too few to train on: features need {WARM_UP_BARS} to warm "
             f"up, then training and validation need {MIN_SPAN_BARS} each"
             + "; data.bars can make finer ones"
-            * bool(holdings[0].info.making.bars)
+            * bool(contexts[0].info.bar_spec.bars)
         )
     first_open_ns = min(int(chunk.bars["open_ns"][0]) for chunk in series)
-    seen = Provenance(holdings[0].info.bar_ns, first_open_ns, int(closes_ns[-1]), update=0)
+    seen = Provenance(contexts[0].info.bar_ns, first_open_ns, int(closes_ns[-1]), update=0)
     pooled = [part.features for part in training]
     scaling = normalisation(pooled[0] if len(pooled) == 1 else np.concatenate(pooled))
-    return Dataset(holdings, training, validation, *scaling, seen, warnings)
+    return Dataset(contexts, training, validation, *scaling, seen, warnings)
 
 
 def normalisation(features: Singles) -> tuple[Singles, Singles]:
@@ -135,9 +137,9 @@ def series_sha256(series: BarSeries, columns: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def check_alike(holdings: Sequence[InstrumentContext]) -> None:
-    first = holdings[0]
-    for other in holdings[1:]:
+def check_alike(contexts: Sequence[InstrumentContext]) -> None:
+    first = contexts[0]
+    for other in contexts[1:]:
         where = f"{first.symbol} and {other.symbol} cannot train one model"
         for section in ("actions", "features", "network", "train", "policy", "walkforward", "tune"):
             if getattr(first.settings, section) != getattr(other.settings, section):

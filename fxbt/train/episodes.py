@@ -17,7 +17,7 @@ def uniform(device: Device, seed: int, stream: int, update: Tensor, count: int) 
     return torch.special.ndtr(factors * factors.abs()).clamp(1e-7, 1 - 1e-7)
 
 
-class Played(NamedTuple):
+class PlayedEpisodes(NamedTuple):
     """Each is [episodes, bars]."""
 
     held: Tensor
@@ -43,7 +43,7 @@ class Episodes:
         offsets = torch.arange(-before, self.bars + after, device=starts.device)
         return torch.maximum(starts[:, None] + offsets, self._firsts[starts, None])
 
-    def play(self, starts: Tensor, table: Tensor) -> Played:
+    def play(self, starts: Tensor, table: Tensor) -> PlayedEpisodes:
         """From flat, by the best of table [episodes, bars, levels, actions]."""
         rollouts, own = self._rollouts, self._every[: self.count]
         self._table.zero_()
@@ -56,4 +56,6 @@ class Episodes:
         ]
         places, returns, taken = map(torch.as_tensor, rollouts.unroll_each(self._every))
         by_bar = places[1], places[3], taken, returns[0], torch.cat(gains)
-        return Played(*(each.unflatten(0, (self.bars, -1)).transpose(0, 1) for each in by_bar))
+        return PlayedEpisodes(
+            *(each.unflatten(0, (self.bars, -1)).transpose(0, 1) for each in by_bar)
+        )

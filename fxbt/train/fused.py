@@ -116,7 +116,7 @@ class FusedLearner(learner.Learner):
         """Each sample but the first is drawn during the update before it. No result changes."""
         device = self._device
         updates, betas = device.empty((count, 1), np.int64), device.empty((count, 1), np.float32)
-        paces = device.empty(count, DTYPES["Pace"])
+        paces = device.empty(count, DTYPES["AdamStep"])
         self._pass.launch(
             "plan_updates",
             *(self._schedule, count, self._updates, self._adam_steps, self._learning_rate.view(1)),
@@ -137,7 +137,9 @@ class FusedLearner(learner.Learner):
 
     def _draw(self, update: Buffer, beta: Buffer) -> _Draw:
         train = self._train
-        slots, importances = self.teacher.priorities.sample(train.batch, train.seed, update, beta)
+        slots, importances = self.target_builder.priorities.sample(
+            train.batch, train.seed, update, beta
+        )
         noise = draw_noise(self._device, train.seed, update, 2 * self.online.noise_size)
         return _Draw(update, slots, importances, noise)
 
@@ -202,7 +204,9 @@ class FusedLearner(learner.Learner):
             threads=len(self._reviews) * _TEAM,
             block=_TEAM,
         )
-        self.teacher.priorities.update(draw.slots, self._errors, self._train.priority_exponent)
+        self.target_builder.priorities.update(
+            draw.slots, self._errors, self._train.priority_exponent
+        )
 
     def _find_gradients(self, draw: _Draw) -> None:
         def gather(noisy: bool) -> None:

@@ -41,18 +41,20 @@ class Observed(NamedTuple):
     clipped: Tensor
 
 
-class Health:
+class HealthMonitor:
     def __init__(self, space: ActionSpace, place: torch.device) -> None:
         self._space, self._one = space, torch.ones((), device=place)
         self.sums = torch.zeros(_SCALARS + space.size, dtype=torch.float64, device=place)
         self.peaks = torch.full((3,), -math.inf, device=place)
 
-    def add(self, lesson: Observed, loss: Tensor, moments: Tensor, gradient_norm: Tensor) -> None:
-        q = lesson.q
+    def add(
+        self, training_batch: Observed, loss: Tensor, moments: Tensor, gradient_norm: Tensor
+    ) -> None:
+        q = training_batch.q
         means = torch.stack(
-            [self._one, loss, *moments, q.mean(), lesson.clipped.mean(), gradient_norm]
+            [self._one, loss, *moments, q.mean(), training_batch.clipped.mean(), gradient_norm]
         )
-        self.sums += torch.cat([means, lesson.chosen.mean((0, 1))])
+        self.sums += torch.cat([means, training_batch.chosen.mean((0, 1))])
         lowest, highest = q.aminmax()
         torch.maximum(self.peaks, torch.stack([-lowest, highest, gradient_norm]), out=self.peaks)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fxbt.configs.settings import Train
+from fxbt.configs.settings import TrainSettings
 from fxbt.core.arrays import Singles
 from fxbt.data.features.pipeline import feature_names
 from fxbt.kernels.device import Device
@@ -17,8 +17,8 @@ from fxbt.model.network import Network
 from fxbt.train.adam import Adam
 from fxbt.train.constraints import SpectralLimit
 from fxbt.train.dataset import Dataset
-from fxbt.train.health import Health, TrainingStats
-from fxbt.train.targets import Counterfactual, Experienced, TargetBuilder
+from fxbt.train.health import HealthMonitor, TrainingStats
+from fxbt.train.targets import CounterfactualTargets, ExperiencedTargets, TargetBuilder
 
 MAX_GRADIENT_NORM = 10.0
 FIRST_BETA = 0.4
@@ -40,7 +40,7 @@ class Learner(ABC):
         place = inputs.device
         self._emphasis = torch.as_tensor(device.upload(_regime_emphasis(dataset)))
         self.online = self._new_network(dataset).to(place)
-        self.teacher = self._new_teacher(inputs)
+        self.target_builder = self._new_target_builder(inputs)
         matrices = self.online.hidden_matrices() if train.spectral_limit else []
         self._spectral = SpectralLimit(matrices, train.spectral_limit)
         with torch.no_grad():
@@ -54,7 +54,7 @@ class Learner(ABC):
         self._updates = torch.zeros(1, dtype=torch.int64, device=place)
         self._moments = torch.as_tensor(markets.moments)
         self._running_moments = self._moments.clone()
-        self._health = Health(markets.space, place)
+        self._health = HealthMonitor(markets.space, place)
 
     def _new_network(self, dataset: Dataset) -> Network:
         network, train = dataset.settings.network, self._train
@@ -62,10 +62,12 @@ class Learner(ABC):
         shape = network_shape(dataset.settings)
         return Network(shape, network.value_range, train.seed, network.noise, precision)
 
-    def _new_teacher(self, inputs: Tensor) -> TargetBuilder:
+    def _new_target_builder(self, inputs: Tensor) -> TargetBuilder:
         if self._train.targets == "experienced":
-            return Experienced(self._markets, inputs)
-        return Counterfactual(self._markets, inputs, self._emphasis**self._train.priority_exponent)
+            return ExperiencedTargets(self._markets, inputs)
+        return CounterfactualTargets(
+            self._markets, inputs, self._emphasis**self._train.priority_exponent
+        )
 
     def prepare(self) -> None:
         """Any stage that comes before the first update."""
@@ -79,7 +81,7 @@ class Learner(ABC):
         """The statistics since the last call. This waits for the device."""
         self._markets.raise_on_fault()
         weights_sum = torch.stack([weights.detach().sum() for weights in self._parameters]).sum()
-        is_sound = math.isfinite(weights_sum) and not self.teacher.priorities.refused()
+        is_sound = math.isfinite(weights_sum) and not self.target_builder.priorities.refused()
         return self._health.read(int(self._updates), float(self._learning_rate), is_sound)
 
     def state(self) -> dict[str, Tensor]:
@@ -92,7 +94,7 @@ class Learner(ABC):
         }
         state |= network_state(self.online, self.target, self._adam)
         state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
-        state |= self.teacher.state() | self._health.state()
+        state |= self.target_builder.state() | self._health.state()
         return {name: torch.as_tensor(value) for name, value in state.items()}
 
 
@@ -105,7 +107,7 @@ def network_state(online: nn.Module, target: nn.Module, adam: Adam) -> dict[str,
     return state
 
 
-def shrinkage(train: Train, bars: int, input_weight: Tensor) -> float:
+def shrinkage(train: TrainSettings, bars: int, input_weight: Tensor) -> float:
     """Adam moves a weight by the rate times its gradient's signal over its noise.
 
     For an input that predicts nothing, that is about the root of the batch's share of the data.

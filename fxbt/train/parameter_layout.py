@@ -74,7 +74,7 @@ def _cut(
     common = {"sigma": -1, "column_noise": -1, "folds": 1} | fields
     for first in range(0, rows, step):
         yield record(
-            "Piece",
+            "ParameterTile",
             **common,
             first_row=first,
             rows=min(step, rows - first),

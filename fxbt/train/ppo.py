@@ -15,8 +15,8 @@ from fxbt.model.architectures.ppo import PpoNet
 from fxbt.train.adam import Adam
 from fxbt.train.constraints import shrink_inputs
 from fxbt.train.dataset import Dataset
-from fxbt.train.episodes import Episodes, Played, uniform
-from fxbt.train.health import Health, Observed, TrainingStats
+from fxbt.train.episodes import Episodes, PlayedEpisodes, uniform
+from fxbt.train.health import HealthMonitor, Observed, TrainingStats
 from fxbt.train.learner import network_state, shrinkage
 
 GAE_LAMBDA, CLIP, VALUE_WEIGHT, MAX_GRADIENT_NORM = 0.9, 0.2, 0.05, 1.0
@@ -53,7 +53,7 @@ class PpoLearner:
         minibatch = replace(train, batch=train.episodes * self._episodes.bars // MINIBATCHES)
         self._shrinkage = shrinkage(minibatch, len(self._inputs), self.online.embedding.weight)
         self._updates = torch.zeros(1, dtype=torch.int64, device=place)
-        self._health = Health(self._markets.space, place)
+        self._health = HealthMonitor(self._markets.space, place)
 
     def prepare(self) -> None:
         return
@@ -83,7 +83,7 @@ class PpoLearner:
         size = -(-episodes.count // MINIBATCHES)
         for first in [*range(0, episodes.count, size)] * EPOCHS:
             own = slice(first, first + size)
-            part = Played(*(each[own] for each in played))
+            part = PlayedEpisodes(*(each[own] for each in played))
             now, entropy, estimates = self._judged(*self._tables(inputs[own]), part)
             ratios = (now - before[own]).exp()
             gain = clipped_gain(ratios, advantages[own]) + train.entropy_weight * left * entropy
@@ -114,7 +114,7 @@ class PpoLearner:
         logits, values, _ = self.online.tables(inputs)
         return logits[:, BURN_IN_BARS:], values[:, BURN_IN_BARS:]
 
-    def _judged(self, logits: Tensor, values: Tensor, played: Played) -> tuple[Tensor, ...]:
+    def _judged(self, logits: Tensor, values: Tensor, played: PlayedEpisodes) -> tuple[Tensor, ...]:
         """Each action's log probability, the exposure branch's entropy, and the state's value."""
         space = self._markets.space
         is_held = one_hot(played.held, space.levels)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fxbt.configs.layers import PRESETS, Layer, user_layer
-from fxbt.configs.settings import Train
+from fxbt.configs.settings import TrainSettings
 from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
 from fxbt.kernels.rl.replay_buffer import TRANSITION
@@ -51,7 +51,7 @@ def free_bytes(device: Device) -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
-def buffer_size(train: Train, device: Device) -> int:
+def buffer_size(train: TrainSettings, device: Device) -> int:
     """Never more than training will collect."""
     if 0 < train.buffer < train.episodes:
         raise InputError("train.buffer must be 0, or hold a step of each of train.episodes")

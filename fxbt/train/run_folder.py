@@ -22,7 +22,7 @@ from fxbt.core.files import Stored, decode_versioned, read_bytes, write_bytes
 from fxbt.model.artifact import METADATA_KEY, MODEL_FILE, read_tensors
 
 RUN_VERSION = CHECKPOINT_VERSION = 1
-RECORD_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
+MANIFEST_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
 SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
 
 # These are about files, logs and other commands. What they change in the bars shows in the hash.
@@ -49,7 +49,7 @@ class RunManifest(Struct, frozen=True):
 
     @property
     def layer(self) -> Layer:
-        return checked(self.learning | self.arguments, RECORD_FILE)
+        return checked(self.learning | self.arguments, MANIFEST_FILE)
 
 
 class TrainingLog(Struct, frozen=True):
@@ -59,7 +59,7 @@ class TrainingLog(Struct, frozen=True):
     readings: list[dict[str, Any]]
 
 
-def read_learning(folder: Path) -> TrainingLog:
+def read_training_log(folder: Path) -> TrainingLog:
     def read(path: Path, content: bytes) -> dict[str, Any]:
         return decode_versioned(content, dict, path, "is damaged", version=1)
 
@@ -79,7 +79,7 @@ def environment(device: str) -> dict[str, str]:
     return found | {"device": "cpu", "threads": str(torch.get_num_threads())}
 
 
-def earlier_record(folder: Path, resume: bool) -> RunManifest | None:
+def earlier_manifest(folder: Path, resume: bool) -> RunManifest | None:
     """The record of the run to go on with, or None to start afresh. Nothing is overwritten."""
     has_checkpoint = (folder / CHECKPOINT_FILE).exists()
     if (folder / MODEL_FILE).exists() and not has_checkpoint:
@@ -92,9 +92,9 @@ def earlier_record(folder: Path, resume: bool) -> RunManifest | None:
             f"{folder}: already holds a trained model or a checkpoint; "
             "add --resume, choose another --out or delete it"
         )
-    if not (has_checkpoint or (resume and (folder / RECORD_FILE).exists())):
+    if not (has_checkpoint or (resume and (folder / MANIFEST_FILE).exists())):
         return None
-    path = folder / RECORD_FILE
+    path = folder / MANIFEST_FILE
     return decode_versioned(read_bytes(path), RunManifest, path, "is damaged", version=RUN_VERSION)
 
 
@@ -125,7 +125,7 @@ def differences(earlier: RunManifest, now: RunManifest, folder: Path) -> list[st
 
 
 def locked(folder: Path) -> AbstractContextManager[None]:
-    names = RECORD_FILE, CHECKPOINT_FILE, SUMMARY_FILE, HEALTH_FILE, MODEL_FILE
+    names = MANIFEST_FILE, CHECKPOINT_FILE, SUMMARY_FILE, HEALTH_FILE, MODEL_FILE
     return files.locked(folder, "training into", names)
 
 

@@ -48,21 +48,21 @@ class TrainingBatch(NamedTuple):
 class TargetBuilder(Protocol):
     priorities: Priorities
 
-    def lesson(
+    def training_batch(
         self, online: SampledNetwork, target: SampledNetwork, update: Tensor, beta: Tensor
     ) -> TrainingBatch: ...
 
     def state(self) -> dict[str, Buffer]: ...
 
 
-class Counterfactual:
+class CounterfactualTargets:
     def __init__(self, markets: TrainingEnv, inputs: Tensor, first_priorities: Tensor) -> None:
         self._markets, self._inputs, self._train = markets, inputs, markets.settings.train
         is_slot = markets.bars_left >= self._train.steps
         self.priorities = Priorities(markets.device, is_slot * first_priorities.cpu().numpy())
         self._between = torch.arange(1, self._train.steps, device=inputs.device)
 
-    def lesson(
+    def training_batch(
         self, online: SampledNetwork, target: SampledNetwork, update: Tensor, beta: Tensor
     ) -> TrainingBatch:
         train, space, inputs = self._train, self._markets.space, self._inputs
@@ -101,7 +101,7 @@ class Counterfactual:
         return self.priorities.state()
 
 
-class Experienced:
+class ExperiencedTargets:
     def __init__(self, markets: TrainingEnv, inputs: Tensor) -> None:
         self._space, self._inputs, self._train = markets.space, inputs, markets.settings.train
         self.experience = ReplayBuffer(markets)
@@ -109,7 +109,7 @@ class Experienced:
         self.priorities = Priorities(markets.device, np.zeros(len(self.experience.buffer)))
         self._new = torch.full((self._train.episodes,), NEW_PRIORITY, device=inputs.device)
 
-    def lesson(
+    def training_batch(
         self, online: SampledNetwork, target: SampledNetwork, update: Tensor, beta: Tensor
     ) -> TrainingBatch:
         train, experience, inputs, levels = (

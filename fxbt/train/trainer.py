@@ -27,8 +27,8 @@ from fxbt.model.artifact import Model, save_run
 from fxbt.train import health, validation
 from fxbt.train.autograd import AutogradLearner
 from fxbt.train.composite import CompositeLearner
-from fxbt.train.cuda_graphs import Graphed
-from fxbt.train.dataset import Dataset, Part
+from fxbt.train.cuda_graphs import GraphedUpdate
+from fxbt.train.dataset import Dataset, DatasetPart
 from fxbt.train.fused import FusedLearner
 from fxbt.train.health import TrainingStats
 from fxbt.train.learner import Learner
@@ -82,9 +82,9 @@ class Trainer:
         )
         self._train = dataset.settings.train
         self._learner = _learner_for(dataset.settings)(device, dataset)
-        self.course, self._kept = TrainerState(), dict[str, Any]()
+        self.trainer_state, self._kept = TrainerState(), dict[str, Any]()
         if saved := load_checkpoint(folder, TrainerState):
-            arrays, self.course = saved
+            arrays, self.trainer_state = saved
             for name, tensor in self._learner.state().items():
                 if name not in arrays or arrays[name].shape != tuple(tensor.shape):
                     raise InputError(
@@ -100,44 +100,46 @@ class Trainer:
 
     @property
     def is_finished(self) -> bool:
-        return self.course.stopped_early or self.course.update == self._train.updates
+        return self.trainer_state.stopped_early or self.trainer_state.update == self._train.updates
 
     def run(self, on_progress: Callable[[Progress], None]) -> None:
-        train, course, learner = self._train, self.course, self._learner
+        train, trainer_state, learner = self._train, self.trainer_state, self._learner
         is_cuda = self._device.name == "cuda"
-        update = Graphed(learner.update) if is_cuda else learner.update
+        update = GraphedUpdate(learner.update) if is_cuda else learner.update
         validations = min(train.validations, train.updates)
         validate_at = [train.updates * (index + 1) // validations for index in range(validations)]
-        logs = Logs(self._folder, course.readings, course.update, train.tensorboard)
+        logs = Logs(self._folder, trainer_state.readings, trainer_state.update, train.tensorboard)
         saved_s = started_s = time.perf_counter()
         with deferred_interrupts() as interrupts, closing(logs):
             while not (self.is_finished or interrupts):
-                due = validate_at[bisect_right(validate_at, course.update)]
-                until_reading = READ_EVERY_UPDATES - course.update % READ_EVERY_UPDATES
+                due = validate_at[bisect_right(validate_at, trainer_state.update)]
+                until_reading = READ_EVERY_UPDATES - trainer_state.update % READ_EVERY_UPDATES
                 # On the CPU an update is slow enough that Ctrl-C should be heard after each.
-                count = min(due - course.update, until_reading) if is_cuda else 1
+                count = min(due - trainer_state.update, until_reading) if is_cuda else 1
                 update(count)
-                course.update += count
-                if course.update % READ_EVERY_UPDATES and course.update != due:
+                trainer_state.update += count
+                if trainer_state.update % READ_EVERY_UPDATES and trainer_state.update != due:
                     continue
                 reading = self._checked_reading(logs)
-                course.learning_s += time.perf_counter() - started_s
-                if course.update == due:
+                trainer_state.learning_s += time.perf_counter() - started_s
+                if trainer_state.update == due:
                     logs.add_trial(self._validate(reading))
-                if course.update == due or time.perf_counter() - saved_s > SAVE_EVERY_S:
+                if trainer_state.update == due or time.perf_counter() - saved_s > SAVE_EVERY_S:
                     self._save()
                     saved_s = time.perf_counter()
-                latest = course.trials[-1] if course.trials else None
-                per_s = course.update / course.learning_s
-                on_progress(Progress(course.update, train.updates, per_s, reading.loss, latest))
+                latest = trainer_state.trials[-1] if trainer_state.trials else None
+                per_s = trainer_state.update / trainer_state.learning_s
+                on_progress(
+                    Progress(trainer_state.update, train.updates, per_s, reading.loss, latest)
+                )
                 started_s = time.perf_counter()
             if not self.is_finished:
-                course.learning_s += time.perf_counter() - started_s
+                trainer_state.learning_s += time.perf_counter() - started_s
                 self._save()
                 log.warning("training was stopped; --resume goes on from its checkpoint")
 
     def _checked_reading(self, logs: Logs) -> TrainingStats:
-        reading, readings = self._learner.reading(), self.course.readings
+        reading, readings = self._learner.reading(), self.trainer_state.readings
         logs.add_reading(reading)
         if cause := health.failure([*readings, reading], self._dataset.settings.network.atoms):
             kept = "The last good checkpoint is kept. " * (self._folder / CHECKPOINT_FILE).exists()
@@ -151,26 +153,28 @@ class Trainer:
     def _is_sound(self) -> bool:
         """A checkpoint must not replace a good one with a bad."""
         weights = (v for name, v in self._learner.state().items() if name.startswith("online."))
-        is_suspect = health.is_suspect(self.course.readings, self._dataset.settings.network.atoms)
+        is_suspect = health.is_suspect(
+            self.trainer_state.readings, self._dataset.settings.network.atoms
+        )
         return not is_suspect and all(tensor.isfinite().all() for tensor in weights)
 
     def _validate(self, reading: TrainingStats) -> ValidationResult:
-        dataset, trials = self._dataset, self.course.trials
+        dataset, trials = self._dataset, self.trainer_state.trials
         # The target network is an average of recent weights, and steadier than the latest.
         weights = self._learner.target.frozen(dataset.input_mean, dataset.input_scale)
         model = self._model(weights, reading.update, is_flat=False)
         trials.append(validation.backtest(model, dataset.validation, self._device, reading.loss))
-        kept = validation.kept_trial(trials)
+        kept = validation.kept_validation(trials)
         if kept is trials[-1]:
             self._kept = dict(weights)
         is_stale = 0 < self._train.patience < len(trials) - trials.index(kept)
-        self.course.stopped_early = is_stale and reading.update < self._train.updates
+        self.trainer_state.stopped_early = is_stale and reading.update < self._train.updates
         return trials[-1]
 
     def _model(self, weights: Weights, update: int, is_flat: bool) -> Model:
         dataset = self._dataset
         features = dataset.validation[0].features
-        own, *others = (changed(h.settings, {"policy.flat": is_flat}) for h in dataset.holdings)
+        own, *others = (changed(h.settings, {"policy.flat": is_flat}) for h in dataset.contexts)
         sample = features[:: -(-len(features) // SAMPLE_BARS)].copy()
         return Model(own, weights, replace(dataset.seen, update=update), sample, tuple(others))
 
@@ -180,22 +184,24 @@ class Trainer:
             return
         arrays = {name: tensor.cpu().numpy() for name, tensor in self._learner.state().items()}
         arrays |= {f"kept.{name}": values for name, values in self._kept.items()}
-        save_checkpoint(self._folder, arrays, self.course)
+        save_checkpoint(self._folder, arrays, self.trainer_state)
         self._publish()
 
     def _publish(self) -> None:
-        if self.course.trials:
+        if self.trainer_state.trials:
             summary = self.summary()
             model = self._model(self._kept, summary["best"]["update"], summary["kept"] == "flat")
             save_run(model, self._folder)
             write_json(self._folder / SUMMARY_FILE, summary)
 
     def summary(self) -> dict[str, Any]:
-        course, dataset, train = self.course, self._dataset, self._train
-        best = validation.kept_trial(course.trials)
-        beats_luck = validation.beats_luck(best, len(course.trials))
+        trainer_state, dataset, train = self.trainer_state, self._dataset, self._train
+        best = validation.kept_validation(trainer_state.trials)
+        beats_luck = validation.beats_luck(best, len(trainer_state.trials))
         may_trade = {"edge": beats_luck, "profit": best.net_pnl > 0, "nothing": True}[train.require]
-        reading = next(reading for reading in course.readings if reading.update == best.update)
+        reading = next(
+            reading for reading in trainer_state.readings if reading.update == best.update
+        )
         exposures = ActionSpace.of(dataset.settings).exposures
         return {
             "version": SUMMARY_VERSION,
@@ -204,15 +210,15 @@ class Trainer:
             "kept": "model" if may_trade else "flat",
             "device": self._device.name,
             "profile": train.profile,
-            "instruments": [holding.symbol for holding in dataset.holdings],
-            "updates": course.update,
+            "instruments": [context.symbol for context in dataset.contexts],
+            "updates": trainer_state.update,
             "finished": self.is_finished,
-            "stopped_early": course.stopped_early,
-            "updates_per_s": course.update / course.learning_s,
+            "stopped_early": trainer_state.stopped_early,
+            "updates_per_s": trainer_state.update / trainer_state.learning_s,
             "training": _describe(dataset.training),
             "validation": _describe(dataset.validation),
             "best": _figures(best),
-            "history": list(map(_figures, course.trials)),
+            "history": list(map(_figures, trainer_state.trials)),
             "warnings": self._warnings
             + health.support_warnings(reading)
             + validation.collapse_warnings(best, exposures),
@@ -232,7 +238,7 @@ def _figures(trial: ValidationResult) -> dict[str, Any]:
     return {name: v for name, v in msgspec.structs.asdict(trial).items() if not isinstance(v, list)}
 
 
-def _describe(parts: list[Part]) -> dict[str, Any]:
+def _describe(parts: list[DatasetPart]) -> dict[str, Any]:
     return {
         "start": iso(min(part.series.bars["open_ns"][0] for part in parts)),
         "end": iso(max(part.series.bars["close_ns"][-1] for part in parts)),

@@ -12,7 +12,7 @@ from fxbt.export.runtimes import reference_runtime
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.sim.actions import ActionTable, select_actions
 from fxbt.model.artifact import Model
-from fxbt.train.dataset import Part
+from fxbt.train.dataset import DatasetPart
 
 STRETCHES = 100
 COLLAPSED_SHARE = 0.98
@@ -33,7 +33,7 @@ class ValidationResult(Struct, frozen=True):
 class _Replayed:
     """The agent, on features that are already made."""
 
-    def __init__(self, model: Model, device: Device, part: Part) -> None:
+    def __init__(self, model: Model, device: Device, part: DatasetPart) -> None:
         self._model, self._device, self._features = model, device, part.features
         self._runtime = reference_runtime(model, device)
 
@@ -46,10 +46,12 @@ class _Replayed:
         return select_actions(self._device, model.space, q, model.settings.policy.min_q_gap)
 
 
-def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -> ValidationResult:
+def backtest(
+    model: Model, parts: Sequence[DatasetPart], device: Device, loss: float
+) -> ValidationResult:
     """By the same kernels as `fxbt backtest`. Any rule may be on, so the CPU keeps the account."""
     history = run_backtest(
-        [part.holding for part in parts],
+        [part.context for part in parts],
         [part.series.split(CHUNK_BARS) for part in parts],
         [_Replayed(model, device, part) for part in parts],
         Cpu(),
@@ -70,7 +72,7 @@ def backtest(model: Model, parts: Sequence[Part], device: Device, loss: float) -
     )
 
 
-def kept_trial(trials: Sequence[ValidationResult]) -> ValidationResult:
+def kept_validation(trials: Sequence[ValidationResult]) -> ValidationResult:
     """The latest within a standard error of the most profitable: it has learned the most.
 
     Simply taking the most profitable would let the noise of one span choose.

@@ -145,7 +145,7 @@ def test_block_size_and_daily_files_change_no_bit(tmp_path, monkeypatch, form):
     rule = {"bars": "tick:9"}
     whole = load(write("whole", STEPS), data=rule).series
     monkeypatch.setattr(compression, "BLOCK_BYTES", 4099)
-    monkeypatch.setattr(columnar, "SHEET_CELLS", 999)
+    monkeypatch.setattr(columnar, "CHUNK_CELLS", 999)
     parts = [write("c", STEPS[2000:]), write("a", STEPS[:777]), write("b", STEPS[777:2000])]
     same_series(whole, load(parts, data=rule).series)
 

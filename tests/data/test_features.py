@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fxbt.configs.settings import Features, Instrument
+from fxbt.configs.settings import FeatureSettings, Instrument
 from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import FeatureStream, feature_names
 from fxbt.data.market import BarSeries
@@ -10,12 +10,12 @@ from tests.helpers import make_bars, random_bars
 
 
 def features_of(bars):
-    values, _ = FeatureStream(Instrument(), Features()).advance(BarSeries(bars, {}))
-    return pd.DataFrame(values, columns=feature_names(Features()))
+    values, _ = FeatureStream(Instrument(), FeatureSettings()).advance(BarSeries(bars, {}))
+    return pd.DataFrame(values, columns=feature_names(FeatureSettings()))
 
 
 def stream_with_x():
-    return FeatureStream(Instrument(session="cme"), Features(("x",)))
+    return FeatureStream(Instrument(session="cme"), FeatureSettings(("x",)))
 
 
 def average(values, span, skip_first=False):

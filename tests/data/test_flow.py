@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import fxbt
-from fxbt.configs.settings import FLOW_FEATURES, Features, Instrument
+from fxbt.configs.settings import FLOW_FEATURES, FeatureSettings, Instrument
 from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import FeatureStream, feature_names
 from fxbt.model.artifact import load_run
@@ -12,7 +12,7 @@ from tests.data.test_features import average, contrast
 from tests.helpers import load
 
 STEPS = exchange(1, 6000)
-ALL = Features(order_flow=FLOW_FEATURES)
+ALL = FeatureSettings(order_flow=FLOW_FEATURES)
 QUICK = {
     "config": "smoke",
     "device": "cpu",

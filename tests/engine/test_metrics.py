@@ -14,7 +14,7 @@ from fxbt.engine.metrics import (
     tally_of,
 )
 from fxbt.kernels.records import record
-from tests.helpers import make_holding, make_settings
+from tests.helpers import make_context, make_settings
 
 HOUR_NS = 3600 * 10**9
 
@@ -22,7 +22,7 @@ HOUR_NS = 3600 * 10**9
 def periods(times, bar_h, session):
     open_ns = pd.DatetimeIndex(times).as_unit("ns").asi8
     settings = make_settings(instrument={"session": session})
-    ends, per_year = period_ends(open_ns, [make_holding(settings, int(bar_h * HOUR_NS))])
+    ends, per_year = period_ends(open_ns, [make_context(settings, int(bar_h * HOUR_NS))])
     return [0, *ends.tolist()], per_year
 
 

@@ -62,9 +62,9 @@ def ticks_run(tmp_path_factory, ticks_file):
 @pytest.fixture(params=["rule on bars", "agent on bars", "rule on ticks", "agent on ticks"])
 def case(request):
     """`market_s` is how long its data lasts."""
-    decider, _, form = request.param.split()
+    runner, _, form = request.param.split()
     data = request.getfixturevalue(f"{form}_file")
-    if decider == "agent":
+    if runner == "agent":
         run = request.getfixturevalue("small_run" if form == "bars" else "ticks_run")
         chosen, settings = {"model": run.path}, {"policy.flat": False}
     else:

@@ -243,7 +243,7 @@ def test_the_binary_form_is_as_the_manual_has_it(tmp_path, script):
 
 def test_the_journals_records_are_the_kernels_own():
     assert journaled.STEP.itemsize == journaled.STEP_FORM.size
-    assert DTYPES["Note"].itemsize == journaled.NOTE_BYTES
+    assert DTYPES["Intervention"].itemsize == journaled.NOTE_BYTES
     fill = np.frombuffer(journaled.FILL_FORM.pack(*range(10)), DTYPES["Fill"])
     assert fill.tolist() == [tuple(range(10))]
 

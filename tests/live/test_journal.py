@@ -103,15 +103,15 @@ def test_a_resume_keeps_what_is_not_given_and_refuses_what_has_changed(script, t
 def test_a_changed_model_or_file_is_refused(tmp_path, bars_file, small_run, ticks_run):
     model, code = shutil.copytree(small_run.path, tmp_path / "run"), tmp_path / "own.py"
     shutil.copy(momentum.__file__, code)
-    deciders = {"a": {"model": model}, "b": {"strategy": f"{code}:Momentum"}}
-    for name, decider in deciders.items():
+    runners = {"a": {"model": model}, "b": {"strategy": f"{code}:Momentum"}}
+    for name, runner in runners.items():
         with replayed(tapes_of(bars_file, end="2021-01-01T02:00")) as feed:
-            fxbt.paper(feed, out=tmp_path / name, exit_at_end=True, **decider)
+            fxbt.paper(feed, out=tmp_path / name, exit_at_end=True, **runner)
     shutil.copy(ticks_run.path / "model.safetensors", model)
     code.write_text(code.read_text().replace("np.sign", "-np.sign"))
-    for name, decider in deciders.items():
+    for name, runner in runners.items():
         with pytest.raises(InputError, match=r"was started with (the model|Momentum) \w+"):
-            fxbt.paper(feed, out=tmp_path / name, resume=True, **decider)
+            fxbt.paper(feed, out=tmp_path / name, resume=True, **runner)
     assert verified(tmp_path / "a", model=small_run)
 
 

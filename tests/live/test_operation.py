@@ -81,11 +81,9 @@ def test_a_bridge_sees_orders_fills_and_the_switch(script, tmp_path, cli):
     assert bridge.beat["status"]["positions"] == {"XYZ": -0.3}
 
 
-@pytest.mark.parametrize("decider", ["model", "strategy"])
-def test_a_warm_up_decides_as_if_the_feed_had_begun_with_it(
-    tmp_path, bars_file, small_run, decider
-):
-    chosen = {decider: small_run if decider == "model" else "sma:fast=50,slow=900"}
+@pytest.mark.parametrize("runner", ["model", "strategy"])
+def test_a_warm_up_decides_as_if_the_feed_had_begun_with_it(tmp_path, bars_file, small_run, runner):
+    chosen = {runner: small_run if runner == "model" else "sma:fast=50,slow=900"}
     history = pd.read_parquet(bars_file)[:1440]
     found = {}
     for name, start, warm_up in (

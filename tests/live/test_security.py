@@ -9,11 +9,11 @@ import zmq.auth
 
 import fxbt
 from fxbt import InputError
-from fxbt.configs.settings import Feed
+from fxbt.configs.settings import FeedSettings
 from fxbt.feed.keys import own_keys, public_keys, write_keys
 from fxbt.feed.sockets import ClientKeys, ServerKeys
 from fxbt.live.marketdata.connection import Connection
-from fxbt.live.marketdata.sequencer import Counts
+from fxbt.live.marketdata.sequencer import FeedCounters
 from tests.live.harness import LOOPBACK, bar, flags, own_socket, running, until
 
 
@@ -103,7 +103,7 @@ def test_orders_go_only_to_listed_keys(script, keys, tmp_path):
 def test_beyond_loopback_needs_keys_or_the_insecure_flag(keys):
     assert ServerKeys().permitted("tcp://localhost:5555") == "tcp://127.0.0.1:5555"
     with_keys = ServerKeys.of(
-        Feed(key=server(keys)["feed.key"], clients=(str(keys / "allowed"),)), False
+        FeedSettings(key=server(keys)["feed.key"], clients=(str(keys / "allowed"),)), False
     )
     for endpoint in ("tcp://*:5555", "tcp://0.0.0.0:5555", "tcp://eth0:5555", "tcp://[::]:5555"):
         with pytest.raises(InputError, match="only to loopback"):
@@ -112,7 +112,7 @@ def test_beyond_loopback_needs_keys_or_the_insecure_flag(keys):
     with pytest.raises(InputError, match="an endpoint looks like"):
         ServerKeys().permitted("5555")
     with pytest.raises(InputError, match=r"feed.key needs feed.clients"):
-        ServerKeys.of(Feed(key=server(keys)["feed.key"]), False)
+        ServerKeys.of(FeedSettings(key=server(keys)["feed.key"]), False)
 
 
 def test_each_command_checks_before_it_binds(cli, bars_file, script, tmp_path, monkeypatch):
@@ -132,7 +132,7 @@ def test_each_command_checks_before_it_binds(cli, bars_file, script, tmp_path, m
 
 
 def test_a_feed_cannot_send_us_to_another_host(script):
-    feed = Connection(zmq.Context.instance(), script.endpoint, ClientKeys(), Counts())
+    feed = Connection(zmq.Context.instance(), script.endpoint, ClientKeys(), FeedCounters())
     assert feed._reachable("tcp://elsewhere.invalid:9") == "tcp://127.0.0.1:9"
     assert feed._reachable("ipc://somewhere") == feed._reachable("tcp://a:b") == ""
     feed.close()

@@ -9,7 +9,7 @@ from fxbt.kernels.records import ACTION
 from fxbt.kernels.sim.actions import ActionSpace, ActionTable
 from fxbt.strategies.spec import parse_strategy
 from fxbt.strategies.vote import Vote
-from tests.helpers import make_holding, make_settings, random_bars
+from tests.helpers import make_context, make_settings, random_bars
 
 
 def sma(closes, _highs, _lows, _held, fast, slow):
@@ -61,10 +61,10 @@ def test_rules_match_their_definitions(device, rule, values, chunk_bars):
     for t in range(1, len(bars)):
         expected.append(rule(*(prices[:t] for prices in series), expected[-1], **values))
 
-    holding = make_holding(make_settings())
+    context = make_context(make_settings())
     spec = f"{rule.__name__}:" + ",".join(f"{key}={value}" for key, value in values.items())
-    strategy = parse_strategy(spec).build(holding, device, None, {})
-    history = run_backtest([holding], [BarSeries(bars, {}).split(chunk_bars)], [strategy], device)
+    strategy = parse_strategy(spec).build(context, device, None, {})
+    history = run_backtest([context], [BarSeries(bars, {}).split(chunk_bars)], [strategy], device)
     assert history.legs[0].position_lots.tolist() == expected
     assert {-1, 1} <= set(expected)
 

@@ -75,7 +75,7 @@ def test_the_final_span_has_no_say_in_the_search(market, tmp_path, tasks):
 def test_trials_may_differ_in_their_bars(market, tmp_path, tasks):
     found = tune(market, tmp_path, {"data.bars": ["2m", "3m"]}, {"tune.trials": 3})
     assert set(found.trials["state"]) == {"complete"}
-    assert len({task.holdings[0].info.bar_ns for task in tasks}) > 1
+    assert len({task.contexts[0].info.bar_ns for task in tasks}) > 1
 
 
 def test_a_killed_study_ends_as_an_unbroken_one(synthetic_file, tmp_path, tasks):

@@ -114,10 +114,10 @@ def test_each_task_holds_only_its_past(market, tmp_path, tasks, window, firsts):
     for task, first, tested, model in zip(
         tasks, firsts, (3600, 5400, 7200), models(result), strict=True
     ):
-        (series,), settings = task.series, task.holdings[0].settings
+        (series,), settings = task.series, task.contexts[0].settings
         minutes = (series.bars["open_ns"] - start_ns) // MINUTE_NS
         assert (minutes[0], minutes[-1]) == (first, tested - 37 - 1)
-        dataset = split(task.holdings, task.series, task.purge_bars)
+        dataset = split(task.contexts, task.series, task.purge_bars)
         trained, held_out = (part.series.bars for (part,) in (dataset.training, dataset.validation))
         assert held_out["open_ns"][0] - trained["close_ns"][-1] == 30 * MINUTE_NS
         features = FeatureStream(settings.instrument, settings.features).advance(series)[0]
@@ -206,7 +206,7 @@ def test_a_portfolio_shares_its_folds(market, tmp_path, tasks):
     settings = {key: value for key, value in QUICK.items() if key != "instrument.symbol"}
     arguments = {"out": tmp_path, "config": "smoke", "device": "cpu", "settings": settings}
     summary = fxbt.walkforward(data, **arguments).summary
-    assert sorted(len(task.holdings) for task in tasks) == [1, 2, 2]
+    assert sorted(len(task.contexts) for task in tasks) == [1, 2, 2]
     assert all(own["net_pnl"] > 0 for own in summary["instruments"].values())
     assert sum(row["net_pnl"] for row in summary["by_regime"]) == pytest.approx(summary["net_pnl"])
     with pytest.raises(InputError, match="B has no bar in fold 1"):

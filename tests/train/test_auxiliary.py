@@ -31,9 +31,11 @@ def make_learner(synthetic_file):
     return make
 
 
-def lesson_of(learner, update):
+def training_batch_of(learner, update):
     online, target = (n.drawn(torch.zeros(n.noise_size)) for n in (learner.online, learner.target))
-    return learner.teacher.lesson(online, target, torch.tensor([update]), torch.ones(1))
+    return learner.target_builder.training_batch(
+        online, target, torch.tensor([update]), torch.ones(1)
+    )
 
 
 @pytest.mark.parametrize("more", [{}, {"targets": "experienced"}])
@@ -77,8 +79,8 @@ def test_hindsight_turns_episodes_that_miss_their_goal_into_successes(make_learn
         hindsight, "binary_cross_entropy_with_logits", lambda _, t, **k: targets.append(t)
     )
     seen, buffer = (
-        lesson_of(learner, 0).replayed,
-        torch.as_tensor(learner.teacher.experience.buffer),
+        training_batch_of(learner, 0).replayed,
+        torch.as_tensor(learner.target_builder.experience.buffer),
     )
     for draw in (0.9, 0.1):  # the fixed goal, then the relabelled
         networks, inputs = (learner.online, learner.target), [learner._inputs] * 2
@@ -106,7 +108,7 @@ def test_curiosity_fades_for_the_familiar_and_stays_for_the_new():
 
 def test_curiosity_is_added_to_the_reward(make_learner):
     curious, plain = make_learner(curiosity_weight=0.5), make_learner()
-    own, other = lesson_of(curious, 0), lesson_of(plain, 0)
+    own, other = training_batch_of(curious, 0), training_batch_of(plain, 0)
     gained = (own.targets - other.targets)[:, 0, 0] @ plain.online.support
     bonus = curious.online.aids[0].bonus(curious._inputs, own.replayed).detach()
     assert gained.numpy() == pytest.approx(bonus.numpy(), abs=1e-3) and bonus.min() > 0.05

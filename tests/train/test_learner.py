@@ -9,7 +9,7 @@ from fxbt.kernels.nn.forward import Forward, NetworkShape
 from fxbt.model.network import Network
 from fxbt.train.autograd import AutogradLearner, conservative_loss, cross_entropy
 from fxbt.train.constraints import shrink_inputs
-from fxbt.train.cuda_graphs import Graphed
+from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.dataset import normalisation, split
 from fxbt.train.fused import FusedLearner
 from fxbt.train.health import failure
@@ -109,7 +109,7 @@ def test_an_update_moves_the_target_a_fraction_and_reprioritises_its_sample(
     learner.update()
     assert (flat(learner.online) != start).float().mean() > 0.5
     torch.testing.assert_close(flat(learner.target), start.lerp(flat(learner.online), 0.25))
-    values = device.download(learner.teacher.priorities.values)
+    values = device.download(learner.target_builder.priorities.values)
     assert np.count_nonzero((values != 1 << 16) & (values != 0)) == 33
 
 
@@ -133,9 +133,11 @@ def test_a_nan_shows_in_the_reading_and_never_in_the_priorities(device_name, mak
 @pytest.mark.parametrize("recipe", RECIPES, ids=["plain", "every term", "experienced"])
 def test_a_reading_is_the_mean_of_its_lessons(device_name, make_learner, monkeypatch, recipe):
     learner, lessons = make_learner(pick_device(device_name), AutogradLearner, **recipe), []
-    teach = learner.teacher.lesson
+    teach = learner.target_builder.training_batch
     monkeypatch.setattr(
-        learner.teacher, "lesson", lambda *a: lessons.append(teach(*a)) or lessons[-1]
+        learner.target_builder,
+        "training_batch",
+        lambda *a: lessons.append(teach(*a)) or lessons[-1],
     )
     for count in (2, 3):
         lessons.clear()
@@ -143,7 +145,10 @@ def test_a_reading_is_the_mean_of_its_lessons(device_name, make_learner, monkeyp
             learner.update()
         reading = learner.reading()
     q, gains, chosen, clipped = (
-        torch.stack([getattr(lesson, name) for lesson in lessons]).detach().cpu().numpy()
+        torch.stack([getattr(training_batch, name) for training_batch in lessons])
+        .detach()
+        .cpu()
+        .numpy()
         for name in ("q", "gains", "chosen", "clipped")
     )
     found = [
@@ -232,7 +237,7 @@ def test_a_cuda_update_matches_the_cpus(make_learner, recipe):
 def test_the_graph_replays_exactly_what_eager_updates_do_without_python(make_learner, recipe):
     device, calls = pick_device("cuda"), []
     eager, graphed = make_learner(device, **recipe), make_learner(device, **recipe)
-    replay = Graphed(lambda count: calls.append(count) or graphed.update(count))
+    replay = GraphedUpdate(lambda count: calls.append(count) or graphed.update(count))
     eager.update(80)
     for count in (2, 25, 53):
         replay(count)

@@ -43,7 +43,7 @@ def test_an_episode_earns_what_the_backtest_of_its_table_does(synthetic_file, de
     played = Episodes(markets, 3, 40).play(starts.to(device_name), table.to(device_name))
     script = torch.stack([branch.argmax(-1) for branch in table.split(space.branches, -1)], -1)
     for start, own, gains in zip(starts, script.numpy(), played.gains.cpu().numpy(), strict=True):
-        leg = part.holding, part.series.bars[start : start + 41], np.r_[own, own[:1]], space
+        leg = part.context, part.series.bars[start : start + 41], np.r_[own, own[:1]], space
         pnls = np.diff(run_scripts(Cpu(), [leg]).equity)[-40:]
         risk = 2 * part.volatility_ticks[start : start + 40]
         assert gains * risk == pytest.approx(pnls, abs=1e-4) and pnls.any()

@@ -139,8 +139,8 @@ def test_each_way_of_learning_finds_a_planted_edge(tmp_path, device_name, config
         bars[:60_000], out=tmp_path, config=["cpu", config], settings=settings, device=device_name
     )
     earned, best = (
-        fxbt.backtest(bars[60_000:], settings=SYNTHETIC, device="cpu", **decider).summary["net_pnl"]
-        for decider in (
+        fxbt.backtest(bars[60_000:], settings=SYNTHETIC, device="cpu", **runner).summary["net_pnl"]
+        for runner in (
             {"model": fxbt.export(run, out=tmp_path / "m.onnx")},
             {"strategy": "targets:column=side"},
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.configs.settings import FLOW_FEATURES, Features, Instrument
+from fxbt.configs.settings import FLOW_FEATURES, FeatureSettings, Instrument
 from fxbt.core.arrays import Floats, Singles
 from fxbt.core.clock import iso
 from fxbt.data.market import BarSeries
@@ -23,19 +23,19 @@ FEATURE_LIMIT = 1e30
 Step = Callable[[int, Sequence[float]], None]
 
 
-def feature_names(features: Features) -> list[str]:
+def feature_names(features: FeatureSettings) -> list[str]:
     flow = [name for name in features.order_flow if name != "auto"]
     return [*_cpu.FEATURE_NAMES, *flow, *(f"column:{name}" for name in features.columns)]
 
 
-def input_columns(features: Features) -> list[str]:
+def input_columns(features: FeatureSettings) -> list[str]:
     return list(dict.fromkeys([*features.columns, *measures_for(features.order_flow)]))
 
 
 class FeatureStream:
     """All memory is in `state`, so chunk sizes and restarts from a saved copy change no bit."""
 
-    def __init__(self, instrument: Instrument, features: Features) -> None:
+    def __init__(self, instrument: Instrument, features: FeatureSettings) -> None:
         self._instrument, self._features = instrument, features
         self._flow = [FLOW_FEATURES.index(name) for name in features.order_flow if name != "auto"]
         self.state = [as_bytes(record(struct)) for struct in ("FeatureState", "FlowState")]

@@ -6,13 +6,13 @@ import numpy as np
 from msgspec import Struct
 
 from fxbt.configs.bar_rule import BAR_KINDS, BarRule, bar_rule
-from fxbt.configs.layers import Layer, unchecked
-from fxbt.configs.settings import Session
+from fxbt.configs.layers import Layer, resolve_partial
+from fxbt.configs.settings import SessionName
 from fxbt.core.errors import InputError
 from fxbt.data import symbols
 from fxbt.data.books import RAW_BOOK
-from fxbt.data.events import Events, Form
-from fxbt.data.locations import Remark, place
+from fxbt.data.events import EventCapabilities, Events
+from fxbt.data.locations import DataWarning, place
 from fxbt.data.order_flow import measured
 from fxbt.data.raw_bars import BarSpec, FormatInfo, RawBars
 from fxbt.data.readers.sources import describe
@@ -23,7 +23,7 @@ from fxbt.kernels.records import DTYPES, Records, as_bytes, record, stacked
 DEFAULT_BARS = "1m"
 # A Watched ends with its book.
 _WATCHED_BOOK = np.dtype(
-    [("measures", np.uint8, DTYPES["Watched"].itemsize - RAW_BOOK.itemsize), ("book", RAW_BOOK)]
+    [("measures", np.uint8, DTYPES["BookSample"].itemsize - RAW_BOOK.itemsize), ("book", RAW_BOOK)]
 )
 _ODDITIES = {
     "late": "events up to a second older than the one before, which were taken as they came",
@@ -40,7 +40,7 @@ class Recipe(Struct, frozen=True):
     bars: str
     price: str
     latency_ms: float
-    session: Session
+    session: SessionName
     multiplier: float
 
 
@@ -52,7 +52,7 @@ class OutOfOrder(Exception):
 def recipe_for(layer: Layer, seen: Sequence[str], specs: Mapping[str, Layer]) -> Recipe:
     wanted = layer.get("instrument.symbol", "")
     kept = [symbol for symbol in seen if symbols.may_be(symbol, wanted)]
-    settings = unchecked(symbols.identified(layer, kept[0] if kept else "", specs)[1])
+    settings = resolve_partial(symbols.identified(layer, kept[0] if kept else "", specs)[1])
     data, instrument = settings.data, settings.instrument
     rule = bar_rule(data.bars) or bar_rule(DEFAULT_BARS)
     assert rule
@@ -71,7 +71,7 @@ def bar_builders(rule: BarRule, multiplier: float, **fields: int) -> "_cpu.BarBu
     return _cpu.BarBuilders(as_bytes(recipe))
 
 
-def making_of(recipe: Recipe, form: Form, source: str) -> BarSpec:
+def bar_spec_of(recipe: Recipe, form: EventCapabilities, source: str) -> BarSpec:
     by_mid, kind = recipe.price == "mid" or not form.has_trades, recipe.bars.partition(":")[0]
     if by_mid and not form.depth:
         raise InputError(f"{source}: has no quotes, which data.price = mid needs")
@@ -81,15 +81,17 @@ def making_of(recipe: Recipe, form: Form, source: str) -> BarSpec:
     return BarSpec(recipe.bars, "mid" if by_mid else "trade", latency_ms)
 
 
-def event_builders(making: BarSpec, form: Form, multiplier: float) -> "_cpu.BarBuilders":
-    rule = bar_rule(making.bars)
+def event_builders(
+    bar_spec: BarSpec, form: EventCapabilities, multiplier: float
+) -> "_cpu.BarBuilders":
+    rule = bar_rule(bar_spec.bars)
     assert rule
     return bar_builders(
         rule,
         multiplier,
-        latency_ns=round((making.latency_ms or 0) * 1e6),
+        latency_ns=round((bar_spec.latency_ms or 0) * 1e6),
         depth=form.depth,
-        by_mid=making.price == "mid",
+        by_mid=bar_spec.price == "mid",
         counts_trades=form.has_trades,
     )
 
@@ -99,7 +101,7 @@ def closed_bars(builders: "_cpu.BarBuilders", routes: int) -> list[Records]:
     columns = zip(*map(builders.take, range(routes)), strict=True)
     return [
         stacked([part.view(DTYPES[struct])[:, 0] for part in column])
-        for struct, column in zip(("Built", "Watched", "Oddities"), columns, strict=True)
+        for struct, column in zip(("BuiltBar", "BookSample", "Oddities"), columns, strict=True)
     ]
 
 
@@ -109,7 +111,7 @@ def raw_books(watched: Records) -> Records:
 
 def build_bars(
     batches: Iterable[Events],
-    form: Form,
+    form: EventCapabilities,
     sources: Sequence[str],
     plan: Callable[[Sequence[str]], Recipe],
 ) -> RawBars:
@@ -130,11 +132,11 @@ def build_bars(
 
 
 class _Building:
-    def __init__(self, recipe: Recipe, form: Form, sources: Sequence[str]) -> None:
+    def __init__(self, recipe: Recipe, form: EventCapabilities, sources: Sequence[str]) -> None:
         rule = bar_rule(recipe.bars)
         assert rule
         self._rule, self._session, self._form, self._sources = rule, recipe.session, form, sources
-        self._making = making_of(recipe, form, describe(sources))
+        self._making = bar_spec_of(recipe, form, describe(sources))
         self._starts_ns = np.zeros(0, np.int64)
         self._builders = event_builders(self._making, form, recipe.multiplier)
 
@@ -192,7 +194,7 @@ class _Building:
             raise InputError(f"{describe(self._sources)}: {cause}")
         return rows
 
-    def _remarks(self, oddities: Records) -> list[Remark]:
+    def _remarks(self, oddities: Records) -> list[DataWarning]:
         def first(name: str) -> int:
             return int(oddities[f"{name}.origin"][oddities[f"{name}.count"] > 0].min())
 
@@ -202,13 +204,13 @@ class _Building:
                 "their books do not add up to one; keep one publisher, or use a consolidated schema"
             )
         remarks = [
-            Remark(f"{text}: {count:,}", first(name))
+            DataWarning(f"{text}: {count:,}", first(name))
             for name, text in _ODDITIES.items()
             if (count := oddities[f"{name}.count"].sum())
         ]
         if count := oddities["unsided_trades"].sum():
             by = "the mid" if self._form.depth else "the last change in price"
             remarks.append(
-                Remark(f"trades that name no aggressor, and were sided by {by}: {count:,}")
+                DataWarning(f"trades that name no aggressor, and were sided by {by}: {count:,}")
             )
         return remarks

@@ -22,14 +22,14 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from fxbt.configs.layers import Layer, unchecked
+from fxbt.configs.layers import Layer, resolve_partial
 from fxbt.core.errors import InputError
 from fxbt.core.files import cache_folder, make_folder, replacing
 from fxbt.data.books import RAW_BOOK
 from fxbt.data.features.pipeline import FEATURE_VERSION
 from fxbt.data.ingest.bar_builder import Recipe, recipe_for
 from fxbt.data.ingest.read_all import quote_pairs, read_rows
-from fxbt.data.locations import Remark
+from fxbt.data.locations import DataWarning
 from fxbt.data.raw_bars import FormatInfo, RawBars
 from fxbt.data.readers.sources import File, Source, describe
 from fxbt.kernels.code_digest import code_digest
@@ -57,9 +57,9 @@ class _Header(Struct):
     made_from: str  # for listing only
     recipe: Recipe | None
     symbols: list[str]
-    traits: FormatInfo
+    format_info: FormatInfo
     specs: dict[str, Layer]
-    remarks: list[Remark]
+    remarks: list[DataWarning]
     arrays: list[_Stored]
 
 
@@ -109,7 +109,7 @@ def list_entries() -> dict[str, Any]:
         }
         with suppress(OSError, ValueError, struct.error):
             header, _ = _opened(path)
-            entry |= {"made_from": header.made_from, "bars": header.traits.making.bars}
+            entry |= {"made_from": header.made_from, "bars": header.format_info.bar_spec.bars}
             entry["rows"] = header.arrays[0].shape[0]
         entries.append(entry | {"last_used": f"{np.datetime64(int(status.st_mtime), 's')}Z"})
     return {"folder": str(_folder()), "entries": entries}
@@ -169,7 +169,7 @@ def _stamps(files: Sequence[File]) -> list[tuple[int, int]]:
 
 
 def _key(files: Sequence[File], layer: Layer) -> str:
-    data, digests = unchecked(layer).data, {}
+    data, digests = resolve_partial(layer).data, {}
     for path, file in {file.path: file for file in files}.items():
         with file.open() as stream:
             digests[path] = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -195,7 +195,14 @@ def _store(key: str, rows: RawBars, recipe: Recipe | None, made_from: str) -> No
     ]
     listed = made_from.encode(errors="replace").decode()
     header = _Header(
-        CACHE_VERSION, listed, recipe, rows.symbols, rows.traits, rows.specs, rows.remarks, stored
+        CACHE_VERSION,
+        listed,
+        recipe,
+        rows.symbols,
+        rows.format_info,
+        rows.specs,
+        rows.remarks,
+        stored,
     )
     text = msgspec.json.encode(header)
     make_folder(_folder())
@@ -241,7 +248,7 @@ def _rows(header: _Header, body: memoryview, sources: list[str]) -> RawBars:
         symbols=header.symbols,
         extra=groups["extra"],
         sources=sources,
-        traits=header.traits,
+        format_info=header.format_info,
         stated=groups["stated"],
         specs=header.specs,
         remarks=header.remarks,

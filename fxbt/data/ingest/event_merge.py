@@ -13,15 +13,15 @@ import numpy as np
 from fxbt.core.errors import InputError
 from fxbt.data.events import (
     JITTER_NS,
+    EventCapabilities,
     Events,
-    Form,
     in_time_order,
     joined_events,
     merged,
     runs_backward,
 )
 from fxbt.data.ingest.bar_builder import OutOfOrder, Recipe, build_bars
-from fxbt.data.locations import Remark, first_origin, place, source_of
+from fxbt.data.locations import DataWarning, first_origin, place, source_of
 from fxbt.data.raw_bars import RawBars
 from fxbt.data.readers.reader import Reader
 
@@ -33,7 +33,7 @@ class EventFile:
     """What a file's first batch showed."""
 
     index: int
-    form: Form
+    form: EventCapabilities
     first_ns: int
     runs_backward: bool
 
@@ -64,7 +64,9 @@ def bars_of(
                 sorts_all = True
 
 
-def event_stream(reader: Reader, files: Sequence[EventFile]) -> tuple[Form, Iterator[Events]]:
+def event_stream(
+    reader: Reader, files: Sequence[EventFile]
+) -> tuple[EventCapabilities, Iterator[Events]]:
     """The events in the order that `bars_of` takes them, for a reader that cannot start again."""
     trades, books = _trades_and_books(files)
 
@@ -82,7 +84,9 @@ def _trades_and_books(files: Sequence[EventFile]) -> list[list[EventFile]]:
     return [[f for f in files if bool(f.form.depth) == shown] for shown in (False, True)]
 
 
-def _joint_form(trades: list[EventFile], books: list[EventFile], names: Sequence[str]) -> Form:
+def _joint_form(
+    trades: list[EventFile], books: list[EventFile], names: Sequence[str]
+) -> EventCapabilities:
     for file in books:
         if file.form.depth != books[0].form.depth:
             cause = f"shows another depth of the book than {names[books[0].index]}"
@@ -110,7 +114,7 @@ def _chained(
             whole = joined_events(list(batches))
         if file.runs_backward or not _is_ordered(iter([whole])):
             text = "is not in time order, so it was sorted in memory"
-            reader.remarks.append(Remark(text, first_origin(file.index)))
+            reader.remarks.append(DataWarning(text, first_origin(file.index)))
             whole = in_time_order(whole)
         yield whole
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.configs.layers import Layer, unchecked
+from fxbt.configs.layers import Layer, resolve_partial
 from fxbt.core.arrays import Floats, Ints, Mask
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
@@ -15,7 +15,7 @@ from fxbt.data.events import TRADE, Events
 from fxbt.data.ingest import quality
 from fxbt.data.ingest.ordering import bar_times
 from fxbt.data.ingest.read_all import joined_files
-from fxbt.data.locations import Remark, worded
+from fxbt.data.locations import DataWarning, worded
 from fxbt.data.raw_bars import RawBars, joined
 from fxbt.data.readers.reader import Reader
 from fxbt.data.readers.sources import Source, describe
@@ -32,7 +32,7 @@ _EVENT_ODDITIES = {
 
 
 def inspect_files(sources: Sequence[Source], layer: Layer) -> dict[str, Any]:
-    reader = Reader(sources, unchecked(layer).data, needs_touch_only=True)
+    reader = Reader(sources, resolve_partial(layer).data, needs_touch_only=True)
     wanted = layer.get("instrument.symbol", "")
     facts, bar_files, source = _Facts(), {}, describe(sources)
     for index in range(len(sources)):
@@ -59,11 +59,11 @@ def inspect_files(sources: Sequence[Source], layer: Layer) -> dict[str, Any]:
     kinds = [kind for kind in KINDS if kind in facts.kinds] or [reader.empty_kind or "other"]
     remarks = reader.remarks + facts.remarks
     remarks += [
-        Remark(f"{_EVENT_ODDITIES[name]}: {facts.counts[name]:,}", origin)
+        DataWarning(f"{_EVENT_ODDITIES[name]}: {facts.counts[name]:,}", origin)
         for name, origin in facts.first_origins.items()
     ]
     if len(kinds) > 1:
-        remarks.append(Remark(f"the files are of several kinds: {', '.join(kinds)}"))
+        remarks.append(DataWarning(f"the files are of several kinds: {', '.join(kinds)}"))
     first, last = facts.times_ns or (None, None)
     return {
         "kind": kinds[0],
@@ -94,7 +94,7 @@ class _Facts:
         self.counts: Counter[str] = Counter()
         self.first_origins: dict[str, int] = {}
         self.specs: dict[str, Layer] = {}
-        self.remarks: list[Remark] = []
+        self.remarks: list[DataWarning] = []
 
     def add(self, kind: str, time_ns: Ints, names: Sequence[str]) -> None:
         ends_ns = [int(time_ns.min()), int(time_ns.max()), *(self.times_ns or ())]
@@ -125,7 +125,7 @@ class _Facts:
         )
         self.remarks += rows.remarks
         _, once = np.unique(rows.stamp_ns, return_index=True)
-        if len(once) > 1 and rows.traits.making.is_by_time:
+        if len(once) > 1 and rows.format_info.bar_spec.is_by_time:
             self.counts["gaps"], pauses = quality.gaps(*bar_times(rows.take(once), source))
             self.remarks += pauses
 

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace as with_fields
 
 from fxbt.configs.bar_rule import bar_rule
-from fxbt.configs.layers import Layer, resolve, unchecked
-from fxbt.configs.settings import Instrument, Session
+from fxbt.configs.layers import Layer, resolve, resolve_partial
+from fxbt.configs.settings import Instrument, SessionName
 from fxbt.core.arrays import Ints, Mask
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
@@ -20,7 +20,7 @@ from fxbt.data.ingest.ordering import bar_times, has_expiries, in_order
 from fxbt.data.ingest.read_all import read_rows
 from fxbt.data.ingest.resampling import resampled
 from fxbt.data.ingest.rolls import front_month, stitch
-from fxbt.data.locations import Remark, worded
+from fxbt.data.locations import DataWarning, worded
 from fxbt.data.market import BarSeries, Market, MarketInfo, Span
 from fxbt.data.order_flow import MEASURES, require_measures
 from fxbt.data.raw_bars import PRICES, RawBars, refuse
@@ -42,7 +42,7 @@ def load_market(
     must_be_named: bool = False,
 ) -> Market:
     """`extra` names columns that must be complete; None takes every numeric one as it is."""
-    source, data = describe(sources), unchecked(layer).data
+    source, data = describe(sources), resolve_partial(layer).data
     wanted = layer.get("instrument.symbol", "")
     rows = _with_columns(sources, layer, extra)
     rows = quality.priced(symbols.select_instrument(rows, wanted, source, must_be_named))
@@ -61,7 +61,7 @@ def load_market(
     flags = {f"were snapped to ticks of {instrument.tick_size:g}": off_grid} | {
         t: f[kept] for t, f in flags.items()
     }
-    rows, making = rows.take(kept), rows.traits.making
+    rows, bar_spec = rows.take(kept), rows.format_info.bar_spec
     flags[f"{quality.FILLERS}; data.fillers = drop skips them"] = quality.fillers(rows)
     flags["have no volume, which counts as 0"] = quality.lacks_volume(rows)
     if series.books is not None:
@@ -71,14 +71,16 @@ def load_market(
     names = [rows.symbols[index] or unnamed for index in np.unique(rows.symbol_ids)]
 
     fine, lasts, rule = series.bars, np.arange(len(series)), bar_rule(data.bars)
-    least_gap_ns = max(bar_ns, EVENT_GAP_NS) if making.price and making.bars else bar_ns
-    if rule and str(rule) != making.bars:
-        if not making.is_by_time or rule.length_ns != bar_ns:
-            series, lasts = resampled(series, bar_ns * making.is_by_time, rule, instrument, source)
+    least_gap_ns = max(bar_ns, EVENT_GAP_NS) if bar_spec.price and bar_spec.bars else bar_ns
+    if rule and str(rule) != bar_spec.bars:
+        if not bar_spec.is_by_time or rule.length_ns != bar_ns:
+            series, lasts = resampled(
+                series, bar_ns * bar_spec.is_by_time, rule, instrument, source
+            )
             bar_ns = rule.length_ns or int(
                 np.median(series.bars["close_ns"] - series.bars["open_ns"])
             )
-        making = with_fields(making, bars=str(rule))
+        bar_spec = with_fields(bar_spec, bars=str(rule))
     part = (span or Span()).of(series.bars)
     if not len(series.bars[part]):
         raise InputError(
@@ -97,7 +99,7 @@ def load_market(
         spanned.warn(flagged[used], text)
     _, pauses = quality.gaps(fine["open_ns"][used], fine["close_ns"][used], least_gap_ns)
     warnings = worded(rows.remarks + pauses, rows.sources)
-    return Market(MarketInfo(instrument, known, names, bar_ns, warnings, making), series[part])
+    return Market(MarketInfo(instrument, known, names, bar_ns, warnings, bar_spec), series[part])
 
 
 def _with_columns(sources: Sequence[Source], layer: Layer, extra: Sequence[str] | None) -> RawBars:
@@ -110,7 +112,7 @@ def _with_columns(sources: Sequence[Source], layer: Layer, extra: Sequence[str] 
     try:
         named = named_extras(rows.extra, extra, source)
     except InputError:
-        if rows.traits.making.bars:
+        if rows.format_info.bar_spec.bars:
             raise
         # Only a reader that was asked for the column can say which line spoils it.
         rows, _ = read_rows(sources, layer, extra)
@@ -124,11 +126,11 @@ def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:
     if "roll_gap" in rows.stated:
         # A prepared file's instrument was settled once already.
         layer = rows.specs.get(found, {}) | layer
-    known, settled = symbols.identified(layer, found, rows.specs, rows.traits.known_contract)
+    known, settled = symbols.identified(layer, found, rows.specs, rows.format_info.known_contract)
     for key, value in symbols.spec_of(found, rows.specs).items():
         if key not in layer and settled[key] != value:
             text = f"{key} is {settled[key]} for {known}, but {value} in the definitions"
-            rows.remarks.append(Remark(f"{text}; set it to choose"))
+            rows.remarks.append(DataWarning(f"{text}; set it to choose"))
     if settled.get("instrument.tick_size") is None:
         quoted = quoted_prices(rows.stated["books"]) if "books" in rows.stated else np.zeros(0)
         settled["instrument.tick_size"] = infer_tick(quoted if len(quoted) else rows.prices)
@@ -136,7 +138,7 @@ def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:
 
 
 def _tradable(
-    rows: RawBars, contracts: Ints, open_ns: Ints, close_ns: Ints, session: Session
+    rows: RawBars, contracts: Ints, open_ns: Ints, close_ns: Ints, session: SessionName
 ) -> Mask:
     kept = np.ones(len(rows), bool)
     if has_expiries(rows) and np.any(contracts != contracts[0]) and "roll_gap" not in rows.stated:
@@ -168,7 +170,7 @@ def _in_ticks(
     instrument: Instrument,
 ) -> tuple[BarSeries, Mask]:
     """The kept rows, and which of them were off the grid."""
-    tick, is_mid = instrument.tick, rows.traits.making.price == "mid"
+    tick, is_mid = instrument.tick, rows.format_info.bar_spec.price == "mid"
     ticks, off_grid = floored(rows.prices, tick) if is_mid else snap(rows.prices, tick)
     refuse(
         np.abs(ticks).max(axis=0) > MAX_TICKS,
@@ -182,7 +184,7 @@ def _in_ticks(
         if name in rows.stated
     ]
     rolled = stitch(open_ns, contracts, opens, closes, kept, np.array(stated) if stated else None)
-    rows.remarks.extend(map(Remark, rolled.warnings))
+    rows.remarks.extend(map(DataWarning, rolled.warnings))
 
     rows, was_snapped = rows.take(kept), np.any(off_grid, axis=0)[kept] & (not is_mid)
     bars = np.empty(len(rows), BAR)
@@ -194,5 +196,5 @@ def _in_ticks(
     _, bars["contract"] = np.unique(rows.symbol_ids, return_inverse=True)
     if "books" not in rows.stated:
         return BarSeries(bars, rows.extra), was_snapped
-    books, levels_off_grid = snap_books(rows.stated["books"], tick, rows.traits.depth)
+    books, levels_off_grid = snap_books(rows.stated["books"], tick, rows.format_info.depth)
     return BarSeries(bars, rows.extra, books), was_snapped | levels_off_grid

@@ -22,7 +22,7 @@ def in_order(rows: RawBars, repeats: str) -> tuple[RawBars, Ints]:
     rows, contracts = rows.take(order), contracts[order]
 
     repeat = np.r_[False, np.diff(rows.stamp_ns) == 0]
-    if has_expiries(rows) or rows.traits.making.price:
+    if has_expiries(rows) or rows.format_info.bar_spec.price:
         repeat[1:] &= np.diff(contracts) == 0
     if not repeat.any():
         return rows, contracts
@@ -51,18 +51,18 @@ def has_expiries(rows: RawBars) -> bool:
 def bar_times(rows: RawBars, source: str) -> tuple[Ints, Ints, int]:
     """Opens, closes and the usual length. A bar is cut short rather than overlap its neighbour."""
     if (close_ns := rows.stated.get("close_ns")) is not None:
-        usual = rows.traits.bar_ns or int(np.median(close_ns - rows.stamp_ns))
+        usual = rows.format_info.bar_ns or int(np.median(close_ns - rows.stamp_ns))
         return rows.stamp_ns, close_ns, usual
     stamps_ns, position = np.unique(rows.stamp_ns, return_inverse=True)
     gaps_ns = np.diff(stamps_ns)
-    usual_ns = rows.traits.bar_ns or commonest_gap_ns(stamps_ns)
+    usual_ns = rows.format_info.bar_ns or commonest_gap_ns(stamps_ns)
     if usual_ns is None:
         raise InputError(f"{source}: has one bar only, so its length is unknown")
     bar_ns = min(usual_ns, 366 * DAY_NS)
     # The day that the clocks go back lasts 25 hours.
     is_longer_day = (gaps_ns == bar_ns + DAY_NS // 24) & (bar_ns >= DAY_NS)
     lengths_ns = np.where(is_longer_day, gaps_ns, np.minimum(gaps_ns, bar_ns))
-    if rows.traits.stamp == "close":
+    if rows.format_info.stamp == "close":
         return rows.stamp_ns - np.r_[bar_ns, lengths_ns][position], rows.stamp_ns, bar_ns
     length_ns = np.r_[lengths_ns, bar_ns][position]
     return rows.stamp_ns, rows.stamp_ns + length_ns, bar_ns

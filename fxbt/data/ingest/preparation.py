@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from fxbt.configs.settings import Features
+from fxbt.configs.settings import FeatureSettings
 from fxbt.core.errors import InputError
 from fxbt.core.files import make_folder, replacing
 from fxbt.data.books import RAW_BOOK_NUMBERS, priced_books
@@ -16,13 +16,13 @@ from fxbt.data.market import Market
 from fxbt.data.order_flow import require_measures
 from fxbt.data.raw_bars import PRICES
 from fxbt.data.readers import columns
-from fxbt.data.readers.prepared import METADATA_KEY, OWN_COLUMNS, PREPARED_VERSION, About
+from fxbt.data.readers.prepared import METADATA_KEY, OWN_COLUMNS, PREPARED_VERSION, PreparedMetadata
 from fxbt.data.ticks import scaled
 
 _UTC_NS = pa.timestamp("ns", "UTC")
 
 
-def write_prepared(market: Market, features: Features | None, path: Path) -> None:
+def write_prepared(market: Market, features: FeatureSettings | None, path: Path) -> None:
     """With no `features`, it holds the market alone."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file to write")
@@ -40,7 +40,7 @@ def write_prepared(market: Market, features: Features | None, path: Path) -> Non
     }
     table |= {name: values for name, values in series.extra.items() if not _would_mislead(name)}
     if features:
-        computed = Features(order_flow=features.order_flow)
+        computed = FeatureSettings(order_flow=features.order_flow)
         require_measures(input_columns(computed), series.extra, "the data")
         values, _ = FeatureStream(info.instrument, computed).advance(series)
         names = (f"feature_{name}" for name in feature_names(computed))
@@ -48,8 +48,10 @@ def write_prepared(market: Market, features: Features | None, path: Path) -> Non
     if series.books is not None:
         numbers = priced_books(series.books, tick).view(np.float64)
         table["book"] = pa.FixedSizeListArray.from_arrays(numbers, RAW_BOOK_NUMBERS)
-    bar_ns = info.bar_ns if info.making.is_by_time else None
-    about = About(PREPARED_VERSION, info.instrument, info.known_contract, info.making, bar_ns)
+    bar_ns = info.bar_ns if info.bar_spec.is_by_time else None
+    about = PreparedMetadata(
+        PREPARED_VERSION, info.instrument, info.known_contract, info.bar_spec, bar_ns
+    )
     make_folder(path.parent)
     with replacing(path) as (draft,):
         whole = pa.table(table, metadata={METADATA_KEY: msgspec.json.encode(about)})

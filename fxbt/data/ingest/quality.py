@@ -5,7 +5,7 @@ import numpy as np
 from fxbt.core.arrays import Ints, Mask
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
-from fxbt.data.locations import Remark
+from fxbt.data.locations import DataWarning
 from fxbt.data.raw_bars import PRICES, RawBars, refuse
 from fxbt.data.sessions import DAY_NS, SECOND_NS
 
@@ -40,14 +40,14 @@ def inconsistent(rows: RawBars) -> Mask:
 def fillers(rows: RawBars) -> Mask:
     """In a file with no volume at all, a filler cannot be told from a quiet bar."""
     is_idle = (rows.volume == 0) & (rows.prices[1] == rows.prices[2])
-    return is_idle & bool(np.any(rows.volume > 0)) & (rows.traits.making.price != "mid")
+    return is_idle & bool(np.any(rows.volume > 0)) & (rows.format_info.bar_spec.price != "mid")
 
 
 def lacks_volume(rows: RawBars) -> Mask:
     return ~(rows.volume >= 0) & (not np.isnan(rows.volume).all())
 
 
-def gaps(open_ns: Ints, close_ns: Ints, least_ns: int) -> tuple[int, list[Remark]]:
+def gaps(open_ns: Ints, close_ns: Ints, least_ns: int) -> tuple[int, list[DataWarning]]:
     """Pauses of `least_ns` or more, other than weekends and a break that comes most days."""
     after = np.flatnonzero(open_ns[1:] - close_ns[:-1] >= least_ns)
     start_ns, end_ns = close_ns[after], open_ns[after + 1]
@@ -75,4 +75,4 @@ def gaps(open_ns: Ints, close_ns: Ints, least_ns: int) -> tuple[int, list[Remark
         f"{count:,} gap{'s' * (count > 1)} beside weekends and daily breaks, left unfilled "
         f"(longest: {iso(start_ns[longest])} to {iso(end_ns[longest])})"
     )
-    return count, [Remark(text)]
+    return count, [DataWarning(text)]

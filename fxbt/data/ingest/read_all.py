@@ -8,13 +8,13 @@ from itertools import chain
 
 import numpy as np
 
-from fxbt.configs.layers import Layer, unchecked
+from fxbt.configs.layers import Layer, resolve_partial
 from fxbt.core.errors import InputError
 from fxbt.data import symbols
-from fxbt.data.events import Events, Form
+from fxbt.data.events import EventCapabilities, Events
 from fxbt.data.ingest.bar_builder import Recipe, recipe_for
 from fxbt.data.ingest.event_merge import EventFile, bars_of, event_stream
-from fxbt.data.locations import Remark, first_origin
+from fxbt.data.locations import DataWarning, first_origin
 from fxbt.data.raw_bars import RawBars, commonest_gap_ns, joined
 from fxbt.data.readers.columns import named_extras
 from fxbt.data.readers.definitions import Definitions
@@ -26,7 +26,7 @@ def read_rows(
     sources: Sequence[Source], layer: Layer, required: Sequence[str] = ()
 ) -> tuple[RawBars, Recipe | None]:
     """The recipe is there if the bars were built from events. `required` names extra columns."""
-    reader = Reader(sources, unchecked(layer).data, required)
+    reader = Reader(sources, resolve_partial(layer).data, required)
     bar_files: dict[int, RawBars] = {}
     event_files: list[EventFile] = []
     specs: dict[str, Layer] = {}
@@ -44,7 +44,7 @@ def read_rows(
                 event_files.append(EventFile.of(index, first))
             else:
                 reader.remarks.append(
-                    Remark("holds no prices and was skipped", first_origin(index))
+                    DataWarning("holds no prices and was skipped", first_origin(index))
                 )
     if bar_files and event_files:
         raise InputError(
@@ -65,9 +65,11 @@ def read_rows(
     return rows, plan(rows.symbols) if event_files else None
 
 
-def read_events(sources: Sequence[Source], layer: Layer) -> tuple[Form, Iterator[Events]] | None:
+def read_events(
+    sources: Sequence[Source], layer: Layer
+) -> tuple[EventCapabilities, Iterator[Events]] | None:
     """None if the sources hold bars."""
-    reader, files = Reader(sources, unchecked(layer).data), []
+    reader, files = Reader(sources, resolve_partial(layer).data), []
     for index in range(len(sources)):
         with closing(reader.batches(index)) as batches:
             if isinstance(first := next(batches, None), RawBars):
@@ -96,12 +98,12 @@ def joined_files(files: dict[int, RawBars], sources: Sequence[Source]) -> RawBar
     parts = list(files.values())
     rows = joined(parts)
     # A stray file in a folder would otherwise join the series unnoticed.
-    unstated = [p for p in parts if p.traits.bar_ns is None and len(p) > 20 and len(parts) > 1]
+    unstated = [p for p in parts if p.format_info.bar_ns is None and len(p) > 20 and len(parts) > 1]
     lengths = {commonest_gap_ns(p.stamp_ns): p for p in unstated if "close_ns" not in p.stated}
     if len(lengths) > 1:
         one, other, *_ = lengths.values()
         text = "these bars differ in length from others, yet are read as one series"
-        rows.remarks.append(Remark(text, int(min(one, other, key=len).origins[0])))
+        rows.remarks.append(DataWarning(text, int(min(one, other, key=len).origins[0])))
     return rows
 
 

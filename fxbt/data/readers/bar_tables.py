@@ -13,7 +13,7 @@ from fxbt.data.readers import columns, databento
 from fxbt.data.readers.numbers import decimal_mark, parse_numbers
 from fxbt.data.readers.prepared import as_prepared, is_prepared
 from fxbt.data.readers.table_chunk import Dialect, TableChunk
-from fxbt.data.readers.times import sheet_times
+from fxbt.data.readers.times import chunk_times
 
 _DATABENTO_COLUMNS = ("rtype", "publisher_id", "instrument_id")
 
@@ -22,10 +22,10 @@ class BarTable:
     """Reads one file's sheets, in order."""
 
     def __init__(
-        self, names: list[str], habits: Dialect, required: Sequence[str], source: str
+        self, names: list[str], dialect: Dialect, required: Sequence[str], source: str
     ) -> None:
         """Every numeric column is kept as an extra. One in `required` must be numeric."""
-        self._habits, self._prices = habits, columns.bar_columns(names)
+        self._dialect, self._prices = dialect, columns.bar_columns(names)
         for index in (index for prices in self._prices for index in prices.values()):
             if columns.repeated_name(names, index):
                 raise InputError(f"{source}: has more than one column named {names[index]}")
@@ -38,43 +38,43 @@ class BarTable:
             or (name and name not in _DATABENTO_COLUMNS and names.count(name) == 1)
         ]
 
-    def read(self, sheet: TableChunk) -> RawBars:
-        names, habits = sheet.names, self._habits
+    def read(self, chunk: TableChunk) -> RawBars:
+        names, dialect = chunk.names, self._dialect
         needed = [index for prices in self._prices for index in prices.values()]
         needed += self._volumes[:1] + self._required
-        mark = decimal_mark([sheet.cells(index) for index in needed], habits, sheet.locate)
-        time_name, stamp_ns = sheet_times(sheet, habits)
-        values = {i: parse_numbers(sheet.cells(i), names[i], mark, sheet.locate) for i in needed}
+        mark = decimal_mark([chunk.cells(index) for index in needed], dialect, chunk.locate)
+        time_name, stamp_ns = chunk_times(chunk, dialect)
+        values = {i: parse_numbers(chunk.cells(i), names[i], mark, chunk.locate) for i in needed}
         for index in (index for index in self._extras if index not in values):
             with suppress(InputError):  # a column of text is not on offer
-                cells = sheet.cells(index)
-                own_mark = decimal_mark([cells], replace(habits), sheet.locate)
-                parse_numbers(cells[:8], names[index], own_mark, sheet.locate)
+                cells = chunk.cells(index)
+                own_mark = decimal_mark([cells], replace(dialect), chunk.locate)
+                parse_numbers(cells[:8], names[index], own_mark, chunk.locate)
                 if names[index] != time_name:
-                    values[index] = parse_numbers(cells, names[index], own_mark, sheet.locate)
+                    values[index] = parse_numbers(cells, names[index], own_mark, chunk.locate)
         self._extras = [index for index in self._extras if index in values]
 
         prices = [np.stack([values[found[price]] for price in PRICES]) for found in self._prices]
-        stamp = "close" if columns.names_the_close(time_name) else habits.stamp
+        stamp = "close" if columns.names_the_close(time_name) else dialect.stamp
         rows = RawBars(
             stamp_ns,
             prices[0],
             self._volume(values, prices[0][3]),
-            *sheet.words(columns.column(names, "symbol")),
+            *chunk.words(columns.column(names, "symbol")),
             extra={names[index]: values[index] for index in self._extras},
-            origins=sheet.origins,
-            sources=sheet.sources,
-            traits=FormatInfo(stamp=stamp),
+            origins=chunk.origins,
+            sources=chunk.sources,
+            format_info=FormatInfo(stamp=stamp),
         )
-        if sheet.is_guessed and len(rows) > 1 and rows.inconsistent().mean() > 0.05:
+        if chunk.is_guessed and len(rows) > 1 and rows.inconsistent().mean() > 0.05:
             raise InputError(
-                f"{sheet.source}: has no header and is not open, high, low, close; add one"
+                f"{chunk.source}: has no header and is not open, high, low, close; add one"
             )
         if len(prices) == 2:
             return replace(rows, stated={"asks": prices[1].T})
         if is_prepared(names):
-            return as_prepared(rows, sheet)
-        return _as_databento(rows, sheet) if databento.is_export(names) else rows
+            return as_prepared(rows, chunk)
+        return _as_databento(rows, chunk) if databento.is_export(names) else rows
 
     def _volume(self, values: dict[int, Floats], closes: Floats) -> Floats:
         """Crypto files give it in both currencies, and the coin's is the one in units traded."""
@@ -86,19 +86,19 @@ class BarTable:
         return values[found[0]] if found else np.full(len(closes), np.nan)
 
 
-def _as_databento(rows: RawBars, sheet: TableChunk) -> RawBars:
-    rtypes = databento.whole_numbers(sheet, "rtype", 8)
+def _as_databento(rows: RawBars, chunk: TableChunk) -> RawBars:
+    rtypes = databento.whole_numbers(chunk, "rtype", 8)
     refuse(
         (rtypes != rtypes[0]) | (rtypes[0] not in databento.BAR_NS),
         rows.locate,
         lambda row: f"rtype {rtypes[row]} is not the bar type of the rest of the file",
     )
-    instruments = databento.whole_numbers(sheet, "instrument_id", 32)
+    instruments = databento.whole_numbers(chunk, "instrument_id", 32)
     symbols, ids = databento.named_by_contract(rows.symbols, rows.symbol_ids, instruments)
     prices = (
         databento.scaled_prices(rows.prices)
         if databento.is_fixed_point(rows.prices)
         else rows.prices
     )
-    traits = FormatInfo(databento.BAR_NS[int(rtypes[0])], "open")
-    return replace(rows, prices=prices, symbols=symbols, symbol_ids=ids, traits=traits)
+    format_info = FormatInfo(databento.BAR_NS[int(rtypes[0])], "open")
+    return replace(rows, prices=prices, symbols=symbols, symbol_ids=ids, format_info=format_info)

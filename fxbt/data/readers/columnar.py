@@ -16,16 +16,16 @@ from fxbt.data.readers.sources import File
 from fxbt.data.readers.table_chunk import TableChunk, check_width
 
 PARQUET, FEATHER = b"PAR1", b"ARROW1"
-SHEET_CELLS = 1 << 19
+CHUNK_CELLS = 1 << 19
 
 
-def table_sheets(
+def table_chunks(
     parts: Iterable[pa.Table], source: int, names: Sequence[str]
 ) -> Iterator[TableChunk]:
     origin = first_origin(source, "row") + 1
     for part in parts:
         check_width(part.num_columns, names[source])
-        rows = _sheet_rows(part.num_columns)
+        rows = _chunk_rows(part.num_columns)
         for first in range(0, len(part), rows):
             table = part.slice(first, rows)
             yield TableChunk(table, origin + first + np.arange(len(table)), names)
@@ -56,8 +56,8 @@ def columnar_parts(file: File, head: bytes) -> Iterator[pa.Table]:
             raise InputError(f"{file}: is damaged or cut off: {cause}") from None
 
 
-def _sheet_rows(columns: int) -> int:
-    return max(1, SHEET_CELLS // max(1, columns))
+def _chunk_rows(columns: int) -> int:
+    return max(1, CHUNK_CELLS // max(1, columns))
 
 
 def _parquet(stream: IO[bytes], size: int, file: File) -> Iterator[pa.RecordBatch]:
@@ -72,7 +72,7 @@ def _parquet(stream: IO[bytes], size: int, file: File) -> Iterator[pa.RecordBatc
     groups = [about.row_group(index) for index in range(about.num_row_groups)]
     # Runs of one value take almost no bytes even when unpacked, so rows count too.
     check_expansion(sum(max(g.total_byte_size, 8 * g.num_rows) for g in groups), size, file)
-    for part in parquet.iter_batches(_sheet_rows(about.num_columns), use_threads=False):
+    for part in parquet.iter_batches(_chunk_rows(about.num_columns), use_threads=False):
         yield part.replace_schema_metadata(parquet.schema_arrow.metadata)
 
 

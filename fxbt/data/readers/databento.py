@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fxbt.core.arrays import Floats, Ints
-from fxbt.data.events import Form
+from fxbt.data.events import EventCapabilities
 from fxbt.data.raw_bars import refuse
 from fxbt.data.readers.numbers import parse_numbers
 from fxbt.data.readers.table_chunk import TableChunk
@@ -23,9 +23,9 @@ def is_export(names: Sequence[str]) -> bool:
     return {"rtype", "instrument_id"} <= set(names)
 
 
-def form_of(depth: int, has_trades: bool) -> Form:
+def form_of(depth: int, has_trades: bool) -> EventCapabilities:
     kind = "book" if depth > 1 else "quotes" if depth else "trades"
-    return Form(kind, depth, has_trades, has_trades, depth > 0)
+    return EventCapabilities(kind, depth, has_trades, has_trades, depth > 0)
 
 
 def is_fixed_point(prices: Floats) -> bool:
@@ -38,10 +38,10 @@ def scaled_prices(fixed_point: NDArray[np.int64] | Floats) -> Floats:
     return np.where(fixed_point >= UNDEFINED_PRICE, np.nan, fixed_point / PRICE_SCALE)
 
 
-def whole_numbers(sheet: TableChunk, name: str, bits: int) -> Ints:
-    values = parse_numbers(sheet.cells(sheet.names.index(name)), name, ".", sheet.locate)
+def whole_numbers(chunk: TableChunk, name: str, bits: int) -> Ints:
+    values = parse_numbers(chunk.cells(chunk.names.index(name)), name, ".", chunk.locate)
     is_valid = (values >= 0) & (values < 2**bits) & (values == np.rint(values))
-    refuse(~is_valid, sheet.locate, lambda _: f"{name} is invalid")
+    refuse(~is_valid, chunk.locate, lambda _: f"{name} is invalid")
     return values.astype(np.int64)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fxbt.core.arrays import Floats, Ints
 from fxbt.core.clock import LATEST_NS
 from fxbt.core.errors import InputError
-from fxbt.data.events import EVENT, Events, Form, no_levels
+from fxbt.data.events import EVENT, EventCapabilities, Events, no_levels
 from fxbt.data.locations import first_origin, place
 from fxbt.data.raw_bars import PRICES, FormatInfo, RawBars, refuse
 from fxbt.data.readers import databento
@@ -108,7 +108,7 @@ class DbnFile:
         return "bars" if self._schema.startswith("ohlcv") else "other"
 
     @property
-    def _form(self) -> Form:
+    def _form(self) -> EventCapabilities:
         shape, _, shown = EVENT_SCHEMAS[self._schema]
         return databento.form_of(BOOK_DEPTH if shape == _ORDERS else shown, shape != _SAMPLES)
 
@@ -167,7 +167,7 @@ class DbnFile:
             extra={},
             origins=self._origins(len(raw)),
             sources=self._sources,
-            traits=FormatInfo(bar_ns, "open"),
+            format_info=FormatInfo(bar_ns, "open"),
         )
 
     def _events(self, raw: Bytes) -> Events:
@@ -186,7 +186,7 @@ class DbnFile:
         records["time_ns"] = self._check(raw, raw[:, 16:24].view("<u8")[:, 0])
         records["origin"] = self._origins(len(raw))
         records["symbol"], symbols = self._symbols(raw, records["time_ns"])
-        return Events(Form("other"), records, no_levels(len(raw)), symbols)
+        return Events(EventCapabilities("other"), records, no_levels(len(raw)), symbols)
 
     def _definitions(self, raw: Bytes) -> Definitions:
         import databento_dbn

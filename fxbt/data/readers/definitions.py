@@ -10,7 +10,7 @@ from fxbt.core.arrays import Floats, Ints
 from fxbt.data.readers import databento
 from fxbt.data.readers.numbers import parse_numbers
 from fxbt.data.readers.table_chunk import Dialect, TableChunk
-from fxbt.data.readers.times import sheet_times
+from fxbt.data.readers.times import chunk_times
 
 FIELDS = (
     "min_price_increment",
@@ -50,17 +50,17 @@ def defined(
     return Definitions(time_ns, specs)
 
 
-def table_definitions(sheet: TableChunk, habits: Dialect) -> Definitions:
-    names, numbers = sheet.names, np.full((len(FIELDS), len(sheet)), np.nan)
+def table_definitions(chunk: TableChunk, dialect: Dialect) -> Definitions:
+    names, numbers = chunk.names, np.full((len(FIELDS), len(chunk)), np.nan)
     for row, name in enumerate(FIELDS):
         if name in names:
-            numbers[row] = parse_numbers(sheet.cells(names.index(name)), name, ".", sheet.locate)
+            numbers[row] = parse_numbers(chunk.cells(names.index(name)), name, ".", chunk.locate)
     if databento.is_fixed_point(numbers[:3]):
         numbers = databento.scaled_prices(numbers)
 
     def words(name: str) -> list[str]:
-        codes, found = sheet.words(names.index(name) if name in names else None)
+        codes, found = chunk.words(names.index(name) if name in names else None)
         return [found[code] for code in codes]
 
-    _, time_ns = sheet_times(sheet, habits, of_events=True)
+    _, time_ns = chunk_times(chunk, dialect, of_events=True)
     return defined(time_ns, words("raw_symbol"), words("currency"), numbers)

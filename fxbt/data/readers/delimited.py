@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     has_header: bool
 
 
-def text_sheets(texts: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[TableChunk]:
+def text_chunks(texts: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[TableChunk]:
     """`texts` are blocks of whole lines."""
     name, text = names[source], b""
     while len(head := text.splitlines(keepends=True)) < HEAD_LINES and (more := next(texts, None)):

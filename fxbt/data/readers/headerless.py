@@ -24,32 +24,32 @@ def guessed_names(rows: Sequence[Sequence[str]]) -> list[str] | None:
     """A column that cannot be placed is called column7, say. None if this is not market data."""
     columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
 
-    def holding(test: Callable[[str], object]) -> list[int]:
+    def context(test: Callable[[str], object]) -> list[int]:
         return [
             i for i, cells in enumerate(columns) if np.mean([bool(test(c)) for c in cells]) > 0.5
         ]
 
     names: dict[int, str] = {}
-    epochs = holding(_EPOCH.fullmatch)
+    epochs = context(_EPOCH.fullmatch)
     # A trade's id can look like a time in seconds, but a longer time beside it settles that.
     epochs.sort(key=lambda index: len(columns[index][0].partition(".")[0]) < 13)
-    flags = holding(lambda cell: cell.lower() in ("true", "false"))
+    flags = context(lambda cell: cell.lower() in ("true", "false"))
     # It can spell a date too, so in exchanges' trade files, which have such flags, none is sought.
-    times = [] if flags and epochs else [index for index in holding(_CALENDAR.match) if index < 2]
+    times = [] if flags and epochs else [index for index in context(_CALENDAR.match) if index < 2]
     if not (times := times or epochs):
         return None
     time = times[0]
-    if time + 1 in holding(_CLOCK.fullmatch) and _is_clock(columns[time], columns[time + 1]):
+    if time + 1 in context(_CLOCK.fullmatch) and _is_clock(columns[time], columns[time + 1]):
         names |= {time: "date", time + 1: "time"}
     else:
         names[time] = "timestamp"
-    for index in holding(lambda cell: cell.lower() in ("buy", "sell"))[:1]:
+    for index in context(lambda cell: cell.lower() in ("buy", "sell"))[:1]:
         names[index] = "side"
-    for index in holding(re.compile(r"[A-Z0-9/._-]*[A-Z][A-Z0-9/._-]*").fullmatch)[:1]:
+    for index in context(re.compile(r"[A-Z0-9/._-]*[A-Z][A-Z0-9/._-]*").fullmatch)[:1]:
         if index < 2:
             names.setdefault(index, "symbol")
 
-    numbers = [index for index in holding(NUMBER.fullmatch) if index not in names]
+    numbers = [index for index in context(NUMBER.fullmatch) if index not in names]
     # What comes before a time in the middle of a row is an id, then the trade.
     numbers = numbers[1:] if time > 2 else [index for index in numbers if index > time]
     if not numbers:

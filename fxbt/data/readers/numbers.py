@@ -23,11 +23,11 @@ def matches(column: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(column, pattern).to_numpy(zero_copy_only=False)
 
 
-def decimal_mark(columns: Sequence[pa.Array], habits: Dialect, locate: Locate) -> str:
+def decimal_mark(columns: Sequence[pa.Array], dialect: Dialect, locate: Locate) -> str:
     """One mark for the whole file, so that a price's 1,5 also settles a volume's 1.234."""
-    if habits.decimal == "auto":
-        habits.decimal = _shown_mark([column for column in columns if is_text(column)], locate)
-    return "," if habits.decimal == "comma" else "."
+    if dialect.decimal == "auto":
+        dialect.decimal = _shown_mark([column for column in columns if is_text(column)], locate)
+    return "," if dialect.decimal == "comma" else "."
 
 
 def _shown_mark(texts: Sequence[pa.Array], locate: Locate) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.layers import section_layer
@@ -32,11 +32,11 @@ OWN_COLUMNS = (
 )
 
 
-class About(Struct, frozen=True):
+class PreparedMetadata(Struct, frozen=True):
     version: int
     instrument: Instrument
     known_contract: str
-    making: BarSpec
+    bar_spec: BarSpec = field(name="making")
     bar_ns: Annotated[int, Meta(ge=1, le=2**62)] | None  # for bars that are cut by time
 
 
@@ -45,16 +45,16 @@ def is_prepared(names: Sequence[str]) -> bool:
     return {"close_time", "roll_gap", "roll_open"} <= set(names)
 
 
-def as_prepared(rows: RawBars, sheet: TableChunk) -> RawBars:
-    closes = sheet.cells(sheet.names.index("close_time"))
+def as_prepared(rows: RawBars, chunk: TableChunk) -> RawBars:
+    closes = chunk.cells(chunk.names.index("close_time"))
     try:
         if not pa.types.is_timestamp(closes.type):
             closes = closes.cast(pa.timestamp("ns", "UTC"))
         close_ns = closes.cast(pa.timestamp("ns", closes.type.tz)).cast(pa.int64()).fill_null(0)
         stated = {"close_ns": close_ns.to_numpy()}
         stated |= {name: rows.extra[name] for name in ("roll_gap", "roll_open")}
-        if "book" in sheet.names:
-            lists = sheet.cells(sheet.names.index("book")).cast(
+        if "book" in chunk.names:
+            lists = chunk.cells(chunk.names.index("book")).cast(
                 pa.list_(pa.float64(), RAW_BOOK_NUMBERS)
             )
             numbers = lists.flatten().to_numpy(zero_copy_only=False)
@@ -63,35 +63,39 @@ def as_prepared(rows: RawBars, sheet: TableChunk) -> RawBars:
             )
     except (pa.ArrowException, KeyError, ValueError):
         raise InputError(
-            f"{sheet.source}: close_time, roll_gap, roll_open or book is not as "
+            f"{chunk.source}: close_time, roll_gap, roll_open or book is not as "
             "fxbt data prepare wrote it; keep such a file as Parquet"
         ) from None
     is_after = (rows.stamp_ns < stated["close_ns"]) & (stated["close_ns"] < LATEST_NS)
     refuse(~is_after, rows.locate, lambda _: "close_time is not after timestamp")
     extra = {name: values for name, values in rows.extra.items() if name not in OWN_COLUMNS}
-    about = _about(sheet)
-    making = about.making if about else BarSpec()
-    latency_ms = (making.latency_ms or 0.0) if "books" in stated else None
-    making = BarSpec(making.bars, making.price, latency_ms)
-    rows = replace(rows, extra=extra, stated=stated, traits=FormatInfo(stamp="open", making=making))
+    about = _about(chunk)
+    bar_spec = about.bar_spec if about else BarSpec()
+    latency_ms = (bar_spec.latency_ms or 0.0) if "books" in stated else None
+    bar_spec = BarSpec(bar_spec.bars, bar_spec.price, latency_ms)
+    rows = replace(
+        rows, extra=extra, stated=stated, format_info=FormatInfo(stamp="open", bar_spec=bar_spec)
+    )
     if not about:
         return rows
     spec = section_layer(instrument=about.instrument)
     del spec["instrument.symbol"]
     return replace(
         rows,
-        traits=FormatInfo(about.bar_ns, "open", making, known_contract=about.known_contract),
+        format_info=FormatInfo(about.bar_ns, "open", bar_spec, known_contract=about.known_contract),
         specs=dict.fromkeys(rows.symbols, spec),
     )
 
 
-def _about(sheet: TableChunk) -> About | None:
-    if not (text := (sheet.table.schema.metadata or {}).get(METADATA_KEY)):
+def _about(chunk: TableChunk) -> PreparedMetadata | None:
+    if not (text := (chunk.table.schema.metadata or {}).get(METADATA_KEY)):
         return None
     damaged = "its metadata is damaged"
-    about = decode_versioned(text, About, sheet.source, damaged, version=PREPARED_VERSION)
+    about = decode_versioned(
+        text, PreparedMetadata, chunk.source, damaged, version=PREPARED_VERSION
+    )
     try:
-        bar_rule(about.making.bars)
+        bar_rule(about.bar_spec.bars)
     except InputError as error:
-        raise InputError(f"{sheet.source}: {damaged}: {error}") from None
+        raise InputError(f"{chunk.source}: {damaged}: {error}") from None
     return about

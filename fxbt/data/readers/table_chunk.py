@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fxbt.core.arrays import Ints
 from fxbt.core.errors import InputError
-from fxbt.data.locations import Remark, place, source_of
+from fxbt.data.locations import DataWarning, place, source_of
 
 MAX_COLUMNS = 10_000
 
@@ -37,7 +37,7 @@ class Dialect:
     decimal: str
     needs_touch_only: bool = False  # so a garbled deeper level is a remark, not an error
     more_may_follow: bool = True
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[DataWarning] = field(default_factory=list)
 
 
 def check_width(columns: int, name: str) -> None:

@@ -31,18 +31,18 @@ _TIME = (
 Refuse = Callable[[Mask, str], None]
 
 
-def sheet_times(sheet: TableChunk, habits: Dialect, of_events: bool = False) -> tuple[str, Ints]:
+def chunk_times(chunk: TableChunk, dialect: Dialect, of_events: bool = False) -> tuple[str, Ints]:
     """The name of the column that holds the time, and the times."""
-    index = role_column(sheet.names, "event time") if of_events else None
-    name, cells = _time_cells(sheet) if index is None else (sheet.names[index], sheet.cells(index))
-    return name, _parse_times(cells, habits, sheet.locate, of_events)
+    index = role_column(chunk.names, "event time") if of_events else None
+    name, cells = _time_cells(chunk) if index is None else (chunk.names[index], chunk.cells(index))
+    return name, _parse_times(cells, dialect, chunk.locate, of_events)
 
 
-def _time_cells(sheet: TableChunk) -> tuple[str, pa.Array]:
-    names = sheet.names
+def _time_cells(chunk: TableChunk) -> tuple[str, pa.Array]:
+    names = chunk.names
     dated, clocked = role_column(names, "date"), role_column(names, "clock")
     if dated is not None and clocked is not None:
-        date, clock = sheet.text(dated), sheet.text(clocked)
+        date, clock = chunk.text(dated), chunk.text(clocked)
         if matches(clock[:1].fill_null(""), r"^\d\d?:|^\d{1,6}$")[0]:
             # A clock stored as a number has lost its leading zeros: 930 or 93000.
             width = 4 if pc.max(pc.utf8_length(clock)).as_py() <= 4 else 6
@@ -50,11 +50,11 @@ def _time_cells(sheet: TableChunk) -> tuple[str, pa.Array]:
             date = pc.replace_substring_regex(date, r"[ T]00:00:00(\.0*)?$", "")
             return names[dated], pc.binary_join_element_wise(date, clock, " ")
         if not matches(date[:1].fill_null(""), ":")[0]:
-            return names[clocked], sheet.cells(clocked)
+            return names[clocked], chunk.cells(clocked)
     if (index := role_column(names, "time")) is not None:
-        return names[index], sheet.cells(index)
+        return names[index], chunk.cells(index)
     # pandas saves its index under no name, or after the other columns.
-    cells = [sheet.cells(index) for index in range(len(names))]
+    cells = [chunk.cells(index) for index in range(len(names))]
     spelled = r"^\s*\d{1,4}[-/]\d\d?[-/]\d|^\s*\d+\.\d\d\.\d"
     for found in (
         [pa.types.is_timestamp(cell.type) for cell in cells],
@@ -62,10 +62,10 @@ def _time_cells(sheet: TableChunk) -> tuple[str, pa.Array]:
     ):
         if any(found):
             return names[found.index(True)], cells[found.index(True)]
-    raise InputError(f"{sheet.source}: found no time column among {names[:20]}")
+    raise InputError(f"{chunk.source}: found no time column among {names[:20]}")
 
 
-def _parse_times(column: pa.Array, habits: Dialect, locate: Locate, of_events: bool) -> Ints:
+def _parse_times(column: pa.Array, dialect: Dialect, locate: Locate, of_events: bool) -> Ints:
     def bad(flagged: Mask, cause: str) -> None:
         refuse(flagged, locate, lambda row: f"the time {str(column[row])[:40]!r} {cause}")
 
@@ -84,15 +84,15 @@ def _parse_times(column: pa.Array, habits: Dialect, locate: Locate, of_events: b
         time_ns, naive = _from_count(column, bad)
     elif is_text(column) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         time_ns, naive = _from_text(
-            pc.utf8_trim_whitespace(pc.cast(column, pa.string())), habits, bad
+            pc.utf8_trim_whitespace(pc.cast(column, pa.string())), dialect, bad
         )
     else:
         raise InputError(f"{locate(0)}: the time column holds {column.type} values")
     _to_ns(time_ns, 1, bad)
-    if habits.timezone == "UTC" or not naive.any():
+    if dialect.timezone == "UTC" or not naive.any():
         return time_ns
     bad(naive != naive[0], "differs from the first row in whether it has a UTC offset")
-    return _from_local(time_ns, habits, bad, of_events)
+    return _from_local(time_ns, dialect, bad, of_events)
 
 
 def parse_span(start: str | None, end: str | None, timezone: str) -> tuple[int, int]:
@@ -126,7 +126,7 @@ def _spells_dates(numbers: pa.Array) -> bool:
     return bool(matches(pc.cast(numbers[:1000], pa.string()), compact_date).mean() > 0.5)
 
 
-def _from_text(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
+def _from_text(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
     """Nanoseconds, and which of them are still local wall-clock time."""
     if matches(text[:1000], r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
         if not _spells_dates(text):
@@ -138,7 +138,7 @@ def _from_text(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Mask
             except pa.ArrowInvalid:
                 continue  # not all ISO 8601 of this kind
             return pc.cast(stamps, pa.int64()).to_numpy(), np.full(len(text), zone is None)
-    return _from_fields(text, habits, bad)
+    return _from_fields(text, dialect, bad)
 
 
 def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
@@ -161,7 +161,7 @@ def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
     return time_ns, np.zeros(len(text), bool)
 
 
-def _from_fields(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
+def _from_fields(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
     text = pc.utf8_lower(text)
     for compact, spelled in (
         (r"^(\d{4})(\d\d)(\d\d)[ t]?", r"\1-\2-\3 "),
@@ -189,12 +189,12 @@ def _from_fields(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Ma
     year_first = matches(fields.field("a"), r"^\d{3,4}$")
     short_year = ~year_first & matches(fields.field("c"), r"^\d\d?$")
     unsure = ~year_first & ~a_named & ~b_named
-    if habits.date_order == "auto":
+    if dialect.date_order == "auto":
         advice = "set data.date_order to dmy or mdy"
         bad(unsure & short_year, f"could be read in more than one order; {advice}")
         days_first, months_first = np.sum(unsure & (a > 12)), np.sum(unsure & (b > 12))
         if days_first or months_first:
-            habits.date_order = "dmy" if days_first > months_first else "mdy"
+            dialect.date_order = "dmy" if days_first > months_first else "mdy"
         else:
             try:
                 bad(unsure & (a != b), f"could have the day or the month first; {advice}")
@@ -202,7 +202,7 @@ def _from_fields(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Ma
                 # Those who put the month first write slashes or dashes, not dots.
                 usual = "dmy" if matches(text, r"^\d\d?\.\d\d?\.").all() else None
                 raise AmbiguousRowsError(str(error), "date_order", usual) from None
-    month_first = a_named | (unsure & (habits.date_order == "mdy"))
+    month_first = a_named | (unsure & (dialect.date_order == "mdy"))
     year = np.where(year_first, a, c + short_year * np.where(c < 69, 2000, 1900))
     month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
@@ -224,7 +224,7 @@ def _from_fields(text: pa.Array, habits: Dialect, bad: Refuse) -> tuple[Ints, Ma
     return time_ns, ~matches(fields.field("utc"), ".") & ~matches(fields.field("sign"), ".")
 
 
-def _from_local(wall_ns: Ints, habits: Dialect, bad: Refuse, of_events: bool) -> Ints:
+def _from_local(wall_ns: Ints, dialect: Dialect, bad: Refuse, of_events: bool) -> Ints:
     import pandas as pd
 
     def localised(times_ns: Ints, in_summer: bool) -> Ints:
@@ -232,15 +232,15 @@ def _from_local(wall_ns: Ints, habits: Dialect, bad: Refuse, of_events: bool) ->
         flags = np.full(len(wall), in_summer)
         return wall.tz_localize(timezone, ambiguous=flags, nonexistent="NaT").asi8.copy()
 
-    timezone, never = habits.timezone, np.iinfo(np.int64).min
+    timezone, never = dialect.timezone, np.iinfo(np.int64).min
     summer_ns, winter_ns = localised(wall_ns, True), localised(wall_ns, False)
     # The moment that the clocks jump can still end a bar, or start a day.
-    edge = (summer_ns == never) & ((habits.stamp == "close") | (wall_ns % DAY_NS == 0))
+    edge = (summer_ns == never) & ((dialect.stamp == "close") | (wall_ns % DAY_NS == 0))
     before_ns = localised(wall_ns[edge] - 1, False)
     summer_ns[edge] = winter_ns[edge] = before_ns + (before_ns != never)
     bad(summer_ns == never, f"does not exist in {timezone}: the clocks skipped it")
     time_ns, late_ns = np.minimum(summer_ns, winter_ns), np.maximum(summer_ns, winter_ns)
-    if habits.more_may_follow and time_ns[-1] != late_ns[-1]:
+    if dialect.more_may_follow and time_ns[-1] != late_ns[-1]:
         raise NeedsMoreRows
     # The hour when the clocks go back comes twice. Its second pass starts where time steps back.
     twice = np.flatnonzero(time_ns != late_ns)

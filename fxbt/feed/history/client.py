@@ -41,7 +41,7 @@ class HistoryClient:
             about.contracts,
             about.bar_ns,
             about.warnings,
-            about.making,
+            about.bar_spec,
         )
 
     def chunks(
@@ -52,7 +52,7 @@ class HistoryClient:
         chunk_bars: int = protocol.MAX_CHUNK_BARS,
     ) -> Iterator[BarSeries]:
         """Every bar of `span`, in order and in ticks of `tick`, or an error."""
-        about, books = self._about, self._about.making.has_books
+        about, books = self._about, self._about.bar_spec.has_books
         if books and tick != about.instrument.tick:
             raise InputError(
                 f"{self._source}: has books in ticks of {about.instrument.tick_size:g}, not "
@@ -73,7 +73,7 @@ class HistoryClient:
         fetch(firsts[:CREDIT])
         last_close_ns, snapped, is_empty = None, 0, True
         for index, first in enumerate(firsts):
-            head, frames = self._receive(protocol.Bars)
+            head, frames = self._receive(protocol.BarsReply)
             fetch(firsts[index + CREDIT :][:1])
             count = min(chunk_bars, about.bars - first)
             if head.stream != about.stream:

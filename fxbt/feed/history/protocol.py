@@ -45,10 +45,10 @@ class Description(Message, tag="description"):
     known_contract: str = ""
     columns: list[str] = []
     warnings: list[str] = []
-    making: BarSpec = BarSpec()
+    bar_spec: BarSpec = msgspec.field(default=BarSpec(), name="making")
 
 
-class Bars(Message, tag="bars"):
+class BarsReply(Message, tag="bars"):
     stream: str
     first: Count
     count: Count
@@ -68,7 +68,7 @@ def decode(frame: bytes | memoryview) -> Message:
         head = msgspec.json.decode(frame, type=dict)
         if head.get("version") != VERSION:
             raise WireError(f"protocol version {head.get('version')}, where fxbt has {VERSION}")
-        return msgspec.convert(head, Describe | Fetch | Description | Bars | Refusal)
+        return msgspec.convert(head, Describe | Fetch | Description | BarsReply | Refusal)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise WireError(f"a malformed message ({error})") from None
 

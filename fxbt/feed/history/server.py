@@ -30,14 +30,14 @@ class ReplayServer:
             known_contract=info.known_contract,
             columns=list(market.series.extra),
             warnings=info.warnings,
-            making=info.making,
+            bar_spec=info.bar_spec,
         )
-        self._door = AuthenticatedBinder(keys, is_in_process=endpoint.startswith("inproc://"))
-        self._socket = self._door.bind(zmq.ROUTER, endpoint, MAX_REQUEST_BYTES)
+        self._binder = AuthenticatedBinder(keys, is_in_process=endpoint.startswith("inproc://"))
+        self._socket = self._binder.bind(zmq.ROUTER, endpoint, MAX_REQUEST_BYTES)
         self.endpoint = endpoint_of(self._socket)
 
     def serve(self, stopped: Callable[[], bool]) -> None:
-        with closing(self._door):
+        with closing(self._binder):
             while not stopped():
                 if self._socket.poll(_STOP_CHECK_MS):
                     client, request, *_ = self._socket.recv_multipart()
@@ -59,7 +59,9 @@ class ReplayServer:
         except WireError as error:
             return [protocol.encode(protocol.Refusal(cause=f"the replay got {error}"))]
         chunk = self._series[request.first : request.first + request.count]
-        head = protocol.Bars(stream=self._description.stream, first=request.first, count=len(chunk))
+        head = protocol.BarsReply(
+            stream=self._description.stream, first=request.first, count=len(chunk)
+        )
         return [
             protocol.encode(head),
             *protocol.chunk_frames(chunk, request.columns, request.books),

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from fxbt.core.arrays import Ints
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS
-from fxbt.data.events import Events, Form
+from fxbt.data.events import EventCapabilities, Events
 from fxbt.data.market import CHUNK_BARS, Market
 from fxbt.feed.sockets import ServerKeys
 from fxbt.feed.stream import protocol
@@ -31,7 +31,7 @@ class Tape:
     """One topic's records, in batches, each with the ascending times at which they are due."""
 
     topic: str
-    market: protocol.Market
+    market: protocol.TopicDescription
     batches: Iterator[tuple[Ints, Records]]
 
 
@@ -53,7 +53,7 @@ def bar_tape(market: Market) -> Tape:
     return Tape(_topic(market), described, batches())
 
 
-def event_tape(market: Market, form: Form, stream: Iterator[Events]) -> Tape:
+def event_tape(market: Market, form: EventCapabilities, stream: Iterator[Events]) -> Tape:
     """The events of the one contract that `market` was built from."""
     (contract,) = market.info.contracts
 
@@ -82,15 +82,15 @@ def _topic(market: Market) -> str:
     return market.info.instrument.symbol or market.info.contracts[0]
 
 
-def _described(market: Market, **fields: object) -> protocol.Market:
+def _described(market: Market, **fields: object) -> protocol.TopicDescription:
     info = market.info
-    common = protocol.Market(
+    common = protocol.TopicDescription(
         "bars",
         structs.asdict(info.instrument),
         info.known_contract,
         info.contracts,
         info.bar_ns,
-        making=info.making,
+        bar_spec=info.bar_spec,
         warnings=info.warnings,
     )
     return structs.replace(common, **fields)
@@ -135,18 +135,18 @@ class LiveReplay:
         stream = new_stream()
         self._players = {tape.topic.encode(): Player(tape, stream) for tape in tapes}
         self._topics = {tape.topic: Topic(DiskRetransmitBuffer(), tape.market) for tape in tapes}
-        self._outlet = StreamServer(endpoint, keys, self._topics, stream, recovery)
-        self.endpoint = self._outlet.endpoint
+        self._server = StreamServer(endpoint, keys, self._topics, stream, recovery)
+        self.endpoint = self._server.endpoint
 
     def serve(self, speed: float, wait_for: int, stopped: Callable[[], bool]) -> None:
         """`speed` may be infinite. A replay that is stopped does not announce an end."""
         try:
-            self._outlet.wait_for(wait_for, stopped)
+            self._server.wait_for(wait_for, stopped)
             self._play(speed, stopped)
-            if not (stopped() or self._outlet.end(max(wait_for, 1), stopped) or stopped()):
+            if not (stopped() or self._server.end(max(wait_for, 1), stopped) or stopped()):
                 log.warning(f"not every subscriber acknowledged the end in {END_WAIT_S:g} s")
         finally:
-            self._outlet.close()
+            self._server.close()
             for topic in self._topics.values():
                 topic.backlog.close()
 
@@ -164,8 +164,8 @@ class LiveReplay:
                 marked_s = now_s
                 for topic in self._topics.values():
                     topic.watermark_ns = min(clock_ns, due_ns - 1)
-                self._outlet.beat()
+                self._server.beat()
             if due_ns <= clock_ns:
-                self._outlet.send(name, players[name].message(clock_ns))
+                self._server.send(name, players[name].message(clock_ns))
             else:
                 time.sleep(min((due_ns - clock_ns) / speed / 1e9, _WATERMARK_S / 4))

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from fxbt.data.events import Form
+from fxbt.data.events import EventCapabilities
 from fxbt.data.raw_bars import BarSpec
 from fxbt.feed.frames import WIRE_BAR, WIRE_BOOK, Count, WireError
 from fxbt.kernels.records import BOOK_DEPTH
@@ -42,7 +42,7 @@ def event_record(shown: int) -> np.dtype[np.void]:
     return np.dtype([*_EVENT_FIELDS.items(), ("spare", "<u4"), levels])
 
 
-class Market(Struct, frozen=True, omit_defaults=True):
+class TopicDescription(Struct, frozen=True, omit_defaults=True):
     """What a topic carries."""
 
     kind: Literal["bars", "trades", "quotes", "book"]
@@ -51,23 +51,25 @@ class Market(Struct, frozen=True, omit_defaults=True):
     contracts: Annotated[list[Name], Meta(max_length=4096)] = []
     bar_ns: Count = 0
     columns: Annotated[list[Name], Meta(max_length=4096)] = []
-    making: BarSpec = BarSpec()
+    bar_spec: BarSpec = msgspec.field(default=BarSpec(), name="making")
     depth: Annotated[int, Meta(ge=1, le=BOOK_DEPTH)] = BOOK_DEPTH
     has_trades: bool = False
     has_trade_sizes: bool = True
     has_level_sizes: bool = True
     warnings: list[str] = []
 
-    def continues(self, earlier: "Market | None") -> bool:
+    def continues(self, earlier: "TopicDescription | None") -> bool:
         """Messages may still be on their way, so a stream can only add contracts."""
         known = self.contracts[: len(earlier.contracts)] if earlier else []
         return earlier == msgspec.structs.replace(self, contracts=known)
 
     @property
-    def form(self) -> Form:
+    def form(self) -> EventCapabilities:
         depth = {"quotes": 1, "book": self.depth}.get(self.kind, 0)
         traded = self.has_trades or self.kind == "trades"
-        return Form(self.kind, depth, traded, traded and self.has_trade_sizes, self.has_level_sizes)
+        return EventCapabilities(
+            self.kind, depth, traded, traded and self.has_trade_sizes, self.has_level_sizes
+        )
 
 
 class Message(Struct, tag_field="type", kw_only=True):
@@ -82,7 +84,7 @@ class Numbered(Message, kw_only=True):
 class Heartbeat(Numbered, tag="heartbeat"):
     """`seq` is that of the last message sent."""
 
-    market: Market | None = None
+    market: TopicDescription | None = None
     watermark: Time | None = None
     recovery: str = ""
     topics: list[str] = []

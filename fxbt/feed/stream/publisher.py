@@ -10,7 +10,7 @@ import numpy as np
 
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.layers import checked
-from fxbt.configs.settings import Feed
+from fxbt.configs.settings import FeedSettings
 from fxbt.core.errors import InputError
 from fxbt.feed.frames import WireError
 from fxbt.feed.sockets import ServerKeys
@@ -54,22 +54,24 @@ class Publisher:
             "columns": [columns] if isinstance(columns, str) else list(columns),
             "has_trades": has_trades,
         }
-        self._market = _converted(description, protocol.Market)
+        self._market = _converted(description, protocol.TopicDescription)
         if kind == "bars" and not self._market.bar_ns:
             raise InputError(f"Publisher: bars is the length of a bar, such as 1m, not {bars!r}")
         listed = [clients] if isinstance(clients, str | PathLike) else clients
-        keys = ServerKeys.of(Feed(key=str(key or ""), clients=tuple(map(str, listed))), insecure)
+        keys = ServerKeys.of(
+            FeedSettings(key=str(key or ""), clients=tuple(map(str, listed))), insecure
+        )
         self._name, self._topic = (
             symbol.encode(),
             Topic(RetransmitBuffer(BACKLOG_BYTES), self._market),
         )
-        self._outlet = StreamServer(endpoint, keys, {symbol: self._topic}, new_stream(), recovery)
+        self._server = StreamServer(endpoint, keys, {symbol: self._topic}, new_stream(), recovery)
         self._readers, self._is_closed = wait_for, False
-        self.endpoint = self._outlet.endpoint
+        self.endpoint = self._server.endpoint
         try:
-            self._outlet.wait_for(wait_for)
+            self._server.wait_for(wait_for)
         except BaseException:
-            self._outlet.close()
+            self._server.close()
             raise
 
     def bar(
@@ -128,25 +130,25 @@ class Publisher:
             protocol.VERSION,
             protocol.DBN,
             0,
-            self._outlet.stream,
+            self._server.stream,
             self._next_seq(),
         )
         message = protocol.HEAD.pack(*head) + bytes(records)
         if len(message) > protocol.MAX_MESSAGE_BYTES:
             raise InputError("Publisher: a message may be 1 MiB; send these records in parts")
-        self._outlet.send(self._name, message)
+        self._server.send(self._name, message)
 
     def advance(self, time: Time) -> None:
         """Promise that all data from before `time` has been sent. This closes a quiet bar."""
         self._next_seq()
         self._topic.watermark_ns = _nanoseconds(time)
-        self._outlet.beat(self._name)
+        self._server.beat(self._name)
 
     def close(self) -> None:
         """End the stream, and serve recovery until the subscribers have all of it."""
         try:
             if not self._is_closed:
-                self._outlet.end(max(self._readers, min(self._outlet.subscribers, 1)))
+                self._server.end(max(self._readers, min(self._server.subscribers, 1)))
         finally:
             self._release()
 
@@ -160,7 +162,7 @@ class Publisher:
     def _release(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            self._outlet.close()
+            self._server.close()
 
     def _next_seq(self) -> int:
         if self._is_closed:
@@ -180,7 +182,7 @@ class Publisher:
             hint = " unless has_trades is set" * (name == "trade" and self._market.kind != "bars")
             raise InputError(f"Publisher: a feed of {self._market.kind} takes no {name}{hint}")
         fields = {
-            "stream": self._outlet.stream,
+            "stream": self._server.stream,
             "seq": self._next_seq(),
             "time": _nanoseconds(time),
         }
@@ -188,7 +190,7 @@ class Publisher:
         for field in numbers:
             if not np.isfinite(getattr(message, field)):
                 raise InputError(f"Publisher: the {name}'s {field} is {getattr(message, field)}")
-        self._outlet.send(self._name, protocol.encode(message))
+        self._server.send(self._name, protocol.encode(message))
 
 
 def _plain(value: Any) -> Any:

@@ -35,7 +35,7 @@ def new_stream() -> int:
 @dataclass
 class Topic:
     backlog: RetransmitBuffer
-    market: protocol.Market | None = None
+    market: protocol.TopicDescription | None = None
     watermark_ns: int | None = None
     status: dict[str, Any] | None = None
 
@@ -54,11 +54,11 @@ class StreamServer:
         self.stream, self.subscribers = stream, 0
         self._topics = {name.encode(): topic for name, topic in topics.items()}
         recovery = keys.permitted(recovery or _beside(keys.permitted(endpoint)))
-        self._door, self._lock, self._closing = AuthenticatedBinder(keys), threading.Lock(), False
-        self._socket = self._door.bind(
+        self._binder, self._lock, self._closing = AuthenticatedBinder(keys), threading.Lock(), False
+        self._socket = self._binder.bind(
             zmq.XPUB, endpoint, _MAX_REQUEST_BYTES, xpub_verboser=1, linger=1000, **PINGS
         )
-        self._requests = self._door.bind(zmq.ROUTER, recovery, _MAX_REQUEST_BYTES, sndhwm=16)
+        self._requests = self._binder.bind(zmq.ROUTER, recovery, _MAX_REQUEST_BYTES, sndhwm=16)
         self.endpoint, self._recovery = endpoint_of(self._socket), endpoint_of(self._requests)
         self._has_ended, self._beat_s, self._progress_s = False, 0.0, 0.0
         # By client and topic: how far it has read, and whether it has seen the end.
@@ -102,7 +102,7 @@ class StreamServer:
     def close(self) -> None:
         self._closing = True
         self._thread.join()
-        self._door.close()
+        self._binder.close()
 
     def _serve(self) -> None:
         while not self._closing:

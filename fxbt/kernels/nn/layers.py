@@ -69,7 +69,7 @@ class Pass:
         shape, copies = operands.shape, operands.copies
         sizes = {name: size for name, size in shape._asdict().items() if name != "blocks"}
         sizes |= {"is_bf16": int(operands.dtype == torch.bfloat16), "copies": copies}
-        self._geometry = record("Geometry", bars=bars, **sizes).tobytes()
+        self._geometry = record("PassDims", bars=bars, **sizes).tobytes()
         self._constants = tuple((f"KNOWN_{name.upper()}", size) for name, size in sizes.items())
         # PyTorch's libraries are the quicker for bf16, and on processors that we have no code for.
         is_tuned = isinstance(device, Cpu) and device.instructions != "portable"

@@ -18,7 +18,7 @@ from fxbt.kernels.sim.params import OVERFLOW_ADVICE, terms
 VARIANCE_FLOOR = 0.1
 
 
-class Leg(NamedTuple):
+class EnvLeg(NamedTuple):
     settings: Settings
     bars: Records
     volatility_ticks: NDArray[np.float32]
@@ -28,14 +28,14 @@ class Leg(NamedTuple):
 class TrainingEnv:
     """Slot t is the decision at the close of bar t of the legs, joined end to end."""
 
-    def __init__(self, device: Device, legs: Sequence[Leg]) -> None:
+    def __init__(self, device: Device, legs: Sequence[EnvLeg]) -> None:
         self.device, self.settings = device, legs[0].settings
         self.space, train = ActionSpace.of(self.settings), self.settings.train
         counts = [len(leg.bars) for leg in legs]
         for leg, count in zip(legs, counts, strict=True):
             require_shape("volatility", leg.volatility_ticks, count)
             require_shape("books", leg.bars if leg.books is None else leg.books, count)
-        seats = np.empty(sum(counts), DTYPES["Seat"])
+        seats = np.empty(sum(counts), DTYPES["BarSlot"])
         seats["leg"] = np.repeat(np.arange(len(legs)), counts)
         books, seats["book"] = joined_books([leg.books for leg in legs], counts)
         seats["bars_left"] = np.concatenate([np.arange(count)[::-1] for count in counts])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fxbt.configs.settings import Train
+from fxbt.configs.settings import TrainSettings
 from fxbt.core.arrays import Buffer
 from fxbt.kernels.records import DTYPES, record
 from fxbt.kernels.rl.env import TrainingEnv
@@ -14,7 +14,7 @@ TRANSITION = DTYPES["Transition"]
 class ReplayBuffer:
     """`update` is a one-element buffer that counts the steps played. See replay_buffer.h."""
 
-    def __init__(self, markets: TrainingEnv, train: Train | None = None) -> None:
+    def __init__(self, markets: TrainingEnv, train: TrainSettings | None = None) -> None:
         train, device = train or markets.settings.train, markets.device
         self._markets, self._device, self.episodes = markets, device, train.episodes
         rows = train.buffer // train.episodes

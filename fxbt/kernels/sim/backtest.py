@@ -21,7 +21,7 @@ _MARKS = {"position_lots": np.int64, "net_pnl": np.float64, "equity": np.float64
 
 
 @dataclass(frozen=True)
-class Batch:
+class BarBatch:
     """The next bars of each leg, joined end to end, and the order in which they close."""
 
     bars: Records
@@ -37,7 +37,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Steps:
+class BatchResult:
     """What happened in one batch. `marks` and `chosen` have an entry for each row."""
 
     marks: dict[str, Records]  # position_lots and net_pnl of the leg, and equity of the account
@@ -75,8 +75,8 @@ class Backtester:
         return self._device.download(self._legs, DTYPES["Leg"])
 
     def advance(
-        self, batch: Batch, decisions: Sequence[Decisions | None], market: Sequence[Buffer] = ()
-    ) -> Steps:
+        self, batch: BarBatch, decisions: Sequence[Decisions | None], market: Sequence[Buffer] = ()
+    ) -> BatchResult:
         """`market` is the batch on this device, if it is there already."""
         device, count = self._device, len(batch.rows)
         plans, sources = pack(device, decisions, batch.bar_counts)
@@ -91,7 +91,7 @@ class Backtester:
         fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
         records, notes = (
             [*marks.values(), chosen, fills, fill_legs],
-            device.empty(0, DTYPES["Note"]),
+            device.empty(0, DTYPES["Intervention"]),
         )
         done = None
         if self.walks_in_parallel and uses == ScanFlag.BY_TABLE:
@@ -100,7 +100,7 @@ class Backtester:
         # After a fault too, since only a walk in order can say where the first one is.
         if done is None or done["rows"] < count:
             notes, counts = (
-                device.empty(5 * count, DTYPES["Note"]),
+                device.empty(5 * count, DTYPES["Intervention"]),
                 device.empty(1, DTYPES["Counts"]),
             )
             device.launch(
@@ -122,12 +122,12 @@ class Backtester:
             part = buffer[:length]
             return device.download(part.copy() if device.name == "cpu" else part, struct)
 
-        return Steps(
+        return BatchResult(
             {name: device.download(values) for name, values in marks.items()},
             device.download(chosen, ACTION),
             kept(fills, done["fills"], FILL),
             kept(fill_legs, done["fills"]),
-            kept(notes, done["notes"], DTYPES["Note"]),
+            kept(notes, done["notes"], DTYPES["Intervention"]),
         )
 
     def _walk_stretches(
@@ -138,7 +138,7 @@ class Backtester:
         group_stretches = math.isqrt(stretches)
         groups = -(-stretches // group_stretches)
         cuts = record(
-            "Cuts",
+            "Segmentation",
             rows=rows,
             levels=levels,
             stretch_rows=STRETCH_ROWS,
@@ -147,9 +147,9 @@ class Backtester:
             groups=groups,
         ).tobytes()
         passages, by_group = (
-            device.empty(n * levels, DTYPES["Passage"]) for n in (stretches, groups)
+            device.empty(n * levels, DTYPES["SegmentResult"]) for n in (stretches, groups)
         )
-        seams = device.empty(stretches, DTYPES["Seam"])
+        seams = device.empty(stretches, DTYPES["SegmentEnd"])
         counts, legs = device.upload(record("Counts", rows=rows)), self._legs
 
         def launch(kernel: str, threads: int, *arguments: Buffer) -> None:

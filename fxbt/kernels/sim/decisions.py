@@ -26,18 +26,21 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class RuleTrail:
+class RuleInputs:
     rules: Rules  # a backtest follows the first
     trails: Records  # ends with the chunk's bars, after as many as the rule looks back over
 
 
 # The array is the exposure to hold after each bar, from -1 to 1.
-Decisions = ActionTable | RuleTrail | NDArray[np.float64]
+Decisions = ActionTable | RuleInputs | NDArray[np.float64]
 
 
 def build_trails(earlier: Records, bars: Records, lookback: int) -> tuple[Records, int]:
     """Over both runs of bars, and the range of their closes in ticks."""
-    trails, ends = np.empty(len(earlier) + len(bars) + 1, DTYPES["Trail"]), np.empty(2, np.int64)
+    trails, ends = (
+        np.empty(len(earlier) + len(bars) + 1, DTYPES["RollingStats"]),
+        np.empty(2, np.int64),
+    )
     first, second = (
         as_bytes(np.require(part, requirements=["C", "A"])) for part in (earlier, bars)
     )
@@ -61,7 +64,7 @@ def pack(
     device: Device, decisions: Sequence[Decisions | None], bar_counts: Sequence[int]
 ) -> tuple[Records, list[Buffer]]:
     """A plan for each leg, and the exposures, table and trails that the plans point into."""
-    plans = np.zeros(len(decisions), DTYPES["Plan"])
+    plans = np.zeros(len(decisions), DTYPES["DecisionSource"])
     plans["first_bar"] = np.cumsum(bar_counts) - bar_counts
     exposures: list[Records] = []
     tables: list[Buffer] = []
@@ -75,7 +78,7 @@ def pack(
             plan["kind"], plan["first_entry"] = TABLE_PLAN, sum(map(len, tables))
             set_space(plan, decided.space)
             tables.append(decided.actions)
-        elif isinstance(decided, RuleTrail):
+        elif isinstance(decided, RuleInputs):
             trails.append(decided.trails)
             plan["kind"], plan["first_entry"] = RULE_PLAN, sum(map(len, trails)) - bars
             set_rules(plan, decided.rules)
@@ -86,5 +89,5 @@ def pack(
     return plans, [
         device.upload(stacked(exposures or [np.zeros(1)])),
         device.join(tables or [device.upload(np.zeros(1, ACTION))]),
-        device.upload(stacked(trails or [np.zeros(1, DTYPES["Trail"])])),
+        device.upload(stacked(trails or [np.zeros(1, DTYPES["RollingStats"])])),
     ]

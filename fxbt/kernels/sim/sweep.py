@@ -6,7 +6,7 @@ from fxbt.core.arrays import Buffer
 from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import DTYPES, Records
-from fxbt.kernels.sim.backtest import Batch, fault_text
+from fxbt.kernels.sim.backtest import BarBatch, fault_text
 from fxbt.kernels.sim.specialisation import account_uses, compiled_uses
 
 # Rows for each launch: they stay in cache across runs, and Ctrl-C is soon heard.
@@ -16,7 +16,7 @@ LAUNCH_ROWS = 4096
 class Sweeper:
     """Holds one batch on the device, for any number of sweeps over it."""
 
-    def __init__(self, device: Device, batch: Batch, terms: Records, limits: Records) -> None:
+    def __init__(self, device: Device, batch: BarBatch, terms: Records, limits: Records) -> None:
         """`terms` and `limits` are [settings, legs]."""
         self._device, self._uses = device, account_uses(terms, limits, len(batch.books) > 0)
         self._setting_count, self._leg_count = terms.shape
@@ -30,7 +30,9 @@ class Sweeper:
         """Each of plans [variants, legs] under each setting: tallies [runs], legs [runs, legs]."""
         device, runs = self._device, len(plans) * self._setting_count
         legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
-        accounts, tallies = (device.upload(np.zeros(runs, DTYPES[s])) for s in ("Account", "Tally"))
+        accounts, tallies = (
+            device.upload(np.zeros(runs, DTYPES[s])) for s in ("Account", "RunStats")
+        )
         planned, uses = device.upload(plans), compiled_uses(device, self._uses, plans)
         for first, end in zip([0, *self._ends], self._ends, strict=False):
             device.launch(
@@ -44,4 +46,4 @@ class Sweeper:
         final = device.download(legs, DTYPES["Leg"])
         if final["ledger.fault"].any():
             raise InputError(f"in a run of the sweep, {fault_text(final['ledger.fault'])}")
-        return device.download(tallies, DTYPES["Tally"]), final.reshape(runs, self._leg_count)
+        return device.download(tallies, DTYPES["RunStats"]), final.reshape(runs, self._leg_count)

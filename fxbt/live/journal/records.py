@@ -9,8 +9,8 @@ from fxbt.feed.stream import protocol
 NUMBER = struct.Struct("<q")
 
 
-class Stream(Struct):
+class StreamRecord(Struct):
     """The content of a STREAM or HISTORY record."""
 
     stream: int
-    market: protocol.Market
+    market: protocol.TopicDescription

@@ -29,7 +29,7 @@ _SNAPSHOT = struct.Struct("<32sQI")
 log = logging.getLogger(__name__)
 
 
-class Kind(IntEnum):
+class RecordKind(IntEnum):
     SETUP = 0
     HISTORY = 1  # as STREAM, for the warm-up
     STREAM = 2
@@ -43,7 +43,7 @@ class Kind(IntEnum):
     RELEASE = 10
 
 
-class Record(NamedTuple):
+class JournalRecord(NamedTuple):
     kind: int
     leg: int
     is_late: bool
@@ -59,7 +59,7 @@ def packed(kind: int, leg: int, is_late: bool, content: bytes, steps: bytes, now
 
 def create(folder: Path, setup: bytes, now_ns: int) -> int:
     """Returns its size."""
-    first = packed(Kind.SETUP, 0, False, setup, b"", now_ns)
+    first = packed(RecordKind.SETUP, 0, False, setup, b"", now_ns)
     (folder / SNAPSHOT_FILE).unlink(missing_ok=True)
     write_bytes(folder / JOURNAL_FILE, _START.pack(SIGNATURE, VERSION) + first)
     # Otherwise a power cut could lose the name, and with it all that was synced.
@@ -73,7 +73,7 @@ def create(folder: Path, setup: bytes, now_ns: int) -> int:
     return _START.size + len(first)
 
 
-def records(folder: Path, start: int = _START.size) -> Iterator[Record]:
+def records(folder: Path, start: int = _START.size) -> Iterator[JournalRecord]:
     """Stops before a torn last record. Damage that whole records follow is an error."""
     path = folder / JOURNAL_FILE
     try:
@@ -96,7 +96,7 @@ def records(folder: Path, start: int = _START.size) -> Iterator[Record]:
                 if end > size or _CHECK.unpack_from(head) != (_MARK, crc):
                     _require_last(path, file.fileno(), start, size)
                     return
-                yield Record(kind, leg, bool(is_late), body[:taken], body[taken:], end)
+                yield JournalRecord(kind, leg, bool(is_late), body[:taken], body[taken:], end)
                 start = end
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None

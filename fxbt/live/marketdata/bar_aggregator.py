@@ -9,7 +9,7 @@ from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.settings import Instrument
 from fxbt.core.clock import EARLIEST_NS
 from fxbt.data.books import snap_books
-from fxbt.data.events import Events, Form
+from fxbt.data.events import EventCapabilities, Events
 from fxbt.data.ingest.bar_builder import closed_bars, event_builders, raw_books
 from fxbt.data.order_flow import measured
 from fxbt.data.raw_bars import BarSpec
@@ -17,12 +17,12 @@ from fxbt.data.sessions import period_starts
 from fxbt.data.ticks import floored, snap
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import as_bytes, record
-from fxbt.live.marketdata.bar_decoder import Arrived
+from fxbt.live.marketdata.bar_decoder import DecodedBar
 
 _ROUTES = np.zeros(1, np.int32)
 
 
-class Saved(Struct):
+class AggregatorSnapshot(Struct):
     builder: bytes
     place: bytes
     skipping: tuple[int, int] | None
@@ -33,17 +33,17 @@ class BarAggregator:
     def __init__(
         self,
         contract: str,
-        form: Form,
-        making: BarSpec,
+        form: EventCapabilities,
+        bar_spec: BarSpec,
         instrument: Instrument,
         columns: Sequence[str],
     ) -> None:
-        rule = bar_rule(making.bars)
+        rule = bar_rule(bar_spec.bars)
         assert rule
         self.contract, self.form, self._columns = contract, form, columns
         self._instrument, self._length_ns = instrument, rule.length_ns
-        self._tick, self._is_mid = instrument.tick, making.price == "mid"
-        self._builders = event_builders(making, form, instrument.multiplier)
+        self._tick, self._is_mid = instrument.tick, bar_spec.price == "mid"
+        self._builders = event_builders(bar_spec, form, instrument.multiplier)
         self._place = record("EventPlace", time_ns=EARLIEST_NS, watermark_ns=EARLIEST_NS)
         self._place_bytes = as_bytes(self._place)
         self._starts_ns, self._covered = np.zeros(2, np.int64), range(0)
@@ -80,14 +80,14 @@ class BarAggregator:
         self._skipping = None if len(rest) else (int(so_far_ns[-1]), repeats - repeated)
         return rest
 
-    def add(self, events: Events) -> list[Arrived]:
+    def add(self, events: Events) -> list[DecodedBar]:
         records = as_bytes(events.records)
         _cpu.place_events(records, len(records), self._place_bytes)
         self._cover(int(events.time_ns[0]), int(events.time_ns[-1]))
         self._builders.add(records, events.levels, _ROUTES, self._starts_ns)
         return self._closed()
 
-    def advance(self, time_ns: int) -> list[Arrived]:
+    def advance(self, time_ns: int) -> list[DecodedBar]:
         if time_ns <= self.now_ns:
             return []
         self._place["watermark_ns"] = time_ns
@@ -95,17 +95,17 @@ class BarAggregator:
         self._builders.advance(0, time_ns, self._starts_ns)
         return self._closed()
 
-    def finish(self) -> list[Arrived]:
+    def finish(self) -> list[DecodedBar]:
         if self.now_ns > EARLIEST_NS:
             self._cover(self.now_ns, self.now_ns)
             self._builders.finish(0, self._starts_ns)
         return self._closed()
 
-    def saved(self) -> Saved:
+    def saved(self) -> AggregatorSnapshot:
         builder, place = self._builders.save(0), self._place.tobytes()
-        return Saved(builder, place, self._skipping, self._blind_until)
+        return AggregatorSnapshot(builder, place, self._skipping, self._blind_until)
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, saved: AggregatorSnapshot) -> None:
         self._builders.restore(0, saved.builder)
         self._place_bytes[0] = np.frombuffer(saved.place, np.uint8)
         self._skipping, self._blind_until = saved.skipping, saved.blind_until
@@ -119,7 +119,7 @@ class BarAggregator:
             self._starts_ns = period_starts(self._instrument.session, self._length_ns, span_ns)
             self._covered = range(self._starts_ns[0], self._starts_ns[-1])
 
-    def _closed(self) -> list[Arrived]:
+    def _closed(self) -> list[DecodedBar]:
         if not self._builders.closed(0):
             return []
         built, watched, _ = closed_bars(self._builders, 1)

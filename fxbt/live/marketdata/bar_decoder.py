@@ -24,15 +24,17 @@ from fxbt.live.marketdata.instrument_resolver import FeedDescription
 BAR_FORM = struct.Struct("<6qd3q")
 
 # A bar's first nine fields, its contract's name, the columns that are kept, and its book.
-Arrived = tuple[Sequence[Any], str, Sequence[float], bytes]
+DecodedBar = tuple[Sequence[Any], str, Sequence[float], bytes]
 
 
 class BarDecoder:
-    def __init__(self, offer: FeedDescription, tick: Fraction, picks: Sequence[int | None]) -> None:
+    def __init__(
+        self, description: FeedDescription, tick: Fraction, picks: Sequence[int | None]
+    ) -> None:
         """`picks` gives each kept column's place among those offered, if it is offered."""
-        info, self._offered = offer.info, offer.columns
+        info, self._offered = description.info, description.columns
         self._tick, self._sent_tick, self._bar_ns = tick, info.instrument.tick, info.bar_ns
-        self._contracts, self._has_books = info.contracts, info.making.has_books
+        self._contracts, self._has_books = info.contracts, info.bar_spec.has_books
         if self._has_books and tick != self._sent_tick:
             raise InputError(
                 f"the feed has books in ticks of {info.instrument.tick_size:g}, not "
@@ -44,7 +46,7 @@ class BarDecoder:
         self._record = struct.Struct(f"{BAR_FORM.format}{len(self._offered)}d{book_bytes}s")
         self.dbn, self.snapped = DbnDecoder(), 0
 
-    def read(self, frame: bytes) -> list[Arrived]:
+    def read(self, frame: bytes) -> list[DecodedBar]:
         if frame[:2] != protocol.MAGIC:
             return [self._from_json(protocol.decode(frame))]
         if frame[3] == protocol.DBN:
@@ -52,7 +54,7 @@ class BarDecoder:
         start, size, end = protocol.HEAD.size, self._record.size, len(frame)
         if frame[3] != protocol.BARS or (end - start) % size:
             raise WireError(f"a message that is not whole bars of {size} bytes")
-        arrived: list[Arrived] = []
+        arrived: list[DecodedBar] = []
         while start < end:
             values, start = self._record.unpack_from(frame, start), start + size
             if not 0 <= values[9] < len(self._contracts):
@@ -78,7 +80,7 @@ class BarDecoder:
         self.snapped += off_grid
         return BAR_FORM.unpack(chunk.bars.tobytes())[:9]
 
-    def _from_json(self, bar: object) -> Arrived:
+    def _from_json(self, bar: object) -> DecodedBar:
         if not isinstance(bar, protocol.Bar):
             raise WireError("a message that is not a bar, on a topic of bars")
         open_ns = protocol.nanoseconds(bar.time)
@@ -92,7 +94,7 @@ class BarDecoder:
         prices = bar.open, bar.high, bar.low, bar.close
         return self._priced(open_ns, close_ns, prices, bar.volume, bar.contract, columns)
 
-    def _from_dbn(self, body: bytes) -> list[Arrived]:
+    def _from_dbn(self, body: bytes) -> list[DecodedBar]:
         raw, size = self.dbn.of(body, databento.BAR_NS), np.dtype(OHLCV_FIELDS).itemsize
         if not len(raw):
             return []
@@ -116,7 +118,7 @@ class BarDecoder:
         volume: float,
         contract: str,
         columns: Sequence[float],
-    ) -> Arrived:
+    ) -> DecodedBar:
         if self._has_books:
             raise WireError("a bar with no book, on a topic that has books")
         # As `snap` in data/ticks.py, which would take longer on four numbers than the decision.

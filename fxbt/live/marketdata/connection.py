@@ -11,7 +11,7 @@ from fxbt.feed.frames import MAX_FRAME_BYTES
 from fxbt.feed.sockets import ClientKeys, Socket, new_socket
 from fxbt.feed.stream import protocol
 from fxbt.feed.stream.server import PINGS
-from fxbt.live.marketdata.sequencer import Counts
+from fxbt.live.marketdata.sequencer import FeedCounters
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _WATCHED = _REFUSALS | zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 class Connection:
     def __init__(
-        self, context: zmq.Context[Socket], endpoint: str, keys: ClientKeys, counts: Counts
+        self, context: zmq.Context[Socket], endpoint: str, keys: ClientKeys, counts: FeedCounters
     ) -> None:
         self._context, self.endpoint, self._keys, self._counts = context, endpoint, keys, counts
         self._topics, self._recovery = [b""], ""

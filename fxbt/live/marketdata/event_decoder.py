@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS
-from fxbt.data.events import EVENT, SET_LEVEL, SNAPSHOT, TRADE, Events, Form, no_levels
+from fxbt.data.events import EVENT, SET_LEVEL, SNAPSHOT, TRADE, EventCapabilities, Events, no_levels
 from fxbt.data.readers import dbn
 from fxbt.feed.frames import WireError
 from fxbt.feed.stream import protocol
@@ -18,7 +18,7 @@ _SIDES = {"buy": 1, "sell": -1, None: 0}
 
 
 class EventDecoder:
-    def __init__(self, form: Form, contract: str, max_price: float) -> None:
+    def __init__(self, form: EventCapabilities, contract: str, max_price: float) -> None:
         self.form, self.contract = form, contract
         self._max_price, self._sound = max_price, np.zeros(1, np.int64)
         self._schemas = {

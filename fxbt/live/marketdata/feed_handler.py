@@ -25,9 +25,9 @@ from fxbt.feed.stream import protocol
 from fxbt.kernels.records import BOOK, CAUSES
 from fxbt.kernels.sim.params import terms
 from fxbt.live.marketdata import bar_aggregator
-from fxbt.live.marketdata.bar_decoder import BAR_FORM, Arrived, BarDecoder
+from fxbt.live.marketdata.bar_decoder import BAR_FORM, BarDecoder, DecodedBar
 from fxbt.live.marketdata.event_decoder import EventDecoder
-from fxbt.live.marketdata.instrument_resolver import FeedDescription, offer_of
+from fxbt.live.marketdata.instrument_resolver import FeedDescription, describe_feed
 
 WARM_UP, FEED_GAP = CAUSES.index("warm_up"), CAUSES.index("feed_gap")
 # No message can carry either number.
@@ -37,8 +37,8 @@ _LEAP_NS = 366 * DAY_NS
 
 # A bar's close and open, the bar with its columns and book, its columns, the cause that is
 # imposed on its decision, and whether it came late.
-Closed = tuple[int, int, bytes, Sequence[float], int, bool]
-Parsed = list[Arrived] | Events
+ClosedBar = tuple[int, int, bytes, Sequence[float], int, bool]
+ParsedMessage = list[DecodedBar] | Events
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class FeedSpec:
     """What is to be made of a topic. It stays the same for as long as a journal does."""
 
     topic: str
-    holding: InstrumentContext
+    context: InstrumentContext
     layer: Layer
     columns: list[str]  # all that are kept
     needed: list[str]  # those that the strategy reads, which must be numbers below the limit
@@ -54,7 +54,7 @@ class FeedSpec:
     span: Span
 
 
-class Last(Struct):
+class LastBar(Struct):
     close_ns: int
     close_ticks: int
     adjust_ticks: int
@@ -62,19 +62,19 @@ class Last(Struct):
     is_history: bool
 
 
-class State(Struct):
+class HandlerState(Struct):
     """All but the forming bar. The journal decides it, so it is the same after a restart."""
 
     contracts: list[str]
     stream: int = NO_STREAM
     next_seq: int = 1
     retired: list[int] = []
-    market: protocol.Market | None = None
+    market: protocol.TopicDescription | None = None
     is_history: bool = False
     has_ended: bool = False
     is_past_span: bool = False
     horizon_ns: int = EARLIEST_NS  # no bar that is still to come closes by then
-    last: Last | None = None
+    last: LastBar | None = None
     offset_ticks: int = 0  # from the stream's roll adjustment to ours
     # From a change of stream to its first new data: whether that is still to come, whether it
     # has repeated the last that we had, and whether the old one had ended in good order.
@@ -93,76 +93,85 @@ class State(Struct):
         return self.is_past_span or (self.has_ended and not self.is_history)
 
 
-class Saved(Struct):
-    state: State
+class HandlerSnapshot(Struct):
+    state: HandlerState
     waiting: list[tuple[int, int, bytes, list[float], int, bool]]
-    forming: bar_aggregator.Saved | None
+    forming: bar_aggregator.AggregatorSnapshot | None
 
 
 class FeedHandler:
-    def __init__(self, wanted: FeedSpec, warn: Callable[[str], None]) -> None:
-        self.wanted, self._warn, settings = wanted, warn, wanted.holding.settings
-        self.state = State(wanted.holding.info.contracts)
-        self.waiting: deque[Closed] = deque()
-        self._source: BarDecoder | EventDecoder | None = None
-        self._forming: bar_aggregator.BarAggregator | None = None
-        self._no_book = bytes(BOOK.itemsize * wanted.holding.info.making.has_books)
-        self._pack = struct.Struct(f"{BAR_FORM.format}{len(wanted.columns)}d").pack
-        self._needed = [wanted.columns.index(name) for name in wanted.needed]
+    def __init__(self, feed_spec: FeedSpec, warn: Callable[[str], None]) -> None:
+        self.feed_spec, self._warn, settings = feed_spec, warn, feed_spec.context.settings
+        self.state = HandlerState(feed_spec.context.info.contracts)
+        self.waiting: deque[ClosedBar] = deque()
+        self._decoder: BarDecoder | EventDecoder | None = None
+        self._aggregator: bar_aggregator.BarAggregator | None = None
+        self._no_book = bytes(BOOK.itemsize * feed_spec.context.info.bar_spec.has_books)
+        self._pack = struct.Struct(f"{BAR_FORM.format}{len(feed_spec.columns)}d").pack
+        self._needed = [feed_spec.columns.index(name) for name in feed_spec.needed]
         # With room for costs and rolls, so that no bar can overflow the ledger.
         self._max_ticks = min(MAX_TICKS, int(terms(settings)["max_price_halfticks"][0]) // 8)
-        self._start_ns, self._end_ns = wanted.span.start_ns, wanted.span.end_ns
+        self._start_ns, self._end_ns = feed_spec.span.start_ns, feed_spec.span.end_ns
         self._latest_ns = self._renew_ns = LATEST_NS
         self.settled_ns = EARLIEST_NS  # the account's last close, over all its instruments
 
     @property
     def is_blocked(self) -> bool:
-        return bool(self.state.gap_bars_left or (self._forming and self._forming.is_blind))
+        return bool(self.state.gap_bars_left or (self._aggregator and self._aggregator.is_blind))
 
     def oddities(self) -> dict[str, int]:
-        snapped = sum(getattr(each, "snapped", 0) for each in (self._source, self._forming))
-        late = self._forming.late_events if self._forming else 0
+        snapped = sum(getattr(each, "snapped", 0) for each in (self._decoder, self._aggregator))
+        late = self._aggregator.late_events if self._aggregator else 0
         return {"old_bars": self.state.old_bars, "late_events": late, "snapped_bars": snapped}
 
-    def source_for(self, market: protocol.Market, is_history: bool) -> BarDecoder | EventDecoder:
+    def decoder_for(
+        self, market: protocol.TopicDescription, is_history: bool
+    ) -> BarDecoder | EventDecoder:
         """Raises InputError if this stream cannot continue the series."""
-        wanted, own = self.wanted, self.wanted.holding.info
-        offer = offer_of(wanted.topic, market, wanted.layer)
-        source = "the warm-up data" if is_history else f"the feed of {wanted.topic}"
-        if offer.info.bar_kind != own.bar_kind:
-            raise InputError(f"{source}: has {offer.info.bar_kind} bars, not {own.bar_kind}")
-        made, own_made = ((m.has_books, m.price == "mid") for m in (offer.info.making, own.making))
+        feed_spec, own = self.feed_spec, self.feed_spec.context.info
+        description = describe_feed(feed_spec.topic, market, feed_spec.layer)
+        source = "the warm-up data" if is_history else f"the feed of {feed_spec.topic}"
+        if description.info.bar_kind != own.bar_kind:
+            raise InputError(f"{source}: has {description.info.bar_kind} bars, not {own.bar_kind}")
+        made, own_made = (
+            (m.has_books, m.price == "mid") for m in (description.info.bar_spec, own.bar_spec)
+        )
         if made != own_made and not is_history:
             raise InputError(f"{source}: has changed between trades, mids and books")
-        require_measures(wanted.needed, offer.columns, source)
-        picks = [_place(offer, name, name in wanted.needed, source) for name in wanted.columns]
-        tick = wanted.holding.settings.instrument.tick
+        require_measures(feed_spec.needed, description.columns, source)
+        picks = [
+            _place(description, name, name in feed_spec.needed, source)
+            for name in feed_spec.columns
+        ]
+        tick = feed_spec.context.settings.instrument.tick
         if market.kind == "bars":
-            return BarDecoder(offer, tick, picks)
-        return EventDecoder(market.form, offer.info.contracts[0], self._max_ticks * float(tick))
+            return BarDecoder(description, tick, picks)
+        return EventDecoder(
+            market.form, description.info.contracts[0], self._max_ticks * float(tick)
+        )
 
-    def describe(self, stream: int, market: protocol.Market, is_history: bool) -> None:
-        state, known = self.state, self._forming
-        self._source = self.source_for(market, is_history)
+    def describe(self, stream: int, market: protocol.TopicDescription, is_history: bool) -> None:
+        state, known = self.state, self._aggregator
+        self._decoder = self.decoder_for(market, is_history)
         if stream != state.stream:
             if state.stream > 0:
                 state.retired = [*state.retired[-63:], state.stream]
                 if not state.has_ended:
                     state.restarts += 1
-                    self._warn(f"the publisher of {self.wanted.topic} has restarted")
+                    self._warn(f"the publisher of {self.feed_spec.topic} has restarted")
             state.was_closed, state.stream, state.next_seq = state.has_ended, stream, 1
             state.at_seam = state.rebases = state.last is not None or known is not None
             state.has_ended = state.overlaps = False
             state.dbn_identity = b""
             if known:
                 known.expect_repeats()
-        self._source.dbn.identity = state.dbn_identity
+        self._decoder.dbn.identity = state.dbn_identity
         state.market, state.is_history = market, is_history
-        self._set_forming()
+        self._set_aggregator()
 
-    def read(self, frame: bytes) -> Parsed:
+    def read(self, frame: bytes) -> ParsedMessage:
         """Changes nothing, so that a malformed message can be dropped whole."""
-        source = self._source
+        source = self._decoder
         assert source
         source.dbn.latest = b""
         if isinstance(source, EventDecoder):
@@ -191,8 +200,8 @@ class FeedHandler:
             self._latest_ns = min(max(self.state.horizon_ns, time.time_ns()) + _LEAP_NS, LATEST_NS)
             self._renew_ns = self._latest_ns - _LEAP_NS
 
-    def take(self, parsed: Parsed, is_late: bool) -> None:
-        state, source = self.state, self._source
+    def take(self, parsed: ParsedMessage, is_late: bool) -> None:
+        state, source = self.state, self._decoder
         assert source
         state.next_seq += 1
         if source.dbn.latest and not state.dbn_identity:
@@ -203,98 +212,103 @@ class FeedHandler:
             if state.horizon_ns > self._renew_ns:
                 self.limit_leaps()
             return
-        assert self._forming
-        events = self._forming.unseen(parsed)
+        assert self._aggregator
+        events = self._aggregator.unseen(parsed)
         state.overlaps |= len(events) < len(parsed)
         if len(events):
             if state.at_seam:
                 self._cross_seam(int(events.time_ns[0]))
-            self._admit_built(self._forming.add(events), is_late)
+            self._admit_built(self._aggregator.add(events), is_late)
 
     def advance(self, time_ns: int, is_late: bool) -> None:
-        if self._forming:
-            self._admit_built(self._forming.advance(time_ns), is_late)
+        if self._aggregator:
+            self._admit_built(self._aggregator.advance(time_ns), is_late)
         self.state.horizon_ns = max(self.state.horizon_ns, time_ns)
 
     def lose(self, next_seq: int) -> None:
-        state, topic = self.state, self.wanted.topic
+        state, topic = self.state, self.feed_spec.topic
         count, is_start, state.next_seq = next_seq - state.next_seq, state.next_seq == 1, next_seq
         # At a seam, what comes next shows whether anything new was among them.
         state.overlaps = False
         if state.at_seam or is_start:
-            if self._forming and not state.at_seam:
-                self._forming.lose_book()
+            if self._aggregator and not state.at_seam:
+                self._aggregator.lose_book()
         else:
             self._gap(f"{count:,} messages of {topic} were lost for good")
 
     def end(self, is_late: bool) -> None:
-        if self._forming:
-            self._admit_built(self._forming.finish(), is_late)
+        if self._aggregator:
+            self._admit_built(self._aggregator.finish(), is_late)
         self.state.has_ended = True
 
-    def saved(self) -> Saved:
+    def saved(self) -> HandlerSnapshot:
         waiting = [(a, b, row, list(values), c, d) for a, b, row, values, c, d in self.waiting]
-        return Saved(self.state, waiting, self._forming.saved() if self._forming else None)
+        return HandlerSnapshot(
+            self.state, waiting, self._aggregator.saved() if self._aggregator else None
+        )
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, saved: HandlerSnapshot) -> None:
         names, self.state = self.state.contracts, saved.state
         names[:], self.state.contracts = saved.state.contracts, names
         self.waiting.extend(saved.waiting)
         if market := self.state.market:
-            self._source = self.source_for(market, self.state.is_history)
-            self._set_forming()
-            self._source.dbn.identity = self.state.dbn_identity
-        if self._forming and saved.forming:
-            self._forming.restore(saved.forming)
+            self._decoder = self.decoder_for(market, self.state.is_history)
+            self._set_aggregator()
+            self._decoder.dbn.identity = self.state.dbn_identity
+        if self._aggregator and saved.forming:
+            self._aggregator.restore(saved.forming)
 
-    def _set_forming(self) -> None:
-        wanted, known, source = self.wanted, self._forming, self._source
+    def _set_aggregator(self) -> None:
+        feed_spec, known, source = self.feed_spec, self._aggregator, self._decoder
         if not isinstance(source, EventDecoder):
-            self._forming = None
+            self._aggregator = None
         elif not known or (known.contract, known.form) != (source.contract, source.form):
-            making, instrument = wanted.holding.info.making, wanted.holding.settings.instrument
-            self._forming = bar_aggregator.BarAggregator(
-                source.contract, source.form, making, instrument, wanted.columns
+            bar_spec, instrument = (
+                feed_spec.context.info.bar_spec,
+                feed_spec.context.settings.instrument,
+            )
+            self._aggregator = bar_aggregator.BarAggregator(
+                source.contract, source.form, bar_spec, instrument, feed_spec.columns
             )
 
     def _unfit(self, columns: Sequence[float]) -> str:
         for index in self._needed:
-            if not abs(columns[index]) < self.wanted.column_limit:
-                return f"a bar whose {self.wanted.columns[index]} is {columns[index]:g}"
+            if not abs(columns[index]) < self.feed_spec.column_limit:
+                return f"a bar whose {self.feed_spec.columns[index]} is {columns[index]:g}"
         return ""
 
     def _gap(self, cause: str) -> None:
-        state, bars = self.state, self.wanted.holding.settings.paper.gap_bars
+        state, bars = self.state, self.feed_spec.context.settings.paper.gap_bars
         state.gaps, state.gap_bars_left = state.gaps + 1, bars
-        if self._forming:
-            self._forming.lose_book()
+        if self._aggregator:
+            self._aggregator.lose_book()
         self._warn(f"{cause}; NEW RISK IS BLOCKED for the next {bars:,} bars")
 
     def _cross_seam(self, first_ns: int) -> None:
-        state, topic = self.state, self.wanted.topic
+        state, topic = self.state, self.feed_spec.topic
         state.at_seam, last_ns = False, state.last.close_ns if state.last else first_ns
-        if state.overlaps or (first_ns == last_ns and not self._forming):
+        if state.overlaps or (first_ns == last_ns and not self._aggregator):
             return
         if not state.was_closed:
             self._gap(
                 f"the new stream of {topic} begins at {iso(first_ns)}, after the old one's end"
             )
             return
-        if self._forming and state.next_seq > 2:
-            self._forming.lose_book()
+        if self._aggregator and state.next_seq > 2:
+            self._aggregator.lose_book()
         if first_ns > last_ns:
             self._warn(f"{topic} has no data from {iso(last_ns)} to {iso(first_ns)}")
 
-    def _admit_built(self, bars: list[Arrived], is_late: bool) -> None:
-        assert self._forming
+    def _admit_built(self, bars: list[DecodedBar], is_late: bool) -> None:
+        assert self._aggregator
         for bar in bars:
             if bar[0][0] >= self._start_ns and (cause := self._unfit(bar[2])):
-                self._gap(f"{self.wanted.topic} gave {cause}, which was skipped")
+                self._gap(f"{self.feed_spec.topic} gave {cause}, which was skipped")
             else:
                 self._admit(bar, is_late)
-        self.state.horizon_ns = max(self.state.horizon_ns, self._forming.now_ns)
+        self.state.horizon_ns = max(self.state.horizon_ns, self._aggregator.now_ns)
 
-    def _admit(self, arrived: Arrived, is_late: bool) -> None:
+    def _admit(self, arrived: DecodedBar, is_late: bool) -> None:
         bar, name, columns, book = arrived
         open_ns, close_ns, first, high, low, close, volume, adjust, roll_open = bar
         state, last = self.state, self.state.last
@@ -305,9 +319,11 @@ class FeedHandler:
             self._note_old(close_ns, name, adjust)
             return
         if close_ns <= self.settled_ns:
-            self._gap(f"{self.wanted.topic} sent a bar from before its watermark, too late to use")
+            self._gap(
+                f"{self.feed_spec.topic} sent a bar from before its watermark, too late to use"
+            )
             return
-        if state.at_seam and not self._forming:
+        if state.at_seam and not self._aggregator:
             self._cross_seam(open_ns)
         if last and not state.rebases and state.contracts[last.contract] == name:
             contract = last.contract
@@ -317,7 +333,7 @@ class FeedHandler:
         cause = 0
         if state.is_history:
             cause = WARM_UP
-        elif state.gap_bars_left or (self._forming and self._forming.is_blind):
+        elif state.gap_bars_left or (self._aggregator and self._aggregator.is_blind):
             cause, state.gap_bars_left = FEED_GAP, max(state.gap_bars_left - 1, 0)
         row = self._pack(
             open_ns,
@@ -335,7 +351,7 @@ class FeedHandler:
         if self._no_book:
             row += book or self._no_book
         self.waiting.append((close_ns, open_ns, row, columns, cause, is_late))
-        state.last = Last(close_ns, close, adjust, contract, state.is_history)
+        state.last = LastBar(close_ns, close, adjust, contract, state.is_history)
         if close_ns > state.horizon_ns:
             state.horizon_ns = close_ns
 
@@ -356,7 +372,7 @@ class FeedHandler:
             last.is_history and self.state.rebases and not different_expiries(known, name)
         )
 
-    def _join(self, arrived: Arrived) -> tuple[int, int]:
+    def _join(self, arrived: DecodedBar) -> tuple[int, int]:
         """At a roll or a new stream: the bar's contract and roll open. Sets the offset."""
         bar: Sequence[Any] = arrived[0]
         name, open_ticks, adjust, roll_open = arrived[1], bar[2], bar[7], bar[8]
@@ -365,7 +381,7 @@ class FeedHandler:
             state.contracts.append(name)
         is_same = last is not None and self._is_same(name)
         is_adrift, state.rebases = (
-            state.rebases and not (state.overlaps and not self._forming),
+            state.rebases and not (state.overlaps and not self._aggregator),
             False,
         )
         if last is None:
@@ -381,7 +397,7 @@ class FeedHandler:
         return state.contracts.index(name), roll_open or last.close_ticks * (not is_same)
 
 
-def _place(offer: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:
+def _place(description: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:
     if is_needed:
-        return extra_column(offer.columns, name, source)
-    return offer.columns.index(name) if name in offer.columns else None
+        return extra_column(description.columns, name, source)
+    return description.columns.index(name) if name in description.columns else None

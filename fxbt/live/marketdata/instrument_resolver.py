@@ -9,7 +9,7 @@ from fxbt.configs.contracts import contract_layer
 from fxbt.configs.layers import Layer, checked, resolve
 from fxbt.core.errors import InputError
 from fxbt.data import symbols
-from fxbt.data.ingest.bar_builder import making_of, recipe_for
+from fxbt.data.ingest.bar_builder import bar_spec_of, recipe_for
 from fxbt.data.market import MarketInfo
 from fxbt.data.order_flow import measured
 from fxbt.data.sessions import DAY_NS, SECOND_NS
@@ -23,7 +23,7 @@ class FeedDescription:
     columns: list[str]
 
 
-def offer_of(topic: str, market: protocol.Market, layer: Layer) -> FeedDescription:
+def describe_feed(topic: str, market: protocol.TopicDescription, layer: Layer) -> FeedDescription:
     """Raises InputError if these settings cannot be met on this topic."""
     source, contracts = f"the feed of {topic}", market.contracts or [topic]
     stated = checked({"instrument": market.instrument}, source)
@@ -39,29 +39,29 @@ def offer_of(topic: str, market: protocol.Market, layer: Layer) -> FeedDescripti
             f"{source}: states no tick size; name a known contract with --instrument, "
             "or set instrument.tick_size"
         )
-    instrument, making, bar_ns = resolve(own).instrument, market.making, market.bar_ns
+    instrument, bar_spec, bar_ns = resolve(own).instrument, market.bar_spec, market.bar_ns
     if market.kind == "bars":
         if not 0 < bar_ns <= 366 * DAY_NS:
             raise InputError(f"{source}: has bars, but no bar_ns to say how long they are")
         columns = market.columns
     else:
         # What the publisher made its own bars with holds until the user says otherwise.
-        usual = {"bars": making.bars, "latency_ms": making.latency_ms}
-        usual["price"] = "mid" if making.price == "mid" else None
+        usual = {"bars": bar_spec.bars, "latency_ms": bar_spec.latency_ms}
+        usual["price"] = "mid" if bar_spec.price == "mid" else None
         usual = {key: value for key, value in usual.items() if value not in (None, "")}
         asked = {key: value for key, value in layer.items() if value != "auto"}
         recipe = recipe_for(own | checked({"data": usual}, source) | asked, [], {})
-        making, rule = making_of(recipe, market.form, source), bar_rule(recipe.bars)
+        bar_spec, rule = bar_spec_of(recipe, market.form, source), bar_rule(recipe.bars)
         assert rule
-        usual_ns = bar_ns if making.bars == market.making.bars else 0
+        usual_ns = bar_ns if bar_spec.bars == market.bar_spec.bars else 0
         if not (rule.length_ns or usual_ns) and layer.get("risk.flatten_minutes"):
             raise InputError(
-                f"{source}: risk.flatten_minutes needs the usual length of {making.bars} bars, "
+                f"{source}: risk.flatten_minutes needs the usual length of {bar_spec.bars} bars, "
                 "which this feed does not state"
             )
         bar_ns = rule.length_ns or usual_ns or SECOND_NS
-        none = (np.zeros(0, DTYPES[struct]) for struct in ("Built", "Watched"))
+        none = (np.zeros(0, DTYPES[struct]) for struct in ("BuiltBar", "BookSample"))
         columns = list(measured(next(none), next(none), market.form))
-    info = MarketInfo(instrument, known, list(contracts), bar_ns, list(market.warnings), making)
+    info = MarketInfo(instrument, known, list(contracts), bar_ns, list(market.warnings), bar_spec)
     info.warnings.extend(info.unmet(layer, source))
     return FeedDescription(info, columns)

@@ -10,9 +10,9 @@ from fxbt.core.errors import InputError
 from fxbt.feed.frames import WireError
 from fxbt.feed.stream import protocol
 from fxbt.feed.stream.server import MAX_RECOVERED
-from fxbt.live.journal.records import NUMBER, Stream
-from fxbt.live.journal.wal import Kind
-from fxbt.live.marketdata.feed_handler import FeedHandler, Parsed
+from fxbt.live.journal.records import NUMBER, StreamRecord
+from fxbt.live.journal.wal import RecordKind
+from fxbt.live.marketdata.feed_handler import FeedHandler, ParsedMessage
 
 MAX_HELD_BYTES = 16 << 20
 # How long a reply may take before it is asked for again. With no recovery, how long a message
@@ -21,18 +21,18 @@ RETRY_S = 1.0
 # A stream that was replaced is taken back if it goes on while its successor is silent this long.
 REVIVAL_S = 3 * protocol.HEARTBEAT_S
 
-_DATA = int(Kind.DATA)  # an enum is slow to look up
+_DATA = int(RecordKind.DATA)  # an enum is slow to look up
 
 log = logging.getLogger(__name__)
 
-Commit = Callable[[int, int, bool, bytes, Parsed | None], None]
+Commit = Callable[[int, int, bool, bytes, ParsedMessage | None], None]
 
 
 class Link(Protocol):
     def request(self, recovery: str, message: protocol.Message, is_retry: bool = False) -> None: ...
 
 
-class Counts(Counter[str]):
+class FeedCounters(Counter[str]):
     def malformed(self, error: Exception) -> None:
         self["malformed"] += 1
         # The 1st, 2nd, 4th and so on, so that a flood cannot fill the log.
@@ -45,15 +45,15 @@ class Sequencer:
     def __init__(
         self,
         leg: int,
-        intake: FeedHandler,
+        handler: FeedHandler,
         commit: Commit,
-        counts: Counts,
+        counts: FeedCounters,
         client: str,
         now_s: float,
     ) -> None:
-        self._leg, self._intake, self._commit, self._counts = leg, intake, commit, counts
-        self._client, self._topic = client, intake.wanted.topic
-        self._feed = intake.wanted.holding.settings.feed
+        self._leg, self._handler, self._commit, self._counts = leg, handler, commit, counts
+        self._client, self._topic = client, handler.feed_spec.topic
+        self._feed = handler.feed_spec.context.settings.feed
         self._link: Link | None = None
         self._recovery, self._heard_s, self._ticked_s = "", now_s, now_s
         self.silent_s, self.is_stale, self.has_acknowledged_end = 0.0, False, False
@@ -62,11 +62,11 @@ class Sequencer:
     @property
     def behind(self) -> int:
         """Messages that are known to exist, and have not been taken yet."""
-        return max(0, self._highest + 1 - self._intake.state.next_seq)
+        return max(0, self._highest + 1 - self._handler.state.next_seq)
 
     @property
     def condition(self) -> str:
-        if self.is_stale or self._intake.state.is_over:
+        if self.is_stale or self._handler.state.is_over:
             return "stale" if self.is_stale else "ended"
         return "waiting" if not self._link else "recovering" if self.behind else "live"
 
@@ -78,7 +78,7 @@ class Sequencer:
         self._missing_since_s, self._asked_s, self._acked_s = math.inf, -math.inf, -math.inf
 
     def data(self, stream: int, seq: int, frame: bytes, now_s: float) -> None:
-        state = self._intake.state
+        state = self._handler.state
         if stream != state.stream:
             self._counts["other_streams"] += 1
             return
@@ -98,7 +98,7 @@ class Sequencer:
         self._catch_up(now_s)
 
     def heartbeat(self, beat: protocol.Heartbeat, link: Link, now_s: float) -> None:
-        state = self._intake.state
+        state = self._handler.state
         is_new = beat.stream != state.stream
         if is_new and beat.stream in state.retired and now_s - self._heard_s < REVIVAL_S:
             self._counts["other_streams"] += 1
@@ -108,9 +108,9 @@ class Sequencer:
                 raise WireError("a heartbeat with no market")
             if beat.watermark is not None:
                 beat.watermark = protocol.nanoseconds(beat.watermark, is_watermark=True)
-                self._intake.check_watermark(beat.watermark)
+                self._handler.check_watermark(beat.watermark)
             if is_described := is_new or beat.market != state.market:
-                self._intake.source_for(beat.market, False)
+                self._handler.decoder_for(beat.market, False)
                 if not (is_new or beat.market.continues(state.market)):
                     raise WireError("a market that has changed within one stream")
         except (WireError, InputError) as error:
@@ -119,8 +119,8 @@ class Sequencer:
             if is_new:
                 self._reset()
                 self.has_acknowledged_end = False
-            content = protocol.encode(Stream(beat.stream, beat.market))
-            self._commit(Kind.STREAM, self._leg, False, content, None)
+            content = protocol.encode(StreamRecord(beat.stream, beat.market))
+            self._commit(RecordKind.STREAM, self._leg, False, content, None)
         self._link, self._recovery, self._heard_s = link, beat.recovery, now_s
         # A publisher that beats but whose clock has stopped has lost its own source.
         is_fresh = beat.watermark is None or beat.watermark > self._watermark_ns
@@ -138,11 +138,11 @@ class Sequencer:
         self._catch_up(now_s)
         if self.is_stale and not self.behind and (beat.end or self.silent_s < self._feed.stale_s):
             self.is_stale = False
-            self._commit(Kind.FRESH, self._leg, False, b"", None)
+            self._commit(RecordKind.FRESH, self._leg, False, b"", None)
             log.warning(f"the feed of {self._topic} is fresh again")
 
     def recovered(self, head: protocol.Recovered, frames: Sequence[bytes], now_s: float) -> None:
-        state = self._intake.state
+        state = self._handler.state
         if head.stream != state.stream:
             return
         before, self._heard_s = state.next_seq, now_s
@@ -161,7 +161,7 @@ class Sequencer:
             else:
                 self._counts["recovered"] += self._take(frame, True)
             if seq == state.next_seq:
-                self._commit(Kind.LOST, self._leg, True, NUMBER.pack(seq + 1), None)
+                self._commit(RecordKind.LOST, self._leg, True, NUMBER.pack(seq + 1), None)
         self._highest = max(self._highest, head.last)
         if state.next_seq > before:
             self.silent_s, self._missing_since_s, self._asked_s = 0.0, math.inf, -math.inf
@@ -170,13 +170,13 @@ class Sequencer:
     def tick(self, now_s: float) -> None:
         # Time that this process did not run for is not the feed's silence.
         self.silent_s += min(now_s - self._ticked_s, RETRY_S / 4)
-        self._ticked_s, state = now_s, self._intake.state
-        self._intake.limit_leaps()
+        self._ticked_s, state = now_s, self._handler.state
+        self._handler.limit_leaps()
         self._catch_up(now_s)
         is_over = state.is_over
         if self.silent_s > self._feed.stale_s and not (self.is_stale or is_over):
             self.is_stale = True
-            self._commit(Kind.STALE, self._leg, False, b"", None)
+            self._commit(RecordKind.STALE, self._leg, False, b"", None)
             log.warning(
                 f"the feed of {self._topic} is STALE: nothing new for {self._feed.stale_s:g} s "
                 "(feed.stale_s); NEW RISK IS BLOCKED until it has caught up"
@@ -186,7 +186,7 @@ class Sequencer:
             self._acknowledge(is_over, now_s)
 
     def _acknowledge(self, is_over: bool, now_s: float) -> None:
-        state = self._intake.state
+        state = self._handler.state
         if self._link and self._recovery:
             place = {"stream": state.stream, "seq": state.next_seq - 1}
             ack = protocol.Ack(**place, topic=self._topic, client=self._client, end=is_over)
@@ -196,7 +196,7 @@ class Sequencer:
 
     def _take(self, frame: bytes, is_late: bool) -> bool:
         try:
-            parsed = self._intake.read(frame)
+            parsed = self._handler.read(frame)
         except WireError as error:
             self._counts.malformed(error)
             return False
@@ -209,10 +209,10 @@ class Sequencer:
         return frame
 
     def _take_held(self) -> bool:
-        before = self._intake.state.next_seq
-        while (frame := self._release(self._intake.state.next_seq)) and self._take(frame, True):
+        before = self._handler.state.next_seq
+        while (frame := self._release(self._handler.state.next_seq)) and self._take(frame, True):
             self._missing_since_s = math.inf
-        return self._intake.state.next_seq > before
+        return self._handler.state.next_seq > before
 
     def _forget_after(self, last: int) -> None:
         """A number beyond the publisher's own count was an error, not the sign of a gap."""
@@ -221,21 +221,23 @@ class Sequencer:
         self._highest = min(self._highest, last)
 
     def _skip_to(self, seq: int) -> None:
-        while self._intake.state.next_seq < seq:
+        while self._handler.state.next_seq < seq:
             if not self._take_held():
                 following = NUMBER.pack(min(seq, min(self._held, default=seq)))
-                self._commit(Kind.LOST, self._leg, True, following, None)
+                self._commit(RecordKind.LOST, self._leg, True, following, None)
                 self._missing_since_s = math.inf
 
     def _catch_up(self, now_s: float) -> None:
-        state = self._intake.state
+        state = self._handler.state
         was_held = self._take_held()
         if (beat := self._beat) and beat.seq < state.next_seq:
             self._beat, is_late = None, was_held or bool(self.behind)
             if isinstance(beat.watermark, int) and beat.watermark > state.horizon_ns:
-                self._commit(Kind.WATERMARK, self._leg, is_late, NUMBER.pack(beat.watermark), None)
+                self._commit(
+                    RecordKind.WATERMARK, self._leg, is_late, NUMBER.pack(beat.watermark), None
+                )
             if beat.end and not state.has_ended:
-                self._commit(Kind.END, self._leg, is_late, b"", None)
+                self._commit(RecordKind.END, self._leg, is_late, b"", None)
         if not self.behind:
             self._missing_since_s, self._asked_s = math.inf, -math.inf
             return

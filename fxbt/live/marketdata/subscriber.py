@@ -14,7 +14,7 @@ from fxbt.feed.frames import WireError
 from fxbt.feed.sockets import ClientKeys, Socket
 from fxbt.feed.stream import protocol
 from fxbt.live.marketdata.connection import Connection
-from fxbt.live.marketdata.sequencer import Counts, Sequencer
+from fxbt.live.marketdata.sequencer import FeedCounters, Sequencer
 
 TICK_S = 0.05
 _EARLY_MESSAGES = 1000
@@ -26,9 +26,9 @@ log = logging.getLogger(__name__)
 
 class Subscriber:
     def __init__(self, endpoints: Sequence[str], keys: Sequence[ClientKeys]) -> None:
-        self._context, self.counts = zmq.Context[Socket](), Counts()
+        self._context, self.counts = zmq.Context[Socket](), FeedCounters()
         self.feeds: list[Connection] = []
-        self.lines: dict[bytes, Sequencer] = {}
+        self.sequencers: dict[bytes, Sequencer] = {}
         self.messages, self.arrived_ns = 0, 0
         self._early: deque[tuple[Connection, list[bytes]]] = deque()
         try:
@@ -40,9 +40,9 @@ class Subscriber:
 
     def discover(
         self, symbols: Sequence[str], patience_s: float, stopped: Callable[[], bool]
-    ) -> list[tuple[str, protocol.Market]] | None:
+    ) -> list[tuple[str, protocol.TopicDescription]] | None:
         """Waits for each instrument's topic and description. None if it was stopped first."""
-        found: dict[str, protocol.Market] = {}
+        found: dict[str, protocol.TopicDescription] = {}
         offered: dict[str, dict[str, None]] = {}
         warned_s = time.monotonic()
         while not stopped():
@@ -74,9 +74,9 @@ class Subscriber:
                     )
             if time.monotonic() > warned_s + patience_s:
                 warned_s, where = time.monotonic(), ", ".join(f.endpoint for f in self.feeds)
-                wanted = " of " + ", ".join(symbols) if all(symbols) else ""
+                feed_spec = " of " + ", ".join(symbols) if all(symbols) else ""
                 hint = f"it has {', '.join(known[:8])}" if known else "is it a live feed?"
-                log.warning(f"still no heartbeat{wanted} from {where}; {hint}")
+                log.warning(f"still no heartbeat{feed_spec} from {where}; {hint}")
         return None
 
     def listen(self, until_s: float, spins: bool) -> None:
@@ -96,8 +96,8 @@ class Subscriber:
             now_s = time.monotonic()
         for feed in self.feeds:
             feed.tick(now_s)
-        for line in self.lines.values():
-            line.tick(now_s)
+        for sequencer in self.sequencers.values():
+            sequencer.tick(now_s)
 
     def close(self) -> None:
         for feed in self.feeds:
@@ -116,25 +116,30 @@ class Subscriber:
         try:
             if len(frames) != 2:
                 raise WireError("a message that is not a topic and one more frame")
-            line, (stream, seq, beat) = self.lines.get(frames[0]), protocol.place_of(frames[1])
+            sequencer, (stream, seq, beat) = (
+                self.sequencers.get(frames[0]),
+                protocol.place_of(frames[1]),
+            )
         except WireError as error:
             return self.counts.malformed(error)
-        if line is None:
+        if sequencer is None:
             # Not on a heartbeat: a publisher that still waits would count the change as a joiner.
             if not beat:
-                feed.narrow(list(self.lines))
+                feed.narrow(list(self.sequencers))
         elif beat:
-            line.heartbeat(beat, feed, now_s)
+            sequencer.heartbeat(beat, feed, now_s)
         else:
-            line.data(stream, seq, frames[1], now_s)
+            sequencer.data(stream, seq, frames[1], now_s)
 
     def _reply(self, frames: list[bytes], now_s: float) -> None:
         try:
             head = protocol.decode(frames[0])
         except WireError as error:
             return self.counts.malformed(error)
-        if isinstance(head, protocol.Recovered) and (line := self.lines.get(head.topic.encode())):
-            line.recovered(head, frames[1:], now_s)
+        if isinstance(head, protocol.Recovered) and (
+            sequencer := self.sequencers.get(head.topic.encode())
+        ):
+            sequencer.recovered(head, frames[1:], now_s)
 
 
 def _frames(socket: Socket) -> list[bytes]:

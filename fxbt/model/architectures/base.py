@@ -63,7 +63,7 @@ class QFunction(NamedTuple):
         return self.logits(inputs, actions, held).softmax(-1) @ self.support
 
 
-class Batch(NamedTuple):
+class LossInputs(NamedTuple):
     """What an architecture's own loss may use."""
 
     inputs: Tensor
@@ -113,7 +113,7 @@ class Rainbow(Architecture):
         head = self.core.drawn(noise)
         return QFunction(lambda x, *only: head.logits(self.read(x), *only), self.support)
 
-    def own_loss(self, batch: Batch) -> Tensor | None:
+    def own_loss(self, batch: LossInputs) -> Tensor | None:
         """For each sample, or for each of its cells and actions."""
         return None
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from fxbt.configs.settings import Settings
-from fxbt.model.architectures.base import Batch, QFunction
+from fxbt.model.architectures.base import LossInputs, QFunction
 from fxbt.model.architectures.heads import ManyHeads
 from fxbt.model.network import HUBER_DELTA
 
@@ -25,7 +25,7 @@ class EnsembleNet(ManyHeads):
         heads = self.every_head(noise)
         return QFunction(lambda *given: _mixture(heads(*given).log_softmax(-1)), self.support)
 
-    def own_loss(self, batch: Batch) -> Tensor:
+    def own_loss(self, batch: LossInputs) -> Tensor:
         logs = self.every_head(self.no_noise())(batch.inputs, None, batch.held).log_softmax(-1)
         # Each head takes a random half of the batch, at twice the weight.
         shares = 2.0 * (batch.uniform(logs.shape[:2].numel()) < 0.5).view(*logs.shape[:2], 1, 1)
@@ -52,7 +52,7 @@ def diversity(logs: Tensor) -> Tensor:
 def vetoed(q: Tensor, veto: float) -> Tensor:
     """The heads' mean, less `veto` deviations of what they think each trade gains over holding."""
     levels, actions = q.shape[2:]
-    holding = (q * torch.eye(levels, actions, device=q.device)).sum(-1, keepdim=True)
-    gains = q[..., :levels] - holding
+    context = (q * torch.eye(levels, actions, device=q.device)).sum(-1, keepdim=True)
+    gains = q[..., :levels] - context
     deviations = ((gains - gains.mean(0)).square().sum(0) / (len(q) - 1)).sqrt()
     return q.mean(0) - veto * torch.nn.functional.pad(deviations, (0, actions - levels))

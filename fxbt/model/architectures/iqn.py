@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from fxbt.configs.settings import Settings
-from fxbt.model.architectures.base import Batch, Rainbow
+from fxbt.model.architectures.base import LossInputs, Rainbow
 
 COSINES, TRAINING_QUANTILES, CHOOSING_QUANTILES = 16, 8, 8
 
@@ -43,7 +43,7 @@ class IqnNet(Rainbow):
         value = self.value(hidden) + self._scale * self.spread(waves)[:, None]
         return (value + advantages - advantages.mean(-1, keepdim=True)).transpose(2, 3)
 
-    def own_loss(self, batch: Batch) -> Tensor:
+    def own_loss(self, batch: LossInputs) -> Tensor:
         """Its gradient is the quantile loss's, with each atom's mass spread evenly about it."""
         samples, count, support = len(batch.inputs), TRAINING_QUANTILES, self.support
         strata = torch.arange(count, device=support.device)

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from fxbt.configs.settings import Settings
 from fxbt.model.architectures.attention import LatestAttention
-from fxbt.model.architectures.base import Batch, Windowed
+from fxbt.model.architectures.base import LossInputs, Windowed
 from fxbt.model.architectures.lstm import Lstm
 
 QUANTILES = (0.1, 0.5, 0.9)
@@ -63,7 +63,7 @@ class TftNet(Windowed):
         """[samples, horizons, quantiles], in volatilities of each horizon."""
         return self.forecaster(self.read(inputs)).unflatten(-1, (-1, len(QUANTILES)))
 
-    def own_loss(self, batch: Batch) -> Tensor:
+    def own_loss(self, batch: LossInputs) -> Tensor:
         moves = batch.moves[..., None]
         errors = moves.nan_to_num() - self.forecast(batch.inputs)
         pinball = torch.maximum(self.quantiles * errors, (self.quantiles - 1) * errors)

@@ -15,7 +15,7 @@ from typing import Any
 
 from fxbt.core.errors import InputError
 from fxbt.kernels.device import Cpu, device_name, driver_gpu_count
-from fxbt.study.workers.task import Halted
+from fxbt.study.workers.task import StudyAbortedError
 from fxbt.train.profiles import free_bytes
 
 ATTEMPTS = 3
@@ -86,7 +86,7 @@ class LocalPool:
         try:
             for attempt in range(ATTEMPTS):
                 if self._is_closed:
-                    raise Halted("the study was stopped")
+                    raise StudyAbortedError("the study was stopped")
                 try:
                     answer = worker.call(call, argument)
                 except (EOFError, OSError, ValueError, pickle.UnpicklingError):

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fxbt.core.errors import InputError
 from fxbt.study.workers.local import ATTEMPTS
-from fxbt.study.workers.task import Halted
+from fxbt.study.workers.task import StudyAbortedError
 
 CONNECT_TIMEOUT_S = 10
 
@@ -52,18 +52,18 @@ class RayPool:
             while not self._ray.wait([pending], timeout=0.2)[0]:
                 if self._is_closed:
                     self._ray.cancel(pending, force=True)
-                    raise Halted("the study was stopped")
+                    raise StudyAbortedError("the study was stopped")
             return self._ray.get(pending)
         except errors.RayTaskError as error:
             if isinstance(error.cause, InputError):
                 raise error.cause from None
             if isinstance(error.cause, ImportError):
-                raise Halted(f"a node cannot run fxbt: {error.cause}") from None
+                raise StudyAbortedError(f"a node cannot run fxbt: {error.cause}") from None
             raise RuntimeError(f"a worker failed:\n{error}") from None
         except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as error:
             raise InputError(f"a task lost its worker {ATTEMPTS} times: {error}") from None
         except errors.RayError as error:
-            raise Halted(
+            raise StudyAbortedError(
                 f"the cluster could not finish a task: {error} Finished tasks are kept"
             ) from None
 
@@ -76,7 +76,9 @@ class RayPool:
 
 def _call(call: Callable[[Any], Any], argument: Any, wanted: str) -> Any:
     if (own := version("fxbt")) != wanted:
-        raise Halted(f"{socket.gethostname()} has fxbt {own}; install {wanted} on every node")
+        raise StudyAbortedError(
+            f"{socket.gethostname()} has fxbt {own}; install {wanted} on every node"
+        )
     return call(argument)
 
 

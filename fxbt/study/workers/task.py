@@ -28,21 +28,21 @@ _NOT_FOR_TRAINING = ("feed", "paper", "report", "walkforward", "tune")
 class Task:
     """It holds no bar from after its fold's past, so it cannot learn from one."""
 
-    holdings: Sequence[InstrumentContext]
+    contexts: Sequence[InstrumentContext]
     series: Sequence[BarSeries]
     device: str
 
     @property
     def purge_bars(self) -> int:
-        return self.holdings[0].settings.walkforward.purge_bars
+        return self.contexts[0].settings.walkforward.purge_bars
 
     def key(self) -> str:
         """Equal for tasks that would train the same model."""
         parts: list[object] = [self.device, self.purge_bars]
-        for holding, chunk in zip(self.holdings, self.series, strict=True):
-            sections = msgspec.to_builtins(holding.settings)
+        for context, chunk in zip(self.contexts, self.series, strict=True):
+            sections = msgspec.to_builtins(context.settings)
             parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
-            parts += [series_sha256(chunk, input_columns(holding.settings.features))]
+            parts += [series_sha256(chunk, input_columns(context.settings.features))]
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:20]
 
 
@@ -53,7 +53,7 @@ def train_task(task: Task) -> dict[str, bytes]:
 
     # With one thread each, a task gives the same bits however many run beside it.
     torch.set_num_threads(1)
-    device, holdings, parent = pick_device(task.device), task.holdings, os.getppid()
+    device, contexts, parent = pick_device(task.device), task.contexts, os.getppid()
     device.workers = 1
 
     def stop_if_orphaned(_: object) -> None:
@@ -61,9 +61,11 @@ def train_task(task: Task) -> dict[str, bytes]:
             raise SystemExit(1)
 
     with memory_advice(device), tempfile.TemporaryDirectory(prefix="fxbt-") as name:
-        if (train := holdings[0].settings.train).targets == "experienced":
-            holdings = [h.under({"train.buffer": buffer_size(train, device)}) for h in holdings]
-        dataset = split(holdings, task.series, task.purge_bars)
+        if (train := contexts[0].settings.train).targets == "experienced":
+            contexts = [
+                h.with_settings({"train.buffer": buffer_size(train, device)}) for h in contexts
+            ]
+        dataset = split(contexts, task.series, task.purge_bars)
         Trainer(dataset, device, Path(name), dataset.warnings).run(stop_if_orphaned)
         return {file: Path(name, file).read_bytes() for file in RUN_FILES}
 
@@ -72,5 +74,5 @@ def device_profile(device: str) -> str:
     return profile_of(pick_device(device))
 
 
-class Halted(InputError):
+class StudyAbortedError(InputError):
     """The workers or the disk failed. That says nothing about a task's settings."""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fxbt.kernels.rl.env import Leg, TrainingEnv
+from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
 from fxbt.kernels.rl.replay_buffer import TRANSITION, ReplayBuffer
 from tests.helpers import make_bars, make_settings
 from tests.kernels import references
@@ -97,7 +97,7 @@ def test_a_return_bootstraps_at_a_time_limit_and_never_runs_into_the_next_episod
     train = {"steps": 3, "discount": 0.5, "episodes": 1, "buffer": 3}
     settings = make_settings(actions={"orders": ["market"]}, train=train)
     experience = ReplayBuffer(
-        TrainingEnv(device, [Leg(settings, make_bars(*[(1,) * 4] * 9), np.ones(9, "f4"))])
+        TrainingEnv(device, [EnvLeg(settings, make_bars(*[(1,) * 4] * 9), np.ones(9, "f4"))])
     )
     stored = np.zeros(3, TRANSITION)
     stored["gain"], stored["is_last"] = [1, 1, 100], [0, 1, 0]

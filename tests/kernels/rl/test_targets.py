@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fxbt.core.errors import InputError
-from fxbt.kernels.rl.env import Leg, TrainingEnv
+from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
 from fxbt.kernels.rl.targets import counterfactual_targets
 from fxbt.kernels.sim.actions import ActionSpace
 from tests.helpers import make_bars, make_settings, random_bars
@@ -21,14 +21,17 @@ def build_all(device, legs, moments, slots, *networks):
 
 
 def build(device, settings, bars, volatility, slots, q_t, *networks, moments=(0, 1), books=None):
-    legs, none_between = [Leg(settings, bars, np.float32(volatility), books)], q_t[:, None][:, :0]
+    legs, none_between = (
+        [EnvLeg(settings, bars, np.float32(volatility), books)],
+        q_t[:, None][:, :0],
+    )
     return build_all(device, legs, moments, slots, q_t, none_between, *networks)[0]
 
 
 def random_legs(random, atoms=21, actions=None, train=None):
     """Two instruments with their own sizes and costs."""
     return [
-        Leg(
+        EnvLeg(
             make_settings(
                 instrument={"tick_size": 0.25, "multiplier": 20 // spread},
                 account={"max_position": 3 + 2 * spread},

@@ -160,9 +160,9 @@ def as_dict(bar):
 class Trader(Book):
     """A book with a script and the rules that restrain it. Sessions are UTC dates."""
 
-    def __init__(self, holding, bars, script, space):
-        super().__init__(holding.settings)
-        self.bars, self.script, self.space, self.bar_ns = bars, script, space, holding.info.bar_ns
+    def __init__(self, context, bars, script, space):
+        super().__init__(context.settings)
+        self.bars, self.script, self.space, self.bar_ns = bars, script, space, context.info.bar_ns
         self.risk, self.max_lots = self.settings.risk, self.settings.max_lots
         self.order, self.asked, self.marks = (0, "market", 0, "signal"), [0, 0], []
         self.variance = self.edge_mean = self.edge_square = self.size = 0

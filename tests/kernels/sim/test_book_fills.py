@@ -13,7 +13,7 @@ from fxbt.engine.results import Results
 from fxbt.kernels.records import MATCHES
 from fxbt.kernels.sim.actions import ActionSpace
 from tests.data.markets import as_dbn, exchange, saved, shown
-from tests.helpers import Scripted, load, make_holding, make_settings, random_bars
+from tests.helpers import Scripted, load, make_context, make_settings, random_bars
 from tests.kernels.rl.test_targets import build
 
 SPACE = ActionSpace(3, ("market", "limit", "ioc"), (0, 1, 2))
@@ -57,12 +57,12 @@ def market_of(tmp_path, seed, latency_ms=10, **sections):
 
 @pytest.mark.parametrize(("seed", "latency_ms", "size"), [(0, 0, 3), (1, 10, 12), (2, 400, 150)])
 def test_fills_match_an_order_followed_through_the_events(tmp_path, device, seed, latency_ms, size):
-    steps, series, holding = market_of(tmp_path, seed, latency_ms, account={"max_position": size})
+    steps, series, context = market_of(tmp_path, seed, latency_ms, account={"max_position": size})
     bars, matches = series.bars, Counter()
     for trial in range(4):
         script = np.random.default_rng([seed, trial]).integers(0, 3, (len(bars), 1, 3)).repeat(3, 1)
         history = run_backtest(
-            [holding], [series.split(50)], [Scripted(device, script, SPACE)], device
+            [context], [series.split(50)], [Scripted(device, script, SPACE)], device
         )
         position, expected = 0, []
         for t, (level, kind, offset) in enumerate(script[:-1, 0].tolist()):
@@ -82,7 +82,7 @@ def test_fills_match_an_order_followed_through_the_events(tmp_path, device, seed
 
 
 def test_training_uses_the_same_fills(tmp_path, device):
-    steps, series, holding = market_of(
+    steps, series, context = market_of(
         tmp_path,
         3,
         account={"max_position": 9},
@@ -94,7 +94,7 @@ def test_training_uses_the_same_fills(tmp_path, device):
     q = np.zeros((count, 3, 9), "f4")
     q[:, :, 4] = 1  # limit orders, at the touch
     ahead = np.zeros((count, 3, 3)), np.full((count, 3, 3, 3), 1 / 3)
-    market = holding.settings, bars, np.ones(count + 1)
+    market = context.settings, bars, np.ones(count + 1)
     rewards = build(device, *market, np.arange(count), q, *ahead, books=series.books) @ [
         -100,
         0,
@@ -109,17 +109,17 @@ def test_training_uses_the_same_fills(tmp_path, device):
 
 
 def test_books_and_plain_bars_share_an_account(tmp_path, device):
-    _, series, holding = market_of(
+    _, series, context = market_of(
         tmp_path, 4, account={"max_position": 20}, risk={"stop_ticks": 2}
     )
     plain = random_bars(np.random.default_rng(0), len(series))
     plain["open_ns"], plain["close_ns"] = series.bars["open_ns"], series.bars["close_ns"]
-    legs = [(make_holding(holding.settings), BarSeries(plain, {})), (holding, series)]
+    legs = [(make_context(context.settings), BarSeries(plain, {})), (context, series)]
     script = np.random.default_rng(0).choice([-1, 0, 1], len(series))
 
     def run(legs):
-        holdings, streams = [leg[0] for leg in legs], [leg[1].split(31) for leg in legs]
-        return run_backtest(holdings, streams, [Scripted(device, script) for _ in legs], device)
+        contexts, streams = [leg[0] for leg in legs], [leg[1].split(31) for leg in legs]
+        return run_backtest(contexts, streams, [Scripted(device, script) for _ in legs], device)
 
     both = run(legs)
     for index, leg in enumerate(legs):
@@ -140,10 +140,10 @@ def test_a_sweep_over_books_equals_its_backtests(tmp_path, device_name):
 def quoted(tmp_path, device, lines, choice, size=1):
     text = "time,bid,bid_size,ask,ask_size\n" + "\n".join(f"2024-01-{line}" for line in lines)
     market = load(saved(tmp_path / "quotes.csv", text))
-    holding = InstrumentContext(market.info, make_settings(account={"max_position": size}))
+    context = InstrumentContext(market.info, make_settings(account={"max_position": size}))
     script = np.tile(choice, (len(market.series), 3, 1))
-    history = run_backtest([holding], [[market.series]], [Scripted(device, script, SPACE)], device)
-    fills = Results(history, [holding]).fills_table().to_pylist()
+    history = run_backtest([context], [[market.series]], [Scripted(device, script, SPACE)], device)
+    fills = Results(history, [context]).fills_table().to_pylist()
     return [(f"{f['timestamp']:%a}", f["quantity"], f["price"], f["matched_by"]) for f in fills]
 
 

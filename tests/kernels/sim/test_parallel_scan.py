@@ -10,7 +10,7 @@ from fxbt.engine.alignment import batch_of
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.kernels.sim.backtest import STRETCH_ROWS, Backtester
-from tests.helpers import make_holding, make_settings, make_table, random_bars
+from tests.helpers import make_context, make_settings, make_table, random_bars
 
 COSTS = {
     "fee_per_unit": 0.1,
@@ -22,13 +22,13 @@ COSTS = {
 
 
 def walk(device, in_parallel, settings, bars, script, cuts=()):
-    holdings, launched, launch = [make_holding(settings)], set(), device.launch
-    account, found = Backtester(device, *account_records(holdings)), []
+    contexts, launched, launch = [make_context(settings)], set(), device.launch
+    account, found = Backtester(device, *account_records(contexts)), []
     account.walks_in_parallel = in_parallel
     device.launch = lambda kernel, *a, **k: launched.add(kernel) or launch(kernel, *a, **k)
     space = ActionSpace(script.shape[1], ("ioc", "market", "limit"), (0, 1, 3))
     for part, choices in zip(np.split(bars, cuts), np.split(script, cuts), strict=True):
-        batch = batch_of(holdings, [BarSeries(part, {})])
+        batch = batch_of(contexts, [BarSeries(part, {})])
         steps = account.advance(batch, [make_table(device, space, choices)])
         records = vars(steps) | steps.marks
         found.append({name: records[name].tobytes() for name in records if name != "marks"})

@@ -14,7 +14,7 @@ from tests.helpers import (
     MINUTE_NS,
     START_NS,
     make_bars,
-    make_holding,
+    make_context,
     make_settings,
     random_bars,
     run_scripts,
@@ -95,7 +95,7 @@ def random_case(seed, count=160, rule_chance=0.4):
             script = random.integers(0, [space.levels, 3, 3], (count, space.levels, 3))
         else:
             space, script = None, random.choice([-1, -0.57, 0, 0.29, 1], count // 4 + 1).repeat(4)
-        legs.append((make_holding(settings, bar_ns), bars, script[:count], space))
+        legs.append((make_context(settings, bar_ns), bars, script[:count], space))
     return legs
 
 
@@ -163,7 +163,7 @@ def test_fills_and_round_trips_explain_equity(seed):
     history = run_scripts(Cpu(), legs)
     results = Results(history, [leg[0] for leg in legs])
     all_trades, profit = results.trades_table().to_pandas(), 0
-    for index, (holding, bars, *_) in enumerate(legs):
+    for index, (context, bars, *_) in enumerate(legs):
         fills, final = history.fills[history.fill_legs == index], history.final_legs[index]
         money = history.terms["money_per_halftick"][index]
         flows = (-fills["lots"] * fills["price_halfticks"] * money - fills["fee"]).cumsum()
@@ -171,7 +171,7 @@ def test_fills_and_round_trips_explain_equity(seed):
         profit += flows[-1:].sum() + held - final["ledger.funding_paid"]
 
         # Wherever the position went to flat, the trips so far are all of the cash flow so far.
-        trades = all_trades[all_trades["symbol"] == holding.symbol]
+        trades = all_trades[all_trades["symbol"] == context.symbol]
         ends = np.flatnonzero(fills["ends_trip"])
         went_flat = fills["lots"].cumsum()[ends] == 0
         assert_close(trades["pnl"].cumsum()[went_flat], flows[ends][went_flat])
@@ -192,7 +192,7 @@ def test_chunk_size_changes_no_bit(device, seed, chunk_bars):
 @pytest.mark.parametrize("seed", range(20))
 def test_later_bars_change_nothing_earlier(seed):
     legs, cut_ns = random_case(seed), START_NS + 5000 * MINUTE_NS
-    other = [(holding, bars.copy(), *rest) for holding, bars, *rest in legs]
+    other = [(context, bars.copy(), *rest) for context, bars, *rest in legs]
     for _, bars, *_ in other:
         for name in ("open_ticks", "high_ticks", "low_ticks", "close_ticks", "volume"):
             bars[name][bars["close_ns"] > cut_ns] += 40
@@ -215,9 +215,9 @@ def test_no_order_earns_on_a_random_walk(kind, offset, stop, target):
     random, count = np.random.default_rng(0), 200_000
     path = random.choice([-1, 0, 1], count * 12).cumsum().reshape(count, 12)
     bars = make_bars(*np.c_[path[:, 0], path.max(1), path.min(1), path[:, -1]])
-    holding = make_holding(make_settings(risk={"stop_ticks": stop, "target_ticks": target}))
+    context = make_context(make_settings(risk={"stop_ticks": stop, "target_ticks": target}))
     script = random.integers(0, [3, 1, 1], (count, 3, 3))
-    history = run_scripts(Cpu(), [(holding, bars, script, ActionSpace(3, (kind,), (offset,)))])
+    history = run_scripts(Cpu(), [(context, bars, script, ActionSpace(3, (kind,), (offset,)))])
     changes = np.diff(history.equity)
     assert changes.sum() < 3 * np.linalg.norm(changes) < 0.1 * len(history.fills)
 
@@ -236,7 +236,7 @@ def test_an_action_outside_the_space_is_refused(device, branch):
     script = np.zeros((3, 3, 3), int)
     script[1, :, branch] = 200
     leg = (
-        make_holding(make_settings()),
+        make_context(make_settings()),
         make_bars(*[(1,) * 4] * 3),
         script,
         ActionSpace(3, ("ioc",), (0,)),

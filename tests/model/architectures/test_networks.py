@@ -8,7 +8,7 @@ from torch.nn import functional
 from fxbt.data.features.pipeline import feature_names
 from fxbt.kernels.device import Cpu
 from fxbt.model.architectures import attention, ensemble, iqn, mamba2, tft
-from fxbt.model.architectures.base import Batch
+from fxbt.model.architectures.base import LossInputs
 from fxbt.train.composite import CompositeLearner, Windows, moves_ahead
 from tests.helpers import load, make_settings
 from tests.model.architectures.conftest import fit, network, normal
@@ -100,7 +100,7 @@ def test_cvar_turns_down_a_higher_mean_with_a_worse_tail(tail_share, prefers_ris
     inputs = torch.zeros(16, net.shape.features)
     targets = bell(net, 0, 0.5).repeat(16, 1, net.shape.actions, 1)
     targets[:, :, 0] = bell(net, 1, 3)
-    batch = Batch(inputs, torch.zeros(16, dtype=torch.long), targets, inputs[:, :0], uniform)
+    batch = LossInputs(inputs, torch.zeros(16, dtype=torch.long), targets, inputs[:, :0], uniform)
     fit(net.parameters(), lambda: net.own_loss(batch), 400)
     risky, safe = net(inputs[:1], torch.zeros(0))[0][0, 0, :2].tolist()
     # The mean of a normal's lowest quarter is 1.271 deviations down.
@@ -124,7 +124,7 @@ def test_the_diversity_term_keeps_the_heads_apart(monkeypatch):
     def spread(weight):
         monkeypatch.setattr(ensemble, "DIVERSITY_WEIGHT", weight)
         net, inputs = network("ensemble"), normal(16, network("ensemble").shape.features)
-        batch = Batch(inputs, None, bell(net, 0, 3), inputs[:, :0], draws())
+        batch = LossInputs(inputs, None, bell(net, 0, 3), inputs[:, :0], draws())
         fit(net.parameters(), lambda: net.own_loss(batch), 10, 0.003)
         logs = net.every_head(net.no_noise())(inputs, None, None).log_softmax(-1)
         return ensemble.diversity(logs).mean().item()
@@ -138,7 +138,9 @@ def test_heads_whose_errors_cancel_in_the_mixture_are_still_pulled_together():
         net._huber_weight, inputs = huber_weight, normal(1000, net.shape.features)
         logs = torch.stack([bell(net, mean, 3).log() for mean in (-1, 1)])
         net.every_head = lambda _: lambda *_: logs.view(2, 1, 1, 1, -1).expand(2, 1000, 1, 1, -1)
-        return net.own_loss(Batch(inputs, None, bell(net, 0, 3), inputs[:, :0], draws())).mean()
+        return net.own_loss(
+            LossInputs(inputs, None, bell(net, 0, 3), inputs[:, :0], draws())
+        ).mean()
 
     assert loss(8) - loss(0) == pytest.approx(8 * 0.5, rel=0.1)
 
@@ -176,7 +178,7 @@ def test_tft_forecasts_each_horizons_quantiles_and_weighs_the_variable_that_tell
     def sample(count):
         inputs = normal(count, 2, net.shape.features, seed=random.integers(2**32))
         moves = slopes * inputs[:, -1, 3:4] + normal(count, 3, seed=random.integers(2**32))
-        return Batch(inputs, None, inputs, moves, None)
+        return LossInputs(inputs, None, inputs, moves, None)
 
     fit(net.parameters(), lambda: net.own_loss(sample(256)), 300)
     later = sample(4000)

@@ -1,7 +1,7 @@
 // CPU twins of the CUDA entry points: the same names and arguments, with loops for threads.
 #pragma once
-#include "replay_buffer.h"
 #include "priorities.h"
+#include "replay_buffer.h"
 #include "targets.h"
 
 inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i64 hold_bars,
@@ -11,31 +11,31 @@ inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i6
 }
 
 inline void counterfactual_targets(const Terms* terms, const ActionSpace* space, const Bar* bars,
-                                   const Book* books, const Seat* seats,
+                                   const Book* books, const BarSlot* seats,
                                    const f32* volatility_ticks, i64* fault,
                                    const Objective* objective, const f32* moments, const i64* slots,
                                    i64 rows, const f32* q_t, const f32* q_between,
                                    const f32* q_next, const f32* probabilities_next, f32* targets,
                                    f32* gains, f32* clipped) {
-  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
   for (i64 row = 0; row < rows; ++row)
     counterfactual_target(row, in, *objective, moments, slots, q_t, q_between, q_next,
                           probabilities_next, targets, gains, clipped);
 }
 
 inline void start_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
-                           const Book* books, const Seat* seats, const f32* volatility_ticks,
+                           const Book* books, const BarSlot* seats, const f32* volatility_ticks,
                            i64* fault, const Collection* plan, const i64* update, i64* table) {
-  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
   for (i64 episode = 0; episode < plan->episodes; ++episode)
     start_episode(episode, *plan, in, *update, table);
 }
 
 inline void play_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
-                          const Book* books, const Seat* seats, const f32* volatility_ticks,
+                          const Book* books, const BarSlot* seats, const f32* volatility_ticks,
                           i64* fault, const Collection* plan, const i64* update, const f32* q,
                           i64* table, Transition* buffer, i64* written, f32* gains) {
-  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
   for (i64 episode = 0; episode < plan->episodes; ++episode)
     play_step(episode, *plan, in, *update, q, table, buffer, written, gains);
 }

@@ -101,7 +101,7 @@ void bind_events(nb::module_& module, nb::dict& layouts) {
       .def("save", &BarBuilders::save)
       .def("restore", &BarBuilders::restore);
 
-  LAYOUT(Built, FIELD(open_ns), FIELD(close_ns), FIELD(origin), FIELD(prices), FIELD(volume),
+  LAYOUT(BuiltBar, FIELD(open_ns), FIELD(close_ns), FIELD(origin), FIELD(prices), FIELD(volume),
          FIELD(bought), FIELD(sold))
   LAYOUT(DbnLayout, FIELD(shape), FIELD(rtype), FIELD(record_bytes), FIELD(depth), FIELD(latest_ns))
   LAYOUT(DbnResult, FIELD(records), FIELD(symbols))
@@ -114,7 +114,7 @@ void bind_events(nb::module_& module, nb::dict& layouts) {
          FIELD(last_origin))
   LAYOUT(Recipe, FIELD(kind), FIELD(size), FIELD(length_ns), FIELD(latency_ns), FIELD(depth),
          FIELD(by_mid), FIELD(counts_trades))
-  LAYOUT(Watched, FIELD(best), FIELD(best_size), FIELD(depth), FIELD(reach), FIELD(ofi),
+  LAYOUT(BookSample, FIELD(best), FIELD(best_size), FIELD(depth), FIELD(reach), FIELD(ofi),
          FIELD(deep_ofi), FIELD(touch), FIELD(level_price), FIELD(level_size), FIELD(offered),
          FIELD(traded), FIELD(spare_size))
 }

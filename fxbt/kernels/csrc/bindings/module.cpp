@@ -2,15 +2,15 @@
 #include "backtest.cu"
 #include "bar_checks.h"
 #include "binding.h"
+#include "cpu_entry_points.h"
 #include "flow_features.h"
 #include "forward.h"
 #include "loss.h"
 #include "optimiser.h"
-#include "returns.cu"
 #include "parallel_scan.cu"
-#include "sweep.cu"
+#include "returns.cu"
 #include "rolling_stats.h"
-#include "cpu_entry_points.h"
+#include "sweep.cu"
 
 // The builds of vector_module.cpp that this processor can run, best last.
 static nb::list instruction_sets() {
@@ -81,13 +81,13 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Collection, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
          FIELD(seed), FIELD(exploration))
   LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(notes))
-  LAYOUT(Cuts, FIELD(rows), FIELD(levels), FIELD(stretch_rows), FIELD(stretches),
+  LAYOUT(Segmentation, FIELD(rows), FIELD(levels), FIELD(stretch_rows), FIELD(stretches),
          FIELD(group_stretches), FIELD(groups))
   LAYOUT(FeatureState, FIELD(bars))
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
          FIELD(liquidity), FIELD(reason), FIELD(match), FIELD(ends_trip), FIELD(trip_pnl))
   LAYOUT(FlowState, FIELD(bars))
-  LAYOUT(Geometry, FIELD(is_bf16), FIELD(copies), FIELD(bars), FIELD(features), FIELD(width),
+  LAYOUT(PassDims, FIELD(is_bf16), FIELD(copies), FIELD(bars), FIELD(features), FIELD(width),
          FIELD(head_width), FIELD(levels), FIELD(actions), FIELD(atoms))
   LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.traded_lots), FIELD(ledger.traded_notional),
          FIELD(ledger.spread_paid_halfticks), FIELD(ledger.slippage_paid_halfticks),
@@ -105,24 +105,25 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Measures, FIELD(bid))
   LAYOUT(NetworkShape, FIELD(features), FIELD(width), FIELD(head_width), FIELD(levels),
          FIELD(actions), FIELD(atoms), FIELD(blocks))
-  LAYOUT(Note, FIELD(time_ns), FIELD(leg), FIELD(cause), FIELD(asked_lots), FIELD(allowed_lots))
+  LAYOUT(Intervention, FIELD(time_ns), FIELD(leg), FIELD(cause), FIELD(asked_lots),
+         FIELD(allowed_lots))
   LAYOUT(Objective, FIELD(atoms), FIELD(steps), FIELD(value_range), FIELD(discount),
          FIELD(sharpe_weight), FIELD(idle_weight), FIELD(inventory_weight), FIELD(variance_floor))
-  LAYOUT(Pace, FIELD(learning_rate))
-  LAYOUT(Passage, FIELD(level))
-  LAYOUT(Piece, FIELD(first_row), FIELD(rows), FIELD(columns), FIELD(mean), FIELD(sigma),
+  LAYOUT(AdamStep, FIELD(learning_rate))
+  LAYOUT(SegmentResult, FIELD(level))
+  LAYOUT(ParameterTile, FIELD(first_row), FIELD(rows), FIELD(columns), FIELD(mean), FIELD(sigma),
          FIELD(row_noise), FIELD(column_noise), FIELD(is_dueling), FIELD(is_operand), FIELD(drawn),
          FIELD(copy_stride), FIELD(row_stride), FIELD(slopes), FIELD(slices), FIELD(slice_stride),
          FIELD(folds), FIELD(fold_stride))
-  LAYOUT(Plan, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
+  LAYOUT(DecisionSource, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
          FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
          FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))
   LAYOUT(Row, FIELD(slack_ns), FIELD(leg), FIELD(bar), FIELD(book), FIELD(session),
          FIELD(ends_time), FIELD(ends_period), FIELD(imposed))
   LAYOUT(Schedule, FIELD(updates), FIELD(learning_rate), FIELD(first_beta))
-  LAYOUT(Seam, FIELD(end_fill))
-  LAYOUT(Seat, FIELD(leg), FIELD(book), FIELD(bars_left))
-  LAYOUT(Tally, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
+  LAYOUT(SegmentEnd, FIELD(end_fill))
+  LAYOUT(BarSlot, FIELD(leg), FIELD(book), FIELD(bars_left))
+  LAYOUT(RunStats, FIELD(fills), FIELD(interventions), FIELD(trips), FIELD(winning_trips),
          FIELD(trip_gains), FIELD(trip_losses), FIELD(closes_in_market), FIELD(max_drawdown),
          FIELD(ruined), FIELD(periods), FIELD(mean), FIELD(m2), FIELD(m3), FIELD(m4),
          FIELD(downside))
@@ -130,7 +131,7 @@ NB_MODULE(_cpu, module) {
          FIELD(max_price_halfticks), FIELD(stop_ticks), FIELD(target_ticks),
          FIELD(money_per_halftick), FIELD(fee_per_lot), FIELD(fee_per_notional),
          FIELD(funding_per_ns), FIELD(lots_per_volume), FIELD(lots_per_size))
-  LAYOUT(Trail, FIELD(close_sum), FIELD(square_sum), FIELD(highs_below), FIELD(lows_above))
+  LAYOUT(RollingStats, FIELD(close_sum), FIELD(square_sum), FIELD(highs_below), FIELD(lows_above))
   LAYOUT(Transition, FIELD(slot), FIELD(gain), FIELD(exposure), FIELD(action.exposure),
          FIELD(action.order), FIELD(action.urgency), FIELD(action.held), FIELD(held_next),
          FIELD(is_last), FIELD(is_random))

@@ -1,10 +1,10 @@
 // The kernels that gain from wide vectors. CMake builds this once for each instruction set, as
 // separate modules so that the linker cannot mix their code.
 #include "binding.h"
+#include "gemm_cpu.h"
 #include "layers.cu"
 #include "loss.cu"
 #include "optimiser.cu"
-#include "gemm_cpu.h"
 
 template <class T> using Stack = nb::ndarray<T, nb::ndim<3>, nb::device::cpu>;
 

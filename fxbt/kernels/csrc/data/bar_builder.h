@@ -18,7 +18,7 @@ struct Recipe {
   i64 by_mid, counts_trades;
 };
 
-struct Built {
+struct BuiltBar {
   i64 open_ns, close_ns, origin;
   f64 prices[4];  // open, high, low, close
   f64 volume, bought, sold;
@@ -37,8 +37,8 @@ struct Periods {
 
 class BarBuilder {
  public:
-  std::vector<Built> bars;
-  std::vector<Watched> watched;  // one for each bar, if there is a book
+  std::vector<BuiltBar> bars;
+  std::vector<BookSample> watched;  // one for each bar, if there is a book
   Oddities oddities{};
 
   explicit BarBuilder(const Recipe& recipe)
@@ -201,7 +201,7 @@ class BarBuilder {
     if (!has_closed_) watch_.send();
     if (!has_closed_ || open_ns - closed_ns_ > QUIET_NS)
       watch_.arrive_at(has_closed_ ? larger(now_ns_, closed_ns_ + recipe_.latency_ns) : now_ns_);
-    bar_ = Built{open_ns, 0, oddities.last_origin, {price, price, price, price}, 0.0, 0.0, 0.0};
+    bar_ = BuiltBar{open_ns, 0, oddities.last_origin, {price, price, price, price}, 0.0, 0.0, 0.0};
     is_open_ = true;
   }
 
@@ -223,7 +223,7 @@ class BarBuilder {
   OrderBook orders_;
   Top shown_;
   BookWatch watch_;
-  Built bar_{};
+  BuiltBar bar_{};
   i64 now_ns_ = std::numeric_limits<i64>::min(), end_ns_ = std::numeric_limits<i64>::max();
   i64 marked_ns_ = 0, closed_ns_ = 0;
   f64 last_price_ = ABSENT;

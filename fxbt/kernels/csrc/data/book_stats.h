@@ -3,7 +3,7 @@
 #include "queue_position.h"
 
 // In prices, since the tick may not be known until all the data has been read.
-struct Watched {
+struct BookSample {
   // The book at the close, and the flow since the last one.
   f64 best[2], best_size[2], depth[2];
   f64 reach[2];  // the mean distance from the mid, by size
@@ -76,8 +76,8 @@ class BookWatch {
     if (has_arrived_ && aggressor != 0) queues_[party(-aggressor)].sell(-aggressor * price, size);
   }
 
-  Watched close() {
-    Watched out = record_;
+  BookSample close() {
+    BookSample out = record_;
     record_.ofi = record_.deep_ofi = 0.0;
     for (i32 side = 0; side < 2; ++side) {
       const f64 direction = 1 - 2 * side;
@@ -135,7 +135,7 @@ class BookWatch {
     before = ladder;
   }
 
-  void describe(i32 side, Watched& out) const {
+  void describe(i32 side, BookSample& out) const {
     out.best[side] = out.best_size[side] = out.depth[side] = out.reach[side] = ABSENT;
     if (!has_book) return;
     const Ladder& ladder = top.sides[side];
@@ -151,7 +151,7 @@ class BookWatch {
     out.reach[side] = moment / depth;
   }
 
-  Watched record_{};
+  BookSample record_{};
   Top arrival_;
   Queues queues_[2];
   i64 arrival_ns_ = std::numeric_limits<i64>::max();

@@ -7,7 +7,7 @@ constexpr i32 MAX_LEVELS = 9, MAX_ACTIONS = MAX_LEVELS + 3 + 8;
 
 // A pass runs `copies` networks side by side, on `bars` bars each. Every buffer has the copy as
 // its first dimension and its last one padded to whole packs, with zeros.
-struct Geometry {
+struct PassDims {
   i64 bars;
 #ifdef KNOWN_ATOMS
   // CUDA compiles these in, so that loops unroll and their loads are all in flight at once.

@@ -33,7 +33,7 @@ FXBT_FN void multiply_add(uint2 upper, uint2 lower, uint2 weights, float2& upper
 
 // One warp for each WARP_BARS bars and held level. `weights` is [actions, TILES, CHUNKS, lane,
 // PACK].
-extern "C" __global__ void fast_head(Geometry size, const u8* products, const f32* vectors,
+extern "C" __global__ void fast_head(PassDims size, const u8* products, const f32* vectors,
                                      const u8* weights, const f32* bias, const f32* support,
                                      f32* q) {
   const i32 lane = threadIdx.x % 32, place = lane % 4, span = padded(size.head_width);

@@ -2,7 +2,7 @@
 #include "dims.h"
 #include "softmax.h"
 
-FXBT_KERNEL void standardise_inputs(Geometry size, const f32* features, const f32* mean,
+FXBT_KERNEL void standardise_inputs(PassDims size, const f32* features, const f32* mean,
                                     const f32* scale, u8* inputs) {
   const i32 count = i32(size.features), span = padded(count);
   with_element(size.is_bf16, [&](auto type) {
@@ -20,7 +20,7 @@ FXBT_KERNEL void standardise_inputs(Geometry size, const f32* features, const f3
 
 // Copy c gets the bar c after each slot. The last copy, the target network, gets the same bars as
 // the one before it.
-FXBT_KERNEL void gather_inputs(Geometry size, const f32* table, const i64* slots, u8* inputs) {
+FXBT_KERNEL void gather_inputs(PassDims size, const f32* table, const i64* slots, u8* inputs) {
   const i32 count = i32(size.features), span = padded(count);
   with_element(size.is_bf16, [&](auto type) {
     for_rows(size.copies * size.bars, span / PACK, [&](Lanes lanes, u32 row) {
@@ -39,7 +39,7 @@ FXBT_FN f32 norm_scale(Lanes lanes, Pack squares, i64 width) {
 }
 
 // Bias, RMSNorm and ReLU. `vectors` is [copies, 2, width]: the bias and the gain.
-FXBT_KERNEL void norm_rows(Geometry size, const u8* products, const f32* vectors, i64 is_residual,
+FXBT_KERNEL void norm_rows(PassDims size, const u8* products, const f32* vectors, i64 is_residual,
                            const u8* inputs, u8* outputs) {
   const i32 span = padded(size.width);
   with_element(size.is_bf16, [&](auto type) {
@@ -61,7 +61,7 @@ FXBT_KERNEL void norm_rows(Geometry size, const u8* products, const f32* vectors
 
 // For the first copy. `slopes` is [bars, 2, width]: the gradient of the products, whose column sums
 // are the bias's gradient, and terms whose column sums are the gain's.
-FXBT_KERNEL void norm_rows_backward(Geometry size, const u8* products, const f32* vectors,
+FXBT_KERNEL void norm_rows_backward(PassDims size, const u8* products, const f32* vectors,
                                     const u8* output_slopes, u8* slopes) {
   const i32 span = padded(size.width);
   const f32 *bias = vectors, *gain = bias + span;
@@ -91,7 +91,7 @@ FXBT_KERNEL void norm_rows_backward(Geometry size, const u8* products, const f32
 
 // One hidden row for each held level. `vectors` is [copies, 1 + levels, head_width]: the bias and
 // the levels' embeddings.
-FXBT_KERNEL void spread_levels(Geometry size, const u8* products, const f32* vectors, u8* hidden) {
+FXBT_KERNEL void spread_levels(PassDims size, const u8* products, const f32* vectors, u8* hidden) {
   const i32 span = padded(size.head_width), levels = i32(size.levels);
   with_element(size.is_bf16, [&](auto type) {
     for_rows(size.copies * size.bars, span / PACK, [&](Lanes lanes, u32 row) {
@@ -110,7 +110,7 @@ FXBT_KERNEL void spread_levels(Geometry size, const u8* products, const f32* vec
 }
 
 // Takes `hidden_slopes` back through the ReLU in place, and sums them over the levels.
-FXBT_KERNEL void spread_levels_backward(Geometry size, const u8* hidden, u8* hidden_slopes,
+FXBT_KERNEL void spread_levels_backward(PassDims size, const u8* hidden, u8* hidden_slopes,
                                         u8* slopes) {
   const i32 span = padded(size.head_width), levels = i32(size.levels);
   with_element(size.is_bf16, [&](auto type) {
@@ -133,7 +133,7 @@ FXBT_KERNEL void spread_levels_backward(Geometry size, const u8* hidden, u8* hid
 }
 
 // The Q value of each of `rows` rows of logits. They all take the first copy's bias.
-FXBT_KERNEL void mean_values(Geometry size, const u8* logits, i64 rows, const f32* bias,
+FXBT_KERNEL void mean_values(PassDims size, const u8* logits, i64 rows, const f32* bias,
                              const f32* support, f32* q) {
   const i32 span = padded(size.atoms);
   with_element(size.is_bf16, [&](auto type) {

@@ -5,7 +5,7 @@
 
 // Double Q, for each bar and level: the target network's distribution for the online network's
 // best exposure. `logits` is [2, bars, levels, levels, atoms] and `bias` [2, actions, atoms].
-FXBT_KERNEL void next_distributions(Geometry size, const u8* logits, const f32* bias,
+FXBT_KERNEL void next_distributions(PassDims size, const u8* logits, const f32* bias,
                                     const f32* support, f32* probabilities) {
   const i32 span = padded(size.atoms), levels = i32(size.levels);
   const i64 cells = size.bars * levels;
@@ -34,7 +34,7 @@ struct Branch {
   i32 first, end;
   f32 best = Larger::NONE;
 
-  FXBT_FN Branch(const Geometry& size, const Loss& loss, const f32* q, i32 action) {
+  FXBT_FN Branch(const PassDims& size, const Loss& loss, const f32* q, i32 action) {
     const i32 second = i32(size.levels), third = second + i32(loss.orders),
               count = i32(size.actions);
     first = action < second ? 0 : action < third ? second : third;
@@ -45,7 +45,7 @@ struct Branch {
 };
 
 // Of the mean over branches of their soft maximum less their best value.
-FXBT_FN f32 conservative_slope(const Geometry& size, const Loss& loss, const f32* q, i32 action) {
+FXBT_FN f32 conservative_slope(const PassDims& size, const Loss& loss, const f32* q, i32 action) {
   const Branch branch(size, loss, q, action);
   f32 mass = 0.0f;
   for (i32 other = branch.first; other < branch.end; ++other) mass += expf(q[other] - branch.best);
@@ -55,7 +55,7 @@ FXBT_FN f32 conservative_slope(const Geometry& size, const Loss& loss, const f32
 
 // Softmax, projection, cross-entropy, the Huber and CQL terms, and their gradient, which replaces
 // the first copy's `logits`.
-FXBT_KERNEL void descend_logits(Geometry size, Loss loss, const f32* bias, const f32* support,
+FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const f32* support,
                                 const f32* q, const f32* importances, const f32* rewards,
                                 const i32* cells_next, const f32* probabilities_next, u8* logits,
                                 f32* divergences, f32* clipped) {
@@ -93,7 +93,7 @@ FXBT_KERNEL void descend_logits(Geometry size, Loss loss, const f32* bias, const
 
 // Fills each sample's column of reviews [SHARES + actions, bars]. A sample has a lane for each
 // level.
-FXBT_KERNEL void review_samples(Geometry size, Loss loss, const f32* __restrict__ q,
+FXBT_KERNEL void review_samples(PassDims size, Loss loss, const f32* __restrict__ q,
                                 const f32* gains, const f32* divergences, const f32* clipped,
                                 f32* __restrict__ reviews) {
   const i32 levels = i32(size.levels), actions = i32(size.actions), outputs = levels * actions;
@@ -142,7 +142,7 @@ FXBT_KERNEL void review_samples(Geometry size, Loss loss, const f32* __restrict_
 
 // Adds each row of reviews to the health statistics. The divergences also give the `errors` that
 // priorities follow, relative to their mean, and the gains move the Sharpe reward's moments.
-FXBT_KERNEL void sum_reviews(Geometry size, Loss loss, const f32* reviews, const i64* update,
+FXBT_KERNEL void sum_reviews(PassDims size, Loss loss, const f32* reviews, const i64* update,
                              const i64* slots, const f32* emphasis, f32* errors, f64* sums,
                              f32* peaks, f32* running_moments, f32* moments) {
   const i32 bars = i32(size.bars);

@@ -2,16 +2,16 @@
 // Every kernel takes the geometry, so that one compilation serves them all.
 #include "dims.h"
 #include "loss.h"
-#include "simd.h"
 #include "optimiser.h"
+#include "simd.h"
 
 constexpr f64 FIRST_DECAY = 0.9, SECOND_DECAY = 0.999;
 constexpr f32 ADAM_EPSILON = 1e-8f;
 
 // Takes the next `count` updates from the counter, so that a CUDA graph reads their values afresh.
-FXBT_KERNEL void plan_updates(Geometry size, Schedule schedule, i64 count, i64* counter,
+FXBT_KERNEL void plan_updates(PassDims size, Schedule schedule, i64 count, i64* counter,
                               f32* adam_steps, f32* learning_rate, i64* updates, f32* betas,
-                              Pace* paces) {
+                              AdamStep* paces) {
   for_teams(1, [&](Team team, u32) {
     team.each(i32(count), [&](i32 i) {
       updates[i] = *counter + i;
@@ -19,8 +19,8 @@ FXBT_KERNEL void plan_updates(Geometry size, Schedule schedule, i64 count, i64* 
       const f64 root = cos(progress * 1.5707963267948966);
       const f64 rate = schedule.learning_rate * root * root;
       betas[i] = f32(schedule.first_beta + (1.0 - schedule.first_beta) * progress);
-      paces[i] = Pace{f32(rate), f32(rate / (1.0 - pow(FIRST_DECAY, steps))),
-                      f32(1.0 / sqrt(1.0 - pow(SECOND_DECAY, steps)))};
+      paces[i] = AdamStep{f32(rate), f32(rate / (1.0 - pow(FIRST_DECAY, steps))),
+                          f32(1.0 / sqrt(1.0 - pow(SECOND_DECAY, steps)))};
     });
     team.wait();
     if (!team.leads()) return;
@@ -32,7 +32,7 @@ FXBT_KERNEL void plan_updates(Geometry size, Schedule schedule, i64 count, i64* 
 struct Noise {
   const f32 *by_row, *by_column;
 
-  FXBT_FN Noise(const Piece& piece, const f32* factors)
+  FXBT_FN Noise(const ParameterTile& piece, const f32* factors)
       : by_row(factors + piece.row_noise),
         by_column(piece.column_noise < 0 ? nullptr : factors + piece.column_noise) {}
   FXBT_FN f32 at(i32 row, i32 column) const {
@@ -42,8 +42,8 @@ struct Noise {
 
 // value + advantage - mean advantage is linear, so it is applied to the weights.
 template <class T>
-FXBT_FN void draw_piece(Team team, const Geometry& size, const Piece& piece, const f32* parameters,
-                        const f32* factors, T* drawn) {
+FXBT_FN void draw_piece(Team team, const PassDims& size, const ParameterTile& piece,
+                        const f32* parameters, const f32* factors, T* drawn) {
   const i32 columns = i32(piece.columns), first = i32(piece.first_row), rows = i32(piece.rows);
   const i32 atoms = i32(size.atoms), actions = i32(size.actions), stride = i32(piece.row_stride);
   const f32 *means = parameters + piece.mean, *sigmas = parameters + piece.sigma;
@@ -74,11 +74,11 @@ FXBT_FN void draw_piece(Team team, const Geometry& size, const Piece& piece, con
 
 // Every copy's weights under its noise. The last copy is the target network, which has the second
 // half of `noise`.
-FXBT_KERNEL void draw_weights(Geometry size, const Piece* pieces, i64 count, const f32* online,
-                              const f32* target, const f32* noise, i64 noise_size, u8* operands,
-                              f32* vectors) {
+FXBT_KERNEL void draw_weights(PassDims size, const ParameterTile* pieces, i64 count,
+                              const f32* online, const f32* target, const f32* noise,
+                              i64 noise_size, u8* operands, f32* vectors) {
   for_teams(count * size.copies, [&](Team team, u32 job) {
-    const Piece piece = pieces[job / u32(size.copies)];
+    const ParameterTile piece = pieces[job / u32(size.copies)];
     const i64 copy = job % u32(size.copies), at = piece.drawn + copy * piece.copy_stride;
     const bool is_target = copy + 1 == size.copies;
     auto draw = [&](auto* drawn) {
@@ -93,12 +93,13 @@ FXBT_KERNEL void draw_weights(Geometry size, const Piece* pieces, i64 count, con
 }
 
 // The reverse of `draw_weights`. Leaves the sum of each piece's squared gradients in `squares`.
-FXBT_KERNEL void gather_gradients(Geometry size, const Piece* pieces, i64 count, const u8* slopes,
-                                  const f32* noise, f32* gradients, f32* squares) {
+FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* pieces, i64 count,
+                                  const u8* slopes, const f32* noise, f32* gradients,
+                                  f32* squares) {
   const i32 atoms = i32(size.atoms), actions = i32(size.actions);
   with_element(size.is_bf16, [&](auto type) {
     for_teams(count, [&](Team team, u32 job) {
-      const Piece piece = pieces[job];
+      const ParameterTile piece = pieces[job];
       const i32 columns = i32(piece.columns), first = i32(piece.first_row), rows = i32(piece.rows);
       f32 *of_means = gradients + piece.mean, square = 0.0f;
       auto summed = [&](i32 row, i32 column) {
@@ -152,14 +153,14 @@ FXBT_KERNEL void gather_gradients(Geometry size, const Piece* pieces, i64 count,
 
 // Clipping, Adam and the target network's average, for `share` parameters a team. Those of a
 // span are left out of the average and copied, for a constraint to move them first.
-FXBT_KERNEL void step_parameters(Geometry size, i64 count, i64 share, const f32* gradients,
+FXBT_KERNEL void step_parameters(PassDims size, i64 count, i64 share, const f32* gradients,
                                  const f32* squares, i64 square_count, f32 max_norm,
-                                 const Pace* pace, f32 target_rate, i64 span_first, i64 span_count,
-                                 f32* span_copy, f32* online, f32* target, f32* averages,
-                                 f32* square_averages, f64* sums, f32* peaks) {
+                                 const AdamStep* pace, f32 target_rate, i64 span_first,
+                                 i64 span_count, f32* span_copy, f32* online, f32* target,
+                                 f32* averages, f32* square_averages, f64* sums, f32* peaks) {
   constexpr f32 first_weight = f32(1.0 - FIRST_DECAY), second_weight = f32(1.0 - SECOND_DECAY);
   for_teams((count + share - 1) / share, [&](Team team, i64 job) {
-    const Pace now = *pace;
+    const AdamStep now = *pace;
     f32 square = 0.0f;
     team.each(i32(square_count), [&](i32 i) { square += squares[i]; });
     const f32 norm = sqrtf(team.reduce(square, Add{}));
@@ -195,7 +196,7 @@ FXBT_KERNEL void step_parameters(Geometry size, i64 count, i64 share, const f32*
 // `shrink_inputs` of constraints.py, and then the average. `unshrunk` is a copy of the input layer
 // [width, features], so that every team can measure all of it and write only its own `share` rows.
 // `scratch` is [teams, 1 + parts, features].
-FXBT_KERNEL void shrink_columns(Geometry size, const Pace* pace, f32 shrinkage, f32 target_rate,
+FXBT_KERNEL void shrink_columns(PassDims size, const AdamStep* pace, f32 shrinkage, f32 target_rate,
                                 i64 share, i64 parts, const f32* unshrunk, f32* scratch,
                                 f32* online, f32* target) {
   const i32 rows = i32(size.width), columns = i32(size.features), stride = i32(parts);

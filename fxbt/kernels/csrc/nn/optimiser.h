@@ -4,7 +4,7 @@
 
 // Some rows of one parameter: a team's work. A vector is a matrix of one column. An offset of -1
 // means that there is no such thing.
-struct Piece {
+struct ParameterTile {
   i64 first_row, rows, columns;
   i64 mean, sigma;              // in the parameters
   i64 row_noise, column_noise;  // in the noise
@@ -21,7 +21,7 @@ struct Schedule {
 };
 
 // What changes from one update to the next.
-struct Pace {
+struct AdamStep {
   f32 learning_rate;
   f32 step_size, deviation_scale;  // with Adam's corrections for its start from zero
 };

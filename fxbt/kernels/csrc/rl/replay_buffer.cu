@@ -1,20 +1,20 @@
 #include "replay_buffer.h"
 
 extern "C" __global__ void start_episodes(const Terms* terms, const ActionSpace* space,
-                                          const Bar* bars, const Book* books, const Seat* seats,
+                                          const Bar* bars, const Book* books, const BarSlot* seats,
                                           const f32* volatility_ticks, i64* fault,
                                           const Collection* plan, const i64* update, i64* table) {
-  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
   const i64 episode = thread_index();
   if (episode < plan->episodes) start_episode(episode, *plan, in, *update, table);
 }
 
 extern "C" __global__ void play_episodes(const Terms* terms, const ActionSpace* space,
-                                         const Bar* bars, const Book* books, const Seat* seats,
+                                         const Bar* bars, const Book* books, const BarSlot* seats,
                                          const f32* volatility_ticks, i64* fault,
                                          const Collection* plan, const i64* update, const f32* q,
                                          i64* table, Transition* buffer, i64* written, f32* gains) {
-  const Markets in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
   const i64 episode = thread_index();
   if (episode < plan->episodes)
     play_step(episode, *plan, in, *update, q, table, buffer, written, gains);

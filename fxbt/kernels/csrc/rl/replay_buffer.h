@@ -26,7 +26,7 @@ enum EpisodeField : i64 { SLOT, HELD, POSITION_LOTS, BARS_LEFT, EPISODE_FIELDS }
 FXBT_FN i64 below(u32 word, i64 count) { return i64(u64(word) * u64(count) >> 32); }
 
 // An episode that has ended starts again, at any bar and any level.
-FXBT_FN void start_episode(i64 episode, const Collection& plan, const Markets& in, i64 update,
+FXBT_FN void start_episode(i64 episode, const Collection& plan, const TrainingEnv& in, i64 update,
                            i64* table) {
   auto field = [&](EpisodeField name) -> i64& { return table[name * plan.episodes + episode]; };
   if (field(BARS_LEFT) > 0) return;
@@ -41,7 +41,7 @@ FXBT_FN void start_episode(i64 episode, const Collection& plan, const Markets& i
 }
 
 // `q` is [episodes, actions], at the level that each holds. `written` gets the entry's index.
-FXBT_FN void play_step(i64 episode, const Collection& plan, const Markets& in, i64 update,
+FXBT_FN void play_step(i64 episode, const Collection& plan, const TrainingEnv& in, i64 update,
                        const f32* q, i64* table, Transition* buffer, i64* written, f32* gains) {
   auto field = [&](EpisodeField name) -> i64& { return table[name * plan.episodes + episode]; };
   const ActionSpace& space = *in.space;

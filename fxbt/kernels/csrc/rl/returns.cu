@@ -9,12 +9,13 @@
 
 // For each sampled bar, held level and action. `q` is [steps, batch, levels, actions].
 FXBT_KERNEL void counterfactual_returns(const Terms* terms, const ActionSpace* space,
-                                        const Bar* bars, const Book* books, const Seat* seats,
+                                        const Bar* bars, const Book* books, const BarSlot* seats,
                                         const f32* volatility_ticks, i64* fault,
                                         const Objective* objective, const f32* moments,
                                         const i64* slots, i64 rows, const f32* q, f32* gains,
                                         f32* rewards, i32* cells_next) {
-  const Markets in{terms, space, bars, HAS_BOOKS ? books : nullptr, seats, volatility_ticks, fault};
+  const TrainingEnv in{terms, space, bars, HAS_BOOKS ? books : nullptr, seats, volatility_ticks,
+                       fault};
   for_threads(rows, [&](u32 row) {
     const u32 levels = u32(space->levels), actions = u32(action_count(*space));
     const u32 cell = row / actions, sample = cell / levels;

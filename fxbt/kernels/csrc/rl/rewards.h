@@ -10,18 +10,18 @@ struct Objective {
 };
 
 // Where a bar stands among those of several instruments, joined end to end.
-struct Seat {
+struct BarSlot {
   i32 leg;
   i32 book;       // or -1
   i32 bars_left;  // after this one, of its own instrument
 };
 
-struct Markets {
+struct TrainingEnv {
   const Terms* terms;  // by leg
   const ActionSpace* space;
   const Bar* bars;
   const Book* books;
-  const Seat* seats;
+  const BarSlot* seats;
   const f32* volatility_ticks;
   i64* fault;
 };
@@ -33,7 +33,7 @@ struct Outcome {
 };
 
 // Runs an action that was chosen at the close of bar `t` through the next bar.
-FXBT_FN Outcome try_action(const Markets& in, i64 t, i64 position_lots, Action action) {
+FXBT_FN Outcome try_action(const TrainingEnv& in, i64 t, i64 position_lots, Action action) {
   // A stop depends on the path, and a sampled bar has none.
   Terms terms = in.terms[in.seats[t].leg];
   terms.stop_ticks = terms.target_ticks = 0;

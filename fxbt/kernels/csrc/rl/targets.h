@@ -37,7 +37,7 @@ struct Return {
 
 // What output `index` of level `held` earns from bar `t`. After the action tried, the online
 // network's choices are followed: `q_after` is [steps - 1, levels, actions], `stride` apart.
-FXBT_FN Return counterfactual_return(const Markets& in, const Objective& objective,
+FXBT_FN Return counterfactual_return(const TrainingEnv& in, const Objective& objective,
                                      const f32* moments, i64 t, i64 held, i64 index, const f32* q,
                                      const f32* q_after, i64 stride) {
   const ActionSpace& space = *in.space;
@@ -64,7 +64,7 @@ FXBT_FN Return counterfactual_return(const Markets& in, const Objective& objecti
 //   q_between          [batch, steps - 1, levels, actions]  and at the bars after it
 //   q_next             [batch, levels, levels]              at the last, exposure branch
 //   probabilities_next [batch, levels, levels, atoms]       target network, likewise
-FXBT_FN void counterfactual_target(i64 row, const Markets& in, const Objective& objective,
+FXBT_FN void counterfactual_target(i64 row, const TrainingEnv& in, const Objective& objective,
                                    const f32* moments, const i64* slots, const f32* q_t,
                                    const f32* q_between, const f32* q_next,
                                    const f32* probabilities_next, f32* targets, f32* gains,

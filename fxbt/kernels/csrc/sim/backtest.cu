@@ -3,11 +3,12 @@
 
 // Each bar depends on the one before, so one thread walks the path.
 FXBT_KERNEL void backtest_rows(i64 uses, const Terms* terms, const Limits* limits,
-                               const Plan* plans, i64 leg_count, const Bar* bars, const Book* books,
-                               const Row* rows, const f64* exposures, const Action* table,
-                               const Trail* trails, i64 row_count, Leg* legs, Account* account,
-                               i64* position_lots, f64* net_pnl, f64* equity, Action* chosen,
-                               Fill* fills, i32* fill_legs, Note* notes, Counts* counts) {
+                               const DecisionSource* plans, i64 leg_count, const Bar* bars,
+                               const Book* books, const Row* rows, const f64* exposures,
+                               const Action* table, const RollingStats* trails, i64 row_count,
+                               Leg* legs, Account* account, i64* position_lots, f64* net_pnl,
+                               f64* equity, Action* chosen, Fill* fills, i32* fill_legs,
+                               Intervention* notes, Counts* counts) {
   const Scan in{terms, limits, plans, i32(leg_count),
                 bars,  books,  rows,  {exposures, table, trails}};
   for_threads(1, [&](u32) {

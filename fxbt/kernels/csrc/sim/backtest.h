@@ -9,7 +9,7 @@ struct Marks {
   f64* equity;   // the account's
 };
 
-struct Note {
+struct Intervention {
   i64 time_ns, leg, cause, asked_lots, allowed_lots;
 };
 
@@ -25,7 +25,7 @@ struct Recorder {
   Action* chosen;
   Fill* fills;
   i32* fill_legs;
-  Note* notes;
+  Intervention* notes;
   Counts counts;
   i32 leg;
 
@@ -37,7 +37,7 @@ struct Recorder {
     fills[counts.fills++] = made;
   }
   FXBT_FN void note(i64 time_ns, i64 cause, i64 asked_lots, i64 allowed_lots) {
-    notes[counts.notes++] = Note{time_ns, leg, cause, asked_lots, allowed_lots};
+    notes[counts.notes++] = Intervention{time_ns, leg, cause, asked_lots, allowed_lots};
   }
   FXBT_FN void capped(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
     note(bar.open_ns, VOLUME_CAP, wanted_lots, reached_lots);

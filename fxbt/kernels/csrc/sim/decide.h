@@ -4,10 +4,10 @@
 #include "risk.h"
 #include "rules.h"
 
-enum PlanKind : i64 { EXPOSURES, TABLE, RULE };
+enum SourceKind : i64 { EXPOSURES, TABLE, RULE };
 
 // Where a leg's decisions come from. Its bar at `first_bar` has entry `first_entry` there.
-struct Plan {
+struct DecisionSource {
   i64 kind;
   i64 first_bar, first_entry;
   ActionSpace space;
@@ -15,13 +15,13 @@ struct Plan {
 };
 
 // The decisions of all legs, each kind joined end to end.
-struct Sources {
+struct DecisionArrays {
   const f64* exposures;
   const Action* table;
-  const Trail* trails;
+  const RollingStats* trails;
 };
 
-struct Request {
+struct OrderRequest {
   f64 exposure;
   Order order;
   bool unchanged;  // the strategy itself asks for nothing new
@@ -35,8 +35,8 @@ FXBT_FN i64 lots_of(f64 exposure, i64 size_lots) {
 }
 
 template <i32 USES>
-FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg& leg,
-                    const Allowance& allowed) {
+FXBT_FN OrderRequest ask(const DecisionSource& plan, const DecisionArrays& sources, i64 bar_index,
+                         Leg& leg, const Allowance& allowed) {
   const i64 index = bar_index - plan.first_bar, position = leg.ledger.position_lots;
   if (is_source<USES, BY_TABLE>(plan.kind == TABLE)) {
     // An agent's levels span the room that it has. Were they cut off at it instead, a capped
@@ -48,29 +48,29 @@ FXBT_FN Request ask(const Plan& plan, const Sources& sources, i64 bar_index, Leg
     if (action.exposure >= space.levels || action.order >= larger(space.orders, 1LL) ||
         action.urgency >= larger(space.urgencies, 1LL)) {
       leg.ledger.fault = BAD_DECISION;
-      return Request{};
+      return OrderRequest{};
     }
-    return Request{f64(action.exposure - flat) / f64(flat),
-                   order_for(space, allowed.room.lots, position, action), action.exposure == held,
-                   allowed.room, action};
+    return OrderRequest{f64(action.exposure - flat) / f64(flat),
+                        order_for(space, allowed.room.lots, position, action),
+                        action.exposure == held, allowed.room, action};
   }
   const i64 entry = plan.first_entry + index;
   if (is_source<USES, BY_RULE>(plan.kind == RULE)) {
     const i64 side = follow_rule<USES>(plan.rule, sources.trails + entry, leg.bars, leg.exposure);
-    return Request{f64(side), Order{side * allowed.size.lots, MARKET, 0, SIGNAL},
-                   f64(side) == leg.exposure, allowed.size, Action{}};
+    return OrderRequest{f64(side), Order{side * allowed.size.lots, MARKET, 0, SIGNAL},
+                        f64(side) == leg.exposure, allowed.size, Action{}};
   }
   const f64 exposure = sources.exposures[entry];
   if (!(magnitude(exposure) <= 1.0)) {
     leg.ledger.fault = BAD_DECISION;
-    return Request{};
+    return OrderRequest{};
   }
-  return Request{exposure, Order{lots_of(exposure, allowed.size.lots), MARKET, 0, SIGNAL},
-                 exposure == leg.exposure, allowed.size, Action{}};
+  return OrderRequest{exposure, Order{lots_of(exposure, allowed.size.lots), MARKET, 0, SIGNAL},
+                      exposure == leg.exposure, allowed.size, Action{}};
 }
 
 // Cuts `leg.waiting` down from what was asked, and returns the rule that did so, if any did.
-FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const Request& request,
+FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const OrderRequest& request,
                      bool session_ending, Leg& leg) {
   Ledger& ledger = leg.ledger;
   Order& order = leg.waiting;

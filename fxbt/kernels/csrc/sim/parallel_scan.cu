@@ -11,8 +11,8 @@ FXBT_FN i64 wrapping_sum(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
 
 // `earlier` and then whichever of `by_level` starts where it ends. A sum that wraps does no harm:
 // the recording walk meets the overflow first.
-FXBT_FN Passage chained(const Passage& earlier, const Passage* by_level) {
-  Passage next = by_level[earlier.level];
+FXBT_FN SegmentResult chained(const SegmentResult& earlier, const SegmentResult* by_level) {
+  SegmentResult next = by_level[earlier.level];
   next.fault |= earlier.fault;
   next.fills += earlier.fills;
   for (i32 i = 0; i < TOTALS; ++i) next.totals[i] = wrapping_sum(next.totals[i], earlier.totals[i]);
@@ -27,7 +27,7 @@ template <class Body> FXBT_FN void each_total(Ledger& ledger, Body body) {
 }
 
 // The leg as it enters row `first`, after `before`. Only its open round trip is unknown.
-FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Passage& before) {
+FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const SegmentResult& before) {
   if (first == 0) return carried;
   const i64 max_lots = in.terms->max_lots, bar = first - 1;
   Leg leg{};
@@ -36,7 +36,7 @@ FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Passag
   leg.ledger.fees_paid = fees_on_totals(*in.terms, leg.ledger);
   leg.bars = carried.bars + first;
   const Cap full{max_lots, NO_CAUSE};
-  const Request request =
+  const OrderRequest request =
       ask<BY_TABLE>(*in.plans, in.sources, bar, leg, Allowance{full, full, full});
   leg.exposure = request.exposure;
   leg.waiting = request.order;
@@ -56,13 +56,14 @@ struct FillCounter : NoSink {
 };
 
 // Fills `passages` [stretches, levels]. The first stretch starts from the carried leg in each.
-FXBT_KERNEL void survey_stretches(Cuts cuts, const Terms* terms, const Limits* limits,
-                                  const Plan* plans, const Bar* bars, const Row* rows,
-                                  const Action* table, const Leg* carried, Passage* passages) {
+FXBT_KERNEL void survey_stretches(Segmentation cuts, const Terms* terms, const Limits* limits,
+                                  const DecisionSource* plans, const Bar* bars, const Row* rows,
+                                  const Action* table, const Leg* carried,
+                                  SegmentResult* passages) {
   const Scan in{terms, limits, plans, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
   for_threads(cuts.stretches * cuts.levels, [&](u32 job) {
     const i64 first = job / u32(cuts.levels) * cuts.stretch_rows;
-    Passage passage{job % u32(cuts.levels), 0, 0, {}};
+    SegmentResult passage{job % u32(cuts.levels), 0, 0, {}};
     Leg leg = entering(in, *carried, first, passage);
     Account account{};
     FillCounter counter{};
@@ -79,10 +80,11 @@ FXBT_KERNEL void survey_stretches(Cuts cuts, const Terms* terms, const Limits* l
 }
 
 // Fills `by_group` [groups, levels], so that finding a start takes about the root of the stretches.
-FXBT_KERNEL void chain_stretches(Cuts cuts, const Passage* passages, Passage* by_group) {
+FXBT_KERNEL void chain_stretches(Segmentation cuts, const SegmentResult* passages,
+                                 SegmentResult* by_group) {
   for_threads(cuts.groups * cuts.levels, [&](u32 job) {
     const i64 first = job / u32(cuts.levels) * cuts.group_stretches;
-    Passage passage{job % u32(cuts.levels), 0, 0, {}};
+    SegmentResult passage{job % u32(cuts.levels), 0, 0, {}};
     for (i64 at = first; at < smaller(first + cuts.group_stretches, cuts.stretches); ++at)
       passage = chained(passage, passages + at * cuts.levels);
     by_group[job] = passage;
@@ -90,16 +92,16 @@ FXBT_KERNEL void chain_stretches(Cuts cuts, const Passage* passages, Passage* by
 }
 
 // `counts` must come in with every row. A fault sets them to none.
-FXBT_KERNEL void record_stretches(Cuts cuts, const Terms* terms, const Limits* limits,
-                                  const Plan* plans, const Bar* bars, const Row* rows,
-                                  const Action* table, const Leg* carried, const Passage* passages,
-                                  const Passage* by_group, i64* position_lots, f64* net_pnl,
-                                  f64* equity, Action* chosen, Fill* fills, i32* fill_legs,
-                                  Seam* seams, Counts* counts) {
+FXBT_KERNEL void record_stretches(Segmentation cuts, const Terms* terms, const Limits* limits,
+                                  const DecisionSource* plans, const Bar* bars, const Row* rows,
+                                  const Action* table, const Leg* carried,
+                                  const SegmentResult* passages, const SegmentResult* by_group,
+                                  i64* position_lots, f64* net_pnl, f64* equity, Action* chosen,
+                                  Fill* fills, i32* fill_legs, SegmentEnd* seams, Counts* counts) {
   const Scan in{terms, limits, plans, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
   for_threads(cuts.stretches, [&](i64 stretch) {
     const i64 group = stretch / cuts.group_stretches, first = stretch * cuts.stretch_rows;
-    Passage before{};
+    SegmentResult before{};
     for (i64 at = 0; at < group; ++at) before = chained(before, by_group + at * cuts.levels);
     for (i64 at = group * cuts.group_stretches; at < stretch; ++at)
       before = chained(before, passages + at * cuts.levels);
@@ -118,17 +120,17 @@ FXBT_KERNEL void record_stretches(Cuts cuts, const Terms* terms, const Limits* l
                              account, recorder);
     if (before.fault || leg.ledger.fault != NO_FAULT) counts->rows = 0;
     if (stretch + 1 == cuts.stretches) counts->fills = recorder.counts.fills;
-    seams[stretch] = Seam{leg, before.fills, recorder.counts.fills};
+    seams[stretch] = SegmentEnd{leg, before.fills, recorder.counts.fills};
   });
 }
 
 // A round trip's fees are a float sum, which must be added in order. A stretch that saw a trip end
 // knows the next from its start, so it follows that one through later stretches' fills. The one
 // that reaches the end leaves the final `leg`.
-FXBT_KERNEL void join_stretches(Cuts cuts, const Terms* terms, const Seam* seams,
+FXBT_KERNEL void join_stretches(Segmentation cuts, const Terms* terms, const SegmentEnd* seams,
                                 const Counts* counts, Fill* fills, Leg* leg) {
   for_threads(counts->rows ? cuts.stretches : 0, [&](i64 stretch) {
-    const Seam& seam = seams[stretch];
+    const SegmentEnd& seam = seams[stretch];
     bool knows_trip = stretch == 0;
     for (i64 at = seam.first_fill; at < seam.end_fill; ++at) knows_trip |= fills[at].ends_trip != 0;
     if (!knows_trip) return;

@@ -2,7 +2,7 @@
 #pragma once
 #include "backtest.h"
 
-struct Cuts {
+struct Segmentation {
   i64 rows, levels;
   i64 stretch_rows, stretches;
   i64 group_stretches, groups;
@@ -11,14 +11,14 @@ struct Cuts {
 constexpr i32 TOTALS = 7;
 
 // What walking some rows comes to.
-struct Passage {
+struct SegmentResult {
   i64 level;  // held at the end
   i64 fault, fills;
   i64 totals[TOTALS];
 };
 
 // Where a recorded stretch ended.
-struct Seam {
+struct SegmentEnd {
   Leg leg;
   i64 first_fill, end_fill;
 };

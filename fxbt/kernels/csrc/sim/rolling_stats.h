@@ -6,16 +6,16 @@
 // `close_range` gets the lowest and highest close. Breakouts are counted back `lookback` bars or
 // more.
 inline void build_trails(const Bar* earlier, i64 earlier_count, const Bar* later, i64 later_count,
-                         i64 lookback, Trail* trails, i64* close_range) {
+                         i64 lookback, RollingStats* trails, i64* close_range) {
   auto bar_at = [&](i64 t) -> const Bar& {
     return t < earlier_count ? earlier[t] : later[t - earlier_count];
   };
   u64 close_sum = 0, square_sum = 0;
   i64 lowest = 1LL << 62, highest = -lowest;
-  trails[0] = Trail{};
+  trails[0] = RollingStats{};
   for (i64 t = 0; t < earlier_count + later_count; ++t) {
     const i64 close = bar_at(t).close_ticks + bar_at(t).adjust_ticks;
-    auto bars_beyond = [&](i64 side, i64 Bar::* extreme, i64 Trail::* beyond) FXBT_INLINE {
+    auto bars_beyond = [&](i64 side, i64 Bar::* extreme, i64 RollingStats::* beyond) FXBT_INLINE {
       i64 back = 0;
       while (back < smaller(t, lookback)) {
         const Bar& before = bar_at(t - 1 - back);
@@ -27,9 +27,9 @@ inline void build_trails(const Bar* earlier, i64 earlier_count, const Bar* later
       return back;
     };
     lowest = smaller(lowest, close), highest = larger(highest, close);
-    trails[t + 1] = Trail{close_sum += u64(close), square_sum += u64(close) * u64(close),
-                          bars_beyond(1, &Bar::high_ticks, &Trail::highs_below),
-                          bars_beyond(-1, &Bar::low_ticks, &Trail::lows_above)};
+    trails[t + 1] = RollingStats{close_sum += u64(close), square_sum += u64(close) * u64(close),
+                                 bars_beyond(1, &Bar::high_ticks, &RollingStats::highs_below),
+                                 bars_beyond(-1, &Bar::low_ticks, &RollingStats::lows_above)};
   }
   close_range[0] = lowest, close_range[1] = highest;
 }

@@ -14,14 +14,14 @@ struct Rule {
 
 // One for each bar, over roll-adjusted prices, after one of zeros. The sums may wrap around: the
 // rules use only combinations that do not depend on the price's level, and those fit.
-struct Trail {
+struct RollingStats {
   u64 close_sum, square_sum;
   i64 highs_below, lows_above;  // how many bars back, unbroken, the close is beyond
 };
 
 // `trail` points at the entry of the latest of `bars` bars. Returns the side to hold.
 template <i32 USES>
-FXBT_FN i64 follow_rule(const Rule& rule, const Trail* trail, i64 bars, f64 exposure) {
+FXBT_FN i64 follow_rule(const Rule& rule, const RollingStats* trail, i64 bars, f64 exposure) {
   const i64 first = rule.windows[0], second = rule.windows[1];
   auto sum = [&](i64 window) { return trail->close_sum - trail[-window].close_sum; };
   if (is_source<USES & BY_RULE, BY_SMA>(rule.kind == SMA)) {

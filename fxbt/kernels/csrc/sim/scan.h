@@ -17,12 +17,12 @@ struct Row {
 struct Scan {
   const Terms* terms;
   const Limits* limits;
-  const Plan* plans;
+  const DecisionSource* plans;
   i32 leg_count;
   const Bar* bars;
   const Book* books;
   const Row* rows;
-  Sources sources;
+  DecisionArrays sources;
 };
 
 // For a warp whose threads walk the same rows. Alone, each row would wait for memory several times,
@@ -31,7 +31,7 @@ template <i32 USES> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
 #ifdef __CUDACC__
   if (u32(row) % 32 != 0) return;
   const i64 ahead = smaller<i64>(row + threadIdx.x % 32, end - 1);
-  const Plan& plan = *in.plans;
+  const DecisionSource& plan = *in.plans;
   u32 bits = 0;
   auto touch = [&](const auto* record) {
     for (u32 word = 0; word < sizeof *record / 4; word += 8)  // one in each 32-byte sector
@@ -106,7 +106,8 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       const Allowance allowed =
           limited ? allowance(in.terms, in.limits, legs, leg_count, own, equity, row.imposed)
                   : Allowance{full, full, full};
-      const Request request = ask<USES>(in.plans[own], in.sources, bar_of(first), leg, allowed);
+      const OrderRequest request =
+          ask<USES>(in.plans[own], in.sources, bar_of(first), leg, allowed);
       if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;
       leg.exposure = request.exposure;
@@ -147,7 +148,7 @@ FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account&
     Scan own = in;
     own.terms = &terms;
     // An agent's plan has arrays that it indexes, so it could not stay in registers.
-    const Plan plan = *in.plans;
+    const DecisionSource plan = *in.plans;
     if (!(USES & BY_TABLE)) own.plans = &plan;
     Leg leg = legs[0];
     reached = scan<USES>(own, first, end, &leg, account, sink);

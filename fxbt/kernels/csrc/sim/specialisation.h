@@ -3,13 +3,13 @@
 #pragma once
 #include "common.h"
 
-enum Use : i32 {
+enum ScanFlag : i32 {
   SEVERAL_LEGS = 1,
   BOOKS = 2,
   STOPS = 4,
   FUNDING_OR_VOLUME = 8,
   LIMITS = 16,
-  // Where decisions come from, in the order of PlanKind and then RuleKind.
+  // Where decisions come from, in the order of SourceKind and then RuleKind.
   BY_EXPOSURES = 32,
   BY_TABLE = 64,
   BY_SMA = 128,

@@ -3,7 +3,7 @@
 #include "scan.h"
 
 // It starts as all zeros, but for `period_start`.
-struct Tally {
+struct RunStats {
   i64 fills, interventions, trips, winning_trips;
   f64 trip_gains, trip_losses;
   i64 closes_in_market;
