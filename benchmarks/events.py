@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from fxbt.configs.settings import FLOW_FEATURES, FeatureSettings
-from fxbt.data.features.pipeline import FeatureStream
+from fxbt.data.features.pipeline import feature_stream
 from fxbt.data.ingest.loading import load_market
 from fxbt.data.market import BarSeries, Market
 from fxbt.data.order_flow import features_from
@@ -76,7 +76,7 @@ def time_features(market: Market) -> None:
     features = FeatureSettings(order_flow=features_from(series.extra))
 
     def compute() -> None:
-        stream = FeatureStream(market.info.instrument, features)
+        stream = feature_stream(market.info.instrument, features)
         assert all(np.isfinite(stream.advance(chunk)[0]).all() for chunk in series.split(32_768))
 
     flow = f"{len(features.order_flow)} of {len(FLOW_FEATURES)} for order flow"

@@ -8,7 +8,16 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import (
+    CancelledError,
+    DivergenceError,
+    FeedError,
+    FormatError,
+    InputError,
+    ResourceError,
+    StorageError,
+    StrategyError,
+)
 
 if TYPE_CHECKING:
     from fxbt.api.backtest import backtest
@@ -18,11 +27,20 @@ if TYPE_CHECKING:
     from fxbt.api.study import tune, walkforward
     from fxbt.api.sweep import sweep
     from fxbt.api.train import train
+    from fxbt.core.progress import Progress
     from fxbt.feed.stream.publisher import Publisher
 
 __all__ = [
+    "CancelledError",
+    "DivergenceError",
+    "FeedError",
+    "FormatError",
     "InputError",
+    "Progress",
     "Publisher",
+    "ResourceError",
+    "StorageError",
+    "StrategyError",
     "backtest",
     "export",
     "load",
@@ -33,6 +51,7 @@ __all__ = [
     "walkforward",
 ]
 _MODULES = {
+    "Progress": "fxbt.core.progress",
     "Publisher": "fxbt.feed.stream.publisher",
     "backtest": "fxbt.api.backtest",
     "export": "fxbt.api.export",

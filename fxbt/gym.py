@@ -7,8 +7,9 @@ import numpy as np
 from fxbt.api.request import MarketRequest, listed, warn
 from fxbt.api.train import read_markets
 from fxbt.configs.layers import user_layer
-from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import FEATURE_LIMIT, WARM_UP_BARS, FeatureStream, feature_names
+from fxbt.core.errors import InputError, ResourceError
+from fxbt.data.features.base import FEATURE_LIMIT
+from fxbt.data.features.pipeline import feature_names, feature_stream, warm_up_bars
 from fxbt.engine.account import account_records
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
@@ -19,7 +20,7 @@ try:
     from gymnasium import spaces
     from gymnasium.vector.utils import batch_space
 except ImportError:
-    raise InputError("the environment needs gymnasium: pip install 'fxbt[gym]'") from None
+    raise ResourceError("the environment needs gymnasium: pip install 'fxbt[gym]'") from None
 
 Info = dict[str, Any]
 
@@ -48,11 +49,12 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
         request.only_layer()
         (context,), (series,), warnings = read_markets(request)
         own = context.settings
-        features, volatility_ticks = FeatureStream(own.instrument, own.features).advance(series)
-        playable_bars = len(series) - WARM_UP_BARS - 1
+        features, volatility_ticks = feature_stream(own.instrument, own.features).advance(series)
+        warming_bars = warm_up_bars(own.features)
+        playable_bars = len(series) - warming_bars - 1
         if playable_bars < (episode_bars or 1):
             raise InputError(
-                f"{len(series)} bars are too few: features need {WARM_UP_BARS} to warm up, and "
+                f"{len(series)} bars are too few: features need {warming_bars} to warm up, and "
                 f"an episode then needs {(episode_bars or 1) + 1}"
             )
         terms, limits = account_records([context])[:2]
@@ -60,8 +62,8 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
             warnings.append("the environment applies no stop, risk limit or margin; backtests do")
         warn(warnings)
 
-        series, volatility_ticks = series[WARM_UP_BARS:], volatility_ticks[WARM_UP_BARS:]
-        self._features, self._close_ns = features[WARM_UP_BARS:], series.bars["close_ns"]
+        series, volatility_ticks = series[warming_bars:], volatility_ticks[warming_bars:]
+        self._features, self._close_ns = features[warming_bars:], series.bars["close_ns"]
         self._markets = TrainingEnv(
             Cpu(), [EnvLeg(own, series.bars, volatility_ticks, series.books)]
         )

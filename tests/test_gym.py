@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 import fxbt
 from examples import stable_baselines
-from fxbt.data.features.pipeline import WARM_UP_BARS
+from fxbt.data.features.builtin import WARM_UP_BARS
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.actions import ActionSpace

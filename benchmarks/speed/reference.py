@@ -8,7 +8,8 @@ import numpy as np
 
 import fxbt
 from fxbt.configs.settings import FeatureSettings
-from fxbt.data.features.pipeline import WARM_UP_BARS, feature_names
+from fxbt.data.features.builtin import WARM_UP_BARS
+from fxbt.data.features.pipeline import feature_names
 from fxbt.data.market import Market
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.engine.account import InstrumentContext

@@ -11,7 +11,7 @@ import numpy as np
 import fxbt
 from benchmarks.speed.timing import Bench, race
 from fxbt.core.arrays import Singles
-from fxbt.data.features.pipeline import FeatureStream
+from fxbt.data.features.pipeline import feature_stream
 from fxbt.data.market import CHUNK_BARS
 from fxbt.export.onnx_file import load_onnx
 from fxbt.export.runtimes import make_runtime
@@ -54,7 +54,7 @@ def run(bench: Bench) -> None:
         for runtime, precision in ENTRIES:
             path = fxbt.export(trained, out=Path(name, f"{precision}.onnx"), precision=precision)
             model, graph = load_onnx(path.path)
-            stream = FeatureStream(model.settings.instrument, model.settings.features)
+            stream = feature_stream(model.settings.instrument, model.settings.features)
             features = stream.advance(bars._market.series)[0]
             chunks = np.split(features, range(CHUNK_BARS, len(features), CHUNK_BARS))
             started_s = time.perf_counter()
@@ -67,7 +67,7 @@ def run(bench: Bench) -> None:
             label = f"{runtime} {precision}" if runtime == "tensorrt" else runtime
             agents[label] = Agent(model, network, device, 0.0)
             found[label] = (
-                f"Q within {check['max_q_error']:.1e}, {check['decisions_differing']:.4%} differ, "
+                f"Q within {check.max_q_error:.1e}, {check.decisions_differing:.4%} differ, "
                 f"ready in {ready_s:.1f} s, backtest {time.perf_counter() - started_s:.2f} s: "
                 f"{summary['fills']:,} fills, {summary['net_pnl']:,.0f}, "
                 f"{summary['ledger_sha256'][:8]}"

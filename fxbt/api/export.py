@@ -1,16 +1,12 @@
 """`fxbt.export`: write a trained model as ONNX or as a TensorRT engine."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fxbt.api.request import PathName
 from fxbt.api.results import Export
 from fxbt.core.errors import InputError
 from fxbt.core.files import write_bytes
 from fxbt.model.artifact import MODEL_FILE, load_run
-
-if TYPE_CHECKING:
-    pass
 
 
 def export(
@@ -25,6 +21,6 @@ def export(
         raise InputError(f"{path}: that name belongs to a run's own model; use another")
     if format == "tensorrt" and path.suffix.lower() == ".onnx":
         raise InputError(f"{path}: an engine is not an ONNX file; use a name ending in .engine")
-    content, check = exported(model, format, precision)
+    content, summary = exported(model, format, precision, path)
     write_bytes(path, content)
-    return Export(path, {"format": format, "path": str(path), "bytes": len(content), **check})
+    return Export(path, summary)

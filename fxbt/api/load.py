@@ -1,6 +1,6 @@
 """`fxbt.load`: read bars once, to use them in several calls."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fxbt.api.request import (
     Configs,
@@ -12,9 +12,7 @@ from fxbt.api.request import (
 )
 from fxbt.api.results import Bars
 from fxbt.configs.layers import user_layer
-
-if TYPE_CHECKING:
-    pass
+from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 
 
 def load(
@@ -25,14 +23,17 @@ def load(
     settings: Values = None,
     start: str | None = None,
     end: str | None = None,
+    progress: ProgressCallback | None = None,
+    cancel: CancelEvent | None = None,
 ) -> Bars:
     """Read and roll one instrument's bars, from paths or a pandas, Polars or Arrow table."""
     request = MarketRequest(
         data, None, instrument, user_layer(listed(config), settings), start, end
     )
     layer = request.only_layer()
-    bars = Bars(request.market(layer, None))
-    warn(bars.summary["warnings"])
+    with monitored(progress, cancel):
+        market = request.market(layer, None)
+    warn(market.info.warnings)
     if any({"account", "costs", "risk"} & set(key.split(".")) for key in layer):
         warn(["account, costs and risk settings do not travel with bars; give them to each run"])
-    return bars
+    return Bars(market)

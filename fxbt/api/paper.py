@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from fxbt.api.request import (
     Configs,
@@ -16,8 +17,8 @@ from fxbt.api.request import (
     PathName,
     Symbols,
     Values,
-    about_run,
     by_symbol,
+    describe_run,
     listed,
     title_of,
     warn,
@@ -26,7 +27,9 @@ from fxbt.api.results import Backtest
 from fxbt.configs.layers import Layer, resolve_partial, user_layer
 from fxbt.core.errors import InputError
 from fxbt.core.files import locked
+from fxbt.core.progress import CancelEvent, ProgressCallback, is_cancelled, monitored
 from fxbt.core.signals import stop_requests
+from fxbt.core.summaries import widened
 from fxbt.data.market import Span
 from fxbt.engine.account import check_account
 from fxbt.engine.results import Results
@@ -45,6 +48,7 @@ from fxbt.live.marketdata.feed_handler import FeedHandler
 from fxbt.live.marketdata.subscriber import Subscriber
 from fxbt.live.prometheus import metrics_address, served_metrics
 from fxbt.live.session import PaperSession, SessionView
+from fxbt.live.summary import AuditSummary, PaperSummary
 from fxbt.live.trader import Trader
 from fxbt.report.session import session_warnings, write_empty, write_session
 from fxbt.strategies.spec import StrategySpec
@@ -107,9 +111,11 @@ def paper(
     start: str | None = None,
     end: str | None = None,
     device: str = "auto",
+    progress: ProgressCallback | None = None,
+    cancel: CancelEvent | None = None,
     _show: SessionView = lambda _: None,
 ) -> Backtest:
-    """Trade a live feed on a simulated account, until Ctrl-C or SIGTERM, or the feed's end."""
+    """Trade a live feed on a simulated account, until it is stopped or the feed ends."""
     given = PaperRequest(
         feeds=listed(feed),
         model=model,
@@ -128,8 +134,8 @@ def paper(
         end=end,
         device=device,
     )
-    with stop_requests() as stopped:
-        return run_paper(given, stopped, _show)
+    with monitored(progress, cancel), stop_requests() as signalled:
+        return run_paper(given, lambda: signalled() or is_cancelled(), _show)
 
 
 def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionView) -> Backtest:
@@ -163,7 +169,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
                 else subscriber.discover(symbols, feed.timeout_s, stopped)
             )
             if topics is None:
-                return Backtest(None, write_empty(folder, resolve_partial(layers[0]), {}))
+                return Backtest(None, write_empty(folder, resolve_partial(layers[0]), None))
             alarms = _Alarms()
             legs = [
                 session_header.handler_for(*topic, spec, layer, span, alarms)
@@ -180,8 +186,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
                 session_header.require_same(folder, earlier, now)
             tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, specs)
             strategies = [c.build_live(h, device) for c, h in zip(specs, contexts, strict=True)]
-            spaces = [spec.space for spec in specs]
-            trader = Trader(legs, strategies, spaces, stream)
+            trader = Trader(legs, strategies, stream)
             session = PaperSession(folder, title_of(specs, contexts), trader, subscriber)
             if earlier:
                 size = session.recover(size)
@@ -210,7 +215,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
         return _outcome(folder, session, specs, device.name, warnings)
 
 
-def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> dict[str, Any]:
+def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> AuditSummary:
     """`model` and `strategy` are needed only if they are no longer where they were."""
     stored, _ = session_header.read_header(folder)
     symbols = [leg.symbol for leg in stored.legs]
@@ -299,12 +304,13 @@ def _outcome(
         recorded.contexts,
     )
     results, specs = Results(history, contexts), [specs[leg] for leg in recorded.legs]
-    summary = summarise(results, [spec.space for spec in specs])
+    ledger = summarise(results, [spec.space for spec in specs])
     for spec, context, leg in zip(specs, contexts, history.legs, strict=True):
-        caveats = spec.caveats(context, leg.open_ns, leg.close_ns, figures["warm_up_bars"])
+        caveats = spec.caveats(context, leg.open_ns, leg.close_ns, figures.warm_up_bars)
         warnings += warn(caveats + spec.remarks(leg), context, len(contexts))
-    warnings += warn(summary["warnings"] + session_warnings(figures, recorded, trader))
-    summary |= about_run(specs, contexts, device, warnings) | {"paper": figures}
-    summary["title"] = f"Paper trading: {summary['title']}"
+    warnings += warn(ledger.warnings + session_warnings(figures, recorded, trader))
+    run = asdict(describe_run(specs, contexts, device, warnings))
+    run["title"] = f"Paper trading: {run['title']}"
+    summary = widened(ledger, PaperSummary, **run, paper=figures)
     write_session(folder, recorded, results, summary, specs)
     return Backtest(results, summary)

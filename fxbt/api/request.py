@@ -25,6 +25,7 @@ from fxbt.data.readers.sources import find_sources, is_table
 from fxbt.data.readers.times import parse_span
 from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
 from fxbt.engine.account import InstrumentContext, check_account
+from fxbt.engine.summary_types import RunDescription
 from fxbt.feed.history.client import HistoryClient, open_feed
 from fxbt.feed.history.server import embedded_replay
 from fxbt.feed.sockets import ClientKeys
@@ -58,12 +59,12 @@ class InstrumentFeed:
     """One instrument, ready to run."""
 
     context: InstrumentContext
-    feed: HistoryClient
+    client: HistoryClient
     columns: Sequence[str]
     span: Span
 
     def chunks(self) -> Iterator[BarSeries]:
-        return self.feed.chunks(self.context.settings.instrument.tick, self.columns, self.span)
+        return self.client.chunks(self.context.settings.instrument.tick, self.columns, self.span)
 
     def series(self) -> BarSeries:
         return BarSeries.joined(list(self.chunks()))
@@ -173,22 +174,20 @@ class MarketRequest:
         ]
         if len(endpoints) != len(layers):
             raise InputError("give one --feed for each --instrument, in the same order")
-        market_feeds = []
         keys = [ClientKeys()] * len(endpoints)
         if self._endpoints:
             keys = ClientKeys.each(resolve_partial(self._layer).feed, len(endpoints))
+        feeds = []
         for endpoint, layer, wanted, own in zip(endpoints, layers, columns, keys, strict=True):
-            feed = stack.enter_context(
-                open_feed(endpoint, resolve_partial(layer).feed.timeout_s, own)
-            )
+            timeout_s = resolve_partial(layer).feed.timeout_s
+            client = stack.enter_context(open_feed(endpoint, timeout_s, own))
             source = endpoint if self._endpoints else "the loaded data"
-            feed.warnings += feed.info.unmet(layer, source)
-            context = InstrumentContext(feed.info, feed.info.settings(layer))
-            market_feeds.append(
-                InstrumentFeed(context, feed, feed.columns if wanted is None else wanted, self.span)
-            )
-        check_account([market_feed.context for market_feed in market_feeds])
-        return market_feeds
+            client.warnings += client.info.unmet(layer, source)
+            context = InstrumentContext(client.info, client.info.settings(layer))
+            names = client.columns if wanted is None else wanted
+            feeds.append(InstrumentFeed(context, client, names, self.span))
+        check_account([feed.context for feed in feeds])
+        return feeds
 
     def announce(
         self, contexts: Sequence[InstrumentContext], swept: Sequence[str] = ()
@@ -207,7 +206,7 @@ class MarketRequest:
             )
             if not (paid or any(key.startswith("costs.") for key in swept)):
                 notes.append(
-                    f"costs {'beyond the spread ' * has_books}are 0, "
+                    f"costs {'beyond the spread ' if has_books else ''}are 0, "
                     "so results are better than real trading would give; "
                     "name a known contract with --instrument, or set the costs.* settings"
                 )
@@ -243,23 +242,23 @@ def title_of(specs: Sequence[StrategySpec], contexts: Sequence[InstrumentContext
     return "; ".join(f"{spec.name} on {context.symbol}" for spec, context in pairs)
 
 
-def about_run(
+def describe_run(
     specs: Sequence[StrategySpec],
     contexts: Sequence[InstrumentContext],
     device: str,
     warnings: list[str],
-) -> dict[str, Any]:
-    modelled = (spec.runtime for spec in specs if spec.space)
-    runtime = ", ".join(dict.fromkeys(modelled)) or "native"
+) -> RunDescription:
+    """Call it after the run: it also warns of a runtime that changed any decisions."""
+    runtime = ", ".join(dict.fromkeys(spec.runtime for spec in specs if spec.space)) or "native"
     checks = [check for spec in specs for check in spec.runtime_checks()]
-    differences = [runtime_difference(c, runtime) for c in checks if c["decisions_differing"]]
-    return {
-        "title": title_of(specs, contexts),
-        "device": device,
-        "runtime": runtime,
-        "runtime_checks": checks,
-        "warnings": warnings + warn(differences),
-    }
+    differences = [runtime_difference(c, runtime) for c in checks if c.decisions_differing]
+    return RunDescription(
+        title=title_of(specs, contexts),
+        device=device,
+        runtime=runtime,
+        runtime_checks=checks,
+        warnings=warnings + warn(differences),
+    )
 
 
 def _own(items: BySymbol, symbol: str) -> list[Any]:

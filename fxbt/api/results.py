@@ -3,24 +3,46 @@
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Struct
 
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
+from fxbt.core.summaries import as_dict
 from fxbt.data.market import Market
 from fxbt.engine.results import Results
+from fxbt.engine.summary_types import LedgerSummary, SweepSummary
+from fxbt.live.summary import EmptyPaperSummary
 from fxbt.report import study_wording, wording
 from fxbt.strategies.user import bars_frame
+from fxbt.study.summary import TuningSummary, WalkForwardSummary
+from fxbt.train.summary import TrainingSummary
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fxbt.export.formats import ExportSummary  # noqa: F401
 
-class _Result:
-    summary: dict[str, Any]
+Summary = TypeVar("Summary", bound=Struct)
+
+
+class BarsSummary(Struct, frozen=True, kw_only=True):
+    symbol: str
+    tick_size: float | None
+    start: str
+    end: str
+    bars: int
+    rolls: int
+    warnings: list[str]
+
+
+class _Result(Generic[Summary]):
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary  # for fxbt's own use; users have the dict
+        self.summary = as_dict(summary)
 
     def _headline(self) -> str:
         raise NotImplementedError
@@ -40,20 +62,22 @@ class _Result:
         )
 
 
-class Bars(_Result):
+class Bars(_Result[BarsSummary]):
     """One instrument's data, read once. Pass it wherever data is taken."""
 
     def __init__(self, market: Market) -> None:
         self._market, bars = market, market.series.bars
-        self.summary = {
-            "symbol": market.info.instrument.symbol,
-            "tick_size": market.info.instrument.tick_size,
-            "start": iso(bars["open_ns"][0]),
-            "end": iso(bars["close_ns"][-1]),
-            "bars": len(bars),
-            "rolls": int(np.count_nonzero(np.diff(bars["contract"]))),
-            "warnings": market.info.warnings,
-        }
+        super().__init__(
+            BarsSummary(
+                symbol=market.info.instrument.symbol,
+                tick_size=market.info.instrument.tick_size,
+                start=iso(bars["open_ns"][0]),
+                end=iso(bars["close_ns"][-1]),
+                bars=len(bars),
+                rolls=int(np.count_nonzero(np.diff(bars["contract"]))),
+                warnings=market.info.warnings,
+            )
+        )
 
     @cached_property
     def bars(self) -> "pd.DataFrame":
@@ -61,43 +85,45 @@ class Bars(_Result):
         return bars_frame(self._market.series, self._market.info.instrument)
 
     def _headline(self) -> str:
-        return f"{self.summary['symbol']} {wording.span_covered(self.summary)}".strip()
+        summary = self._summary
+        return f"{summary.symbol} {wording.span_covered(summary, summary.rolls)}".strip()
 
     def _table(self) -> "pd.DataFrame":
         return self.bars.head()
 
 
-class _SavedResult(_Result):
+class _SavedResult(_Result[Summary]):
     """Usable as a path."""
 
-    def __init__(self, path: Path, summary: dict[str, Any]) -> None:
-        self.path, self.summary = path, summary
+    def __init__(self, path: Path, summary: Summary) -> None:
+        super().__init__(summary)
+        self.path = path
 
     def __fspath__(self) -> str:
         return str(self.path)
 
 
-class Run(_SavedResult):
+class Run(_SavedResult[TrainingSummary]):
     @cached_property
     def history(self) -> "pd.DataFrame":
         return pa.Table.from_pylist(self.summary["history"]).to_pandas()
 
     def _headline(self) -> str:
-        return wording.training_verdict(self.summary)
+        return wording.training_verdict(self._summary)
 
     def _table(self) -> "pd.DataFrame":
         return self.history
 
 
-class Export(_SavedResult):
+class Export(_SavedResult["ExportSummary"]):
     def _headline(self) -> str:
-        return wording.export_verdict(self.summary)
+        return wording.export_verdict(self._summary)
 
 
-class Backtest(_Result):
-    def __init__(self, results: Results | None, summary: dict[str, Any]) -> None:
-        """A paper session in which no bar closed has a summary alone."""
-        self._found, self.summary = results, summary
+class Backtest(_Result[LedgerSummary | EmptyPaperSummary]):
+    def __init__(self, results: Results | None, summary: LedgerSummary | EmptyPaperSummary) -> None:
+        super().__init__(summary)
+        self._found = results  # None for a paper session in which no bar closed
 
     @property
     def _results(self) -> Results:
@@ -122,37 +148,40 @@ class Backtest(_Result):
         return self._results.interventions_table().to_pandas()
 
     def _headline(self) -> str:
-        return wording.backtest_verdict(self.summary)
+        return wording.backtest_verdict(self._summary)
 
     def _table(self) -> "pd.DataFrame | None":
         import pandas as pd
 
-        if self._found is None:
+        if isinstance(self._summary, EmptyPaperSummary):
             return None
-        shown = wording.headline_figures(self.summary) | wording.more_figures(self.summary)
+        shown = wording.headline_figures(self._summary) | wording.more_figures(self._summary)
         return pd.DataFrame({"": shown})
 
 
-class Sweep(_Result):
-    def __init__(self, table: pa.Table, summary: dict[str, Any]) -> None:
-        self._runs, self.summary = table, summary
+class Sweep(_Result[SweepSummary]):
+    def __init__(self, table: pa.Table, summary: SweepSummary) -> None:
+        super().__init__(summary)
+        self._runs = table
 
     @cached_property
     def results(self) -> "pd.DataFrame":
         return self._runs.to_pandas()
 
     def _headline(self) -> str:
-        return wording.sweep_verdict(self.summary)
+        return wording.sweep_verdict(self._summary)
 
     def _table(self) -> "pd.DataFrame":
-        shown = [*self.summary["keys"], "sharpe", "net_pnl", "max_drawdown", "trades"]
+        shown = [*self._summary.keys, "sharpe", "net_pnl", "max_drawdown", "trades"]
         return self.results.sort_values("sharpe", ascending=False).head(10)[shown]
 
 
 class WalkForward(Backtest):
     """Its tables are of the joined test stretches."""
 
-    def __init__(self, results: Results, summary: dict[str, Any], model: Path) -> None:
+    _summary: WalkForwardSummary
+
+    def __init__(self, results: Results, summary: WalkForwardSummary, model: Path) -> None:
         super().__init__(results, summary)
         self.model = model
 
@@ -161,19 +190,20 @@ class WalkForward(Backtest):
         return pa.Table.from_pylist(self.summary["by_fold"]).to_pandas()
 
     def _headline(self) -> str:
-        return study_wording.walk_verdict(self.summary)
+        return study_wording.walk_verdict(self._summary)
 
 
-class Tuning(_Result):
-    def __init__(self, table: pa.Table, summary: dict[str, Any], model: Path, config: Path) -> None:
-        self._trials, self.summary, self.model, self.config = table, summary, model, config
+class Tuning(_Result[TuningSummary]):
+    def __init__(self, table: pa.Table, summary: TuningSummary, model: Path, config: Path) -> None:
+        super().__init__(summary)
+        self._trials, self.model, self.config = table, model, config
 
     @cached_property
     def trials(self) -> "pd.DataFrame":
         return self._trials.to_pandas()
 
     def _headline(self) -> str:
-        return study_wording.tuning_verdict(self.summary)
+        return study_wording.tuning_verdict(self._summary)
 
     def _table(self) -> "pd.DataFrame":
         return self.trials

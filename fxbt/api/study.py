@@ -14,7 +14,6 @@ import msgspec
 
 from fxbt.api.request import (
     Configs,
-    MarketRequest,
     PathName,
     Symbols,
     Values,
@@ -25,18 +24,20 @@ from fxbt.api.results import Tuning, WalkForward
 from fxbt.api.train import TrainRequest, read_markets
 from fxbt.configs.layers import Layer, as_toml, checked, setting_types, user_layer
 from fxbt.core.clock import iso
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.core.files import locked
+from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
+from fxbt.core.summaries import widened
 from fxbt.data.features.pipeline import input_columns
 from fxbt.report import studies
 from fxbt.study import verdict
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
 from fxbt.study.scheduler import Scheduler, open_scheduler
 from fxbt.study.space import search_space
-from fxbt.study.trials import STUDY_FILE, STUDY_VERSION, Study, continued, earlier_study
+from fxbt.study.summary import TuningSummary, WalkForwardSummary
+from fxbt.study.trials import STUDY_FILE, STUDY_FORMAT, Study, continued, earlier_study
 from fxbt.study.walkforward import WalkForwardTest, walk_forward
 from fxbt.train.dataset import check_alike, series_sha256
-from fxbt.train.profiles import with_profile
 from fxbt.train.run_folder import CHECKPOINT_FILE
 
 # A trial that changes one of these has other bars, other features or other settings beneath it.
@@ -65,10 +66,16 @@ def walkforward(
     device: str = "auto",
     jobs: int | None = None,
     cluster: str | None = None,
+    progress: ProgressCallback | None = None,
+    cancel: CancelEvent | None = None,
 ) -> WalkForward:
     """Train on each fold's past, test on what follows, and say whether there is an edge."""
-    order = TrainRequest(data, listed(instrument), user_layer(listed(config), settings), start, end)
-    return run_walkforward(order, StudyOptions(Path(out).expanduser(), device, jobs, cluster))
+    layer = user_layer(listed(config), settings)
+    request = TrainRequest(data, listed(instrument), layer, start, end)
+    with monitored(progress, cancel):
+        return _run_walkforward(
+            request, StudyOptions(Path(out).expanduser(), device, jobs, cluster)
+        )
 
 
 def tune(
@@ -84,41 +91,47 @@ def tune(
     device: str = "auto",
     jobs: int | None = None,
     cluster: str | None = None,
+    progress: ProgressCallback | None = None,
+    cancel: CancelEvent | None = None,
 ) -> Tuning:
     """Search `space` by walk-forward tests, then test the best settings on a final span."""
-    order = TrainRequest(data, listed(instrument), user_layer(listed(config), settings), start, end)
-    return run_tuning(order, space, StudyOptions(Path(out).expanduser(), device, jobs, cluster))
+    layer = user_layer(listed(config), settings)
+    request = TrainRequest(data, listed(instrument), layer, start, end)
+    with monitored(progress, cancel):
+        return _run_tuning(
+            request, space, StudyOptions(Path(out).expanduser(), device, jobs, cluster)
+        )
 
 
-def run_walkforward(order: TrainRequest, place: StudyOptions) -> WalkForward:
-    if (place.folder / STUDY_FILE).exists():
-        raise InputError(f"{place.folder}: holds a study of fxbt tune; choose another --out")
-    with _working(place) as scheduler:
-        study_data, warnings = _read(order, scheduler.profile(), announce=True)
+def _run_walkforward(request: TrainRequest, options: StudyOptions) -> WalkForward:
+    if (options.folder / STUDY_FILE).exists():
+        raise InputError(f"{options.folder}: holds a study of fxbt tune; choose another --out")
+    with _scheduler_in(options) as scheduler:
+        study_data, warnings = _read(request, scheduler.profile(), announce=True)
         bounds_ns = fold_bounds(study_data)
         folds = make_folds(study_data, bounds_ns, bounds_ns[0])
         scheduler.fit(study_data)
         walk = walk_forward(
             study_data, folds, scheduler, 1 + study_data.settings.walkforward.earlier_trials
         )
-        summary = _about(walk, "Walk-forward test", scheduler, place.folder, warnings)
-        studies.write_walk(place.folder, walk, summary)
-    return WalkForward(walk.results, summary, place.folder / studies.MODEL_FOLDER)
+        summary = _judged(walk, "Walk-forward test", scheduler, options.folder, warnings)
+        studies.write_walk(options.folder, walk, summary)
+    return WalkForward(walk.results, summary, options.folder / studies.MODEL_FOLDER)
 
 
-def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tuning:
+def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) -> Tuning:
     if not find_spec("optuna"):
-        raise InputError("fxbt tune needs Optuna: pip install 'fxbt[tune]'")
+        raise ResourceError("fxbt tune needs Optuna: pip install 'fxbt[tune]'")
     from fxbt.study.search import Search, best_of, search_figures
 
-    space, folder = search_space(given_space, order.layer), place.folder
-    with _working(place) as scheduler:
+    space, folder = search_space(given_space, request.layer), options.folder
+    with _scheduler_in(options) as scheduler:
         earlier = earlier_study(folder)
         profile = earlier.arguments["train.profile"] if earlier else scheduler.profile()
-        whole, warnings = _read(order, profile, announce=True)
-        layer = order.layer | {"train.profile": whole.settings.train.profile}
+        whole, warnings = _read(request, profile, announce=True)
+        layer = request.layer | {"train.profile": whole.settings.train.profile}
         arguments = {key: value for key, value in layer.items() if key != "tune.trials"}
-        now = Study(STUDY_VERSION, arguments, msgspec.to_builtins(space), _sha256(whole))
+        now = Study(STUDY_FORMAT.version, arguments, msgspec.to_builtins(space), _sha256(whole))
         study = continued(earlier, now, folder)
         searched = round(len(whole.closes_ns) * (1 - whole.settings.tune.holdout_share))
         if not 0 < searched < len(whole.closes_ns) - 1:
@@ -127,7 +140,7 @@ def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tu
         base, reading = whole.until(holdout_ns), Lock()
 
         def read(values: Layer) -> StudyData:
-            return _read(replace(order, layer=layer | values), profile)[0]
+            return _read(replace(request, layer=layer | values), profile)[0]
 
         def data_for(values: Layer) -> StudyData:
             is_plain = all(key in setting_types() for key in (*layer, *values))
@@ -148,45 +161,52 @@ def run_tuning(order: TrainRequest, given_space: Any, place: StudyOptions) -> Tu
         final = read(values := checked(best.values))
         folds = make_folds(final, [holdout_ns, int(final.closes_ns[-1])], search.bounds_ns[0])
         walk = walk_forward(final, folds, scheduler, len(study.holdout_trials))
-        holdout = _about(walk, "Tuning", scheduler, folder, warnings + _search_warnings(study))
+        holdout = _judged(walk, "Tuning", scheduler, folder, warnings + _search_warnings(study))
         found = search_figures(study.trials, whole.settings.walkforward.earlier_trials)
-        reasons = [verdict.search_reason(found), *holdout["reasons"]]
-        summary = {
-            **{key: holdout[key] for key in ("version", "title", "device", "model", "warnings")},
-            "verdict": verdict.verdict_of(reasons),
-            "reasons": reasons,
-            **found,
-            "search_start": iso(search.bounds_ns[0]),
-            "search_end": iso(holdout_ns),
-            "config": str(folder / studies.BEST_FILE),
-            "holdout": holdout,
-        }
-        named = {"instrument.symbol": order.instruments[0]} if len(order.instruments) == 1 else {}
+        reasons = [verdict.search_reason(found), *holdout.reasons]
+        summary = widened(
+            found,
+            TuningSummary,
+            version=holdout.version,
+            title=holdout.title,
+            device=holdout.device,
+            model=holdout.model,
+            warnings=holdout.warnings,
+            verdict=verdict.verdict_of(reasons),
+            reasons=reasons,
+            search_start=iso(search.bounds_ns[0]),
+            search_end=iso(holdout_ns),
+            config=str(folder / studies.BEST_FILE),
+            holdout=holdout,
+        )
+        named = (
+            {"instrument.symbol": request.instruments[0]} if len(request.instruments) == 1 else {}
+        )
         config = {k: v for k, v in (layer | named | values).items() if not k.startswith("tune.")}
         studies.write_tuning(folder, walk, summary, study.table(), as_toml(config))
     return Tuning(study.table(), summary, folder / studies.MODEL_FOLDER, folder / studies.BEST_FILE)
 
 
 @contextmanager
-def _working(place: StudyOptions) -> Iterator[Scheduler]:
-    for folder in (place.folder, place.folder / studies.MODEL_FOLDER):
+def _scheduler_in(options: StudyOptions) -> Iterator[Scheduler]:
+    for folder in (options.folder, options.folder / studies.MODEL_FOLDER):
         if (folder / CHECKPOINT_FILE).exists():
             raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
     with (
-        locked(place.folder, "running a study in", [STUDY_FILE]),
-        open_scheduler(place.folder, place.device, place.jobs, place.cluster) as scheduler,
+        locked(options.folder, "running a study in", [STUDY_FILE]),
+        open_scheduler(options.folder, options.device, options.jobs, options.cluster) as scheduler,
     ):
         yield scheduler
 
 
-def _read(order: TrainRequest, profile: str, announce: bool = False) -> tuple[StudyData, list[str]]:
-    layer = with_profile(order.layer, profile)
-    request = MarketRequest(order.data, None, order.instruments, layer, order.start, order.end)
-    contexts, series, warnings = read_markets(request)
+def _read(
+    request: TrainRequest, profile: str, announce: bool = False
+) -> tuple[StudyData, list[str]]:
+    markets = request.with_profile(profile).markets()
+    contexts, series, warnings = read_markets(markets)
     check_alike(contexts)
-    return StudyData(contexts, series), request.announce(contexts) + warn(
-        warnings
-    ) if announce else []
+    announced = markets.announce(contexts) + warn(warnings) if announce else []
+    return StudyData(contexts, series), announced
 
 
 def _sha256(study_data: StudyData) -> str:
@@ -195,16 +215,22 @@ def _sha256(study_data: StudyData) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
-def _about(
+def _judged(
     walk: WalkForwardTest, kind: str, scheduler: Scheduler, folder: Path, warnings: list[str]
-) -> dict[str, Any]:
-    return walk.summary | {
-        "title": f"{kind} on {', '.join(context.symbol for context in walk.study_data.contexts)}",
-        "device": scheduler.device,
-        "runtime": "native",
-        "model": str(folder / studies.MODEL_FOLDER),
-        "warnings": warnings + warn(walk.summary["warnings"]),
-    }
+) -> WalkForwardSummary:
+    """The test's figures with their verdict."""
+    figures, reasons = walk.summary, verdict.walk_reasons(walk.summary)
+    return widened(
+        figures,
+        WalkForwardSummary,
+        verdict=verdict.verdict_of(reasons),
+        reasons=reasons,
+        title=f"{kind} on {', '.join(context.symbol for context in walk.study_data.contexts)}",
+        device=scheduler.device,
+        runtime="native",
+        model=str(folder / studies.MODEL_FOLDER),
+        warnings=warnings + warn(figures.warnings + verdict.cautions(figures)),
+    )
 
 
 def _search_warnings(study: Study) -> list[str]:

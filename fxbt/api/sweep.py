@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from fxbt.api.request import (
     Configs,
@@ -12,7 +13,7 @@ from fxbt.api.request import (
     PathName,
     Symbols,
     Values,
-    about_run,
+    describe_run,
     listed,
     open_feeds,
     output_folder,
@@ -20,12 +21,15 @@ from fxbt.api.request import (
 )
 from fxbt.api.results import Sweep
 from fxbt.configs.layers import user_layer
+from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
+from fxbt.core.summaries import widened
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import run_backtest
 from fxbt.engine.grid import combination, parse_grid
 from fxbt.engine.results import Results
 from fxbt.engine.summary import summarise
+from fxbt.engine.summary_types import SweepSummary
 from fxbt.engine.sweep import run_sweep
 from fxbt.export.runtimes import device_for
 from fxbt.kernels.device import Cpu, Device
@@ -34,9 +38,6 @@ from fxbt.report.sampling import report_samples
 from fxbt.report.sections import BacktestView
 from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.variants import strategy_keys, variant_groups
-
-if TYPE_CHECKING:
-    pass
 
 
 def sweep(
@@ -53,37 +54,32 @@ def sweep(
     start: str | None = None,
     end: str | None = None,
     device: str = "auto",
+    progress: ProgressCallback | None = None,
+    cancel: CancelEvent | None = None,
 ) -> Sweep:
     """Backtest every combination in `grid`, whose keys are settings or strategy parameters."""
-    values = parse_grid(grid)
-    request = MarketRequest(
-        data, None, instrument, user_layer(listed(config), settings), start, end
-    )
+    values, layer = parse_grid(grid), user_layer(listed(config), settings)
+    request = MarketRequest(data, None, instrument, layer, start, end)
     specs, place = request.choose(model, strategy, runtime), device_for(runtime, device)
     outer, inner = strategy_keys(values, specs)
-    with ExitStack() as stack:
-        market_feeds = open_feeds(
-            request, stack, specs, [spec.columns_for(values) for spec in specs]
-        )
-        contexts, series = (
-            [market_feed.context for market_feed in market_feeds],
-            [market_feed.series() for market_feed in market_feeds],
-        )
-    folder = output_folder(out)
-    warnings = request.announce(contexts, list(values))
-    for spec, market_feed, chunk in zip(specs, market_feeds, series, strict=True):
-        caveats = spec.caveats(market_feed.context, chunk.bars["open_ns"], chunk.bars["close_ns"])
-        warnings += warn(
-            market_feed.feed.warnings + caveats, market_feed.context, len(market_feeds)
-        )
+    with monitored(progress, cancel):
+        with ExitStack() as stack:
+            feeds = open_feeds(request, stack, specs, [spec.columns_for(values) for spec in specs])
+            contexts, series = [feed.context for feed in feeds], [feed.series() for feed in feeds]
+        folder = output_folder(out)
+        warnings = request.announce(contexts, list(values))
+        for spec, feed, chunk in zip(specs, feeds, series, strict=True):
+            caveats = spec.caveats(feed.context, chunk.bars["open_ns"], chunk.bars["close_ns"])
+            warnings += warn(feed.client.warnings + caveats, feed.context, len(feeds))
+        groups = variant_groups(values, specs, contexts, series, place)
+        table, figures = run_sweep(contexts, series, values, outer + inner, groups, place)
 
-    groups = variant_groups(values, specs, contexts, series, place)
-    table, summary = run_sweep(contexts, series, values, outer + inner, groups, place)
-    warnings += warn(summary["warnings"])
-    summary |= about_run(specs, contexts, place.name, warnings)
+    warnings += warn(figures.warnings)
+    run = describe_run(specs, contexts, place.name, warnings)
+    summary = widened(figures, SweepSummary, **asdict(run))
     if folder:
         best = None
-        if summary["best"]:
+        if summary.best:
             row = int(np.nanargmax(table["sharpe"].to_numpy()))
             best = _run_of(combination(values, row), specs, contexts, series, place)
         write_sweep(folder, table, summary, contexts, best)

@@ -1,11 +1,11 @@
 """From a user's arguments to a finished run: its data, its record, its trainer and its report."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -21,6 +21,7 @@ from fxbt.api.request import (
 from fxbt.api.results import Run
 from fxbt.configs.layers import Layer, resolve_partial, setting_types, user_layer, value_of
 from fxbt.core.files import write_bytes
+from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 from fxbt.data.features.pipeline import input_columns
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
@@ -32,9 +33,6 @@ from fxbt.train import run_folder
 from fxbt.train.dataset import series_sha256, split
 from fxbt.train.profiles import buffer_size, memory_advice, profile_of, with_profile
 from fxbt.train.run_folder import RunManifest
-
-if TYPE_CHECKING:
-    from fxbt.train.trainer import Progress
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +58,12 @@ class TrainRequest:
             self.end or earlier.end,
         )
 
+    def with_profile(self, usual: str) -> "TrainRequest":
+        return replace(self, layer=with_profile(self.layer, usual))
+
+    def markets(self) -> MarketRequest:
+        return MarketRequest(self.data, None, self.instruments, self.layer, self.start, self.end)
+
 
 def train(
     data: Any,
@@ -73,110 +77,96 @@ def train(
     device: str = "auto",
     seed: int | None = None,
     resume: bool = False,
-    _on_progress: Callable[["Progress"], None] = lambda _: None,
+    progress: ProgressCallback | None = None,
+    cancel: CancelEvent | None = None,
 ) -> Run:
     """Train an agent on `data` and save it in the folder `out`, or go on with the run there."""
     seeded = {**(settings or {}), **({} if seed is None else {"train.seed": seed})}
     layer, place = user_layer(listed(config), seeded), pick_device(device)
-    order = TrainRequest(data, listed(instrument), layer, start, end)
-    return run_training(order, Path(out).expanduser(), place, resume, _on_progress)
+    request = TrainRequest(data, listed(instrument), layer, start, end)
+    with monitored(progress, cancel):
+        return _run_training(request, Path(out).expanduser(), place, resume)
 
 
-def run_training(
-    order: TrainRequest,
-    folder: Path,
-    device: Device,
-    resume: bool,
-    on_progress: Callable[["Progress"], None],
-) -> Run:
+def _run_training(request: TrainRequest, folder: Path, device: Device, resume: bool) -> Run:
     if earlier := run_folder.earlier_manifest(folder, resume):
-        order = order.resuming(earlier)
-    order = replace(order, layer=with_profile(order.layer, profile_of(device)))
-    request = MarketRequest(
-        order.data, None, order.instruments, order.layer, order.start, order.end
-    )
+        request = request.resuming(earlier)
+    request = request.with_profile(profile_of(device))
+    markets = request.markets()
     with memory_advice(device):
-        contexts, series, warnings = read_markets(request)
+        contexts, series, warnings = read_markets(markets)
         if (train := contexts[0].settings.train).targets == "experienced":
             # Free memory will differ by the time of a resume, and the buffer must not.
             size = 0 if train.buffer or not earlier else earlier.learning["train.buffer"]
             sized = {"train.buffer": size or buffer_size(train, device)}
             contexts = [context.with_settings(sized) for context in contexts]
-        dataset, record = split(contexts, series), _record(order, contexts, series, device)
-        warnings = request.announce(contexts) + warn(warnings + dataset.warnings)
+        dataset, manifest = split(contexts, series), _manifest(request, contexts, series, device)
+        warnings = markets.announce(contexts) + warn(warnings + dataset.warnings)
         with run_folder.locked(folder):
             # Read again, as another process may have been here since.
             earlier = run_folder.earlier_manifest(folder, resume)
             if earlier and (folder / run_folder.CHECKPOINT_FILE).exists():
-                warnings += warn(run_folder.differences(earlier, record, folder))
+                warnings += warn(run_folder.differences(earlier, manifest, folder))
             else:
-                run_folder.write_json(folder / run_folder.MANIFEST_FILE, record)
+                run_folder.write_json(folder / run_folder.MANIFEST_FILE, manifest)
 
             from fxbt.train.trainer import Trainer
 
             trainer = Trainer(dataset, device, folder, warnings)
-            done = f"from update {trainer.trainer_state.update:,} " * bool(
-                trainer.trainer_state.update
-            )
+            done = f"from update {trainer.state.update:,} " if trainer.state.update else ""
             log.info("Training %son %s, with the profile %s.", done, device.name, train.profile)
-            trainer.run(on_progress)
+            trainer.run()
             summary, exposures = trainer.summary(), ActionSpace.of(dataset.settings).exposures
-            page = training_page(
-                summary, msgspec.to_builtins(trainer.trainer_state.readings), contexts, exposures
-            )
+            readings = msgspec.to_builtins(trainer.state.readings)
+            page = training_page(summary, readings, contexts, exposures)
             write_bytes(folder / REPORT_FILE, page.encode(errors="replace"))
-    warn(summary["warnings"][len(warnings) :])
+    warn(summary.warnings[len(warnings) :])
     return Run(folder, summary)
 
 
 def read_markets(
     request: MarketRequest,
 ) -> tuple[list[InstrumentContext], list[BarSeries], list[str]]:
+    """Each instrument's whole series, with the columns that its features read, and any warnings."""
     layers = request.layers()
     with ExitStack() as stack:
-        market_feeds = request.open(
-            stack, layers, [input_columns(resolve_partial(x).features) for x in layers]
-        )
-        common = [
-            c
-            for c in market_feeds[0].feed.columns
-            if all(c in d.feed.columns for d in market_feeds)
-        ]
-        contexts = [market_feed.context.with_resolved_auto(common) for market_feed in market_feeds]
+        columns = [input_columns(resolve_partial(layer).features) for layer in layers]
+        feeds = request.open(stack, layers, columns)
+        offered = [feed.client.columns for feed in feeds]
+        common = [name for name in offered[0] if all(name in own for own in offered)]
+        contexts = [feed.context.with_resolved_auto(common) for feed in feeds]
         series = [
-            replace(market_feed, columns=input_columns(context.settings.features)).series()
-            for market_feed, context in zip(market_feeds, contexts, strict=True)
+            replace(feed, columns=input_columns(context.settings.features)).series()
+            for feed, context in zip(feeds, contexts, strict=True)
         ]
     for context, chunk in zip(contexts, series, strict=True):
         context.require_volume(bool(chunk.bars["volume"].any()))
-    return (
-        contexts,
-        series,
-        [warning for market_feed in market_feeds for warning in market_feed.feed.warnings],
-    )
+    return contexts, series, [warning for feed in feeds for warning in feed.client.warnings]
 
 
-def _record(
-    order: TrainRequest,
+def _manifest(
+    request: TrainRequest,
     contexts: Sequence[InstrumentContext],
     series: Sequence[BarSeries],
     device: Device,
 ) -> RunManifest:
     settings = {
-        h.settings.instrument.symbol: {key: value_of(h.settings, key) for key in setting_types()}
-        for h in contexts
+        context.settings.instrument.symbol: {
+            key: value_of(context.settings, key) for key in setting_types()
+        }
+        for context in contexts
     }
     columns = input_columns(contexts[0].settings.features)
     return RunManifest(
-        run_folder.RUN_VERSION,
-        order.layer,
-        order.instruments,
-        order.start and str(order.start),
-        order.end and str(order.end),
+        run_folder.MANIFEST_FORMAT.version,
+        request.layer,
+        request.instruments,
+        request.start and str(request.start),
+        request.end and str(request.end),
         msgspec.json.decode(msgspec.json.encode(settings)),  # as it will be read back
         {
-            h.settings.instrument.symbol: series_sha256(chunk, columns)
-            for h, chunk in zip(contexts, series, strict=True)
+            context.settings.instrument.symbol: series_sha256(chunk, columns)
+            for context, chunk in zip(contexts, series, strict=True)
         },
         run_folder.environment(device.name),
     )

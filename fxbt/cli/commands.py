@@ -2,13 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import fxbt
 from fxbt.cli import options
 from fxbt.cli.terminal import say, say_json, say_table, training_progress
+
+if TYPE_CHECKING:
+    from fxbt.api.results import Backtest
 
 
 @click.command()
@@ -26,10 +29,10 @@ def train(as_json: bool, **arguments: Any) -> None:
     from fxbt.report.wording import training_verdict
 
     with training_progress() as show:
-        run = fxbt.train(**arguments, _on_progress=show)
+        run = fxbt.train(**arguments, progress=show)
     if as_json:
         return say_json(run.summary)
-    say(training_verdict(run.summary), bold=True)
+    say(training_verdict(run._summary), bold=True)
     say(f"Saved in {run.path}, with learning curves in {run.path / REPORT_FILE}")
 
 
@@ -48,10 +51,10 @@ def export(as_json: bool, **arguments: Any) -> None:
     """Write the model in the folder RUN as an ONNX file or a TensorRT engine."""
     from fxbt.report.wording import export_verdict
 
-    summary = fxbt.export(**arguments).summary
+    result = fxbt.export(**arguments)
     if as_json:
-        return say_json(summary)
-    say(export_verdict(summary))
+        return say_json(result.summary)
+    say(export_verdict(result._summary))
 
 
 @click.command()
@@ -72,10 +75,10 @@ def backtest(as_json: bool, **arguments: Any) -> None:
     """
     from fxbt.report.folder import REPORT_FILE
 
-    summary = fxbt.backtest(**arguments).summary
+    result = fxbt.backtest(**arguments)
     if as_json:
-        return say_json(summary)
-    say_backtest(summary)
+        return say_json(result.summary)
+    say_backtest(result)
     out = arguments["out"]
     say(f"Report: {Path(out, REPORT_FILE)}" if out else "Add --out DIR for the fills and a report.")
 
@@ -94,13 +97,14 @@ def sweep(as_json: bool, **arguments: Any) -> None:
     from fxbt.report import wording
     from fxbt.report.folder import REPORT_FILE
 
-    summary = fxbt.sweep(**arguments).summary
+    result = fxbt.sweep(**arguments)
     if as_json:
-        return say_json(summary)
+        return say_json(result.summary)
+    summary = result._summary
     say(wording.sweep_verdict(summary), bold=True)
-    say(f"{wording.span_covered(summary)}, on {summary['device']}")
-    if summary["best"]:
-        say_table(wording.run_figures(summary["best"]))
+    say(f"{wording.span_covered(summary)}, on {summary.device}")
+    if summary.best:
+        say_table(wording.row_figures(summary.best))
     out = arguments["out"]
     say(
         f"Report: {Path(out, REPORT_FILE)}"
@@ -124,12 +128,12 @@ def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
     from fxbt.cli.demo import NOTICE, run_demo
 
     with training_progress() as show:
-        summary = run_demo(out, device, seed, show)
+        result, report = run_demo(out, device, seed, show)
     if as_json:
-        return say_json(summary)
-    say_backtest(summary)
+        return say_json(result.summary | {"synthetic": True, "report": str(report)})
+    say_backtest(result)
     say(NOTICE)
-    say(f"Report: {summary['report']}")
+    say(f"Report: {report}")
 
 
 @click.command()
@@ -148,14 +152,17 @@ def doctor(as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def say_backtest(summary: dict[str, Any]) -> None:
+def say_backtest(result: "Backtest") -> None:
+    from fxbt.engine.summary_types import BacktestSummary
     from fxbt.report import wording
 
+    if not isinstance(summary := result._summary, BacktestSummary):
+        return  # a paper session in which no bar closed
     say(wording.backtest_verdict(summary), bold=True)
-    say(f"{wording.span_covered(summary)}, on {summary['device']}")
-    rows, instruments = wording.headline_figures(summary), summary["instruments"]
+    say(f"{wording.span_covered(summary, summary.rolls)}, on {summary.device}")
+    rows, instruments = wording.headline_figures(summary), summary.instruments
     for symbol, instrument in instruments.items() if len(instruments) > 1 else ():
-        rows[f"Profit on {symbol}"] = wording.money(instrument["net_pnl"], "+")
-    if causes := summary["intervention_causes"]:
+        rows[f"Profit on {symbol}"] = wording.money(instrument.net_pnl, "+")
+    if causes := summary.intervention_causes:
         rows["Interventions"] = ", ".join(f"{cause} {count:,}" for cause, count in causes.items())
     say_table(rows)

@@ -75,7 +75,8 @@ def prepare(out: Path | None, as_json: bool, **arguments: Any) -> None:
     summary = loaded.summary | {"features": feature_names(features), "path": out and str(out)}
     if as_json:
         return say_json(summary)
-    say(f"{summary['symbol']} {span_covered(summary)}".strip(), bold=True)
+    bars = loaded._summary
+    say(f"{bars.symbol} {span_covered(bars, bars.rolls)}".strip(), bold=True)
     say(f"{len(feature_names(features))} features" + (f", written to {out}" if out else ""))
 
 

@@ -2,21 +2,18 @@
 
 import itertools
 import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet
 
 import fxbt
+from fxbt.api.results import Backtest
 from fxbt.core.errors import InputError
 from fxbt.core.files import make_folder, replacing
+from fxbt.core.progress import ProgressCallback
 from fxbt.data.synthetic import TICK_SIZE, synthetic_bars
 from fxbt.kernels.device import pick_device
 from fxbt.report.folder import REPORT_FILE
-
-if TYPE_CHECKING:
-    from fxbt.train.trainer import Progress
 
 TRAINING_BARS, UNSEEN_BARS = 300_000, 100_000
 EDGE = 0.1
@@ -36,8 +33,9 @@ log = logging.getLogger(__name__)
 
 
 def run_demo(
-    out: Path | None, device: str, seed: int, on_progress: Callable[["Progress"], None]
-) -> dict[str, Any]:
+    out: Path | None, device: str, seed: int, progress: ProgressCallback
+) -> tuple[Backtest, Path]:
+    """Returns the backtest, and where its report is."""
     device = pick_device(device).name
     if out is None:
         names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
@@ -60,10 +58,10 @@ def run_demo(
         settings=SETTINGS,
         device=device,
         seed=seed,
-        _on_progress=on_progress,
+        progress=progress,
     )
     log.info("2/3 Exporting to %s", out / "model.onnx")
     model = fxbt.export(run, out=out / "model.onnx")
     log.info("3/3 Backtesting that file on %s", unseen)
     result = fxbt.backtest(unseen, model=model, out=out / "backtest", device=device)
-    return result.summary | {"synthetic": True, "report": str(out / "backtest" / REPORT_FILE)}
+    return result, out / "backtest" / REPORT_FILE

@@ -84,11 +84,10 @@ def paper(as_json: bool, **arguments: Any) -> None:
     from fxbt.report.folder import REPORT_FILE
 
     with session_view() as show:
-        summary = fxbt.paper(**arguments, _show=show).summary
+        result = fxbt.paper(**arguments, _show=show)
     if as_json:
-        return say_json(summary)
-    if summary["bars"]:
-        say_backtest(summary)
+        return say_json(result.summary)
+    say_backtest(result)
     say(f"Report: {Path(arguments['out'], REPORT_FILE)}")
 
 
@@ -116,14 +115,15 @@ def halt(folder: Path, release: bool) -> None:
 def verify(folder: Path, as_json: bool, **arguments: Any) -> None:
     """Backtest the feed that the paper session in DIR recorded, and compare the ledgers."""
     from fxbt.api.paper import verify_session
+    from fxbt.core.summaries import as_dict
     from fxbt.report.wording import audit_verdict
 
     found = verify_session(folder.expanduser(), **arguments)
     if as_json:
-        say_json(found)
+        say_json(as_dict(found))
     else:
         say(audit_verdict(found), bold=True)
-    if not found["equal"]:
+    if not found.equal:
         raise click.exceptions.Exit(1)
 
 

@@ -81,7 +81,9 @@ def dashboard(health: SessionHealth) -> RenderableType:
             *map(_units, (each.position, each.target)),
             each.order_type if each.target != each.position else "-",
             "-" if each.q_gap is None else f"{each.q_gap:.3f}",
-            Text(", ".join(filter(None, ["late" * each.is_late, each.blocked])), "yellow"),
+            Text(
+                ", ".join(filter(None, ["late" if each.is_late else None, each.blocked])), "yellow"
+            ),
         )
     return Group(*parts, "", legs, "", decisions, "", Text(_feed(health)), Text(_latency(health)))
 
@@ -98,18 +100,22 @@ def _units(amount: float) -> str:
 
 
 def _activity(health: SessionHealth) -> str:
-    return ", ".join(f"{health.counts[name]:,} {name}" for name in ("bars", "orders", "fills"))
+    return ", ".join(
+        f"{getattr(health.counts, name):,} {name}" for name in ("bars", "orders", "fills")
+    )
 
 
 def _feed(health: SessionHealth) -> str:
-    return "Feed: " + ", ".join(f"{health.counts[name]:,} {name}" for name in _SHOWN_COUNTS)
+    return "Feed: " + ", ".join(
+        f"{getattr(health.counts, name):,} {name}" for name in _SHOWN_COUNTS
+    )
 
 
 def _latency(health: SessionHealth) -> str:
     found = health.latency
-    if not found["count"]:
+    if not found.count:
         return "Latency: no live bar yet"
-    return f"Latency: median {found['p50_us']:,.0f} us, 99th percentile {found['p99_us']:,.0f} us"
+    return f"Latency: median {found.p50_us:,.0f} us, 99th percentile {found.p99_us:,.0f} us"
 
 
 class _Lines:
@@ -141,7 +147,7 @@ def _described(notice: orders.OrderNotice | orders.FillNotice) -> str:
     start = f"{iso(notice.time)} {notice.symbol}"
     if isinstance(notice, orders.FillNotice):
         return f"{start} filled {_units(notice.quantity)} at {notice.price:.12g} ({notice.reason})"
-    notes = [notice.reason, *["late"] * notice.late]
+    notes = [notice.reason, "late"] if notice.late else [notice.reason]
     notes += [] if math.isnan(notice.q_gap) else [f"Q gap {notice.q_gap:.3f}"]
     return (
         f"{start} {notice.order_type} order {_units(notice.quantity)} "

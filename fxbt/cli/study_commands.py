@@ -1,7 +1,7 @@
 """The commands that train many times over: walkforward and tune."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,9 @@ import fxbt
 from fxbt.cli import options
 from fxbt.cli.options import Command
 from fxbt.cli.terminal import say, say_json, say_table
+
+if TYPE_CHECKING:
+    from fxbt.study.summary import TuningSummary, WalkForwardSummary
 
 
 def _study_options(command: Command) -> Command:
@@ -43,12 +46,13 @@ def walkforward(as_json: bool, **arguments: Any) -> None:
     """
     from fxbt.report import study_wording
 
-    summary = fxbt.walkforward(**arguments).summary
+    result = fxbt.walkforward(**arguments)
     if as_json:
-        return say_json(summary)
+        return say_json(result.summary)
+    summary = result._summary
     _say_verdict(study_wording.walk_verdict(summary), summary)
     say_table(study_wording.walk_figures(summary))
-    _say_files(study_wording.model_note(summary, summary["verdict"]), arguments["out"])
+    _say_files(study_wording.model_note(summary, summary.verdict), arguments["out"])
 
 
 @click.command()
@@ -61,19 +65,20 @@ def tune(as_json: bool, **arguments: Any) -> None:
     """
     from fxbt.report import study_wording
 
-    summary = fxbt.tune(**arguments).summary
+    result = fxbt.tune(**arguments)
     if as_json:
-        return say_json(summary)
+        return say_json(result.summary)
+    summary = result._summary
     _say_verdict(study_wording.tuning_verdict(summary), summary)
-    say_table(study_wording.search_figures(summary) | summary["best"])
-    say(f"The settings of trial {summary['best_trial']} are in {summary['config']}")
-    _say_files(study_wording.model_note(summary["holdout"], summary["verdict"]), arguments["out"])
+    say_table(study_wording.search_figures(summary) | summary.best)
+    say(f"The settings of trial {summary.best_trial} are in {summary.config}")
+    _say_files(study_wording.model_note(summary.holdout, summary.verdict), arguments["out"])
 
 
-def _say_verdict(verdict: str, summary: dict[str, Any]) -> None:
+def _say_verdict(verdict: str, summary: "WalkForwardSummary | TuningSummary") -> None:
     say(verdict, bold=True)
-    for reason in summary["reasons"]:
-        say(f"  {'pass' if reason['passed'] else 'FAIL'}  {reason['text']}")
+    for reason in summary.reasons:
+        say(f"  {'pass' if reason.passed else 'FAIL'}  {reason.text}")
     say("")
 
 

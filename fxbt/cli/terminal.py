@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from fxbt.train.trainer import Progress
+    from fxbt.core.progress import Progress
 
 
 def one_line(text: str) -> str:
@@ -74,18 +74,21 @@ def training_progress() -> Iterator[Callable[["Progress"], None]]:
     task = bar.add_task("")
 
     def show(state: "Progress") -> None:
-        profit = "-" if state.latest is None else money(state.latest.net_pnl, "+")
+        if state.stage != "train":
+            return
+        figures = state.figures
+        profit = money(figures["validation_pnl"], "+") if "validation_pnl" in figures else "-"
         text = (
-            f"{state.update:,}/{state.updates:,}  {state.updates_per_s:,.0f} updates/s  "
-            f"loss {state.loss:.4f}  validation {profit}"
+            f"{state.done:,}/{state.total:,}  {figures['updates_per_s']:,.0f} updates/s  "
+            f"loss {figures['loss']:.4f}  validation {profit}"
         )
         if bar.disable:
-            if state.latest is not None and state.latest.update == state.update:
+            if figures.get("validation_update") == state.done:
                 click.echo(text, err=True)
             return
-        bar.update(task, completed=state.update, total=state.updates, description=text)
+        bar.update(task, completed=state.done, total=state.total, description=text)
         bar.start()
-        if state.update == state.updates:
+        if state.done == state.total:
             bar.stop()
 
     try:

@@ -17,7 +17,7 @@ from fxbt.configs.architectures import ARCHITECTURES
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.settings import ACCOUNT_WIDE, Section, Settings, exact
 from fxbt.core.errors import InputError, suggestion
-from fxbt.core.files import read_bytes, to_utf8
+from fxbt.core.text import read_text
 
 # Checked values by dotted key, such as {"costs.spread_ticks": 1}. A key may start with a scope
 # and a symbol, as in "portfolio.ES.risk.stop_ticks"; it then takes effect only through `scoped`.
@@ -189,7 +189,7 @@ def _config_layer(config: str | Path) -> Layer:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(re.sub(r"\r\n?", "\n", to_utf8(read_bytes(path)).decode()))
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 

@@ -114,6 +114,7 @@ FLOW_FEATURES: tuple[str, ...] = get_args(FlowFeature)[1:]
 class FeatureSettings(Section, frozen=True):
     columns: tuple[str, ...] = ()
     order_flow: tuple[FlowFeature, ...] = ("auto",)
+    set: str = "builtin/1"
 
 
 class DataSettings(Section, frozen=True):

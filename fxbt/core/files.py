@@ -1,39 +1,15 @@
-"""Reading text as people save it, and writing files so that a crash leaves no half of one."""
+"""Reading and writing files, so that neither a crash nor a second process leaves half of one."""
 
-import codecs
-import fcntl
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
+from fxbt.core.errors import InputError, ResourceError, StorageError
 
-from fxbt.core.errors import InputError
-
-Stored = TypeVar("Stored")
-
-
-def wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = {"utf-16-le": head[1:8:2], "utf-16-be": head[0:8:2]}
-    return next((encoding for encoding, found in zeros.items() if found == bytes(4)), None)
-
-
-def to_utf8(raw: bytes) -> bytes:
-    """Text saved as UTF-8, UTF-16 or Windows-1252, as UTF-8 with no byte-order mark."""
-    if encoding := wide_encoding(raw):
-        return raw.decode(encoding, errors="replace").encode()
-    raw = raw.removeprefix(codecs.BOM_UTF8)
-    try:
-        if not raw.isascii():
-            raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace").encode()
-    return raw
+log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -53,23 +29,27 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: cannot make this folder: {error.strerror}") from None
+        raise StorageError(f"{path}: cannot make this folder: {error.strerror}") from None
     if not os.access(path, os.W_OK):
-        raise InputError(f"{path}: cannot write to this folder")
+        raise StorageError(f"{path}: cannot write to this folder")
 
 
 @contextmanager
 def locked(folder: Path, doing: str, files: Iterable[str]) -> Iterator[None]:
-    """The lock goes with the process, so a killed one leaves only drafts of `files` behind."""
+    """Keeps other fxbt processes out of `folder`, and removes stale drafts of `files` from it.
+
+    The lock dies with its process, so a killed one never blocks the next.
+    """
+    import filelock  # slow to import, and only training, studies and paper trading lock
+
     make_folder(folder)
     handle = os.open(folder, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another process is {doing} this folder") from None
-        except OSError:
-            pass  # some network file systems have no locks
+            if not filelock.lock_descriptor(handle, blocking=False):
+                raise ResourceError(f"{folder}: another process is {doing} this folder")
+        except OSError as error:
+            log.warning(f"{folder}: cannot be locked ({error.strerror}); run one process in it")
         for name in files:
             for draft in folder.glob(f".{name}.*.tmp"):
                 draft.unlink()
@@ -91,7 +71,7 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
             draft.replace(path)
     except OSError as error:
         where = paths[0] if len(paths) == 1 else paths[0].parent
-        raise InputError(f"{where}: cannot write it: {error.strerror or error}") from None
+        raise StorageError(f"{where}: cannot write it: {error.strerror or error}") from None
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)
@@ -103,20 +83,3 @@ def write_bytes(path: Path, content: bytes) -> None:
     make_folder(path.parent)
     with replacing(path) as (draft,):
         draft.write_bytes(content)
-
-
-def decode_versioned(
-    content: str | bytes, kind: type[Stored], source: object, damaged: str, **known: object
-) -> Stored:
-    """Stored JSON. The `known` fields are checked first, since a newer file may not fit `kind`."""
-    try:
-        fields = msgspec.json.decode(content, type=dict)
-        for key, value in known.items():
-            if fields.get(key) != value:
-                raise InputError(
-                    f"{source}: has {key} {fields.get(key)!r}, and this fxbt reads {value!r}; "
-                    "upgrade fxbt"
-                )
-        return msgspec.convert(fields, kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{source}: {damaged}: {error}") from None

@@ -3,37 +3,35 @@
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
-from msgspec import to_builtins
+from msgspec.structs import replace
 
 from fxbt.core.clock import iso
 from fxbt.data.sessions import sessions
 from fxbt.engine import metrics
 from fxbt.engine.backtest import LegHistory
 from fxbt.engine.results import Results
+from fxbt.engine.summary_types import InstrumentSummary, LedgerSummary, Outcome
 from fxbt.kernels.records import CAUSES, Records
 from fxbt.kernels.sim.actions import ActionSpace
 
-SUMMARY_VERSION = 1
 
-
-def outcome(fills: int, net_pnl: float) -> str:
+def outcome(fills: int, net_pnl: float) -> Outcome:
     if not fills:
         return "flat"
     return "profit" if net_pnl > 0 else "loss" if net_pnl < 0 else "even"
 
 
-def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str, Any]:
-    # Hashing takes as long as all the rest.
+def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSummary:
+    # Hashing takes as long as all the rest, so it runs beside it.
     with ThreadPoolExecutor(1) as helper:
         digest, figures = helper.submit(results.ledger_sha256), _figures(results, spaces)
         warnings = _warnings(results, figures)
-        return figures | {"ledger_sha256": digest.result(), "warnings": warnings}
+        return replace(figures, ledger_sha256=digest.result(), warnings=warnings)
 
 
-def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str, Any]:
+def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSummary:
     history, contexts = results.history, results.contexts
     equity, fills, cash = history.equity, history.fills, contexts[0].settings.account.cash
     ends, per_year = metrics.period_ends(history.open_ns, contexts)
@@ -62,35 +60,36 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> dict[str
     money, instruments = metrics.leg_money(history.final_legs, history.terms), {}
     for index, (context, leg) in enumerate(zip(contexts, history.legs, strict=True)):
         sections = ("instrument", "account", "costs", "risk")
-        instruments[context.symbol] = {
-            "bars": len(leg.close_ns),
-            "rolls": leg.rolls,
-            "fills": int(np.count_nonzero(history.fill_legs == index)),
-            **{name: float(values[index]) for name, values in money.items()},
-            "final_position": float(results.positions[index][-1]),
-            "action_shares": _action_shares(leg, spaces[index]),
-            "making": to_builtins(context.info.bar_spec),
-            "settings": {name: to_builtins(getattr(context.settings, name)) for name in sections},
-        }
-    return {
-        "version": SUMMARY_VERSION,
-        "outcome": outcome(len(fills), figures["net_pnl"]),
-        "start": iso(min(leg.open_ns[0] for leg in history.legs)),
-        "end": iso(history.close_ns[-1]),
-        "bars": len(equity),
-        "rolls": sum(instrument["rolls"] for instrument in instruments.values()),
+        instruments[context.symbol] = InstrumentSummary(
+            bars=len(leg.close_ns),
+            rolls=leg.rolls,
+            fills=int(np.count_nonzero(history.fill_legs == index)),
+            **{name: metrics.plain(values[index]) for name, values in money.items()},
+            final_position=float(results.positions[index][-1]),
+            action_shares=_action_shares(leg, spaces[index]),
+            bar_spec=context.info.bar_spec,
+            settings={name: getattr(context.settings, name) for name in sections},
+        )
+    return LedgerSummary(
+        outcome=outcome(len(fills), figures["net_pnl"]),
+        start=iso(min(leg.open_ns[0] for leg in history.legs)),
+        end=iso(history.close_ns[-1]),
+        bars=len(equity),
+        rolls=sum(instrument.rolls for instrument in instruments.values()),
         **figures,
-        "final_position": float(results.positions[0][-1]) if len(contexts) == 1 else None,
-        "var_95": var,
-        "expected_shortfall_95": shortfall,
-        "periods_per_year": per_year,
-        "buy_and_hold_pnl": float(history.buy_and_hold_equity[-1] - cash),
-        "intervention_causes": dict(Counter(CAUSES[c] for c in history.notes["cause"].tolist())),
-        "instruments": instruments,
-    }
+        final_position=float(results.positions[0][-1]) if len(contexts) == 1 else None,
+        var_95=var,
+        expected_shortfall_95=shortfall,
+        periods_per_year=per_year,
+        buy_and_hold_pnl=float(history.buy_and_hold_equity[-1] - cash),
+        intervention_causes=dict(Counter(CAUSES[c] for c in history.notes["cause"].tolist())),
+        instruments=instruments,
+        ledger_sha256="",
+        warnings=[],
+    )
 
 
-def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
+def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
     history, warnings = results.history, []
     if history.equity.min() <= 0:
         ruined_ns = history.close_ns[np.argmax(history.equity <= 0)]
@@ -98,7 +97,7 @@ def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
             f"equity was at or below zero by {iso(ruined_ns)}: "
             "a broker would have closed this account, and its ratios are undefined"
         )
-    if figures["net_pnl"] < 0 < (figures["sharpe"] or 0):
+    if figures.net_pnl < 0 < (figures.sharpe or 0):
         warnings.append(
             "the Sharpe ratio is positive despite the loss, because it averages returns and "
             "these were large against the equity left; judge this run by its profit"
@@ -107,9 +106,9 @@ def _warnings(results: Results, figures: dict[str, Any]) -> list[str]:
         limit = results.contexts[0].settings.risk.max_drawdown - metrics.ROUNDING
         halted_ns = history.close_ns[np.argmax(metrics.drawdowns(history.equity) >= limit)]
         warnings.append(f"risk.max_drawdown halted trading at {iso(halted_ns)}")
-    if figures["ambiguous_bars"]:
+    if figures.ambiguous_bars:
         warnings.append(
-            f"{figures['ambiguous_bars']:,} bars held both the stop and the target, and the stop "
+            f"{figures.ambiguous_bars:,} bars held both the stop and the target, and the stop "
             "was taken to come first; finer bars would tell"
         )
     if beyond := np.count_nonzero(history.notes["cause"] == CAUSES.index("book_depth")):

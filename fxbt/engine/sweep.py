@@ -12,6 +12,7 @@ import pyarrow as pa
 from fxbt.configs.settings import exact
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
+from fxbt.core.progress import report
 from fxbt.data.market import BarSeries
 from fxbt.data.ticks import scaled
 from fxbt.engine import metrics
@@ -19,12 +20,11 @@ from fxbt.engine.account import InstrumentContext, account_records
 from fxbt.engine.alignment import batch_of, close_times, has_session_rules
 from fxbt.engine.deflated_sharpe import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.grid import Grid
+from fxbt.engine.summary_types import SweepFigures
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.sim.decisions import Decisions, Rules, pack, set_rules
 from fxbt.kernels.sim.sweep import Sweeper
-
-SWEEP_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def run_sweep(
     strategy_keys: Sequence[str],
     groups: Iterable[Variants],
     device: Device,
-) -> tuple[pa.Table, dict[str, Any]]:
+) -> tuple[pa.Table, SweepFigures]:
     """A row for each run, and a summary. `groups` covers the combinations of `strategy_keys`."""
     has_volume, records = [bool(chunk.bars["volume"].any()) for chunk in series], []
     for values in combinations(grid, setting_keys(grid)):
@@ -69,12 +69,19 @@ def run_sweep(
     ends, per_year = metrics.period_ends(open_ns, contexts)
     batch.rows["ends_period"][np.arange(len(batch.rows))[batch.closing][ends]] = 1
     sweeper, finished = Sweeper(device, batch, terms, limits), []
+    done_steps, total_steps = 0, math.prod(map(len, grid.values())) * len(batch.rows)
+
+    def count_steps(steps: int) -> None:
+        nonlocal done_steps
+        done_steps += steps
+        report("sweep", done_steps, total_steps, "steps")
+
     for group in groups:
         base, sources = pack(device, group.decisions, batch.bar_counts)
         plans = np.tile(as_bytes(base), (group.count, 1)).view(base.dtype).reshape(group.count, -1)
         for leg, rules in group.rules.items():
             set_rules(plans[:, leg], rules)
-        finished.append(sweeper.run(plans, sources))
+        finished.append(sweeper.run(plans, sources, count_steps))
 
     # From the order they ran in to the order the grid was given in.
     ran = [*strategy_keys, *setting_keys(grid)]
@@ -92,17 +99,19 @@ def run_sweep(
     columns["final_position"] = position if len(contexts) == 1 else np.full(len(order), np.nan)
     table = _table(grid, {"bars": np.full(len(order), len(close_ns)), **columns})
     ruined = np.count_nonzero(tallies["ruined"])
-    return table, {
-        "version": SWEEP_VERSION,
-        "start": iso(batch.bars["open_ns"].min()),
-        "end": iso(close_ns[-1]),
-        "bars": len(close_ns),
-        "runs": len(table),
-        "keys": list(grid),
-        "periods_per_year": per_year,
-        **_best_run(table, tallies, per_year),
-        "warnings": [f"{ruined:,} runs lost all their cash, so have no ratios"] if ruined else [],
-    }
+    best, luck, deflated = _best_run(table, tallies, per_year)
+    return table, SweepFigures(
+        start=iso(batch.bars["open_ns"].min()),
+        end=iso(close_ns[-1]),
+        bars=len(close_ns),
+        runs=len(table),
+        keys=list(grid),
+        periods_per_year=per_year,
+        best=best,
+        sharpe_by_luck=luck,
+        deflated_sharpe=deflated,
+        warnings=[f"{ruined:,} runs lost all their cash, so have no ratios"] if ruined else [],
+    )
 
 
 def _table(grid: Grid, columns: Mapping[str, Records]) -> pa.Table:
@@ -118,11 +127,14 @@ def _table(grid: Grid, columns: Mapping[str, Records]) -> pa.Table:
     return pa.table(keys | {name: pa.array(v, from_pandas=True) for name, v in columns.items()})
 
 
-def _best_run(table: pa.Table, tallies: Records, per_year: float) -> dict[str, Any]:
+def _best_run(
+    table: pa.Table, tallies: Records, per_year: float
+) -> tuple[dict[str, Any] | None, float | None, float | None]:
+    """The best run's row, the Sharpe ratio that luck would give the best, and its deflated one."""
     sharpes = metrics.period_sharpe(tallies)
     defined = sharpes[~np.isnan(sharpes)]
     if not len(defined):
-        return {"best": None, "sharpe_by_luck": None, "deflated_sharpe": None}
+        return None, None, None
     best = int(np.nanargmax(sharpes))
     tally = tallies[best]
     periods, variance = tally["periods"], tally["m2"] / tally["periods"]
@@ -130,10 +142,5 @@ def _best_run(table: pa.Table, tallies: Records, per_year: float) -> dict[str, A
     # With a single ratio to go by, its spread is taken to be that of a strategy with no edge.
     spread = float(defined.var(ddof=1)) if len(defined) > 1 else 1 / (periods - 1)
     luck = expected_best_sharpe(len(sharpes), spread)
-    return {
-        "best": table.slice(best, 1).to_pylist()[0],
-        "sharpe_by_luck": luck * math.sqrt(per_year),
-        "deflated_sharpe": metrics.plain(
-            probabilistic_sharpe(sharpes[best], luck, periods, skew, kurtosis)
-        ),
-    }
+    deflated = probabilistic_sharpe(sharpes[best], luck, periods, skew, kurtosis)
+    return table.slice(best, 1).to_pylist()[0], luck * math.sqrt(per_year), metrics.plain(deflated)

@@ -1,7 +1,10 @@
 """What `fxbt export` writes, and how each format is checked first."""
 
+from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict
 from onnx.reference import ReferenceEvaluator
 
 from fxbt.core.errors import InputError, suggestion
@@ -14,11 +17,30 @@ from fxbt.model.artifact import Model
 
 _TITLES = {"onnx": "ONNX", "tensorrt": "TensorRT"}
 
-Exported = tuple[bytes, dict[str, Any]]
+
+class ExportSummary(Struct, frozen=True, kw_only=True):
+    """What `fxbt export` wrote, and what its check found. A field that is UNSET is left out."""
+
+    format: str
+    path: str
+    bytes: int
+    precision: str
+    verified: bool
+    q_tolerance: float
+    checked_bars: int = 0
+    max_q_error: float | None = None
+    decisions_differing: float | None = None
+    built_with: str | UnsetType = UNSET
+    gpu: str | UnsetType | None = UNSET
+    unverified_because: str | UnsetType = UNSET
 
 
-def exported(model: Model, kind: str, precision: str) -> Exported:
-    """The file's content, and what its check found."""
+# A file's content, and the fields of its summary that depend on the format.
+_Exported = tuple[bytes, dict[str, Any]]
+
+
+def exported(model: Model, kind: str, precision: str, path: Path) -> tuple[bytes, ExportSummary]:
+    """The content of the file to write at `path`, and its summary."""
     formats = {"onnx": _onnx, "tensorrt": _tensorrt}
     for name, given, known in (("format", kind, formats), ("precision", precision, PRECISIONS)):
         if given not in known:
@@ -30,25 +52,29 @@ def exported(model: Model, kind: str, precision: str) -> Exported:
     if features is None or features.shape[1:] != (model.shape.features,) or not len(features):
         raise InputError("the run has no sample features to check an export on")
     content, check = formats[kind](model, to_onnx(model, precision), precision)
-    return content, {
-        "precision": precision,
-        "verified": "unverified_because" not in check,
-        "q_tolerance": q_tolerance(model, precision),
-        "checked_bars": 0,
-        "max_q_error": None,
-        "decisions_differing": None,
-    } | check
+    return content, ExportSummary(
+        format=kind,
+        path=str(path),
+        bytes=len(content),
+        precision=precision,
+        verified="unverified_because" not in check,
+        q_tolerance=q_tolerance(model, precision),
+        **check,
+    )
 
 
-def _onnx(model: Model, graph: bytes, precision: str) -> Exported:
+def _onnx(model: Model, graph: bytes, precision: str) -> _Exported:
     cpu = Cpu()
     if precision != "bf16":
-        return graph, verified(model, make_runtime("onnx", model, cpu, graph), cpu, precision)
+        return graph, asdict(
+            verified(model, make_runtime("onnx", model, cpu, graph), cpu, precision)
+        )
     plain: Any = ReferenceEvaluator(graph)  # ONNX Runtime has no bf16 products on the CPU
-    return graph, verified(model, lambda x: plain.run(["q"], {"features": x})[0], cpu, precision)
+    check = verified(model, lambda x: plain.run(["q"], {"features": x})[0], cpu, precision)
+    return graph, asdict(check)
 
 
-def _tensorrt(model: Model, graph: bytes, precision: str) -> Exported:
+def _tensorrt(model: Model, graph: bytes, precision: str) -> _Exported:
     about = {"built_with": installed().name}
     if obstacle := cuda_obstacle():
         return installed().build(graph), about | {"gpu": None, "unverified_because": obstacle}
@@ -59,4 +85,4 @@ def _tensorrt(model: Model, graph: bytes, precision: str) -> Exported:
         graph,
         lambda new: checks.append(verified(model, DeviceRuntime(new, device), device, precision)),
     )
-    return engine.plan, about | {"gpu": gpu_name()} | checks[-1]
+    return engine.plan, about | {"gpu": gpu_name()} | asdict(checks[-1])

@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import helper, numpy_helper
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import FormatError, InputError
 from fxbt.core.files import read_bytes
 from fxbt.kernels.nn.forward import INPUT_LIMIT, NORM_EPSILON
 from fxbt.model.artifact import METADATA_KEY, Model, digest_of, model_from
@@ -125,10 +125,10 @@ def load_onnx(path: Path) -> tuple[Model, bytes]:
         proto = onnx.load_model_from_string(content)
         tensors = _tensors(proto)
     except (DecodeError, ValueError, TypeError, KeyError):
-        raise InputError(f"{path}: not an ONNX file, or a damaged one") from None
+        raise FormatError(f"{path}: not an ONNX file, or a damaged one") from None
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     if _TENSORS_KEY in metadata:
         if metadata[_TENSORS_KEY] != digest_of(tensors):
-            raise InputError(f"{path}: its weights are damaged or were changed after export")
+            raise FormatError(f"{path}: its weights are damaged or were changed after export")
         tensors = {n.removeprefix(_KEPT): v for n, v in tensors.items() if n.startswith(_KEPT)}
     return model_from(metadata.get(METADATA_KEY), tensors, path), content

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fxbt.core.arrays import Buffer, Singles
-from fxbt.core.errors import InputError, suggestion
+from fxbt.core.errors import FormatError, InputError, ResourceError, suggestion
 from fxbt.export import tensorrt_build
 from fxbt.export.streaming import session_runtime, torch_runtime
 from fxbt.export.verify import Runtime, verified
@@ -31,7 +31,7 @@ def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) ->
         return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
     tensorrt_build.installed()
     if obstacle := "--device cpu was given" if choice == "cpu" else cuda_obstacle():
-        raise InputError(
+        raise ResourceError(
             f"--runtime tensorrt needs a GPU, but {obstacle}; --runtime native runs anywhere"
         )
     return pick_device(choice)
@@ -96,7 +96,7 @@ def _onnx_runtime(model: Model, graph: bytes, device: Device) -> Runtime:
     try:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no other base class
-        raise InputError(f"ONNX Runtime cannot load the model: {error}") from None
+        raise FormatError(f"ONNX Runtime cannot load the model: {error}") from None
     if not model.is_native:
         return session_runtime(model, session, device)
 

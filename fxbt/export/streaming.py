@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fxbt.core.arrays import Buffer, Singles
-from fxbt.core.errors import InputError
+from fxbt.core.errors import FormatError
 from fxbt.kernels.device import Device
 from fxbt.model import architectures
 from fxbt.model.artifact import Model
@@ -50,7 +50,7 @@ def module_of(model: Model) -> "Architecture":
     try:
         module.load_state_dict({name: torch.tensor(v) for name, v in model.weights.items()})
     except RuntimeError as error:
-        raise InputError(
+        raise FormatError(
             f"the {model.architecture} model's weights do not fit it: {error}"
         ) from None
     return module.eval().requires_grad_(False)

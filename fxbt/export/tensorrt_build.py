@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import ResourceError
 from fxbt.kernels.device import cuda_obstacle
 
 # The profiles, in order, by the most bars that each takes. Memory grows with the second.
@@ -34,7 +34,7 @@ class TensorRt:
         self.name = f"{product} {api.__version__}"
         if tuple(map(int, api.__version__.split(".")[:2])) < OLDEST[product]:
             oldest = ".".join(map(str, OLDEST[product]))
-            raise InputError(f"{self.name} is too old: fxbt needs {oldest} or later; {INSTALL}")
+            raise ResourceError(f"{self.name} is too old: fxbt needs {oldest} or later; {INSTALL}")
         errors = self._errors = list[str]()
 
         class Collector(api.ILogger):  # type: ignore[misc]
@@ -58,12 +58,12 @@ class TensorRt:
             if result is not None and result is not False:
                 return result
         reasons = "; ".join(dict.fromkeys(self._errors)) or "it gave no reason"
-        raise InputError(f"{self.name} cannot {doing}: {reasons}")
+        raise ResourceError(f"{self.name} cannot {doing}: {reasons}")
 
     def build(self, graph: bytes) -> bytes:
         api = self.api
         if not self.is_rtx and (obstacle := cuda_obstacle()):
-            raise InputError(
+            raise ResourceError(
                 f"{self.name} builds only on a GPU, and {obstacle}; "
                 "pip install 'fxbt[tensorrt-rtx]' to build without one"
             )
@@ -96,5 +96,7 @@ def installed() -> TensorRt:
             return TensorRt(importlib.import_module(module), _MODULES[module])
         except (ImportError, OSError) as error:
             if not (isinstance(error, ModuleNotFoundError) and error.name == module):
-                raise InputError(f"{module} is installed, but broken: {error}; {INSTALL}") from None
-    raise InputError(f"TensorRT is not installed; {INSTALL}")
+                raise ResourceError(
+                    f"{module} is installed, but broken: {error}; {INSTALL}"
+                ) from None
+    raise ResourceError(f"TensorRT is not installed; {INSTALL}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.export.engine_cache import CachedEngine
 from fxbt.export.tensorrt_build import PROFILE_BARS, TensorRt, installed
 from fxbt.kernels.shapes import require_shape
@@ -96,7 +96,7 @@ def engine_for(graph: bytes, check: Callable[[Engine], object]) -> Engine:
     try:
         engine = Engine(tensorrt, tensorrt.build(graph))
     except InputError as error:
-        raise InputError(
+        raise ResourceError(
             f"{error}. Check that it supports this {gpu_name()}. A data-centre GPU needs "
             "'fxbt[tensorrt]', or on an H100 or H200 'tensorrt-rtx==1.4.0.76'"
         ) from None

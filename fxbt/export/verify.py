@@ -1,9 +1,9 @@
 """Checks other runtimes against `native`: before they are used or written, and as they run."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from fxbt.core.arrays import Buffer, Singles
 from fxbt.core.errors import InputError
@@ -27,13 +27,21 @@ _LONE_BARS = 16
 Runtime = Callable[[Singles], Buffer]
 
 
+class Agreement(Struct, frozen=True):
+    """How far a runtime's Q values and decisions are from the reference runtime's."""
+
+    checked_bars: int
+    max_q_error: float
+    decisions_differing: float  # as a share
+
+
 def q_tolerance(model: Model, precision: str) -> float:
     if precision == "fp32":
         return Q_TOLERANCE
     return _SHARE_OF_RANGE[precision] * float(model.weights["support"][-1])
 
 
-def agreement(model: Model, features: Singles, q: Singles, device: Device) -> dict[str, Any]:
+def agreement(model: Model, features: Singles, q: Singles, device: Device) -> Agreement:
     """Decisions are counted for every bar and held level."""
     if model.is_native:
         q_native = device.download(
@@ -42,14 +50,14 @@ def agreement(model: Model, features: Singles, q: Singles, device: Device) -> di
     else:
         q_native = device.download(torch_runtime(model, device)(features))
     native, other = (select_actions(Cpu(), model.space, each).actions for each in (q_native, q))
-    return {
-        "checked_bars": len(features),
-        "max_q_error": float(np.abs(q - q_native).max()),
-        "decisions_differing": float((native != other).any(axis=1).mean()),
-    }
+    return Agreement(
+        checked_bars=len(features),
+        max_q_error=float(np.abs(q - q_native).max()),
+        decisions_differing=float((native != other).any(axis=1).mean()),
+    )
 
 
-def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> dict[str, Any]:
+def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> Agreement:
     """The agreement on the model's sample rows. The first few go alone, as in paper trading."""
     features = model.sample_features
     if features is None:  # an ONNX file has none, but says how they are spread
@@ -59,9 +67,9 @@ def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> 
     calls = [part for part in np.split(features, range(1, _LONE_BARS + 1)) if len(part)]
     q = np.concatenate([device.download(runtime(part)) for part in calls])
     check, tolerance = agreement(model, features, q, Cpu()), q_tolerance(model, precision)
-    if not check["max_q_error"] <= tolerance:
+    if not check.max_q_error <= tolerance:
         raise InputError(
-            f"the exported graph's Q values differ from the model's by {check['max_q_error']:.2g}, "
+            f"the exported graph's Q values differ from the model's by {check.max_q_error:.2g}, "
             f"over the limit of {tolerance:.2g} for {precision}, so it was not used or written"
         )
     return check
@@ -91,6 +99,6 @@ class AuditedRuntime:
     def has_run(self) -> bool:
         return bool(self._samples)
 
-    def agreement(self) -> dict[str, Any]:
+    def agreement(self) -> Agreement:
         features, q = map(np.concatenate, zip(*self._samples, strict=True))
         return agreement(self._model, features, q, self._device)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import zmq
 
-from fxbt.core.errors import InputError
-from fxbt.core.files import make_folder, read_bytes, to_utf8
+from fxbt.core.errors import InputError, StorageError
+from fxbt.core.files import make_folder
+from fxbt.core.text import read_text
 
 PUBLIC_SUFFIX, SECRET_SUFFIX = ".key", ".key_secret"
 _Z85_KEY = r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}"
@@ -36,7 +37,7 @@ def write_keys(stem: Path) -> tuple[Path, Path]:
     except OSError as error:
         for each in made:
             each.unlink()
-        raise InputError(f"{path}: cannot write it: {error.strerror}") from None
+        raise StorageError(f"{path}: cannot write it: {error.strerror}") from None
     return public_path, secret_path
 
 
@@ -58,7 +59,7 @@ def public_keys(names: Iterable[str]) -> list[bytes]:
 
 
 def _key(path: Path, kind: str) -> bytes:
-    text = re.sub(r"\r\n?", "\n", to_utf8(read_bytes(path)).decode())
+    text = read_text(path)
     found = re.search(rf"""^\s*{kind}-key\s*=\s*["']?({_Z85_KEY})["']?\s*$""", text, re.M)
     try:
         if found and zmq.curve_public(found[1].encode()):

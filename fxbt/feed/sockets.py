@@ -8,7 +8,7 @@ from typing import Self
 import zmq
 
 from fxbt.configs.settings import FeedSettings
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.feed.keys import own_keys, public_keys
 
 ENDPOINT_FORM = "an endpoint looks like tcp://127.0.0.1:5555 or ipc://PATH"
@@ -141,7 +141,9 @@ class AuthenticatedBinder:
             socket.bind(endpoint)
         except zmq.ZMQError as error:
             self.close()
-            raise InputError(f"{endpoint}: cannot bind: {zmq.strerror(error.errno or 0)}") from None
+            raise ResourceError(
+                f"{endpoint}: cannot bind: {zmq.strerror(error.errno or 0)}"
+            ) from None
         return socket
 
     def close(self) -> None:

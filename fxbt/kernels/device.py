@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fxbt.core.arrays import Buffer
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.signatures import Constants
@@ -143,7 +143,7 @@ def device_name(choice: str) -> str:
     if obstacle is None:
         return "cuda"
     if choice == "cuda":
-        raise InputError(f"--device cuda: {obstacle}")
+        raise ResourceError(f"--device cuda: {obstacle}")
     log.warning("using the CPU although there is a GPU: %s", obstacle)
     return "cpu"
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.core.files import cache_folder, write_bytes
 from fxbt.kernels.signatures import SOURCES, Constants
 
@@ -24,7 +24,7 @@ def version() -> tuple[int, int]:
 
         major, minor = _values(nvrtc.nvrtcVersion())
     except (ImportError, RuntimeError) as error:
-        raise InputError(
+        raise ResourceError(
             f"NVRTC did not load ({str(error).splitlines()[0]}); "
             "pip install 'cuda-bindings>=13,<14' 'nvidia-cuda-nvrtc>=13,<14'"
         ) from None
@@ -59,7 +59,7 @@ def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> b
 
     (supported,) = _values(nvrtc.nvrtcGetSupportedArchs())
     if int(architecture.removeprefix("sm_")) not in supported:
-        raise InputError(
+        raise ResourceError(
             f"NVRTC {version()[0]}.{version()[1]} cannot compile for this GPU ({architecture}); "
             "use --device cpu"
         )

@@ -1,6 +1,7 @@
 """NumPy views of the structs in csrc/. The extension reports the layouts, so they cannot drift."""
 
 from collections.abc import Sequence
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ CAUSES = (
 RULE_KINDS = ("sma", "breakout", "meanrev")
 OVERFLOWED = 1
 
+_STRUCT_CODES = {"u1": "B", "u2": "H", "u4": "I", "i4": "i", "i8": "q", "f4": "f", "f8": "d"}
+
 
 def record(struct: str, **values: Any) -> Records:
     """One struct, zero wherever no value is given."""
@@ -47,6 +50,22 @@ def record(struct: str, **values: Any) -> Records:
     for name, value in values.items():
         result[name] = value
     return result
+
+
+def packer(layout: np.dtype[np.void], *names: str) -> Struct:
+    """Packs and unpacks these fields of one record, or all of them, faster than NumPy can.
+
+    The fields must be single numbers, named in the order that they lie in.
+    """
+    assert layout.fields is not None
+    form, end = "<", 0
+    for name in names or layout.fields:
+        kind, offset = layout.fields[name][:2]
+        if offset < end:
+            raise ValueError(f"{name} lies before the field that is named before it")
+        form += "x" * (offset - end) + _STRUCT_CODES[f"{kind.kind}{kind.itemsize}"]
+        end = offset + kind.itemsize
+    return Struct(form + "x" * (layout.itemsize - end))
 
 
 def stacked(parts: Sequence[Records]) -> Records:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,14 +15,16 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.live.history import SessionHistory, chunk_of, row_record
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import WARM_UP, FeedHandler
+from fxbt.live.summary import (
+    AuditSummary,
+)
 from fxbt.live.trader import next_closing, take_record
 from fxbt.strategies.spec import StrategySpec
-from fxbt.strategies.user import RollingStrategy
 
 
 def audit(
     folder: Path, legs: Sequence[FeedHandler], specs: Sequence[StrategySpec], device: Device
-) -> dict[str, Any]:
+) -> AuditSummary:
     recorded = SessionHistory.read(folder, [leg.feed_spec for leg in legs])
     if not recorded.legs:
         raise InputError(f"{folder}: its journal has no bar yet")
@@ -45,15 +46,15 @@ def audit(
     digests = [Results(each, recorded.contexts).ledger_sha256() for each in (paper, backtest)]
     common = min(len(paper.equity), len(backtest.equity))
     apart = np.flatnonzero(paper.equity[:common] != backtest.equity[:common])
-    return {
-        "equal": digests[0] == digests[1],
-        "bars": len(paper.equity),
-        "fills": len(paper.fills),
-        "blocked_bars": int(np.count_nonzero(recorded.imposed > WARM_UP)),
-        "ledger_sha256": digests[0],
-        "backtest_sha256": digests[1],
-        "first_difference": iso(paper.close_ns[apart[0]]) if len(apart) else None,
-    }
+    return AuditSummary(
+        equal=digests[0] == digests[1],
+        bars=len(paper.equity),
+        fills=len(paper.fills),
+        blocked_bars=int(np.count_nonzero(recorded.imposed > WARM_UP)),
+        ledger_sha256=digests[0],
+        backtest_sha256=digests[1],
+        first_difference=iso(paper.close_ns[apart[0]]) if len(apart) else None,
+    )
 
 
 def _rebuilt(
@@ -67,10 +68,10 @@ def _rebuilt(
         take_record(legs, *record[:4])
         while closing := next_closing(legs):
             bars -= len(closing)
-            for leg, (close_ns, _, row, _, cause, _) in closing:
-                rows[leg] += row
-                if cause == WARM_UP:
-                    warm_until_ns[leg] = close_ns
+            for leg, bar in closing:
+                rows[leg] += bar.row
+                if bar.cause == WARM_UP:
+                    warm_until_ns[leg] = bar.close_ns
     feed_spec = [leg.feed_spec for leg in legs]
     series = [
         chunk_of(np.frombuffer(r, row_record(w)), w) for r, w in zip(rows, feed_spec, strict=True)
@@ -82,13 +83,13 @@ def _strategy(
     spec: StrategySpec, leg: FeedHandler, device: Device, series: BarSeries, warm_until_ns: int
 ) -> Strategy:
     context = leg.feed_spec.context
+    # A user's class can decide on the whole series at once if live trading showed it the same bars.
+    saw_everything = not context.settings.paper.history_bars and warm_until_ns == EARLIEST_NS
+    if spec.needs_history and saw_everything:
+        return spec.build(context, device, series, {})
     live = spec.build_live(context, device)
-    if not isinstance(live, RollingStrategy):
-        return live
-    if context.settings.paper.history_bars or warm_until_ns > EARLIEST_NS:
-        live.idle_until_ns = warm_until_ns
-        return live
-    return spec.build(context, device, series, {})
+    live.warm_up_until(warm_until_ns)
+    return live
 
 
 def _after(whole: History, kept: list[int], warm_until_ns: Sequence[int]) -> History:

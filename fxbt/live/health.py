@@ -1,8 +1,14 @@
 """How a session is doing, for the terminal, the metrics and the summary."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+
+from fxbt.live.summary import (
+    LatencyFigures,
+    SessionCounts,
+)
 
 _PER_DOUBLING = 16
 
@@ -16,18 +22,16 @@ class Latencies:
     def add(self, time_ns: int) -> None:
         self._counts[int(math.log2(time_ns + 1) * _PER_DOUBLING)] += 1
 
-    def figures(self) -> dict[str, Any]:
-        """Each is the top of its bucket, so at most 4.4% too high."""
-        total, shares = sum(self._counts), {"p50_us": 0.5, "p99_us": 0.99, "max_us": 1.0}
-        found: dict[str, Any] = dict.fromkeys(shares)
-        below = 0
-        for bucket, count in enumerate(self._counts):
-            if count:
-                below += count
-                for name, share in shares.items():
-                    if found[name] is None and below >= share * total:
-                        found[name] = round(2 ** ((bucket + 1) / _PER_DOUBLING) / 1000, 1)
-        return {"count": total, **found}
+    def figures(self) -> LatencyFigures:
+        """Each time is the top of its bucket, so it is at most 4.4% too high."""
+        cumulative = list(accumulate(self._counts))
+        total = cumulative[-1]
+
+        def quantile_us(share: float) -> float | None:
+            bucket = bisect_left(cumulative, share * total)
+            return round(2 ** ((bucket + 1) / _PER_DOUBLING) / 1000, 1) if total else None
+
+        return LatencyFigures(total, quantile_us(0.5), quantile_us(0.99), quantile_us(1.0))
 
 
 @dataclass(frozen=True)
@@ -59,5 +63,5 @@ class SessionHealth:
     blocked: str | None
     legs: list[LegHealth]
     decisions: list[Decision]
-    counts: dict[str, int]
-    latency: dict[str, Any]
+    counts: SessionCounts
+    latency: LatencyFigures

@@ -14,10 +14,21 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.alignment import batch_of, in_step
 from fxbt.engine.backtest import BuyAndHoldBaseline, History, LegHistory
 from fxbt.feed.stream import protocol
-from fxbt.kernels.records import ACTION, BAR, BOOK, CAUSES, DTYPES, FILL, ORDER_KINDS, Records
+from fxbt.kernels.records import (
+    ACTION,
+    BAR,
+    BOOK,
+    CAUSES,
+    FILL,
+    ORDER_KINDS,
+    Records,
+    packer,
+)
 from fxbt.live.journal import wal
-from fxbt.live.journal.steps import STEP, split_steps
+from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP, split_steps
 from fxbt.live.marketdata.feed_handler import WARM_UP, FeedSpec
+
+_IMPOSED = packer(STEP, "imposed")
 
 
 def row_record(feed_spec: FeedSpec) -> np.dtype[np.void]:
@@ -48,15 +59,15 @@ class SessionHistory:
         rows = list(map(row_record, feed_spec))
         sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in feed_spec]
         fills, fill_legs, notes, imposed = (bytearray() for _ in range(4))
-        imposed_at = STEP.fields["imposed"][1]  # type: ignore[index]
         for record in wal.records(folder):
-            for leg, head, made, made_by, noted in split_steps(record.steps, sizes):
-                imposed.append(head[imposed_at])
-                if imposed[-1] != WARM_UP:
-                    heads[leg] += head
-                fills += made
-                fill_legs += made_by
-                notes += noted
+            for step in split_steps(record.steps, sizes):
+                (cause,) = _IMPOSED.unpack_from(step.step_and_bar)
+                imposed.append(cause)
+                if cause != WARM_UP:
+                    heads[step.leg] += step.step_and_bar
+                fills += step.fills
+                fill_legs += step.fill_legs
+                notes += step.interventions
         legs = [leg for leg, content in enumerate(heads) if content]
         steps = [np.frombuffer(heads[leg], [("step", STEP), ("row", rows[leg])]) for leg in legs]
         series = [
@@ -65,7 +76,7 @@ class SessionHistory:
         contexts = [
             _as_it_came(feed_spec[leg].context, s) for leg, s in zip(legs, series, strict=True)
         ]
-        kept = np.frombuffer(notes, DTYPES["Intervention"])
+        kept = np.frombuffer(notes, INTERVENTION)
         # Nothing is held in the warm-up, so whatever a rule did there is of no account.
         opens_ns = np.full(len(feed_spec), np.iinfo(np.int64).max)
         opens_ns[legs] = [chunk.bars["open_ns"][0] for chunk in series]
@@ -73,7 +84,7 @@ class SessionHistory:
         kept["leg"] = np.searchsorted(legs, kept["leg"])
         return cls(
             *(legs, contexts, [own["step"] for own in steps], series, np.frombuffer(fills, FILL)),
-            np.searchsorted(legs, np.frombuffer(fill_legs, np.int32)),
+            np.searchsorted(legs, np.frombuffer(fill_legs, FILL_LEG)),
             kept,
             np.frombuffer(imposed, np.uint8),
         )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, StorageError
 from fxbt.live.journal.wal import JOURNAL_FILE
 
 HALT_FILE = "HALT"
@@ -16,4 +16,4 @@ def set_switch(folder: Path, is_on: bool) -> None:
     try:
         path.touch() if is_on else path.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: cannot change it: {error.strerror}") from None
+        raise StorageError(f"{path}: cannot change it: {error.strerror}") from None

@@ -1,15 +1,16 @@
 """What a broker bridge is told, as JSON. docs/paper.md is the specification."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from fxbt.configs.settings import exact
 from fxbt.engine.account import InstrumentContext
 from fxbt.feed.orders import FillNotice, OrderNotice, StatusNotice
 from fxbt.feed.stream import protocol
-from fxbt.kernels.records import CAUSES, LIQUIDITIES, ORDER_KINDS, REASONS
-from fxbt.live.account import Step
-from fxbt.live.marketdata.bar_decoder import BAR_FORM
+from fxbt.kernels.records import BAR, CAUSES, FILL, LIQUIDITIES, ORDER_KINDS, REASONS, packer
+from fxbt.live.journal.steps import Step
+
+_BAR = packer(BAR, "close_ns", "close_ticks", "contract")
+_FILL = packer(FILL, "open_ns", "contract", "lots", "price_halfticks", "fee", "liquidity", "reason")
 
 
 class NoticeBuilder:
@@ -26,42 +27,41 @@ class NoticeBuilder:
         over, under = self._lots[leg]
         return lots * over / under
 
-    def order(self, step: Step, row: bytes) -> OrderNotice:
-        leg, is_late, _, _, _, _, q_gap, position, _, _, target, offset, kind, reason = step
-        bar, (over, under) = BAR_FORM.unpack_from(row), self._ticks[leg]
-        lot_over, lot_under = self._lots[leg]
+    def order(self, step: Step, bar: bytes) -> OrderNotice:
+        close_ns, close_ticks, contract = _BAR.unpack_from(bar)
+        over, under = self._ticks[step.leg]
         self.count += 1
         return OrderNotice(
-            protocol.VERSION,
-            self._stream,
-            self.count,
-            bar[1],
-            self._contracts[leg][bar[9]],
-            (target - position) * lot_over / lot_under,
-            target * lot_over / lot_under,
-            ORDER_KINDS[kind],
-            offset if kind else 0,
-            bar[5] * over / under,
-            REASONS[reason],
-            is_late,
-            q_gap,  # NaN is sent as null
+            version=protocol.VERSION,
+            stream=self._stream,
+            seq=self.count,
+            time=close_ns,
+            symbol=self._contracts[step.leg][contract],
+            quantity=self.units(step.leg, step.target_lots - step.position_lots),
+            target=self.units(step.leg, step.target_lots),
+            order_type=ORDER_KINDS[step.kind],
+            offset_ticks=step.offset_ticks if step.kind else 0,
+            close=close_ticks * over / under,
+            reason=REASONS[step.reason],
+            late=step.is_late,
+            q_gap=step.q_gap,  # NaN is sent as null
         )
 
-    def fill(self, leg: int, fields: Sequence[Any]) -> FillNotice:
-        open_ns, contract, lots, halfticks, fee, liquidity, reason, _, _, _ = fields
+    def fill(self, leg: int, fill: memoryview) -> FillNotice:
+        open_ns, contract, lots, price_halfticks, fee, liquidity, reason = _FILL.unpack_from(fill)
         over, under = self._ticks[leg]
         self.count += 1
         return FillNotice(
-            protocol.VERSION,
-            self._stream,
-            self.count,
-            open_ns,
-            self._contracts[leg][contract],
-            self.units(leg, lots),
-            halfticks * over / (2 * under),
-            fee,
-            LIQUIDITIES[liquidity],
-            REASONS[reason],
+            version=protocol.VERSION,
+            stream=self._stream,
+            seq=self.count,
+            time=open_ns,
+            symbol=self._contracts[leg][contract],
+            quantity=self.units(leg, lots),
+            price=price_halfticks * over / (2 * under),
+            fee=fee,
+            liquidity=LIQUIDITIES[liquidity],
+            reason=REASONS[reason],
         )
 
     def status(self, cause: int) -> StatusNotice:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fxbt.core.errors import InputError
+from msgspec.structs import asdict
+
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.feed.sockets import is_loopback
 from fxbt.live.health import SessionHealth
 
@@ -16,7 +18,7 @@ def metrics_address(given: str, insecure: bool) -> tuple[str, int]:
     try:
         import prometheus_client  # noqa: F401
     except ImportError:
-        raise InputError(
+        raise ResourceError(
             "--metrics needs prometheus-client: install fxbt's metrics extra"
         ) from None
     host, _, port = given.rpartition(":")
@@ -37,7 +39,7 @@ def served_metrics(address: tuple[str, int], health: Callable[[], SessionHealth]
     try:
         server, thread = start_http_server(address[1], address[0], registry)
     except OSError as error:
-        raise InputError(f"--metrics: cannot bind port {address[1]}: {error.strerror}") from None
+        raise ResourceError(f"--metrics: cannot bind port {address[1]}: {error.strerror}") from None
     try:
         yield server.server_port
     finally:
@@ -69,8 +71,8 @@ class _Collector:
             yield gauge(name, text, "symbol", {x.symbol: getattr(x, field) for x in health.legs})
         blocked = {cause: float(health.blocked == cause) for cause in _CAUSES}
         yield gauge("blocked", "1 while this blocks new risk", "cause", blocked)
-        found = {"0.5": health.latency["p50_us"], "0.99": health.latency["p99_us"]}
+        found = {"0.5": health.latency.p50_us, "0.99": health.latency.p99_us}
         seconds = {quantile: us / 1e6 for quantile, us in found.items() if us is not None}
         yield gauge("latency_seconds", "From arrival to a published decision", "quantile", seconds)
-        for name, count in health.counts.items():
+        for name, count in asdict(health.counts).items():
             yield CounterMetricFamily(f"fxbt_{name}", name.replace("_", " ").capitalize(), count)

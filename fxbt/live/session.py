@@ -6,11 +6,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from fxbt.core.errors import InputError
+from fxbt.core.progress import Progress, notify
+from fxbt.core.summaries import widened
 from fxbt.feed import orders
 from fxbt.feed.frames import WireError
 from fxbt.feed.stream import protocol
@@ -26,6 +27,10 @@ from fxbt.live.kill_switch import HALT_FILE
 from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, ParsedMessage
 from fxbt.live.marketdata.sequencer import Sequencer
 from fxbt.live.marketdata.subscriber import TICK_S, Subscriber
+from fxbt.live.summary import (
+    SessionCounts,
+    SessionFigures,
+)
 from fxbt.live.trader import Trader
 
 NOTICE_BACKLOG_BYTES = 2 << 20
@@ -98,12 +103,15 @@ class PaperSession:
 
     def run(self, exit_at_end: bool, stopped: Callable[[], bool], show: SessionView) -> None:
         began_s = saved_s = time.monotonic()
-        saved_size = self._journal.size
+        saved_size, reported_bars = self._journal.size, -1
         while not stopped():
             self._follow_switch()
             self._subscriber.listen(time.monotonic() + TICK_S, self._settings.busy_poll)
             self._state_positions()
             show(self)
+            if reported_bars != self.trader.counters.bars:
+                reported_bars = self.trader.counters.bars
+                notify(Progress("paper", reported_bars, None, "bars"))
             now_s = time.monotonic()
             if now_s >= saved_s + self._settings.snapshot_s and self._journal.size > saved_size:
                 saved_s, saved_size = now_s, self._journal.size
@@ -119,25 +127,32 @@ class PaperSession:
         show(self)
         show(None)
 
-    def figures(self) -> dict[str, Any]:
-        return self.counts() | {
-            "halted": self.trader.counters.is_halted,
-            "latency": self._latencies.figures(),
-            "order_latency": self._order_latencies.figures(),
-        }
+    def figures(self) -> SessionFigures:
+        return widened(
+            self.counts(),
+            SessionFigures,
+            halted=self.trader.counters.is_halted,
+            latency=self._latencies.figures(),
+            order_latency=self._order_latencies.figures(),
+        )
 
-    def counts(self) -> dict[str, int]:
-        counters, legs = self.trader.counters, self.trader.legs
-        own = ("bars", "late_bars", "warm_up_bars", "orders", "fills", "stalls")
-        oddities = [leg.oddities() for leg in legs]
-        return {
-            **{name: getattr(counters, name) for name in own},
-            "gaps": sum(leg.state.gaps for leg in legs),
-            "restarts": sum(leg.state.restarts for leg in legs),
-            "messages": self._subscriber.messages,
-            **{name: self._subscriber.counts[name] for name in _FEED_COUNTS},
-            **{name: sum(each[name] for each in oddities) for name in oddities[0]},
-        }
+    def counts(self) -> SessionCounts:
+        counters, legs, heard = self.trader.counters, self.trader.legs, self._subscriber.counts
+        return SessionCounts(
+            bars=counters.bars,
+            late_bars=counters.late_bars,
+            warm_up_bars=counters.warm_up_bars,
+            orders=counters.orders,
+            fills=counters.fills,
+            stalls=counters.stalls,
+            gaps=sum(leg.state.gaps for leg in legs),
+            restarts=sum(leg.state.restarts for leg in legs),
+            messages=self._subscriber.messages,
+            **{name: heard[name] for name in _FEED_COUNTS},
+            old_bars=sum(leg.state.old_bars for leg in legs),
+            late_events=sum(leg.late_events for leg in legs),
+            snapped_bars=sum(leg.snapped_bars for leg in legs),
+        )
 
     def health(self) -> SessionHealth:
         trader, blocked = self.trader, self.trader.counters.blocked
@@ -155,14 +170,16 @@ class PaperSession:
         ]
         decisions = [
             Decision(
-                *(close_ns, symbols[leg], units(leg, held), units(leg, target), ORDER_KINDS[kind]),
-                None if math.isnan(q_gap) else q_gap,
-                bool(is_late),
-                CAUSES[cause] if cause else None,
+                close_ns=close_ns,
+                symbol=symbols[step.leg],
+                position=units(step.leg, step.position_lots),
+                target=units(step.leg, step.target_lots),
+                order_type=ORDER_KINDS[step.kind],
+                q_gap=None if math.isnan(step.q_gap) else step.q_gap,
+                is_late=bool(step.is_late),
+                blocked=CAUSES[step.imposed] if step.imposed else None,
             )
-            for close_ns, (leg, is_late, cause, *_, q_gap, held, _, _, target, _, kind, _) in list(
-                trader.recent
-            )
+            for close_ns, step in list(trader.recent)  # a copy, as the metrics' thread calls this
         ]
         net_pnl, cash = sum(leg.net_pnl for leg in legs), trader.contexts[0].settings.account.cash
         return SessionHealth(

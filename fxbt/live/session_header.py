@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from fxbt.configs.layers import Layer, checked, section_layer
 from fxbt.configs.settings import Settings
-from fxbt.core.errors import InputError
+from fxbt.core.errors import FormatError, InputError
 from fxbt.data.market import Span
 from fxbt.engine.account import InstrumentContext
 from fxbt.feed.stream import protocol
@@ -43,14 +42,13 @@ class SessionHeader(Struct, frozen=True):
 
 
 def read_header(folder: Path) -> tuple[SessionHeader, int]:
-    """Also the journal's size up to there."""
-    if not (folder / wal.JOURNAL_FILE).is_file():
+    """The header, migrated to today's version, and the journal's size up to its end."""
+    if not (path := folder / wal.JOURNAL_FILE).is_file():
         raise InputError(f"{folder}: has no journal of fxbt paper")
-    first = next(wal.records(folder), None)
-    try:
-        return msgspec.json.decode(first.content if first else b"", type=SessionHeader), first.end  # type: ignore[union-attr]
-    except msgspec.DecodeError:
-        raise InputError(f"{folder / wal.JOURNAL_FILE}: its first record is damaged") from None
+    if (first := next(wal.records(folder), None)) is None:
+        raise FormatError(f"{path}: {wal.JOURNAL_FORMAT.damaged}")
+    header = wal.JOURNAL_FORMAT.decode(first.content, SessionHeader, path, wal.version_of(folder))
+    return header, first.end
 
 
 def handler_for(

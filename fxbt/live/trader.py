@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS
-from fxbt.engine.backtest import Strategy
 from fxbt.feed.orders import Notice
 from fxbt.kernels.records import CAUSES
-from fxbt.kernels.sim.actions import ActionSpace
-from fxbt.live.account import LiveAccount, Step
+from fxbt.live.account import LiveAccount
 from fxbt.live.journal.records import NUMBER, StreamRecord
+from fxbt.live.journal.steps import Step
 from fxbt.live.journal.wal import RecordKind
 from fxbt.live.marketdata import feed_handler
 from fxbt.live.marketdata.feed_handler import (
@@ -23,6 +22,7 @@ from fxbt.live.marketdata.feed_handler import (
     ParsedMessage,
 )
 from fxbt.live.orders import NoticeBuilder
+from fxbt.strategies.base import LiveStrategy
 
 STALE_FEED, KILL_SWITCH = CAUSES.index("stale_feed"), CAUSES.index("kill_switch")
 SHOWN_STEPS = 8
@@ -45,7 +45,7 @@ class SessionCounters(Struct):
 class _TraderSnapshot(Struct):
     counters: SessionCounters
     account: list[bytes]
-    runners: list[list[bytes]]
+    strategies: list[list[bytes]]
     handlers: list[feed_handler.HandlerSnapshot]
 
 
@@ -68,7 +68,7 @@ def take_record(
 
 def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
     """The earliest bars that wait, once no instrument can still send one that closes by then."""
-    close_ns = min((each.waiting[0][0] for each in legs if each.waiting), default=LATEST_NS)
+    close_ns = min((each.waiting[0].close_ns for each in legs if each.waiting), default=LATEST_NS)
     for state in (each.state for each in legs):
         if close_ns == LATEST_NS or (state.horizon_ns < close_ns and not state.is_over):
             return []
@@ -77,7 +77,7 @@ def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
     return [
         (leg, each.waiting.popleft())
         for leg, each in enumerate(legs)
-        if each.waiting and each.waiting[0][0] == close_ns
+        if each.waiting and each.waiting[0].close_ns == close_ns
     ]
 
 
@@ -85,13 +85,13 @@ class Trader:
     def __init__(
         self,
         legs: Sequence[FeedHandler],
-        strategies: Sequence[Strategy],
-        spaces: Sequence[ActionSpace | None],
+        strategies: Sequence[LiveStrategy],
         stream: int,
     ) -> None:
         self.legs, self.contexts = legs, [each.feed_spec.context for each in legs]
         columns = [each.feed_spec.columns for each in legs]
-        self.account = LiveAccount(self.contexts, strategies, spaces, columns)
+        self.account = LiveAccount(self.contexts, strategies, columns)
+        self.strategies = strategies
         self.notices, self.counters = NoticeBuilder(self.contexts, stream), SessionCounters()
         self.recent: deque[tuple[int, Step]] = deque(maxlen=SHOWN_STEPS)  # by close
         self._imposed, self._only = 0, legs[0] if len(legs) == 1 else None
@@ -132,18 +132,18 @@ class Trader:
 
     def saved(self) -> bytes:
         self.counters.notices = self.notices.count
-        runners = [runner.saved() for runner in self.account.runners]
+        strategies = [strategy.save_state() for strategy in self.strategies]
         handlers = [each.saved() for each in self.legs]
         return msgspec.msgpack.encode(
-            _TraderSnapshot(self.counters, self.account.saved(), runners, handlers)
+            _TraderSnapshot(self.counters, self.account.saved(), strategies, handlers)
         )
 
     def restore(self, content: bytes) -> None:
         saved = msgspec.msgpack.decode(content, type=_TraderSnapshot)
         self.counters, self.notices.count = saved.counters, saved.counters.notices
         self.account.restore(saved.account)
-        for runner, own in zip(self.account.runners, saved.runners, strict=True):
-            runner.restore(own)
+        for strategy, own in zip(self.strategies, saved.strategies, strict=True):
+            strategy.restore_state(own)
         for each, state in zip(self.legs, saved.handlers, strict=True):
             each.restore(state)
             each.settled_ns = self.counters.settled_ns
@@ -165,21 +165,20 @@ class Trader:
     def _close(
         self, closing: Sequence[tuple[int, ClosedBar]], is_late: bool, notices: list[Notice]
     ) -> bytes:
-        steps, journaled, fills = self.account.close(closing, self._imposed, is_late)
-        counters = self.counters
-        for leg, fields in fills:
+        result, counters = self.account.close(closing, self._imposed, is_late), self.counters
+        for leg, fill in result.fills:
             counters.fills += 1
-            notices.append(self.notices.fill(leg, fields))
-        for row, step in enumerate(steps):
-            closed = closing[row][1]
-            counters.settled_ns = closed[0]
-            if closed[4] == WARM_UP:
+            notices.append(self.notices.fill(leg, fill))
+        for row, step in enumerate(result.steps):
+            _, bar = closing[row]
+            counters.settled_ns = bar.close_ns
+            if bar.cause == WARM_UP:
                 counters.warm_up_bars += 1
                 continue
             counters.bars += 1
-            counters.late_bars += step[1]
-            self.recent.append((closed[0], step))
-            if step[10] != step[7]:  # the target and the position
+            counters.late_bars += step.is_late
+            self.recent.append((bar.close_ns, step))
+            if step.target_lots != step.position_lots:
                 counters.orders += 1
-                notices.append(self.notices.order(step, closed[2]))
-        return journaled
+                notices.append(self.notices.order(step, bar.row))
+        return result.journaled

@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from fxbt.configs.architectures import ARCHITECTURES
 from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
 from fxbt.configs.settings import DataSettings, Settings
-from fxbt.core.errors import InputError
-from fxbt.core.files import decode_versioned, write_bytes
-from fxbt.data.features.pipeline import FEATURE_VERSION, feature_names
+from fxbt.core.errors import FormatError, InputError
+from fxbt.core.files import write_bytes
+from fxbt.core.formats import StoredFormat
+from fxbt.data.features.pipeline import FEATURE_SETS, feature_names, feature_set_of
 from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.kernels.nn.forward import NetworkShape, Weights
 from fxbt.kernels.sim.actions import ActionSpace
 
-FORMAT_VERSION = 1
+MODEL_FORMAT = StoredFormat("its metadata is damaged")
 MODEL_FILE = "model.safetensors"
 METADATA_KEY = "fxbt"
 
@@ -60,6 +61,7 @@ class Metadata(Struct, frozen=True):
     provenance: Provenance
     weights_sha256: str
     others: list[dict[str, dict[str, Any]]] = []  # the settings of its other instruments
+    feature_set: str = ""  # where it is absent, `feature_version` numbers a built-in set
 
 
 def network_shape(settings: Settings) -> NetworkShape:
@@ -136,21 +138,23 @@ class Model:
 
     def metadata(self) -> str:
         metadata = Metadata(
-            FORMAT_VERSION,
+            MODEL_FORMAT.version,
             self.architecture,
-            FEATURE_VERSION,
+            feature_set_of(self.settings.features).version,
             feature_names(self.settings.features),
             self.space.exposures,
             _stored(self.settings),
             self.provenance,
             self.digest,
             list(map(_stored, self.others)),
+            self.settings.features.set,
         )
         return msgspec.json.encode(metadata).decode()
 
 
 def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
     sections, usual = msgspec.to_builtins(settings), DataSettings()
+    del sections["features"]["set"]  # the metadata names it once, for all instruments
     data = {k: v for k in _STORED_DATA if (v := sections["data"][k]) != getattr(usual, k)}
     return {name: sections[name] for name in _STORED_SECTIONS} | {"data": data}
 
@@ -158,18 +162,14 @@ def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
 def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Model:
     if metadata_json is None:
         raise InputError(f"{source}: was not made by fxbt (it has no fxbt metadata)")
-    metadata = decode_versioned(
-        metadata_json,
-        Metadata,
-        source,
-        "its metadata is damaged",
-        version=FORMAT_VERSION,
-        feature_version=FEATURE_VERSION,
-    )
+    metadata = MODEL_FORMAT.decode(metadata_json, Metadata, source)
+    feature_set = metadata.feature_set or f"builtin/{metadata.feature_version}"
+    if feature_set not in FEATURE_SETS:
+        raise FormatError(f"{source}: has the feature set {feature_set!r}; upgrade fxbt")
     if metadata.architecture not in ARCHITECTURES:
-        raise InputError(f"{source}: has architecture {metadata.architecture!r}; upgrade fxbt")
+        raise FormatError(f"{source}: has architecture {metadata.architecture!r}; upgrade fxbt")
     settings, *others = (
-        resolve(_WHEN_ABSENT, checked(stored, str(source)))
+        resolve(_WHEN_ABSENT, checked(stored, str(source)), {"features.set": feature_set})
         for stored in (metadata.settings, *metadata.others)
     )
     weights = {name: values for name, values in tensors.items() if name != "sample_features"}
@@ -178,12 +178,12 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
         for name, wanted in shapes.items():
             found = tensors.get(name)
             if found is None or found.shape != wanted or found.dtype != "float32":
-                raise InputError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
+                raise FormatError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
         weights = {name: tensors[name] for name in shapes}
     samples = tensors.get("sample_features")
     model = Model(settings, weights, metadata.provenance, samples, tuple(others))
     if model.digest != metadata.weights_sha256:
-        raise InputError(f"{source}: its weights are damaged or were changed after training")
+        raise FormatError(f"{source}: its weights are damaged or were changed after training")
     return model
 
 
@@ -210,7 +210,7 @@ def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             return tensors, file.metadata() or {}
     except (safetensors.SafetensorError, OSError, TypeError) as error:
-        raise InputError(f"{path}: is damaged or cut off: {error}") from None
+        raise FormatError(f"{path}: is damaged or cut off: {error}") from None
 
 
 def digest_of(tensors: Weights, names: Iterable[str] | None = None) -> str:

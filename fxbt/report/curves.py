@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
+from msgspec import to_builtins
+
 from fxbt.report.charts import INK, MAX_POINTS, MUTED, SERIES, Figure, layout
 from fxbt.train.run_folder import TrainingLog
+from fxbt.train.summary import ValidationFigures
 
 Records = Sequence[dict[str, Any]]
 
@@ -31,14 +34,17 @@ def fold_curves(folds: Sequence[TrainingLog]) -> Figure:
     shown = list(enumerate(folds, 1))[-SHOWN_FOLDS:]
     for (number, fold), colour in zip(shown, cycle((INK, *SERIES))):
         named, most = {"name": f"Fold {number}", "legendgroup": str(number)}, MAX_POINTS // 10
-        profit = line(fold.summary["history"], "net_pnl", colour, most)
+        profit = line(to_builtins(fold.summary.history), "net_pnl", colour, most)
         panels["Held-out profit"].append(profit | named | {"showlegend": True})
         panels["Loss"].append(line(fold.readings, "loss", colour, most) | named)
     return _panelled(panels)
 
 
 def learning_curves(
-    readings: Records, trials: Records, exposures: Sequence[float], is_brief: bool = False
+    readings: Records,
+    validations: Sequence[ValidationFigures],
+    exposures: Sequence[float],
+    is_brief: bool = False,
 ) -> Figure:
     labels = [f"{exposure:+.3g}" if exposure else "0" for exposure in exposures]
     shares = [
@@ -46,7 +52,7 @@ def learning_curves(
         for r in readings
     ]
     panels = {
-        "Held-out profit": [line(trials, "net_pnl")],
+        "Held-out profit": [line(to_builtins(validations), "net_pnl")],
         "Loss": [line(readings, "loss")],
         "Reward a bar": [line(readings, "reward_mean")],
         "Q: mean, lowest and highest": [
@@ -77,7 +83,7 @@ def _panelled(panels: dict[str, list[dict[str, Any]]]) -> Figure:
     )
     data = []
     for index, (title, lines) in enumerate(panels.items(), 1):
-        axis = str(index) * (index > 1)
+        axis = str(index) if index > 1 else ""
         data += [
             each | {"type": "scatter", "xaxis": f"x{axis}", "yaxis": f"y{axis}"} for each in lines
         ]

@@ -1,7 +1,6 @@
 """The files that a backtest or a sweep leaves in its --out folder."""
 
 import csv
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+from msgspec import Struct
 
 from fxbt.core.files import replacing
+from fxbt.core.summaries import as_json
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
+from fxbt.engine.summary_types import (
+    BacktestSummary,
+    SweepSummary,
+)
 from fxbt.report.page import backtest_page, sweep_page
 from fxbt.report.sampling import ReportSample
 from fxbt.report.sections import BacktestView
@@ -23,11 +28,11 @@ REPORT_FILE = "report.html"
 def write_backtest(
     folder: Path,
     results: Results,
-    summary: dict[str, Any],
+    summary: BacktestSummary,
     samples: Sequence[ReportSample],
     more: Mapping[str, pa.Table] | None = None,
 ) -> None:
-    page = backtest_page(BacktestView(results, summary, samples))
+    page = backtest_page(results, summary, samples)
     write_files(folder, {**(more or {}), **ledger_tables(results)}, page, summary)
 
 
@@ -43,7 +48,7 @@ def ledger_tables(results: Results) -> dict[str, pa.Table]:
 def write_sweep(
     folder: Path,
     table: pa.Table,
-    summary: dict[str, Any],
+    summary: SweepSummary,
     contexts: Sequence[InstrumentContext],
     best: BacktestView | None,
 ) -> None:
@@ -52,7 +57,7 @@ def write_sweep(
 
 
 def write_files(
-    folder: Path, files: Mapping[str, pa.Table | bytes], page: str, summary: dict[str, Any]
+    folder: Path, files: Mapping[str, pa.Table | bytes], page: str, summary: Struct
 ) -> None:
     names = (*files, REPORT_FILE, "summary.json")
     with replacing(*(folder / name for name in names)) as (*drafts, report, figures):
@@ -64,7 +69,7 @@ def write_files(
                     content, draft
                 )
         report.write_text(page, encoding="utf-8", errors="replace")
-        figures.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        figures.write_text(as_json(summary) + "\n", encoding="utf-8")
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:

@@ -2,20 +2,33 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from fxbt.engine.account import InstrumentContext
+from fxbt.engine.summary_types import (
+    LedgerSummary,
+)
 from fxbt.report import wording
 from fxbt.report.charts import Figure
 
 
+@dataclass(frozen=True)
+class Heading:
+    """What every page says first, whichever command made it."""
+
+    title: str
+    span: str
+    verdict: str
+    outcome: str  # the class that colours the verdict
+    warnings: Sequence[str]
+    periods_per_year: float | None = None
+
+
 def document(
-    summary: Mapping[str, Any],
-    verdict: str,
-    outcome: str,
+    heading: Heading,
     body: Sequence[str],
     contexts: Sequence[InstrumentContext],
     *notes: str,
@@ -23,7 +36,7 @@ def document(
     """The first part of `body` comes before the warnings."""
     from plotly.offline import get_plotlyjs
 
-    per_year = summary.get("periods_per_year")
+    per_year = heading.periods_per_year
     assumptions = [
         *(wording.terms_in_force(context) for context in contexts),
         "A decision made at a bar's close executes in the next bar. Orders move no prices.",
@@ -33,16 +46,21 @@ def document(
     ]
     template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     return template.substitute(
-        title=escape(summary["title"]),
-        span=escape(wording.span_covered(summary)),
-        verdict=escape(verdict),
-        outcome=outcome,
+        title=escape(heading.title),
+        span=escape(heading.span),
+        verdict=escape(heading.verdict),
+        outcome=heading.outcome,
         headline="".join(body[:1]),
-        warnings=tagged("li", summary["warnings"]),
+        warnings=tagged("li", heading.warnings),
         body="\n".join(body[1:]),
         assumptions=tagged("li", assumptions),
         plotly=get_plotlyjs(),
     )
+
+
+def ledger_heading(summary: LedgerSummary, title: str, verdict: str, outcome: str) -> Heading:
+    span = wording.span_covered(summary, summary.rolls)
+    return Heading(title, span, verdict, outcome, summary.warnings, summary.periods_per_year)
 
 
 def tagged(tag: str, texts: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fxbt.core.arrays import Ints, Singles
 from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.features.pipeline import feature_stream, warm_up_bars
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.records import BAR, Records
@@ -37,7 +37,9 @@ class ReportSample:
         self._seen, self._window_step = 0, WINDOW_BARS
         self._window_starts: list[int] = []
         self._row_indices = np.zeros(0, np.int64)
-        self._features = model and FeatureStream(model.settings.instrument, model.settings.features)
+        self._features = model and feature_stream(
+            model.settings.instrument, model.settings.features
+        )
 
     def watching(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:
         for chunk in chunks:
@@ -94,7 +96,7 @@ def sampled_bars(model: Model, count: int) -> Ints:
     while count > MAX_ROWS * step:
         step *= 2
     bars = (np.arange(0, count, run * step)[:, None] + np.arange(run)).ravel()
-    return bars[(bars >= WARM_UP_BARS) & (bars < count)]
+    return bars[(bars >= warm_up_bars(model.settings.features)) & (bars < count)]
 
 
 def _merged(bars: Records, firsts: Records) -> Records:

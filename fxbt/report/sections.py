@@ -3,12 +3,15 @@
 import calendar
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fxbt.core.arrays import Floats, Ints
 from fxbt.engine.results import Results
+from fxbt.engine.summary_types import (
+    InstrumentSummary,
+    LedgerSummary,
+)
 from fxbt.kernels.records import Records
 from fxbt.report import markup, wording
 from fxbt.report.candles import candle_figure, close_up
@@ -40,7 +43,7 @@ class BacktestView:
     """A backtest, with all that its report needs."""
 
     results: Results
-    summary: dict[str, Any]
+    summary: LedgerSummary
     samples: Sequence[ReportSample]
 
 
@@ -54,12 +57,12 @@ def details(shown: BacktestView) -> list[str]:
     ]
     parts += [_months(history.close_ns, history.equity), _costs(summary)]
     parts.append(section("Trades and risk", markup.figures(wording.more_figures(summary))))
-    if causes := summary["intervention_causes"]:
+    if causes := summary.intervention_causes:
         counts = [f"{count:,}" for count in causes.values()]
         parts.append(section("Interventions", markup.table(list(causes), [counts])))
     for sample in samples:
         symbol = sample.context.symbol
-        branches = summary["instruments"][symbol]["action_shares"].items()
+        branches = summary.instruments[symbol].action_shares.items()
         bars = "".join(markup.share_bars(_BRANCH_TITLES[name], own) for name, own in branches)
         parts += [
             section(f"Actions on {symbol}", f'<div class="row">{bars}</div>'),
@@ -70,7 +73,7 @@ def details(shown: BacktestView) -> list[str]:
         parts.append(markup.tagged("p", [note]))
     if learned := next((g for g in samples if g.training_log and g.training_log.readings), None):
         assert learned.training_log and learned.model
-        trials, exposures = learned.training_log.summary["history"], learned.model.space.exposures
+        trials, exposures = learned.training_log.summary.history, learned.model.space.exposures
         curves = learning_curves(learned.training_log.readings, trials, exposures, is_brief=True)
         parts.append(section("Learning", chart(curves), note="By update, as the model trained."))
     return parts
@@ -115,15 +118,18 @@ def _months(close_ns: Ints, equity: Floats) -> str:
     return section("Monthly returns", markup.framed(header, rows, "numbers months"))
 
 
-def _costs(summary: dict[str, Any]) -> str:
-    instruments = summary["instruments"]
-    rows = [*instruments.items(), *[("All", summary)] * (len(instruments) > 1)]
+def _costs(summary: LedgerSummary) -> str:
+    instruments = summary.instruments
+    rows: list[tuple[str, InstrumentSummary | LedgerSummary]] = list(instruments.items())
+    if len(instruments) > 1:
+        rows.append(("All", summary))
     amounts = (
-        [name, *(wording.money(row[k]) for k in _PROFIT_STEPS.values())] for name, row in rows
+        [name, *(wording.money(getattr(row, k)) for k in _PROFIT_STEPS.values())]
+        for name, row in rows
     )
-    gross, note = summary["gross_pnl"], ""
-    if gross > 0 and gross > summary["net_pnl"]:
-        note = f"Costs took {1 - summary['net_pnl'] / gross:.0%} of the profit before costs."
+    gross, note = summary.gross_pnl, ""
+    if gross > 0 and gross > summary.net_pnl:
+        note = f"Costs took {1 - summary.net_pnl / gross:.0%} of the profit before costs."
     return section("Profit and costs", markup.table(["", *_PROFIT_STEPS], amounts), note=note)
 
 
@@ -143,7 +149,9 @@ def _policy(sample: ReportSample) -> str:
         return ""
     gap = sample.context.settings.policy.min_q_gap
     mapped, ranked = map(chart, policy_figures(sample.model, sample.rows, gap))
-    saved_flat = " It was saved flat: this is what it would do." * sample.model.settings.policy.flat
+    saved_flat = (
+        " It was saved flat: this is what it would do." if sample.model.settings.policy.flat else ""
+    )
     weighed, more = variable_weights_figure(sample.model, sample.rows), []
     if weighed:
         note = "The mean weight that the network's variable selection gave each feature."

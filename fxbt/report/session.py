@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,19 @@ from fxbt.data.market import Market, MarketInfo
 from fxbt.data.symbols import same_instrument
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
-from fxbt.engine.summary import SUMMARY_VERSION
 from fxbt.kernels.records import CAUSES
 from fxbt.live.history import SessionHistory
+from fxbt.live.summary import (
+    EmptyPaperSummary,
+    PaperSummary,
+    SessionFigures,
+)
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
 from fxbt.report.page import empty_page
 from fxbt.report.sampling import report_samples
 from fxbt.report.wording import counted
 from fxbt.strategies.spec import StrategySpec
-from fxbt.strategies.user import RollingStrategy
 
 _COUNTED = {
     "gaps": "gaps in the feed could not be filled",
@@ -41,12 +43,12 @@ def write_session(
     folder: Path,
     recorded: SessionHistory,
     results: Results,
-    summary: dict[str, Any],
+    summary: PaperSummary,
     specs: Sequence[StrategySpec],
 ) -> None:
     for context, series in zip(recorded.contexts, recorded.series, strict=True):
         symbol = "-" + re.sub(r"[^\w.]", "_", context.symbol)
-        name = f"bars{symbol * (len(recorded.contexts) > 1)}.parquet"
+        name = f"bars{symbol}.parquet" if len(recorded.contexts) > 1 else "bars.parquet"
         write_prepared(Market(_readable(context), series), None, folder / name)
     samples = report_samples(specs, recorded.contexts)
     for sample, series in zip(samples, recorded.series, strict=True):
@@ -65,26 +67,24 @@ def _readable(context: InstrumentContext) -> MarketInfo:
     return replace(context.info, instrument=context.settings.instrument, contracts=names)
 
 
-def write_empty(folder: Path, settings: Settings, figures: dict[str, Any]) -> dict[str, Any]:
-    summary = {
-        "version": SUMMARY_VERSION,
-        "outcome": "flat",
-        **dict.fromkeys(("bars", "fills"), 0),
-        **dict.fromkeys(("fees", "net_pnl", "final_position", "max_drawdown"), 0.0),
-        "final_equity": settings.account.cash,
-        **dict.fromkeys(("sharpe", "sortino", "ledger_sha256", "device", "runtime")),
-        "title": "Paper trading",
-        "warnings": ["no bar closed before the session ended"],
-        "paper": figures,
-    }
+def write_empty(
+    folder: Path, settings: Settings, figures: SessionFigures | None
+) -> EmptyPaperSummary:
+    summary = EmptyPaperSummary(
+        final_equity=settings.account.cash,
+        warnings=["no bar closed before the session ended"],
+        paper=figures or {},
+    )
     write_files(folder, {}, empty_page(summary), summary)
     return summary
 
 
 def session_warnings(
-    figures: dict[str, Any], recorded: SessionHistory, trader: Trader
+    figures: SessionFigures, recorded: SessionHistory, trader: Trader
 ) -> list[str]:
-    warnings = [f"{text}: {figures[key]:,}" for key, text in _COUNTED.items() if figures[key]]
+    warnings = [
+        f"{text}: {count:,}" for key, text in _COUNTED.items() if (count := getattr(figures, key))
+    ]
     for cause, text in (
         ("feed_gap", "a gap blocked new risk"),
         ("stale_feed", "a stale feed blocked new risk"),
@@ -95,12 +95,8 @@ def session_warnings(
                 f"{text} for {counted(bars, 'bar')}, so a backtest of the same data may differ"
             )
     for leg, context in enumerate(trader.contexts):
-        strategy = trader.account.runners[leg].strategy
-        if leg not in recorded.legs:
+        if leg in recorded.legs:
+            warnings += trader.strategies[leg].session_warnings(context.symbol)
+        else:
             warnings.append(f"{context.symbol} had no bar")
-        elif isinstance(strategy, RollingStrategy) and strategy.failures:
-            warnings.append(
-                f"the strategy of {context.symbol} raised an error on its first "
-                f"{strategy.failures:,} bars, and stayed flat there"
-            )
     return warnings

@@ -19,6 +19,11 @@ from fxbt.report.sections import BacktestView, details
 from fxbt.report.study_wording import BASELINE_NAMES
 from fxbt.report.wording import money, number
 from fxbt.study.out_of_sample import whole_test
+from fxbt.study.summary import (
+    CurveFigures,
+    TuningSummary,
+    WalkForwardSummary,
+)
 from fxbt.study.walkforward import WalkForwardTest
 from fxbt.study.workers.task import RUN_FILES
 
@@ -26,35 +31,33 @@ MODEL_FOLDER, BEST_FILE = "model", "best.toml"
 SHOWN_SEEDS = SHOWN_TRIALS = 10
 _OUTCOMES = {"edge": "profit", "no edge": "loss", "too little data": ""}
 
-Summary = dict[str, Any]
 
-
-def write_walk(folder: Path, walk: WalkForwardTest, summary: Summary) -> None:
+def write_walk(folder: Path, walk: WalkForwardTest, summary: WalkForwardSummary) -> None:
     headline = markup.figures(study_wording.walk_figures(summary)) + _reasons(summary)
     verdict = study_wording.walk_verdict(summary)
     _write(folder, walk, summary, summary, verdict, [headline], {})
 
 
 def write_tuning(
-    folder: Path, walk: WalkForwardTest, summary: Summary, trials: pa.Table, config: str
+    folder: Path, walk: WalkForwardTest, summary: TuningSummary, trials: pa.Table, config: str
 ) -> None:
     headline = markup.figures(study_wording.search_figures(summary)) + _reasons(summary)
     final = section(
         "The final span",
-        markup.figures(study_wording.walk_figures(summary["holdout"])),
+        markup.figures(study_wording.walk_figures(summary.holdout)),
         note="The search never saw these bars. All below is of the best settings, on them.",
     )
     opening = [headline, _search(summary, trials), final]
     files = {"trials.csv": trials, BEST_FILE: config.encode()}
     verdict = study_wording.tuning_verdict(summary)
-    _write(folder, walk, summary, summary["holdout"], verdict, opening, files)
+    _write(folder, walk, summary, summary.holdout, verdict, opening, files)
 
 
 def _write(
     folder: Path,
     walk: WalkForwardTest,
-    summary: Summary,
-    found: Summary,
+    summary: WalkForwardSummary | TuningSummary,
+    found: WalkForwardSummary,
     verdict: str,
     opening: Sequence[str],
     files: Mapping[str, Any],
@@ -67,17 +70,22 @@ def _write(
     ]
     curves = fold_curves([run.training_log for run in walk.trained])
     body.append(section("Learning", chart(curves), note="By update, as each fold's model trained."))
-    outcome, contexts = _OUTCOMES[summary["verdict"]], walk.study_data.contexts
-    page = markup.document(found, verdict, outcome, body, contexts, *_assumptions(walk))
+    outcome, contexts = _OUTCOMES[summary.verdict], walk.study_data.contexts
+    page = markup.document(
+        markup.ledger_heading(found, found.title, verdict, outcome),
+        body,
+        contexts,
+        *_assumptions(walk),
+    )
     make_folder(folder / MODEL_FOLDER)
     model = {f"{MODEL_FOLDER}/{n}": read_bytes(walk.trained[-1].folder / n) for n in RUN_FILES}
     write_files(folder, {**ledger_tables(walk.results), **model, **files}, page, summary)
 
 
-def _reasons(summary: Summary) -> str:
+def _reasons(summary: WalkForwardSummary | TuningSummary) -> str:
     items = (
-        f'<li class="{"pass" if reason["passed"] else "fail"}">{escape(reason["text"])}</li>'
-        for reason in summary["reasons"]
+        f'<li class="{"pass" if reason.passed else "fail"}">{escape(reason.text)}</li>'
+        for reason in summary.reasons
     )
     return f'<ul class="reasons">{"".join(items)}</ul>'
 
@@ -89,31 +97,36 @@ def _equity(walk: WalkForwardTest) -> str:
     return chart(history_figure(walk.results, "Agent", named, seeds[:SHOWN_SEEDS], bounds_ns))
 
 
-def _tables(found: Summary) -> list[str]:
-    def runs(first: str, rows: Mapping[str, Summary]) -> str:
+def _tables(found: WalkForwardSummary) -> list[str]:
+    def runs(first: str, rows: Mapping[str, CurveFigures | WalkForwardSummary]) -> str:
         return markup.table(
             [first, "Net profit", "Sharpe", "Max drawdown"],
             (
                 [
                     name,
-                    money(run["net_pnl"], "+"),
-                    number(run["sharpe"], ".2f"),
-                    f"{run['max_drawdown']:.1%}",
+                    money(run.net_pnl, "+"),
+                    number(run.sharpe, ".2f"),
+                    f"{run.max_drawdown:.1%}",
                 ]
                 for name, run in rows.items()
             ),
         )
 
-    baselines = {BASELINE_NAMES[name]: run for name, run in found["baselines"].items()}
-    seeds = {f"{r['seed']}{' (shown)' * (r['seed'] == found['seed'])}": r for r in found["by_seed"]}
+    baselines = {BASELINE_NAMES[name]: run for name, run in found.baselines.items()}
+    seeds = {
+        f"{run.seed} (shown)" if run.seed == found.seed else str(run.seed): run
+        for run in found.by_seed
+    }
     regimes = markup.table(
         ["Regime", "Share of bars", "Net profit", "t"],
         (
             [
-                *(row["regime"].capitalize(), f"{row['share_of_bars']:.0%}"),
-                *(money(row["net_pnl"], "+"), number(row["t_statistic"], ".1f")),
+                row.regime.capitalize(),
+                f"{row.share_of_bars:.0%}",
+                money(row.net_pnl, "+"),
+                number(row.t_statistic, ".1f"),
             ]
-            for row in found["by_regime"]
+            for row in found.by_regime
         ),
     )
     folds = markup.table(
@@ -130,22 +143,23 @@ def _tables(found: Summary) -> list[str]:
         (
             [
                 str(index),
-                *(f"{fold[f'{p}start'][:10]} to {fold[f'{p}end'][:10]}" for p in ("seen_", "")),
-                f"{fold['validation_t']:.1f}" + ", so flat" * (fold["kept"] == "flat"),
-                f"{fold['fills']:,}",
-                *(money(fold[key], "+") for key in ("net_pnl", "ridge_pnl", "buy_and_hold_pnl")),
+                f"{fold.seen_start[:10]} to {fold.seen_end[:10]}",
+                f"{fold.start[:10]} to {fold.end[:10]}",
+                f"{fold.validation_t:.1f}" + (", so flat" if fold.kept == "flat" else ""),
+                f"{fold.fills:,}",
+                *(money(pnl, "+") for pnl in (fold.net_pnl, fold.ridge_pnl, fold.buy_and_hold_pnl)),
             ]
-            for index, fold in enumerate(found["by_fold"], 1)
+            for index, fold in enumerate(found.by_fold, 1)
         ),
     )
-    costs = {f"{run['multiple']}x": run for run in found["by_costs"]}
+    costs = {f"{run.multiple}x": run for run in found.by_costs}
     of_trading = section("Higher costs", runs("Costs", costs)), section("Regimes", regimes)
     return [
         section("Folds", folds),
         markup.side_by_side(
-            section("Baselines", runs("", {"Agent": found} | baselines)),
+            section("Baselines", runs("", {"Agent": found, **baselines})),
             section("Seeds", runs("Seed", seeds)),
-            *(of_trading if found["fills"] else ()),
+            *(of_trading if found.fills else ()),
         ),
     ]
 
@@ -167,7 +181,7 @@ def _glimpses(walk: WalkForwardTest) -> list[ReportSample]:
     return samples
 
 
-def _search(summary: Summary, trials: pa.Table) -> str:
+def _search(summary: TuningSummary, trials: pa.Table) -> str:
     rows, keys = trials.to_pylist(), trials.column_names[5:-1]
     complete = sorted((r for r in rows if r["state"] == "complete"), key=lambda r: -r["sharpe"])
     table = markup.table(
@@ -181,14 +195,14 @@ def _search(summary: Summary, trials: pa.Table) -> str:
         ),
     )
     note = (
-        f"Each trial was tested from {summary['search_start'][:10]} to {summary['search_end'][:10]}"
+        f"Each trial was tested from {summary.search_start[:10]} to {summary.search_end[:10]}"
         ", and a pruned one on the first folds only. The probability of overfitting is how often "
         "the best complete trial on half of that time is below the median on the other half."
     )
     return section("The search", chart(_trials_figure(summary, rows)), table, note=note)
 
 
-def _trials_figure(summary: Summary, rows: Sequence[Summary]) -> Figure:
+def _trials_figure(summary: TuningSummary, rows: Sequence[dict[str, Any]]) -> Figure:
     data: list[Figure] = [
         {
             "type": "scatter",
@@ -200,7 +214,7 @@ def _trials_figure(summary: Summary, rows: Sequence[Summary]) -> Figure:
         }
         for state, colour, symbol in (("complete", INK, "circle"), ("pruned", MUTED, "circle-open"))
     ]
-    if (luck := summary["sharpe_by_luck"]) is not None:
+    if (luck := summary.sharpe_by_luck) is not None:
         line = {"color": MUTED, "dash": "dash", "width": 1}
         ends = {"x": [0, len(rows) - 1], "y": [luck, luck]}
         data.append(
@@ -220,14 +234,14 @@ def _assumptions(walk: WalkForwardTest) -> list[str]:
         f"The window is {settings.window}. Each model is normalised, trained and chosen on its "
         f"fold's past, with a purge of {settings.purge_bars:,} bars and an embargo of "
         f"{settings.embargo_bars:,}. The account carries over from fold to fold.",
-        f"Figures are of seed {found['seed']}, the median of {len(found['by_seed'])} by profit. "
+        f"Figures are of seed {found.seed}, the median of {len(found.by_seed)} by profit. "
         "The policy map and feature importance are of its last fold.",
         "The deflated Sharpe knows only of the tries counted here. Add those that you made before "
         "with walkforward.earlier_trials.",
         "Higher costs apply to the same models, which are not trained again."
-        + " A quoted spread is not multiplied." * has_books,
+        + (" A quoted spread is not multiplied." if has_books else ""),
         "A bar is volatile if the volatility before it is in the top quarter, and otherwise "
         "trending if the ADX is 25 or more.",
         BUY_AND_HOLD,
-        f"Ledger SHA-256: {found['ledger_sha256']}",
+        f"Ledger SHA-256: {found.ledger_sha256}",
     ]

@@ -1,8 +1,7 @@
 """The sentences about a walk-forward test or a search that the terminal and the report share."""
 
-from typing import Any
-
 from fxbt.report.wording import counted, money, number
+from fxbt.study.summary import TuningSummary, WalkForwardSummary
 
 BASELINE_NAMES = {
     "flat": "Flat",
@@ -12,58 +11,59 @@ BASELINE_NAMES = {
 }
 
 
-def _result(found: dict[str, Any]) -> str:
-    if not found["fills"]:
-        are_flat = all(fold["kept"] == "flat" for fold in found["by_fold"])
-        return "stayed flat" + ", since its training showed no edge" * are_flat
-    ratio = "" if found["sharpe"] is None else f", with a Sharpe ratio of {found['sharpe']:.2f}"
-    gained = "made" if found["net_pnl"] > 0 else "lost"
-    return f"{gained} {money(abs(found['net_pnl']))} after costs{ratio}"
+def _result(found: WalkForwardSummary) -> str:
+    if not found.fills:
+        are_flat = all(fold.kept == "flat" for fold in found.by_fold)
+        return "stayed flat, since its training showed no edge" if are_flat else "stayed flat"
+    ratio = "" if found.sharpe is None else f", with a Sharpe ratio of {found.sharpe:.2f}"
+    gained = "made" if found.net_pnl > 0 else "lost"
+    return f"{gained} {money(abs(found.net_pnl))} after costs{ratio}"
 
 
-def walk_verdict(summary: dict[str, Any]) -> str:
+def walk_verdict(summary: WalkForwardSummary) -> str:
     return (
-        f"{summary['verdict'].capitalize()}. Over {counted(summary['folds'], 'fold')} of bars that "
+        f"{summary.verdict.capitalize()}. Over {counted(summary.folds, 'fold')} of bars that "
         f"it had not seen, the agent {_result(summary)}."
     )
 
 
-def tuning_verdict(summary: dict[str, Any]) -> str:
+def tuning_verdict(summary: TuningSummary) -> str:
     return (
-        f"{summary['verdict'].capitalize()}. On the final span, the best of "
-        f"{counted(summary['trials'], 'trial')} {_result(summary['holdout'])}."
+        f"{summary.verdict.capitalize()}. On the final span, the best of "
+        f"{counted(summary.trials, 'trial')} {_result(summary.holdout)}."
     )
 
 
-def walk_figures(summary: dict[str, Any]) -> dict[str, str]:
-    interval, baselines = summary["sharpe_interval"], summary["baselines"]
+def walk_figures(summary: WalkForwardSummary) -> dict[str, str]:
+    interval, baselines = summary.sharpe_interval, summary.baselines
     ratios = {
-        "Sharpe": number(summary["sharpe"], ".2f"),
+        "Sharpe": number(summary.sharpe, ".2f"),
         "Sharpe, 95% interval": "{:.2f} to {:.2f}".format(*interval) if interval else "undefined",
-        "Max drawdown": f"{summary['max_drawdown']:.2%}",
-        "Probabilistic Sharpe": number(summary["probabilistic_sharpe"], ".3f"),
-        "Deflated Sharpe": number(summary["deflated_sharpe"], ".3f"),
+        "Max drawdown": f"{summary.max_drawdown:.2%}",
+        "Probabilistic Sharpe": number(summary.probabilistic_sharpe, ".3f"),
+        "Deflated Sharpe": number(summary.deflated_sharpe, ".3f"),
     }
-    names = ["buy_and_hold", "ridge", *["ungated"] * (not summary["fills"])]
+    names = ["buy_and_hold", "ridge"] if summary.fills else ["buy_and_hold", "ridge", "ungated"]
     return {
-        "Net profit": money(summary["net_pnl"], "+"),
-        **(ratios if summary["fills"] else {}),
-        **{BASELINE_NAMES[n]: money(baselines[n]["net_pnl"], "+") for n in names if n in baselines},
+        "Net profit": money(summary.net_pnl, "+"),
+        **(ratios if summary.fills else {}),
+        **{BASELINE_NAMES[n]: money(baselines[n].net_pnl, "+") for n in names if n in baselines},
     }
 
 
-def search_figures(summary: dict[str, Any]) -> dict[str, str]:
-    states = "complete", "pruned", "failed"
+def search_figures(summary: TuningSummary) -> dict[str, str]:
+    counts = summary.complete, summary.pruned, summary.failed
     return {
-        "Complete, pruned, failed": ", ".join(f"{summary[state]:,}" for state in states),
-        "Best Sharpe in the search": number(summary["sharpe"], ".2f"),
-        "Deflated for all trials": number(summary["deflated_sharpe"], ".3f"),
-        "Probability of overfitting": number(summary["pbo"], ".0%"),
+        "Complete, pruned, failed": ", ".join(f"{count:,}" for count in counts),
+        "Best Sharpe in the search": number(summary.sharpe, ".2f"),
+        "Deflated for all trials": number(summary.deflated_sharpe, ".3f"),
+        "Probability of overfitting": number(summary.pbo, ".0%"),
     }
 
 
-def model_note(summary: dict[str, Any], verdict: str) -> str:
-    note = f"The last fold's model is {summary['model']}"
-    if summary["by_fold"][-1]["kept"] == "flat":
+def model_note(summary: WalkForwardSummary, verdict: str) -> str:
+    note = f"The last fold's model is {summary.model}"
+    if summary.by_fold[-1].kept == "flat":
         return f"{note}. It stays flat, as its training showed no edge."
-    return f"{note}, for fxbt paper --model." + " It is unproven." * (verdict != "edge")
+    caution = "" if verdict == "edge" else " It is unproven."
+    return f"{note}, for fxbt paper --model.{caution}"

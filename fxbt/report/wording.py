@@ -1,11 +1,18 @@
 """The sentences that the terminal and the report share, so that they never disagree."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
 
 from fxbt.configs.layers import setting_types, value_of
 from fxbt.configs.settings import Settings
 from fxbt.engine.account import InstrumentContext
+from fxbt.engine.summary_types import LedgerSummary, RuntimeCheck, SweepRun, SweepSummary
+from fxbt.live.summary import AuditSummary, EmptyPaperSummary, SessionFigures
+from fxbt.train.summary import TrainingSummary
+
+if TYPE_CHECKING:
+    from fxbt.export.formats import ExportSummary
 
 _ALWAYS_SHOWN = (
     *("account.max_position", "costs.fee_per_unit", "costs.fee_rate"),
@@ -20,7 +27,7 @@ def money(amount: float, sign: str = "") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def terms_in_force(context: InstrumentContext) -> str:
@@ -50,60 +57,61 @@ def terms_in_force(context: InstrumentContext) -> str:
     ) + (f" Also {'; '.join(others)}." if others else "")
 
 
-def backtest_verdict(summary: dict[str, Any]) -> str:
-    amount, fills = money(abs(summary["net_pnl"])), counted(summary["fills"], "fill")
+def backtest_verdict(summary: LedgerSummary | EmptyPaperSummary) -> str:
+    amount, fills = money(abs(summary.net_pnl)), counted(summary.fills, "fill")
     return {
         "flat": "Stayed flat: no order was filled, so nothing was won or lost.",
         "profit": f"Profit: {amount} after costs, from {fills}.",
         "loss": f"Loss: {amount} after costs, from {fills}.",
         "even": f"Broke even after costs, from {fills}.",
-    }[summary["outcome"]]
+    }[summary.outcome]
 
 
-def training_verdict(summary: dict[str, Any]) -> str:
-    best, tried = summary["best"], len(summary["history"])
-    amount, is_flat = money(abs(best["net_pnl"])), summary.get("kept") == "flat"
-    stopped = "Stopped early, as validation got worse. " * summary.get("stopped_early", False)
-    chosen = f"Kept update {best['update']:,}, the choice of {tried} on the held-out bars."
+def training_verdict(summary: TrainingSummary) -> str:
+    best, tried = summary.best, len(summary.history)
+    amount, is_flat = money(abs(best.net_pnl)), summary.kept == "flat"
+    stopped = "Stopped early, as validation got worse. " if summary.stopped_early else ""
+    chosen = f"Kept update {best.update:,}, the choice of {tried} on the held-out bars."
     judgement = (
         "Choosing flatters that figure, so judge the model on later data."
-        if summary["beats_luck"]
+        if summary.beats_luck
         else "Luck alone can give that much, so it shows no edge."
     )
     result = {
         "flat": "It stayed flat there: it found no trade worth its costs.",
-        "profit": f"It earned {amount} there (t = {best['t_statistic']:.1f}). {judgement}",
+        "profit": f"It earned {amount} there (t = {best.t_statistic:.1f}). {judgement}",
         "loss": f"It lost {amount} there, so staying flat was better. It shows no edge.",
         "even": "It broke even there. It shows no edge.",
-    }[summary["outcome"]]
-    return f"{stopped}{chosen} {result}" + " The saved model stays flat." * is_flat
+    }[summary.outcome]
+    saved = " The saved model stays flat." if is_flat else ""
+    return f"{stopped}{chosen} {result}{saved}"
 
 
-def export_verdict(summary: dict[str, Any]) -> str:
-    built = f", {summary['built_with']}" if "built_with" in summary else ""
-    size = f"{summary['bytes'] / 1000:,.0f} kB"
-    wrote = f"Wrote {summary['path']} ({size}, {summary['precision']}{built})."
-    if not summary["verified"]:
+def export_verdict(summary: "ExportSummary") -> str:
+    built = f", {summary.built_with}" if summary.built_with else ""
+    size = f"{summary.bytes / 1000:,.0f} kB"
+    wrote = f"Wrote {summary.path} ({size}, {summary.precision}{built})."
+    if not summary.verified:
         return (
             f"{wrote} The engine is UNVERIFIED: it has never run, because "
-            f"{summary['unverified_because']}. Export it again on the GPU that will run it."
+            f"{summary.unverified_because}. Export it again on the GPU that will run it."
         )
     return (
-        f"{wrote} On {summary['checked_bars']} held-out bars its Q values are within "
-        f"{summary['max_q_error']:.1e} of the model's (the limit is {summary['q_tolerance']:.1e}), "
-        f"and {summary['decisions_differing']:.2%} of decisions differ."
+        f"{wrote} On {summary.checked_bars} held-out bars its Q values are within "
+        f"{summary.max_q_error:.1e} of the model's (the limit is {summary.q_tolerance:.1e}), "
+        f"and {summary.decisions_differing:.2%} of decisions differ."
     )
 
 
-def sweep_verdict(summary: dict[str, Any]) -> str:
-    best, runs, deflated = summary["best"], summary["runs"], summary["deflated_sharpe"]
+def sweep_verdict(summary: SweepSummary) -> str:
+    best, runs, deflated = summary.best, summary.runs, summary.deflated_sharpe
     if best is None:
         return f"None of the {runs:,} runs has a Sharpe ratio: too few periods, no trades, or ruin."
-    values = ", ".join(f"{key}={best[key]}" for key in summary["keys"])
+    values = ", ".join(f"{key}={best[key]}" for key in summary.keys)
     is_convincing = deflated is not None and deflated >= 0.95
     return (
         f"Best of {counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. "
-        f"Luck alone would give the best about {summary['sharpe_by_luck']:.2f}. "
+        f"Luck alone would give the best about {summary.sharpe_by_luck:.2f}. "
         f"Deflated Sharpe {number(deflated, '.2f')}: "
         + (
             "it stands out from the search."
@@ -117,76 +125,89 @@ def number(value: float | None, form: str) -> str:
     return "undefined" if value is None else format(value, form)
 
 
-def run_figures(run: dict[str, Any]) -> dict[str, str]:
+def run_figures(run: LedgerSummary | SweepRun) -> dict[str, str]:
     """What a backtest and a sweep's run both have."""
     return {
-        "Net profit": money(run["net_pnl"], "+"),
-        "Sharpe": number(run["sharpe"], ".2f"),
-        "Sortino": number(run["sortino"], ".2f"),
-        "Max drawdown": f"{run['max_drawdown']:.2%}",
-        "Fills": f"{run['fills']:,}",
-        "Fees": money(run["fees"]),
+        "Net profit": money(run.net_pnl, "+"),
+        "Sharpe": number(run.sharpe, ".2f"),
+        "Sortino": number(run.sortino, ".2f"),
+        "Max drawdown": f"{run.max_drawdown:.2%}",
+        "Fills": f"{run.fills:,}",
+        "Fees": money(run.fees),
     }
 
 
-def headline_figures(summary: dict[str, Any]) -> dict[str, str]:
-    instruments = summary["instruments"]
+def row_figures(row: dict[str, Any]) -> dict[str, str]:
+    """`run_figures` of a row in a sweep's table."""
+    return run_figures(msgspec.convert(row, SweepRun))
+
+
+def headline_figures(summary: LedgerSummary) -> dict[str, str]:
+    instruments = summary.instruments
     still_open = ", ".join(
-        f"{position:+,.12g}" + f" {symbol}" * (len(instruments) > 1)
+        f"{position:+,.12g} {symbol}" if len(instruments) > 1 else f"{position:+,.12g}"
         for symbol, instrument in instruments.items()
-        if (position := instrument["final_position"])
+        if (position := instrument.final_position)
     )
     return run_figures(summary) | {
-        "Buy and hold": money(summary["buy_and_hold_pnl"], "+"),
+        "Buy and hold": money(summary.buy_and_hold_pnl, "+"),
         "Final position": f"{still_open}, left open" if still_open else "flat",
     }
 
 
-def more_figures(summary: dict[str, Any]) -> dict[str, str]:
+def more_figures(summary: LedgerSummary) -> dict[str, str]:
     return {
-        "Round trips": f"{summary['trades']:,}",
-        "Hit rate": number(summary["hit_rate"], ".1%"),
-        "Profit factor": number(summary["profit_factor"], ".2f"),
-        "Calmar": number(summary["calmar"], ",.2f"),
-        "Time in the market": f"{summary['exposure']:.1%}",
-        "Turnover": f"{summary['turnover']:,.1f} x cash",
-        "95% VaR of a period": number(summary["var_95"], ".2%"),
-        "Expected shortfall": number(summary["expected_shortfall_95"], ".2%"),
+        "Round trips": f"{summary.trades:,}",
+        "Hit rate": number(summary.hit_rate, ".1%"),
+        "Profit factor": number(summary.profit_factor, ".2f"),
+        "Calmar": number(summary.calmar, ",.2f"),
+        "Time in the market": f"{summary.exposure:.1%}",
+        "Turnover": f"{summary.turnover:,.1f} x cash",
+        "95% VaR of a period": number(summary.var_95, ".2%"),
+        "Expected shortfall": number(summary.expected_shortfall_95, ".2%"),
     }
 
 
-def session_figures(paper: dict[str, Any]) -> dict[str, str]:
+def session_figures(paper: SessionFigures) -> dict[str, str]:
     counts = ("orders", "late_bars", "warm_up_bars", "gaps", "stalls", "restarts")
-    return {name.replace("_", " ").capitalize(): f"{paper[name]:,}" for name in counts} | {
-        "Kill switch": "on" if paper["halted"] else "off",
-        "Median latency, us": number(paper["latency"]["p50_us"], ",.0f"),
+    return {name.replace("_", " ").capitalize(): f"{getattr(paper, name):,}" for name in counts} | {
+        "Kill switch": "on" if paper.halted else "off",
+        "Median latency, us": number(paper.latency.p50_us, ",.0f"),
     }
 
 
-def audit_verdict(found: dict[str, Any]) -> str:
-    covered = f"{counted(found['bars'], 'bar')} and {counted(found['fills'], 'fill')}"
-    if not found["equal"]:
-        where = f", first at {found['first_difference']}" if found["first_difference"] else ""
+def audit_verdict(found: AuditSummary) -> str:
+    covered = f"{counted(found.bars, 'bar')} and {counted(found.fills, 'fill')}"
+    if not found.equal:
+        where = f", first at {found.first_difference}" if found.first_difference else ""
         return f"The ledgers DIFFER{where}: the journal of {covered} is not what a backtest gives."
-    blocked = found["blocked_bars"]
+    verdict = f"The ledgers are equal, over {covered}: {found.ledger_sha256}"
+    if found.blocked_bars:
+        blocked = counted(found.blocked_bars, "bar")
+        verdict += f" The backtest repeated the session's blocks on {blocked}."
+    return verdict
+
+
+class CoversBars(Protocol):
+    @property
+    def start(self) -> str: ...
+
+    @property
+    def end(self) -> str: ...
+
+    @property
+    def bars(self) -> int: ...
+
+
+def span_covered(span: CoversBars, rolls: int = 0) -> str:
+    counts = counted(span.bars, "bar") + (f", {counted(rolls, 'roll')}" if rolls else "")
+    start, end = (time[:16].replace("T", " ") for time in (span.start, span.end))
+    return f"{counts}, {start} to {end} UTC"
+
+
+def runtime_difference(check: RuntimeCheck, runtime: str) -> str:
     return (
-        f"The ledgers are equal, over {covered}: {found['ledger_sha256']}"
-        + f" The backtest repeated the session's blocks on {counted(blocked, 'bar')}."
-        * bool(blocked)
-    )
-
-
-def span_covered(summary: Mapping[str, Any]) -> str:
-    if not summary["bars"]:
-        return "No bars"
-    rolls = f", {counted(summary['rolls'], 'roll')}" if summary.get("rolls") else ""
-    start, end = (summary[key][:16].replace("T", " ") for key in ("start", "end"))
-    return f"{counted(summary['bars'], 'bar')}{rolls}, {start} to {end} UTC"
-
-
-def runtime_difference(check: dict[str, Any], runtime: str) -> str:
-    return (
-        f"{check['model']}: the {runtime} runtime changed "
-        f"{100 * check['decisions_differing']:.3g}% of decisions on {check['checked_bars']:,} "
+        f"{check.model}: the {runtime} runtime changed "
+        f"{100 * check.decisions_differing:.3g}% of decisions on {check.checked_bars:,} "
         "sampled bars; confirm the result with native"
     )

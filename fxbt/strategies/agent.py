@@ -1,11 +1,11 @@
 """A trained model as a strategy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fxbt.core.arrays import Buffer, Singles
-from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.features.pipeline import feature_stream
 from fxbt.data.market import BarSeries
 from fxbt.export.runtimes import DeviceRuntime
 from fxbt.export.streaming import StatefulRuntime
@@ -14,24 +14,34 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import Records
 from fxbt.kernels.sim.actions import ActionTable, select_actions
 from fxbt.model.artifact import Model
+from fxbt.strategies.base import LiveStrategy, action_table_source
 
 
-class Agent:
+class Agent(LiveStrategy):
     def __init__(self, model: Model, runtime: Runtime, device: Device, min_q_gap: float) -> None:
-        self._space, self._runtime, self._device = model.space, runtime, device
+        self.space, self._runtime, self._device = model.space, runtime, device
         self._uploaded_space = device.upload(model.space.record())
         self._min_q_gap, settings = min_q_gap, model.settings
-        self.features = FeatureStream(settings.instrument, settings.features)
+        self.features = feature_stream(settings.instrument, settings.features)
 
-    @property
-    def state(self) -> list[Records]:
-        """All that it remembers, as rows of bytes that may be written to."""
-        runtime = self._runtime
-        own = [runtime.state.view(np.uint8)[None]] if isinstance(runtime, StatefulRuntime) else []
-        return [*self.features.state, *own]
+    def save_state(self) -> list[bytes]:
+        return [array.tobytes() for array in self._state_arrays()]
+
+    def restore_state(self, saved: Sequence[bytes]) -> None:
+        # In place, because kernels are bound to these arrays.
+        for array, content in zip(self._state_arrays(), saved, strict=True):
+            array[...] = np.frombuffer(content, array.dtype).reshape(array.shape)
+
+    def _state_arrays(self) -> list[Records]:
+        if isinstance(self._runtime, StatefulRuntime):
+            return [*self.features.state, self._runtime.state]
+        return self.features.state
+
+    def one_bar_source(self) -> tuple[Records, Records]:
+        return action_table_source(self.space)
 
     def decide(self, chunk: BarSeries) -> ActionTable:
-        warming_bars = max(0, WARM_UP_BARS - self.features.bars_seen)
+        warming_bars = max(0, self.features.warm_up_bars - self.features.bars_seen)
         return self.table(self.features.advance(chunk)[0], warming_bars)
 
     def table(self, features: Singles, warming_bars: int) -> ActionTable:
@@ -61,9 +71,9 @@ class Agent:
         calls: list[Callable[[], None]] = [graph]
         if audit:
             calls.append(lambda: audit.note(features, graph.results[2]))
-        return calls, ActionTable(self._space, *graph.results[:2])
+        return calls, ActionTable(self.space, *graph.results[:2])
 
     def _selected(self, q: Buffer, warming_bars: int) -> ActionTable:
         return select_actions(
-            self._device, self._space, q, self._min_q_gap, warming_bars, self._uploaded_space
+            self._device, self.space, q, self._min_q_gap, warming_bars, self._uploaded_space
         )

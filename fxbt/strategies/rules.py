@@ -1,7 +1,7 @@
 """The built-in strategies that need no model."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from fxbt.core.errors import InputError
 from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import refuse
 from fxbt.engine.grid import Grid
-from fxbt.kernels.records import BAR, Records, stacked
-from fxbt.kernels.sim.decisions import RuleInputs, Rules, build_trails
+from fxbt.kernels.records import BAR, DTYPES, Records, record, stacked
+from fxbt.kernels.sim.decisions import RULE_PLAN, RuleInputs, Rules, build_trails, set_rules
+from fxbt.strategies.base import LiveStrategy
 
 MAX_WINDOW_BARS = 10**7
 
@@ -55,25 +56,40 @@ def make_rules(name: str, values: Mapping[str, Any], grid: Grid) -> Rules:
     return Rules(name, windows, np.zeros(windows.shape))
 
 
-class WindowRule:
+class WindowRule(LiveStrategy):
     """Prepares what the first of `rules` reads. A sweep swaps in the others."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules, self._lookback = rules, int(rules.windows.max())
         self._window_product = int(rules.windows.prod(axis=1).max())
-        self.earlier = np.zeros(0, BAR)
+        self._earlier = np.zeros(0, BAR)
+
+    def save_state(self) -> list[bytes]:
+        return [self._earlier.tobytes()]
+
+    def restore_state(self, saved: Sequence[bytes]) -> None:
+        self._earlier = np.frombuffer(saved[0], BAR)
+
+    def one_bar_source(self) -> tuple[Records, Records]:
+        # The latest bar's entry is the last. Before it are its lookback and one entry of zeros.
+        latest = self._lookback + 1
+        source = record("DecisionSource", kind=RULE_PLAN, first_entry=latest)
+        set_rules(source, self.rules)
+        return source, np.zeros(latest + 1, DTYPES["RollingStats"])
 
     def decide(self, chunk: BarSeries) -> RuleInputs:
         kind, lookback = self.rules.kind, self._lookback
-        trails, reach = build_trails(self.earlier, chunk.bars, lookback * (kind == "breakout"))
-        self.earlier = stacked([self.earlier, chunk.bars[-lookback:]])[-lookback:]
+        trails, reach = build_trails(
+            self._earlier, chunk.bars, lookback if kind == "breakout" else 0
+        )
+        self._earlier = stacked([self._earlier, chunk.bars[-lookback:]])[-lookback:]
         largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[kind]
         if largest * self._window_product >= 2**63:
             raise InputError(f"{kind}: windows this long overflow 64 bits; use a larger tick size")
         return RuleInputs(self.rules, trails)
 
 
-class Constant:
+class Constant(LiveStrategy):
     def __init__(self, exposure: float) -> None:
         self._exposure = exposure
 
@@ -81,7 +97,7 @@ class Constant:
         return np.full(len(chunk), self._exposure)
 
 
-class TargetColumn:
+class TargetColumn(LiveStrategy):
     """Exposures that the user worked out, each known at its bar's close."""
 
     def __init__(self, column: str) -> None:

@@ -18,12 +18,15 @@ from fxbt.configs.layers import Layer, scoped
 from fxbt.core.arrays import Ints
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError, suggestion
-from fxbt.data.features.pipeline import FEATURE_LIMIT, WARM_UP_BARS, input_columns
+from fxbt.core.summaries import widened
+from fxbt.data.features.base import FEATURE_LIMIT
+from fxbt.data.features.pipeline import input_columns, warm_up_bars
 from fxbt.data.market import BarSeries, bar_kind
 from fxbt.data.symbols import instrument_of, same_instrument
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import LegHistory, Strategy
 from fxbt.engine.grid import Grid, parameter_value
+from fxbt.engine.summary_types import RuntimeCheck
 from fxbt.export.runtimes import make_runtime, runtime_name
 from fxbt.export.streaming import StatefulRuntime
 from fxbt.export.verify import AuditedRuntime, Runtime
@@ -34,6 +37,7 @@ from fxbt.kernels.sim.decisions import Rules
 from fxbt.model.artifact import MODEL_FILE, Model, load_run
 from fxbt.strategies import rules, user
 from fxbt.strategies.agent import Agent
+from fxbt.strategies.base import LiveStrategy
 from fxbt.strategies.vote import Vote
 
 ONE_SIDED_SHARE = 0.95
@@ -73,8 +77,9 @@ class StrategySpec(ABC):
     ) -> Strategy:
         """`values` replaces some parameters. `series` is given if `needs_history` is set."""
 
-    def build_live(self, context: InstrumentContext, device: Device) -> Strategy:
-        return self.build(context, device, None, {})
+    @abstractmethod
+    def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
+        """The same strategy, for bars that arrive one at a time."""
 
     @abstractmethod
     def identity(self) -> StrategyIdentity: ...
@@ -87,7 +92,7 @@ class StrategySpec(ABC):
     def remarks(self, history: LegHistory) -> list[str]:
         return []
 
-    def runtime_checks(self) -> list[dict[str, Any]]:
+    def runtime_checks(self) -> list[RuntimeCheck]:
         """After a run: how each model that ran on another runtime agreed with `native`."""
         return []
 
@@ -111,12 +116,15 @@ class RuleSpec(StrategySpec):
         values = ",".join(f"{key}={value}" for key, value in self._values.items())
         return StrategyIdentity([], self.name, f"{self._kind}:{values}".rstrip(":"))
 
+    def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
+        return self.build(context, device, None, {})
+
     def variants(self, values: Values, grid: Grid) -> Rules:
         return rules.make_rules(self._kind, {**self._values, **values}, grid)
 
     def build(
         self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
-    ) -> Strategy:
+    ) -> LiveStrategy:
         if self.is_windowed:
             return rules.WindowRule(self.variants(values, {}))
         if self._kind != "targets":
@@ -146,7 +154,7 @@ class UserSpec(StrategySpec):
             self._given, self.name, {**self._values, **values}, series, context.settings.instrument
         )
 
-    def build_live(self, context: InstrumentContext, device: Device) -> Strategy:
+    def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
         return user.RollingStrategy(self._given, self.name, self._values, context.settings)
 
     def identity(self) -> StrategyIdentity:
@@ -202,12 +210,15 @@ class ModelSpec(StrategySpec):
 
     def build(
         self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
-    ) -> Strategy:
+    ) -> LiveStrategy:
         agents = []
         for file in self._files:
             least_gap = math.inf if file in self._abstainers else context.settings.policy.least_gap
             agents.append(Agent(file.model, self._runtime_of(file, device), device, least_gap))
         return agents[0] if len(agents) == 1 else Vote(agents, device)
+
+    def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
+        return self.build(context, device, None, {})
 
     def _runtime_of(self, file: "ModelFile", device: Device) -> Runtime:
         """Loaded once, since a sweep builds again for each policy."""
@@ -257,13 +268,14 @@ class ModelSpec(StrategySpec):
                 f"the model was trained on an unnamed instrument, and its own tick, multiplier "
                 f"and costs were applied to {info.instrument.symbol}"
             )
-        if earlier_bars + len(open_ns) <= WARM_UP_BARS + 1:
-            caveats.append(f"the agent cannot trade in its first {WARM_UP_BARS + 1} bars")
+        idle_bars = 1 + max(warm_up_bars(model.settings.features) for model in models)
+        if earlier_bars + len(open_ns) <= idle_bars:
+            caveats.append(f"the agent cannot trade in its first {idle_bars} bars")
         return caveats
 
-    def runtime_checks(self) -> list[dict[str, Any]]:
+    def runtime_checks(self) -> list[RuntimeCheck]:
         return [
-            {"model": str(file.path), **runtime.agreement()}
+            widened(runtime.agreement(), RuntimeCheck, model=str(file.path))
             for file, runtime in self._runtimes.items()
             if isinstance(runtime, AuditedRuntime) and runtime.has_run
         ]

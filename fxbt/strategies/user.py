@@ -5,21 +5,24 @@ import importlib.util
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from fxbt.configs.settings import Instrument, Settings
 from fxbt.core.arrays import Floats
 from fxbt.core.clock import EARLIEST_NS, iso
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, StrategyError
 from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import PRICES
 from fxbt.data.ticks import scaled
+from fxbt.kernels.records import BAR
+from fxbt.strategies.base import LiveStrategy
 from fxbt.strategies.rules import checked_exposures
 
 if TYPE_CHECKING:
@@ -33,8 +36,8 @@ TOLERANCE = 1e-9
 log = logging.getLogger(__name__)
 
 
-class StrategyError(InputError):
-    """The user's own code raised."""
+class StrategyRaisedError(StrategyError):
+    """The user's own code raised, as it may until it has enough history."""
 
 
 @contextmanager
@@ -52,7 +55,9 @@ def _users_code(name: str) -> Iterator[None]:
             and frame.filename != __file__
         ]
         where = outside[-1] if outside else ""
-        raise StrategyError(f"{where}{name} raised {type(error).__name__}: {error}") from error
+        raise StrategyRaisedError(
+            f"{where}{name} raised {type(error).__name__}: {error}"
+        ) from error
 
 
 def load_class(path: Path, name: str) -> type:
@@ -94,7 +99,7 @@ def _exposures(given: Any, name: str, values: Mapping[str, Any], frame: "pd.Data
         strategy = given(**values) if isinstance(given, type) else copy.deepcopy(given)
         exposures = np.array(strategy.decide(frame), np.float64)
     if exposures.shape != (bars,):
-        raise InputError(
+        raise StrategyError(
             f"{name}.decide must return one exposure for each bar; "
             f"for {bars} bars it gave shape {exposures.shape}"
         )
@@ -103,7 +108,21 @@ def _exposures(given: Any, name: str, values: Mapping[str, Any], frame: "pd.Data
     return exposures
 
 
-class RollingStrategy:
+def _checked(exposures: Floats, series: BarSeries, name: str) -> Floats:
+    try:
+        return checked_exposures(exposures, series, name)
+    except InputError as error:
+        raise StrategyError(str(error)) from None
+
+
+class _RollingState(msgspec.Struct):
+    has_run: bool
+    failures: int
+    bars: bytes
+    columns: dict[str, bytes]
+
+
+class RollingStrategy(LiveStrategy):
     """Asks again at each close, since a live feed has no whole series."""
 
     def __init__(
@@ -111,32 +130,57 @@ class RollingStrategy:
     ) -> None:
         self._ask, self._name = partial(_exposures, given, name, values), name
         self._instrument, self._window = settings.instrument, settings.paper.history_bars
-        self.seen: BarSeries | None = None
-        self.idle_until_ns = EARLIEST_NS  # bars that close by then are only remembered
-        self.has_run, self.failures = False, 0
+        self._seen: BarSeries | None = None
+        self._idle_until_ns = EARLIEST_NS  # bars that close by then are only remembered
+        self._has_run, self._failures = False, 0
+
+    def save_state(self) -> list[bytes]:
+        if not (seen := self._seen):
+            return []
+        columns = {name: values.tobytes() for name, values in seen.extra.items()}
+        state = _RollingState(self._has_run, self._failures, seen.bars.tobytes(), columns)
+        return [msgspec.msgpack.encode(state)]
+
+    def restore_state(self, saved: Sequence[bytes]) -> None:
+        if saved:
+            state = msgspec.msgpack.decode(saved[0], type=_RollingState)
+            columns = {name: np.frombuffer(content) for name, content in state.columns.items()}
+            self._seen = BarSeries(np.frombuffer(state.bars, BAR), columns)
+            self._has_run, self._failures = state.has_run, state.failures
+
+    def warm_up_until(self, close_ns: int) -> None:
+        self._idle_until_ns = close_ns
+
+    def session_warnings(self, symbol: str) -> list[str]:
+        if not self._failures:
+            return []
+        return [
+            f"the strategy of {symbol} raised an error on its first "
+            f"{self._failures:,} bars, and stayed flat there"
+        ]
 
     def decide(self, chunk: BarSeries) -> Floats:
         return np.array([self._next(bar) for bar in chunk.split(1)])
 
     def _next(self, bar: BarSeries) -> float:
         bar = BarSeries(bar.bars.copy(), bar.extra)
-        self.seen = BarSeries.joined([self.seen, bar] if self.seen else [bar])[-self._window :]
-        if bar.bars["close_ns"][0] <= self.idle_until_ns:
+        self._seen = BarSeries.joined([self._seen, bar] if self._seen else [bar])[-self._window :]
+        if bar.bars["close_ns"][0] <= self._idle_until_ns:
             return 0.0
         try:
-            exposures = self._ask(bars_frame(self.seen, self._instrument).copy())
-        except StrategyError as error:
+            exposures = self._ask(bars_frame(self._seen, self._instrument).copy())
+        except StrategyRaisedError as error:
             # It may need some history, but once it has run it must keep running.
-            if self.has_run:
+            if self._has_run:
                 raise
-            self.failures += 1
-            if self.failures.bit_count() == 1:
+            self._failures += 1
+            if self._failures.bit_count() == 1:
                 log.warning(
-                    f"{error}; it stays flat until it has enough bars ({len(self.seen)} now)"
+                    f"{error}; it stays flat until it has enough bars ({len(self._seen)} now)"
                 )
             return 0.0
-        self.has_run = True
-        return float(checked_exposures(exposures[-1:], bar, self._name)[0])
+        self._has_run = True
+        return float(_checked(exposures[-1:], bar, self._name)[0])
 
 
 class UserStrategy:
@@ -157,7 +201,7 @@ class UserStrategy:
 
         whole = run(len(series))
         _check_look_ahead(run, whole, series, name)
-        self._exposures, self._done = checked_exposures(whole, series, name), 0
+        self._exposures, self._done = _checked(whole, series, name), 0
 
     def decide(self, chunk: BarSeries) -> Floats:
         self._done += len(chunk)
@@ -179,19 +223,21 @@ def _check_look_ahead(
         )
 
     if differs(len(whole)):
-        raise InputError(f"{name} decides differently on the same bars twice; seed its randomness")
+        raise StrategyError(
+            f"{name} decides differently on the same bars twice; seed its randomness"
+        )
     passed, cuts = 0, _cuts(whole)
     for cut in cuts:
         try:
             found = differs(cut)
-        except StrategyError:
+        except StrategyRaisedError:
             # It may need some history, but once it has run it must keep running.
             if passed or cut == cuts[-1]:
                 raise
             continue
         if found:
             skipped = range(max(passed + 1, cut - EVERY_CUT_BARS), cut) if passed else ()
-            raise InputError(
+            raise StrategyError(
                 f"{name} looks ahead: {next(filter(None, map(differs, skipped)), found)}"
             )
         passed = cut

@@ -2,20 +2,32 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 from fxbt.data.market import BarSeries
 from fxbt.kernels.device import Device
-from fxbt.kernels.records import ACTION
+from fxbt.kernels.records import ACTION, Records
 from fxbt.kernels.sim.actions import ActionTable
 from fxbt.strategies.agent import Agent
+from fxbt.strategies.base import LiveStrategy, action_table_source
 
 
-class Vote:
+class Vote(LiveStrategy):
     """Takes the median exposure: the furthest that a majority would go from the level held."""
 
     def __init__(self, agents: Sequence[Agent], device: Device) -> None:
         self.agents, self._device = agents, device
+
+    def save_state(self) -> list[bytes]:
+        return [msgspec.msgpack.encode(agent.save_state()) for agent in self.agents]
+
+    def restore_state(self, saved: Sequence[bytes]) -> None:
+        for agent, own in zip(self.agents, saved, strict=True):
+            agent.restore_state(msgspec.msgpack.decode(own, type=list[bytes]))
+
+    def one_bar_source(self) -> tuple[Records, Records]:
+        return action_table_source(self.agents[0].space)
 
     def decide(self, chunk: BarSeries) -> ActionTable:
         tables = [agent.decide(chunk) for agent in self.agents]

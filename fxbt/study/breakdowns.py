@@ -1,7 +1,6 @@
 """Where an out-of-sample profit came from, and what higher costs leave of it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,9 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History
 from fxbt.study.folds import Fold, StudyData
 from fxbt.study.out_of_sample import whole_test
+from fxbt.study.summary import (
+    RegimeFigures,
+)
 
 REGIMES = ("trending", "ranging", "volatile")
 VOLATILE_SHARE, TRENDING_ADX = 0.25, 0.25
@@ -29,7 +31,7 @@ def with_costs_times(context: InstrumentContext, multiple: int) -> InstrumentCon
 
 def by_regime(
     study_data: StudyData, folds: Sequence[Fold], history: History
-) -> list[dict[str, Any]]:
+) -> list[RegimeFigures]:
     """A bar's regime is judged at the close before it, so that its own move cannot choose it."""
     adx, regimes, pnls = feature_names(FeatureSettings()).index("adx"), [], []
     tested = study_data.slices(whole_test(folds))
@@ -44,11 +46,11 @@ def by_regime(
     regime, pnl = np.concatenate(regimes), np.concatenate(pnls)
     counts, sums, squares = (np.bincount(regime, pnl**power, len(REGIMES)) for power in range(3))
     return [
-        {
-            "regime": name,
-            "share_of_bars": float(counts[index] / len(regime)),
-            "net_pnl": float(sums[index]),
-            "t_statistic": float(sums[index] / squares[index] ** 0.5) if squares[index] else None,
-        }
+        RegimeFigures(
+            regime=name,
+            share_of_bars=float(counts[index] / len(regime)),
+            net_pnl=float(sums[index]),
+            t_statistic=float(sums[index] / squares[index] ** 0.5) if squares[index] else None,
+        )
         for index, name in enumerate(REGIMES)
     ]

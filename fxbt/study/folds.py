@@ -11,7 +11,7 @@ from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
 from fxbt.core.arrays import Ints, Singles
 from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.features.pipeline import feature_stream, warm_up_bars
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.train.dataset import MIN_SPAN_BARS
@@ -50,7 +50,7 @@ class StudyData:
     def features(self) -> list[tuple[Singles, Singles]]:
         """With the volatility. A row depends on no later bar, so all folds can share them."""
         return [
-            FeatureStream(context.settings.instrument, context.settings.features).advance(chunk)
+            feature_stream(context.settings.instrument, context.settings.features).advance(chunk)
             for context, chunk in zip(self.contexts, self.series, strict=True)
         ]
 
@@ -87,8 +87,12 @@ def make_folds(study_data: StudyData, bounds_ns: Sequence[int], first_past_ns: i
     walk, share = settings.walkforward, settings.train.validation_share
     gap = walk.purge_bars + walk.embargo_bars
     window = int(np.searchsorted(closes_ns, first_past_ns, "right"))
-    training_log = WARM_UP_BARS + max(MIN_SPAN_BARS, settings.train.steps + 1) + walk.purge_bars
-    needed = gap + int(max(training_log / (1 - share), MIN_SPAN_BARS / share)) + 2
+    fitted = (
+        warm_up_bars(settings.features)
+        + max(MIN_SPAN_BARS, settings.train.steps + 1)
+        + walk.purge_bars
+    )
+    needed = gap + int(max(fitted / (1 - share), MIN_SPAN_BARS / share)) + 2
     if window < needed:
         raise InputError(
             f"too little data: the first fold has {window:,} bars before it, and needs {needed:,} "

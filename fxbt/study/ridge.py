@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from fxbt.core.arrays import Floats, Singles
-from fxbt.data.features.pipeline import WARM_UP_BARS
+from fxbt.data.features.pipeline import warm_up_bars
 from fxbt.kernels.nn.forward import INPUT_LIMIT
 from fxbt.study.folds import Fold, StudyData
 from fxbt.study.out_of_sample import FoldDecisions, backtest_decisions
@@ -39,7 +39,10 @@ def _exposures(study_data: StudyData, fold: Fold, leg: int) -> Floats:
     boundary = past.stop - round((past.stop - past.start) * settings.train.validation_share)
     # A bar's target ends within the training span.
     end = boundary - settings.walkforward.purge_bars - max(HORIZONS_BARS) - 1
-    bars, held_out = np.arange(past.start + WARM_UP_BARS, end), slice(boundary, past.stop)
+    bars, held_out = (
+        np.arange(past.start + warm_up_bars(settings.features), end),
+        slice(boundary, past.stop),
+    )
     flat = np.zeros(test.stop - test.start)
     if min(len(bars), past.stop - boundary) < MIN_SPAN_BARS:
         return flat

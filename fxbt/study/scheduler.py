@@ -17,7 +17,7 @@ from fxbt.model.artifact import MODEL_FILE, Model, load_run
 from fxbt.study.folds import Fold, StudyData
 from fxbt.study.workers.local import LocalPool
 from fxbt.study.workers.ray_pool import RayPool
-from fxbt.study.workers.task import RUN_FILES, StudyAbortedError, Task, device_profile, train_task
+from fxbt.study.workers.task import RUN_FILES, Task, device_profile, train_task
 from fxbt.train.run_folder import TrainingLog, read_training_log
 
 RUNS_FOLDER = "runs"
@@ -77,13 +77,10 @@ class Scheduler:
                 except InputError as error:
                     log.warning("%s; training it again", error)
             files = self._pool.run(train_task, task)
-            try:
-                make_folder(folder)
-                with replacing(*(folder / name for name in RUN_FILES)) as drafts:
-                    for name, draft in zip(RUN_FILES, drafts, strict=True):
-                        draft.write_bytes(files[name])
-            except InputError as error:  # a full disk must stop a search, not fail its trials
-                raise StudyAbortedError(str(error)) from None
+            make_folder(folder)
+            with replacing(*(folder / name for name in RUN_FILES)) as drafts:
+                for name, draft in zip(RUN_FILES, drafts, strict=True):
+                    draft.write_bytes(files[name])
         if label:
             log.info("Trained %s.", label)
         return _read(folder)

@@ -2,15 +2,16 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fxbt.configs.layers import Layer, checked
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, StorageError
+from fxbt.core.progress import report, result_of
 from fxbt.engine.metrics import plain
 from fxbt.study import statistics
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
@@ -25,6 +26,9 @@ from fxbt.study.sampler import Sampler
 from fxbt.study.scheduler import Scheduler
 from fxbt.study.space import Space
 from fxbt.study.statistics import CSCV_BLOCKS
+from fxbt.study.summary import (
+    SearchFigures,
+)
 from fxbt.study.trials import Study, Trial
 from fxbt.study.walkforward import median_seed, seeds_of
 from fxbt.study.workers.task import StudyAbortedError
@@ -56,8 +60,10 @@ class Search:
                 return
             sampler, threads = Sampler(space, trials, seed), ThreadPoolExecutor(len(batch))
             try:
-                for pending in [threads.submit(self._attempt, t, sampler) for t in batch]:
-                    pending.result()
+                running = [threads.submit(self._attempt, trial, sampler) for trial in batch]
+                for done, pending in enumerate(running, len(trials) - len(batch) + 1):
+                    result_of(pending)
+                    report("tune", done, max(tune.trials, len(trials)), "trials")
             finally:
                 # On an error the trials end when their workers do, which is after this.
                 threads.shutdown(wait=False)
@@ -67,8 +73,8 @@ class Search:
         try:
             self._walk(trial, sampler)
             outcome = f"{trial.state}, with Sharpe {trial.sharpes[-1]:.2f}"
-        except StudyAbortedError:
-            raise
+        except (StudyAbortedError, StorageError):
+            raise  # neither says anything about this trial's settings
         except (InputError, RuntimeError, MemoryError) as error:
             if self._scheduler.is_stopped:
                 raise
@@ -114,20 +120,23 @@ def best_of(trials: Sequence[Trial]) -> Trial:
     return max(complete, key=lambda trial: trial.sharpes[-1])
 
 
-def search_figures(trials: Sequence[Trial], earlier_trials: int) -> dict[str, Any]:
+def search_figures(trials: Sequence[Trial], earlier_trials: int) -> SearchFigures:
     """Every trial counts as a try, even if it was pruned or failed."""
     best, tries = best_of(trials), len(trials) + earlier_trials
     found, annual = best.moments, math.sqrt(best.periods_per_year or 1)
     sums = np.array([trial.block_sums for trial in trials if trial.state == "complete"])
     has_periods = sums[..., 0].sum(1).min() >= 2 * CSCV_BLOCKS
-    return {
-        "trials": tries,
-        **{s: sum(t.state == s for t in trials) for s in ("complete", "pruned", "failed")},
-        "best_trial": best.number,
-        "best": {k: list(v) if isinstance(v, tuple) else v for k, v in best.values.items()},
-        "net_pnl": best.net_pnl,
-        "sharpe": found and found.sharpe * annual,
-        "sharpe_by_luck": found and found.by_luck(tries) * annual,
-        "deflated_sharpe": found and plain(found.deflated(tries)),
-        "pbo": plain(statistics.overfitting_probability(sums)) if has_periods else None,
-    }
+    states = Counter(trial.state for trial in trials)
+    return SearchFigures(
+        trials=tries,
+        complete=states["complete"],
+        pruned=states["pruned"],
+        failed=states["failed"],
+        best_trial=best.number,
+        best={k: list(v) if isinstance(v, tuple) else v for k, v in best.values.items()},
+        net_pnl=best.net_pnl,
+        sharpe=found.sharpe * annual if found else None,
+        sharpe_by_luck=found.by_luck(tries) * annual if found else None,
+        deflated_sharpe=plain(found.deflated(tries)) if found else None,
+        pbo=plain(statistics.overfitting_probability(sums)) if has_periods else None,
+    )

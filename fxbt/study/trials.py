@@ -8,11 +8,13 @@ import pyarrow as pa
 from msgspec import Struct
 
 from fxbt.core.errors import InputError
-from fxbt.core.files import decode_versioned, read_bytes
+from fxbt.core.files import read_bytes
+from fxbt.core.formats import StoredFormat
 from fxbt.study.statistics import Moments
 from fxbt.train.run_folder import write_json
 
-STUDY_FILE, STUDY_VERSION = "study.json", 1
+STUDY_FILE = "study.json"
+STUDY_FORMAT = StoredFormat()
 
 
 class Trial(Struct):
@@ -63,7 +65,7 @@ class Study(Struct):
 def earlier_study(folder: Path) -> Study | None:
     if not (path := folder / STUDY_FILE).exists():
         return None
-    return decode_versioned(read_bytes(path), Study, path, "is damaged", version=STUDY_VERSION)
+    return STUDY_FORMAT.decode(read_bytes(path), Study, path)
 
 
 def continued(earlier: Study | None, now: Study, folder: Path) -> Study:

@@ -3,23 +3,30 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from fxbt.core.arrays import Floats
 from fxbt.core.clock import iso
+from fxbt.core.progress import report, result_of
+from fxbt.core.summaries import widened
 from fxbt.engine import metrics
 from fxbt.engine.backtest import History
 from fxbt.engine.results import Results
 from fxbt.engine.summary import summarise
 from fxbt.kernels.sim.actions import ActionSpace
-from fxbt.study import statistics, verdict
+from fxbt.study import statistics
 from fxbt.study.breakdowns import by_regime, with_costs_times
 from fxbt.study.folds import Fold, StudyData
 from fxbt.study.out_of_sample import Periods, agent_actions, as_deployed, joined_backtest
 from fxbt.study.ridge import ridge_exposures
 from fxbt.study.scheduler import Scheduler, TrainedRun
+from fxbt.study.summary import (
+    CurveFigures,
+    FoldFigures,
+    OutOfSampleFigures,
+)
 
 COST_MULTIPLES = (1, 2, 3)
 
@@ -33,7 +40,7 @@ class WalkForwardTest:
     results: Results
     trained: Sequence[TrainedRun]  # by fold
     curves: dict[str, Floats]  # the equity of each baseline and other seed
-    summary: dict[str, Any]
+    summary: OutOfSampleFigures
 
 
 def seeds_of(study_data: StudyData, count: int) -> list[int]:
@@ -59,6 +66,9 @@ def walk_forward(
     ridge = joined_backtest(
         study_data, folds, [ridge_exposures(study_data, fold) for fold in folds]
     )
+    for done, training in enumerate(pending.values(), 1):
+        result_of(training)
+        report("walkforward", done, len(pending), "trainings")
     trained = {seed: [pending[seed, i].result() for i in range(len(folds))] for seed in seeds}
     ungated, decided, histories = {}, {}, {}
     for seed, runs in trained.items():
@@ -71,16 +81,17 @@ def walk_forward(
     history, contexts = histories[seed], study_data.contexts
     results, periods = Results(history, contexts), Periods.of(history, contexts)
 
-    def figures(equity: Floats) -> dict[str, Any]:
+    def figures(equity: Floats, **more: int) -> CurveFigures:
         found = statistics.moments(metrics.period_returns(equity, periods.ends))
-        return {
-            "net_pnl": float(equity[-1] - equity[0]),
-            "sharpe": found and found.sharpe * math.sqrt(periods.per_year),
-            "max_drawdown": metrics.max_drawdown(equity),
-        }
+        return CurveFigures(
+            net_pnl=float(equity[-1] - equity[0]),
+            sharpe=found.sharpe * math.sqrt(periods.per_year) if found else None,
+            max_drawdown=metrics.max_drawdown(equity),
+            **more,
+        )
 
-    def run_figures(run: History) -> dict[str, Any]:
-        return figures(run.equity) | {"fills": len(run.fills)}
+    def run_figures(run: History, **more: int) -> CurveFigures:
+        return figures(run.equity, fills=len(run.fills), **more)
 
     others = {"ridge": ridge}
     if any(run.model.settings.policy.flat for run in trained[seed]):
@@ -91,70 +102,75 @@ def walk_forward(
         )
         for multiple in COST_MULTIPLES
     )
-    summary = summarise(results, [ActionSpace.of(context.settings) for context in contexts])
-    summary |= _confidence(history, periods, choices * len(seeds)) | {
-        "folds": len(folds),
-        "seed": seed,
-        "baselines": {
+    summary = widened(
+        summarise(results, [ActionSpace.of(context.settings) for context in contexts]),
+        OutOfSampleFigures,
+        periods=len(periods.ends),
+        trials=choices * len(seeds),
+        folds=len(folds),
+        seed=seed,
+        baselines={
             "flat": figures(np.full(len(history.equity), history.equity[0])),
             "buy_and_hold": figures(history.buy_and_hold_equity),
             **{name: run_figures(run) for name, run in others.items()},
         },
-        "by_fold": [
+        by_fold=[
             _fold_figures(study_data, fold, run, history, ridge)
             for fold, run in zip(folds, trained[seed], strict=True)
         ],
-        "by_seed": [{"seed": each, **run_figures(histories[each])} for each in seeds],
-        "by_costs": [
-            {"multiple": multiple, **run_figures(run)}
+        by_seed=[run_figures(histories[each], seed=each) for each in seeds],
+        by_costs=[
+            run_figures(run, multiple=multiple)
             for multiple, run in zip(COST_MULTIPLES, costly, strict=True)
         ],
-        "by_regime": by_regime(study_data, folds, history),
-    }
-    reasons = verdict.walk_reasons(summary)
-    summary |= {"verdict": verdict.verdict_of(reasons), "reasons": reasons}
-    summary["warnings"] += verdict.cautions(summary)
+        by_regime=by_regime(study_data, folds, history),
+    )
+    summary = _with_confidence(summary, history, periods)
     curves = {name: run.equity for name, run in others.items()}
     curves |= {f"seed {each}": histories[each].equity for each in seeds if each != seed}
     return WalkForwardTest(study_data, folds, results, trained[seed], curves, summary)
 
 
-def _confidence(history: History, periods: Periods, trials: int) -> dict[str, Any]:
-    about = {"periods": len(periods.ends), "trials": trials}
-    names = "probabilistic_sharpe", "deflated_sharpe", "sharpe_interval", "net_pnl_interval"
+def _with_confidence(
+    summary: OutOfSampleFigures, history: History, periods: Periods
+) -> OutOfSampleFigures:
+    """Adds the statistics that say how far the result could be luck, where they are defined."""
     if not (found := statistics.moments(periods.returns)):
-        return about | dict.fromkeys((*names, "timing_t"))
+        return summary
     pnls, market_pnls = map(periods.changes, (history.equity, history.buy_and_hold_equity))
-    values = (
-        *map(metrics.plain, (found.above(0), found.deflated(trials))),
-        (statistics.bootstrapped(periods.returns)[0] * math.sqrt(periods.per_year)).tolist(),
-        statistics.bootstrapped(pnls)[1].tolist(),
+    sharpes = statistics.bootstrapped(periods.returns)[0] * math.sqrt(periods.per_year)
+    return replace(
+        summary,
+        probabilistic_sharpe=metrics.plain(found.above(0)),
+        deflated_sharpe=metrics.plain(found.deflated(summary.trials)),
+        sharpe_interval=sharpes.tolist(),
+        net_pnl_interval=statistics.bootstrapped(pnls)[1].tolist(),
+        timing_t=statistics.timing_t(pnls, market_pnls),
     )
-    timing = {"timing_t": statistics.timing_t(pnls, market_pnls)}
-    return about | dict(zip(names, values, strict=True)) | timing
 
 
 def _fold_figures(
     study_data: StudyData, fold: Fold, run: TrainedRun, history: History, ridge: History
-) -> dict[str, Any]:
+) -> FoldFigures:
     own, seen = fold.test.of(history.close_ns), run.model.provenance
     before, last = max(own.start - 1, 0), own.stop - 1
     start_ns = min(int(chunk.bars["open_ns"][0]) for chunk in study_data.chunks(fold.test))
-    curves = {
-        "net_pnl": history.equity,
-        "ridge_pnl": ridge.equity,
-        "buy_and_hold_pnl": history.buy_and_hold_equity,
-    }
     filled_ns = history.fills["open_ns"]
-    return {
-        "seen_start": iso(seen.first_open_ns),
-        "seen_end": iso(seen.last_close_ns),
-        "start": iso(start_ns),
-        "end": iso(history.close_ns[last]),
-        "bars": own.stop - own.start,
-        "validation_t": run.training_log.summary["best"]["t_statistic"],
-        "kept": run.training_log.summary["kept"],
-        "fills": int(np.sum((filled_ns >= fold.test.after_ns) & (filled_ns < fold.test.until_ns))),
-        **{name: float(equity[last] - equity[before]) for name, equity in curves.items()},
-        "run": f"{run.folder.parent.name}/{run.folder.name}",
-    }
+
+    def gain(equity: Floats) -> float:
+        return float(equity[last] - equity[before])
+
+    return FoldFigures(
+        seen_start=iso(seen.first_open_ns),
+        seen_end=iso(seen.last_close_ns),
+        start=iso(start_ns),
+        end=iso(history.close_ns[last]),
+        bars=own.stop - own.start,
+        validation_t=run.training_log.summary.best.t_statistic,
+        kept=run.training_log.summary.kept,
+        fills=int(np.sum((filled_ns >= fold.test.after_ns) & (filled_ns < fold.test.until_ns))),
+        net_pnl=gain(history.equity),
+        ridge_pnl=gain(ridge.equity),
+        buy_and_hold_pnl=gain(history.buy_and_hold_equity),
+        run=f"{run.folder.parent.name}/{run.folder.name}",
+    )

@@ -10,7 +10,7 @@ from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
 from fxbt.core.arrays import Singles
 from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.features.pipeline import feature_stream, warm_up_bars
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.device import Device
@@ -84,7 +84,8 @@ def split(
     ]
     for context, chunk in zip(contexts, series, strict=True):
         settings = context.settings
-        features, volatility_ticks = FeatureStream(settings.instrument, settings.features).advance(
+        warming_bars = warm_up_bars(settings.features)
+        features, volatility_ticks = feature_stream(settings.instrument, settings.features).advance(
             chunk
         )
         boundary = int(np.searchsorted(chunk.bars["close_ns"], boundary_ns, "right"))
@@ -92,10 +93,10 @@ def split(
             (
                 training,
                 "trained",
-                slice(WARM_UP_BARS, max(0, boundary - purge_bars)),
+                slice(warming_bars, max(0, boundary - purge_bars)),
                 max(MIN_SPAN_BARS, train.steps + 1),
             ),
-            (validation, "validated", slice(max(WARM_UP_BARS, boundary), None), MIN_SPAN_BARS),
+            (validation, "validated", slice(max(warming_bars, boundary), None), MIN_SPAN_BARS),
         ):
             if len(chunk[span]) >= least:
                 parts.append(
@@ -107,7 +108,7 @@ def split(
                 )
     if not (training and validation):
         raise InputError(
-            f"{len(closes_ns)} bars are too few to train on: features need {WARM_UP_BARS} to warm "
+            f"{len(closes_ns)} bars are too few to train on: features need {warming_bars} to warm "
             f"up, then training and validation need {MIN_SPAN_BARS} each"
             + "; data.bars can make finer ones"
             * bool(contexts[0].info.bar_spec.bars)

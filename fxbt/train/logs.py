@@ -6,13 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import ResourceError, StorageError
 from fxbt.core.files import write_bytes
 from fxbt.train.health import TrainingStats
-from fxbt.train.run_folder import HEALTH_FILE
+from fxbt.train.run_folder import HEALTH_FILE, HEALTH_FORMAT
 from fxbt.train.validation import ValidationResult
-
-HEALTH_VERSION = 1
 
 
 class Logs:
@@ -23,7 +21,7 @@ class Logs:
         self._path, self._board = folder / HEALTH_FILE, None
         if tensorboard:
             if not find_spec("tensorboard"):
-                raise InputError("train.tensorboard needs its package: pip install tensorboard")
+                raise ResourceError("train.tensorboard needs its package: pip install tensorboard")
             from torch.utils.tensorboard import SummaryWriter
 
             self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=update + 1)
@@ -34,15 +32,15 @@ class Logs:
             with self._path.open("ab") as file:
                 file.write(_line(reading))
         except OSError as error:
-            raise InputError(f"{self._path}: cannot write it: {error.strerror}") from None
+            raise StorageError(f"{self._path}: cannot write it: {error.strerror}") from None
         values = msgspec.structs.asdict(reading)
         for branch, shares in values.pop("action_shares").items():
             values |= {f"{branch}/{index}": share for index, share in enumerate(shares)}
         self._plot(values.pop("update"), values)
 
-    def add_trial(self, trial: ValidationResult) -> None:
+    def add_validation(self, result: ValidationResult) -> None:
         names = ("net_pnl", "t_statistic", "fills")
-        self._plot(trial.update, {f"validation/{name}": getattr(trial, name) for name in names})
+        self._plot(result.update, {f"validation/{name}": getattr(result, name) for name in names})
 
     def close(self) -> None:
         if self._board:
@@ -57,5 +55,6 @@ class Logs:
 
 def _line(reading: TrainingStats) -> bytes:
     return (
-        msgspec.json.encode({"version": HEALTH_VERSION} | msgspec.structs.asdict(reading)) + b"\n"
+        msgspec.json.encode({"version": HEALTH_FORMAT.version} | msgspec.structs.asdict(reading))
+        + b"\n"
     )

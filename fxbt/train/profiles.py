@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from fxbt.configs.layers import PRESETS, Layer, user_layer
 from fxbt.configs.settings import TrainSettings
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.kernels.device import Device
 from fxbt.kernels.rl.replay_buffer import TRANSITION
 
@@ -69,7 +69,7 @@ def memory_advice(device: Device) -> Iterator[None]:
         if not (is_full or isinstance(error, MemoryError)):
             raise
         other = ", or try --config rtx3050 or --device cpu" if device.name == "cuda" else ""
-        raise InputError(
+        raise ResourceError(
             f"training ran out of memory on {device.name}; lower train.batch, train.buffer or the "
             f"network's widths, or train on fewer bars with --start or data.bars{other}"
         ) from None

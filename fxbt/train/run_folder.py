@@ -17,11 +17,16 @@ from numpy.typing import NDArray
 
 from fxbt.configs.layers import Layer, checked
 from fxbt.core import files
-from fxbt.core.errors import InputError
-from fxbt.core.files import Stored, decode_versioned, read_bytes, write_bytes
+from fxbt.core.errors import FormatError, InputError
+from fxbt.core.files import read_bytes, write_bytes
+from fxbt.core.formats import Stored, StoredFormat
 from fxbt.model.artifact import METADATA_KEY, MODEL_FILE, read_tensors
+from fxbt.train.summary import TrainingSummary
 
-RUN_VERSION = CHECKPOINT_VERSION = 1
+MANIFEST_FORMAT = StoredFormat()
+CHECKPOINT_FORMAT = StoredFormat()
+SUMMARY_FORMAT = StoredFormat()
+HEALTH_FORMAT = StoredFormat()  # of each line
 MANIFEST_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
 SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
 
@@ -44,8 +49,10 @@ class RunManifest(Struct, frozen=True):
 
     @property
     def learning(self) -> Layer:
-        first = next(iter(self.settings.values()), {})
-        return {k: v for k, v in first.items() if k.startswith(("train.", "network."))}
+        """The settings that a resumed run keeps, even if a later fxbt has other defaults."""
+        first = {"features.set": "builtin/1"} | next(iter(self.settings.values()), {})
+        kept = ("train.", "network.", "features.set")
+        return {key: value for key, value in first.items() if key.startswith(kept)}
 
     @property
     def layer(self) -> Layer:
@@ -55,17 +62,17 @@ class RunManifest(Struct, frozen=True):
 class TrainingLog(Struct, frozen=True):
     """A run's summary and health readings, as its files hold them."""
 
-    summary: dict[str, Any]
+    summary: TrainingSummary
     readings: list[dict[str, Any]]
 
 
 def read_training_log(folder: Path) -> TrainingLog:
-    def read(path: Path, content: bytes) -> dict[str, Any]:
-        return decode_versioned(content, dict, path, "is damaged", version=1)
-
     summary, health = folder / SUMMARY_FILE, folder / HEALTH_FILE
     lines = read_bytes(health).splitlines()
-    return TrainingLog(read(summary, read_bytes(summary)), [read(health, line) for line in lines])
+    return TrainingLog(
+        SUMMARY_FORMAT.decode(read_bytes(summary), TrainingSummary, summary),
+        [HEALTH_FORMAT.decode(line, dict, health) for line in lines],
+    )
 
 
 def environment(device: str) -> dict[str, str]:
@@ -83,7 +90,7 @@ def earlier_manifest(folder: Path, resume: bool) -> RunManifest | None:
     """The record of the run to go on with, or None to start afresh. Nothing is overwritten."""
     has_checkpoint = (folder / CHECKPOINT_FILE).exists()
     if (folder / MODEL_FILE).exists() and not has_checkpoint:
-        cause = ", and no checkpoint to resume from" * resume
+        cause = ", and no checkpoint to resume from" if resume else ""
         raise InputError(
             f"{folder}: already holds a trained model{cause}; choose another --out or delete it"
         )
@@ -95,7 +102,7 @@ def earlier_manifest(folder: Path, resume: bool) -> RunManifest | None:
     if not (has_checkpoint or (resume and (folder / MANIFEST_FILE).exists())):
         return None
     path = folder / MANIFEST_FILE
-    return decode_versioned(read_bytes(path), RunManifest, path, "is damaged", version=RUN_VERSION)
+    return MANIFEST_FORMAT.decode(read_bytes(path), RunManifest, path)
 
 
 def differences(earlier: RunManifest, now: RunManifest, folder: Path) -> list[str]:
@@ -144,9 +151,9 @@ def load_checkpoint(folder: Path, kind: type[Stored]) -> tuple[Arrays, Stored] |
         return None
     arrays, metadata = read_tensors(path)
     text = metadata.get(METADATA_KEY, "")
-    progress = decode_versioned(text, kind, path, "is damaged", version=CHECKPOINT_VERSION)
+    progress = CHECKPOINT_FORMAT.decode(text, kind, path)
     if _digest(arrays, text) != metadata.get("sha256"):
-        raise InputError(f"{path}: is damaged: its checksum differs")
+        raise FormatError(f"{path}: is damaged: its checksum differs")
     return arrays, progress
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
-from msgspec import Struct
+from msgspec import field
 
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.backtest import run_backtest
@@ -13,24 +13,24 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.sim.actions import ActionTable, select_actions
 from fxbt.model.artifact import Model
 from fxbt.train.dataset import DatasetPart
+from fxbt.train.summary import ValidationFigures
 
-STRETCHES = 100
+SEGMENTS = 100
 COLLAPSED_SHARE = 0.98
 
 
-class ValidationResult(Struct, frozen=True):
-    """One backtest of the held-out bars."""
+class ValidationResult(ValidationFigures, frozen=True):
+    """With the detail that a checkpoint keeps, and that a summary leaves out."""
 
-    update: int
-    loss: float
-    net_pnl: float
-    fills: int
-    t_statistic: float  # the profit in standard errors
     level_shares: list[float]  # of bars, by the exposure held
-    stretch_pnls: list[float]  # for comparing two trials
+    # The profit in each of SEGMENTS equal parts of the span, for comparing two validations.
+    segment_pnls: list[float] = field(name="stretch_pnls")
+
+    def figures(self) -> ValidationFigures:
+        return ValidationFigures(self.update, self.loss, self.net_pnl, self.fills, self.t_statistic)
 
 
-class _Replayed:
+class _PrecomputedAgent:
     """The agent, on features that are already made."""
 
     def __init__(self, model: Model, device: Device, part: DatasetPart) -> None:
@@ -53,7 +53,7 @@ def backtest(
     history = run_backtest(
         [part.context for part in parts],
         [part.series.split(CHUNK_BARS) for part in parts],
-        [_Replayed(model, device, part) for part in parts],
+        [_PrecomputedAgent(model, device, part) for part in parts],
         Cpu(),
     )
     pnls, held = (
@@ -68,33 +68,33 @@ def backtest(
         len(history.fills),
         net_pnl / error if error else 0.0,
         (np.bincount(held, minlength=model.space.levels) / len(held)).tolist(),
-        [float(stretch.sum()) for stretch in np.array_split(pnls, STRETCHES)],
+        [float(segment.sum()) for segment in np.array_split(pnls, SEGMENTS)],
     )
 
 
-def kept_validation(trials: Sequence[ValidationResult]) -> ValidationResult:
+def kept_validation(results: Sequence[ValidationResult]) -> ValidationResult:
     """The latest within a standard error of the most profitable: it has learned the most.
 
     Simply taking the most profitable would let the noise of one span choose.
     """
-    richest = max(trials, key=lambda trial: trial.net_pnl)
+    richest = max(results, key=lambda result: result.net_pnl)
 
-    def is_as_good(trial: ValidationResult) -> bool:
-        shortfalls = np.subtract(richest.stretch_pnls, trial.stretch_pnls)
+    def is_as_good(result: ValidationResult) -> bool:
+        shortfalls = np.subtract(richest.segment_pnls, result.segment_pnls)
         return bool(shortfalls.sum() <= np.linalg.norm(shortfalls - shortfalls.mean()))
 
-    return next(trial for trial in reversed(trials) if is_as_good(trial))
+    return next(result for result in reversed(results) if is_as_good(result))
 
 
-def beats_luck(trial: ValidationResult, tried: int) -> bool:
+def beats_luck(result: ValidationResult, tried: int) -> bool:
     """With no edge, the best of `tried` t-statistics passes at most 1 time in 20."""
-    return trial.t_statistic > NormalDist().inv_cdf(1 - 0.05 / tried)
+    return result.t_statistic > NormalDist().inv_cdf(1 - 0.05 / tried)
 
 
-def collapse_warnings(trial: ValidationResult, exposures: Sequence[float]) -> list[str]:
+def collapse_warnings(result: ValidationResult, exposures: Sequence[float]) -> list[str]:
     return [
         f"the agent collapsed to one action: it held an exposure of {exposure:g} on {share:.0%} "
         "of the held-out bars"
-        for exposure, share in zip(exposures, trial.level_shares, strict=True)
+        for exposure, share in zip(exposures, result.level_shares, strict=True)
         if share >= COLLAPSED_SHARE
     ]

@@ -44,7 +44,7 @@ def test_the_key_is_content_and_settings_not_the_path(tmp_path, path, reads, cli
     for data in ({"bars": "2s"}, SECONDS | {"latency_ms": 0}, SECONDS | {"price": "mid"}):
         load(path, data=data)
     load(saved(path, CONTENT[:-368]), data=SECONDS)
-    monkeypatch.setattr(cache, "FEATURE_VERSION", 99)
+    monkeypatch.setattr(cache, "code_digest", lambda *_: b"another build")
     same_series(load(copy, data=SECONDS).series, cached.series)
     assert len(reads) == 6
 

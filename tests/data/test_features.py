@@ -4,18 +4,18 @@ import pytest
 
 from fxbt.configs.settings import FeatureSettings, Instrument
 from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import FeatureStream, feature_names
+from fxbt.data.features.pipeline import feature_names, feature_stream
 from fxbt.data.market import BarSeries
 from tests.helpers import make_bars, random_bars
 
 
 def features_of(bars):
-    values, _ = FeatureStream(Instrument(), FeatureSettings()).advance(BarSeries(bars, {}))
+    values, _ = feature_stream(Instrument(), FeatureSettings()).advance(BarSeries(bars, {}))
     return pd.DataFrame(values, columns=feature_names(FeatureSettings()))
 
 
 def stream_with_x():
-    return FeatureStream(Instrument(session="cme"), FeatureSettings(("x",)))
+    return feature_stream(Instrument(session="cme"), FeatureSettings(("x",)))
 
 
 def average(values, span, skip_first=False):

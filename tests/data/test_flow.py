@@ -5,7 +5,7 @@ import pytest
 import fxbt
 from fxbt.configs.settings import FLOW_FEATURES, FeatureSettings, Instrument
 from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import FeatureStream, feature_names
+from fxbt.data.features.pipeline import feature_names, feature_stream
 from fxbt.model.artifact import load_run
 from tests.data.markets import as_dbn, exchange, saved, shown, snapshots_frame
 from tests.data.test_features import average, contrast
@@ -87,13 +87,13 @@ def reference(series, volatility):
 
 def test_features_match_their_definitions_in_any_chunks(book_file):
     series, instrument = load(book_file, data={"bars": "2s"}).series, Instrument(tick_size=1)
-    values, volatility = FeatureStream(instrument, ALL).advance(series)
+    values, volatility = feature_stream(instrument, ALL).advance(series)
     expected = reference(series, volatility)
     for name in FLOW_FEATURES:
         found = values[:, feature_names(ALL).index(name)]
         np.testing.assert_allclose(found, expected[name], 1e-5, 1e-6, err_msg=name)
         assert found.std() > 0
-    stream = FeatureStream(instrument, ALL)
+    stream = feature_stream(instrument, ALL)
     assert (
         np.concatenate([stream.advance(c)[0] for c in series.split(7)]).tobytes()
         == values.tobytes()

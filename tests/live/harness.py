@@ -8,7 +8,6 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
-from unittest import mock
 
 import zmq
 
@@ -17,6 +16,7 @@ from fxbt.api.paper import verify_session
 from fxbt.api.replay import tapes
 from fxbt.api.request import MarketRequest
 from fxbt.configs.layers import user_layer
+from fxbt.core.summaries import as_dict
 from fxbt.feed.sockets import ServerKeys
 from fxbt.feed.stream.playback import LiveReplay
 from tests.helpers import MINUTE_NS, START_NS
@@ -221,12 +221,14 @@ class Running(threading.Thread):
         super().__init__(daemon=True)
         self._feed, self._arguments = feed, {"exit_at_end": True} | arguments
         self.session = self.error = self._result = None
-        self.is_stopping = self.is_crashing = False
+        self.stop, self.is_crashing = threading.Event(), False
         self.ticks = 0
 
     def run(self):
         try:
-            self._result = fxbt.paper(self._feed, **self._arguments, _show=self._show)
+            self._result = fxbt.paper(
+                self._feed, **self._arguments, cancel=self.stop, _show=self._show
+            )
         except BaseException as error:
             self.error = error
 
@@ -243,7 +245,7 @@ class Running(threading.Thread):
         until(check, lambda: self.session and self.session.health())
 
     def has(self, **counts):
-        self.wait(lambda health: all(health.counts[key] >= n for key, n in counts.items()))
+        self.wait(lambda health: all(getattr(health.counts, key) >= n for key, n in counts.items()))
 
     def settle(self):
         ticks = self.ticks
@@ -266,18 +268,12 @@ class Running(threading.Thread):
 @contextmanager
 def running(feed, **arguments):
     paper = Running(feed, arguments)
-
-    @contextmanager
-    def stop_requests():
-        yield lambda: paper.is_stopping
-
-    with mock.patch("fxbt.api.paper.stop_requests", stop_requests):
-        paper.start()
-        try:
-            yield paper
-        finally:
-            paper.is_stopping = True
-            paper.join(PATIENCE_S)
+    paper.start()
+    try:
+        yield paper
+    finally:
+        paper.stop.set()
+        paper.join(PATIENCE_S)
 
 
 @contextmanager
@@ -302,5 +298,5 @@ def tapes_of(data, settings=None, instrument=None, start=None, end=None):
 def verified(folder, **arguments):
 
     found = verify_session(folder, **{"model": None, "strategy": None, "device": "cpu"} | arguments)
-    assert found["equal"], found
-    return found
+    assert found.equal, found
+    return as_dict(found)

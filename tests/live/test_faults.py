@@ -44,7 +44,7 @@ def finish(script, paper):
 def lose_one(script, paper, following):
     script.seq += 1
     script.send(following)
-    paper.wait(lambda health: script.beat() or health.counts["gaps"])
+    paper.wait(lambda health: script.beat() or health.counts.gaps)
 
 
 def trade(second, price=100):
@@ -103,7 +103,7 @@ def test_a_publisher_whose_backlog_has_moved_on(tmp_path, monkeypatch):
     send(range(50))
     with running(feed.endpoint, out=tmp_path, strategy="hold") as paper:
         paper.has(bars=5)
-        assert paper.session.counts()["gaps"] == 0, "a late join is no gap"
+        assert paper.session.counts().gaps == 0, "a late join is no gap"
         paper.crash()
     send(range(50, 100))
     with running(feed.endpoint, out=tmp_path, strategy="hold", resume=True) as paper, feed:
@@ -188,7 +188,7 @@ def test_a_watermark_closes_a_quiet_bar(tmp_path):
         feed.trade(START_NS, 100, 1)
         feed.advance(START_NS + MINUTE_NS - 1)
         paper.settle()
-        assert paper.session.counts()["bars"] == 0
+        assert paper.session.counts().bars == 0
         feed.advance(START_NS + MINUTE_NS)
         paper.has(bars=1, orders=1)
 
@@ -304,7 +304,7 @@ def test_a_stream_that_an_impostor_replaced_is_taken_back(script, tmp_path, monk
         script.greet()
         script.send(bar(0))
         script.beat(stream=77, seq=0)
-        paper.wait(lambda health: script.beat() or health.counts["restarts"] == 2)
+        paper.wait(lambda health: script.beat() or health.counts.restarts == 2)
         script.send(bar(1))
         assert finish(script, paper).summary["bars"] == 2
 
@@ -321,7 +321,7 @@ def test_a_portfolio_waits_for_its_quiet_instrument(tmp_path):
         quiet.greet()
         busy.send(bar(0), bar(1))
         paper.settle()
-        assert paper.session.counts()["bars"] == 0
+        assert paper.session.counts().bars == 0
         quiet.beat(watermark=START_NS + MINUTE_NS)
         paper.has(bars=1)
         quiet.send(bar(0))

@@ -11,8 +11,10 @@ import fxbt
 from examples import momentum
 from fxbt import InputError
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.kernels.records import DTYPES
+from fxbt.feed.frames import WIRE_BAR
+from fxbt.kernels.records import DTYPES, packer
 from fxbt.live.journal import steps as journaled
+from fxbt.live.marketdata.bar_decoder import BAR_PACKER, DecodedBar
 from tests.data.markets import as_dbn, dbn_header, saved, snapshots_frame, trades_frame
 from tests.helpers import MINUTE_NS, START_NS
 from tests.live.conftest import RISK, TICKS
@@ -242,10 +244,12 @@ def test_the_binary_form_is_as_the_manual_has_it(tmp_path, script):
 
 
 def test_the_journals_records_are_the_kernels_own():
-    assert journaled.STEP.itemsize == journaled.STEP_FORM.size
-    assert DTYPES["Intervention"].itemsize == journaled.NOTE_BYTES
-    fill = np.frombuffer(journaled.FILL_FORM.pack(*range(10)), DTYPES["Fill"])
-    assert fill.tolist() == [tuple(range(10))]
+    """A change to one of these structs changes the journal's format."""
+    assert journaled.STEP_PACKER.format == "<HBBIHHfqddqqBB"
+    assert packer(DTYPES["Fill"]).format == "<qqqqdqqqqd"
+    assert packer(DTYPES["Intervention"]).format == "<qqqqq"
+    assert BAR_PACKER.format == "<qqqqqqdqqq"
+    assert DecodedBar.__struct_fields__[:10] == WIRE_BAR.names
 
 
 @pytest.mark.parametrize(

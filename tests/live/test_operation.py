@@ -188,7 +188,7 @@ def test_the_latency_histogram_is_within_its_bucket():
         latencies.add(time_ns)
     for name, share in (("p50_us", 50), ("p99_us", 99), ("max_us", 100)):
         exact_us = np.percentile(times_ns, share, method="inverted_cdf") / 1000
-        assert 0.999 <= latencies.figures()[name] / exact_us <= 1.046
+        assert 0.999 <= getattr(latencies.figures(), name) / exact_us <= 1.046
 
 
 def test_live_flags_are_checked(cli, bars_file):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import fxbt
-from fxbt.data.features.pipeline import FeatureStream, feature_names
+from fxbt.data.features.pipeline import feature_names, feature_stream
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.engine.account import InstrumentContext
 from fxbt.model.artifact import load_run
@@ -76,7 +76,7 @@ def test_a_glimpse_is_the_same_however_the_bars_arrive(small_run, chunk_bars):
     ways = {"open_ns": "first", "open_ticks": "first", "high_ticks": "max", "low_ticks": "min"}
     expected = groups.agg(ways | {"close_ticks": "last", "close_ns": "last"})
     assert np.array_equal(pd.DataFrame(seen.candles)[expected.columns], expected)
-    features = FeatureStream(model.settings.instrument, model.settings.features).advance(series)[0]
+    features = feature_stream(model.settings.instrument, model.settings.features).advance(series)[0]
     assert np.array_equal(seen.rows, features[64::64])
     assert [w["open_ns"][0] for w in seen.windows] == list(series.bars["open_ns"][::480])
 

@@ -2,6 +2,7 @@
 
 import math
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -119,4 +120,6 @@ GOOD = {
     ],
 )
 def test_each_test_can_change_the_verdict(change, expected):
-    assert verdict.verdict_of(verdict.walk_reasons(GOOD | change)) == expected
+    figures = SimpleNamespace(**GOOD | change)
+    figures.by_fold = [SimpleNamespace(**fold) for fold in figures.by_fold]
+    assert verdict.verdict_of(verdict.walk_reasons(figures)) == expected

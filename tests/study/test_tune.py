@@ -118,9 +118,9 @@ def test_a_study_grows_but_refuses_other_terms_and_counts_its_looks(market, tmp_
 
 def test_a_full_disk_stops_the_study_and_fails_no_trial(market, tmp_path, tasks, monkeypatch):
     def full(folder):
-        raise InputError(f"{folder}: No space left on device")
+        raise fxbt.StorageError(f"{folder}: No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
+    with monkeypatch.context() as patch, pytest.raises(fxbt.StorageError, match="No space left"):
         patch.setattr("fxbt.study.scheduler.make_folder", full)
         tune(market, tmp_path)
     assert tune(market, tmp_path).summary["failed"] == 0
@@ -140,8 +140,8 @@ def test_every_trial_counts_toward_the_deflated_sharpe():
     best = Trial(0, {}, "complete", [1.9], 1.0, "", moments, 250, [[32, 1, 9]] * 16)
     others = [Trial(n, {}, ("pruned", "failed")[n % 2]) for n in range(1, 40)]
     alone, among = (search.search_figures(trials, 0) for trials in ([best], [best, *others]))
-    assert among["deflated_sharpe"] == moments.deflated(40) < 0.95 < alone["deflated_sharpe"]
-    assert search.search_figures([best], 39)["deflated_sharpe"] == among["deflated_sharpe"]
+    assert among.deflated_sharpe == moments.deflated(40) < 0.95 < alone.deflated_sharpe
+    assert search.search_figures([best], 39).deflated_sharpe == among.deflated_sharpe
 
 
 def test_the_advisor_closes_in_and_keeps_to_the_space():

@@ -8,7 +8,8 @@ import pytest
 
 import fxbt
 from fxbt import InputError
-from fxbt.data.features.pipeline import WARM_UP_BARS, FeatureStream
+from fxbt.data.features.builtin import WARM_UP_BARS
+from fxbt.data.features.pipeline import feature_stream
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.model.artifact import load_run
 from fxbt.study import walkforward as walking
@@ -120,7 +121,7 @@ def test_each_task_holds_only_its_past(market, tmp_path, tasks, window, firsts):
         dataset = split(task.contexts, task.series, task.purge_bars)
         trained, held_out = (part.series.bars for (part,) in (dataset.training, dataset.validation))
         assert held_out["open_ns"][0] - trained["close_ns"][-1] == 30 * MINUTE_NS
-        features = FeatureStream(settings.instrument, settings.features).advance(series)[0]
+        features = feature_stream(settings.instrument, settings.features).advance(series)[0]
         mean = features[WARM_UP_BARS:][: len(trained)].mean(0, np.float64)
         assert np.allclose(model.weights["input_mean"], mean)
     assert list(result.folds["start"][1:]) == list(result.folds["end"][:-1])

@@ -43,7 +43,7 @@ def outcome(folder):
 
 def crash_at(update):
     def watch(progress):
-        if progress.update == update:
+        if (progress.stage, progress.done) == ("train", update):
             raise ZeroDivisionError
 
     return watch
@@ -54,9 +54,7 @@ def test_stopping_and_resuming_changes_no_bit(synthetic_file, tmp_path, device_n
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     train(synthetic_file, whole, settings, seed=3, device=device_name)
     with pytest.raises(ZeroDivisionError):
-        train(
-            synthetic_file, parts, settings, seed=3, device=device_name, _on_progress=crash_at(100)
-        )
+        train(synthetic_file, parts, settings, seed=3, device=device_name, progress=crash_at(100))
     assert not json.loads((parts / "training.json").read_text())["finished"]
     (parts / "model.safetensors").unlink()  # as if killed just after the checkpoint
     for _ in range(2):  # the second has nothing to do
@@ -118,7 +116,7 @@ def test_kills_at_any_moment_lose_nothing(synthetic_file, tmp_path, device_name)
 @pytest.fixture
 def stopped(synthetic_file, tmp_path):
     with pytest.raises(ZeroDivisionError):
-        train(synthetic_file, tmp_path / "run", device="cpu", _on_progress=crash_at(50))
+        train(synthetic_file, tmp_path / "run", device="cpu", progress=crash_at(50))
     return tmp_path / "run"
 
 
@@ -242,9 +240,9 @@ def test_stored_checkpoints_resume(tmp_path, device_name, targets):
     stored, bars = CHECKPOINTS / f"{targets}-checkpoint-v1", fixed_market(tmp_path / "bars.csv")
     out, seen = shutil.copytree(stored, tmp_path / "run"), []
     run = fxbt.train(
-        {"AA": bars, "BB": bars}, out=out, resume=True, device=device_name, _on_progress=seen.append
+        {"AA": bars, "BB": bars}, out=out, resume=True, device=device_name, progress=seen.append
     )
-    assert [progress.update for progress in seen] == [40]
+    assert [progress.done for progress in seen if progress.stage == "train"] == [40]
     assert [trial["update"] for trial in run.summary["history"]] == [20, 40]
     assert fxbt.backtest(bars, model=run, instrument="BB").summary["bars"] == 3000
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import msgspec
 import numpy as np
 import pyarrow.parquet
 import pytest
@@ -11,6 +12,7 @@ from fxbt.data.synthetic import synthetic_bars
 from fxbt.model.artifact import load_run
 from fxbt.report.wording import training_verdict
 from fxbt.train import validation
+from fxbt.train.summary import TrainingSummary
 from fxbt.train.validation import ValidationResult
 from tests.helpers import SYNTHETIC, write_bars_csv
 
@@ -85,7 +87,7 @@ def test_training_stops_when_validation_stays_worse(synthetic_file, tmp_path, mo
     settings = {"train.validations": 10, "train.patience": 2}
     summary = fxbt.train(synthetic_file, out=tmp_path, config="smoke", settings=settings).summary
     assert [summary[key] for key in ("updates", "stopped_early", "finished")] == [25, True, True]
-    assert training_verdict(summary).startswith("Stopped early")
+    assert training_verdict(msgspec.convert(summary, TrainingSummary)).startswith("Stopped early")
 
 
 @pytest.mark.parametrize(
@@ -184,8 +186,10 @@ def test_only_a_real_edge_is_said_to_beat_luck(small_run, tmp_path):
     settings = SYNTHETIC | {"train.updates": 300}
     noise = fxbt.train(tmp_path / "noise.parquet", out=tmp_path, config="smoke", settings=settings)
     assert (small_run.summary["beats_luck"], noise.summary["beats_luck"]) == (True, False)
-    assert "judge the model on later data" in training_verdict(small_run.summary)
-    assert "shows no edge" in training_verdict(small_run.summary | {"beats_luck": False})
+    assert "judge the model on later data" in training_verdict(small_run._summary)
+    assert "shows no edge" in training_verdict(
+        msgspec.structs.replace(small_run._summary, beats_luck=False)
+    )
 
 
 def test_validation_profit_is_what_a_backtest_gives(synthetic_file, small_run):

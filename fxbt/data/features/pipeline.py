@@ -1,120 +1,33 @@
-"""Streaming features: what the agent sees at each bar's close."""
+"""The feature sets by name. A model names its own, so a set that was released never goes away."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from fxbt.configs.settings import FeatureSettings, Instrument
+from fxbt.core.errors import InputError, suggestion
+from fxbt.data.features.base import FeatureStream
+from fxbt.data.features.builtin import BuiltinFeatures
+from fxbt.data.order_flow import measures_for
 
-import numpy as np
+FEATURE_SETS: dict[str, type[FeatureStream]] = {"builtin/1": BuiltinFeatures}
 
-from fxbt.configs.settings import FLOW_FEATURES, FeatureSettings, Instrument
-from fxbt.core.arrays import Floats, Singles
-from fxbt.core.clock import iso
-from fxbt.data.market import BarSeries
-from fxbt.data.order_flow import MEASURES, PRICE_MEASURES, measures_for
-from fxbt.data.raw_bars import refuse
-from fxbt.data.sessions import DAY_NS, SessionClock, sessions
-from fxbt.kernels import _cpu
-from fxbt.kernels.records import Records, as_bytes, record
 
-FEATURE_VERSION = 1
-# The agent neither trains nor trades until the averages have seen this many bars.
-WARM_UP_BARS = 64
-FEATURE_LIMIT = 1e30
+def feature_set_of(features: FeatureSettings) -> type[FeatureStream]:
+    if features.set not in FEATURE_SETS:
+        hint = suggestion(features.set, FEATURE_SETS)
+        raise InputError(f"features.set cannot be {features.set!r}; {hint}")
+    return FEATURE_SETS[features.set]
 
-Step = Callable[[int, Sequence[float]], None]
+
+def feature_stream(instrument: Instrument, features: FeatureSettings) -> FeatureStream:
+    return feature_set_of(features)(instrument, features)
 
 
 def feature_names(features: FeatureSettings) -> list[str]:
-    flow = [name for name in features.order_flow if name != "auto"]
-    return [*_cpu.FEATURE_NAMES, *flow, *(f"column:{name}" for name in features.columns)]
+    return feature_set_of(features).names(features)
+
+
+def warm_up_bars(features: FeatureSettings) -> int:
+    return feature_set_of(features).warm_up_bars
 
 
 def input_columns(features: FeatureSettings) -> list[str]:
+    """The columns of the data that these features read, beyond its prices and volume."""
     return list(dict.fromkeys([*features.columns, *measures_for(features.order_flow)]))
-
-
-class FeatureStream:
-    """All memory is in `state`, so chunk sizes and restarts from a saved copy change no bit."""
-
-    def __init__(self, instrument: Instrument, features: FeatureSettings) -> None:
-        self._instrument, self._features = instrument, features
-        self._flow = [FLOW_FEATURES.index(name) for name in features.order_flow if name != "auto"]
-        self.state = [as_bytes(record(struct)) for struct in ("FeatureState", "FlowState")]
-
-    @property
-    def bars_seen(self) -> int:
-        return int(self.state[0].view(np.int64)[0, 0])
-
-    def advance(self, chunk: BarSeries) -> tuple[Singles, Singles]:
-        """Features [bars, features], and the volatility in ticks known at each close."""
-        bars, built_in = chunk.bars, len(_cpu.FEATURE_NAMES)
-        features = np.empty((len(bars), len(feature_names(self._features))), np.float32)
-        volatility_ticks = np.empty(len(bars), np.float32)
-        for index, name in enumerate(self._features.columns, built_in + len(self._flow)):
-            features[:, index] = _checked(chunk, name)
-        _, starts_ns = sessions(self._instrument.session, bars["open_ns"])
-        session_turns = (bars["open_ns"] - starts_ns) % DAY_NS / DAY_NS
-        _cpu.market_features(
-            *(self.state[0], as_bytes(np.require(bars, requirements=["C", "A"])), session_turns),
-            *(len(bars), features.shape[1], features, volatility_ticks),
-        )
-        if self._flow:
-            flow = self._order_flow(chunk, volatility_ticks)
-            features[:, built_in : built_in + len(self._flow)] = flow[:, self._flow]
-        return features, volatility_ticks
-
-    def one_at_a_time(self, bar: Records, columns: Sequence[str]) -> tuple[Singles, Step]:
-        """`advance` with no allocation. The step takes the open and columns of what `bar` holds."""
-        chosen, built_in = self._features, len(_cpu.FEATURE_NAMES)
-        features = np.zeros((1, len(feature_names(chosen))), np.float32)
-        volatility_ticks, turns = np.zeros(1, np.float32), np.zeros(1)
-        measures, flow = np.zeros((1, len(MEASURES))), np.zeros(len(FLOW_FEATURES), np.float32)
-        market_features = _cpu.bound_market_features(
-            self.state[0], as_bytes(bar), turns, 1, features.shape[1], features, volatility_ticks
-        )
-        flow_features = _cpu.bound_flow_features(
-            self.state[1], measures.view(np.uint8), volatility_ticks, 1, flow
-        )
-        tick, session_at = float(self._instrument.tick), SessionClock(self._instrument.session).at
-        copied = list(enumerate(map(columns.index, chosen.columns), built_in + len(self._flow)))
-        picked = list(enumerate(self._flow, built_in))
-        scaled = [
-            (MEASURES.index(name), columns.index(name), tick if name in PRICE_MEASURES else 1.0)
-            for name in measures_for(chosen.order_flow)
-        ]
-        # A memoryview sets an element several times faster than an array does.
-        views: list[Any] = [array.reshape(-1).data for array in (features, turns, measures, flow)]
-        feature, turn, measure, flowed = views
-
-        def step(open_ns: int, values: Sequence[float]) -> None:
-            turn[0] = (open_ns - session_at(open_ns)[1]) % DAY_NS / DAY_NS
-            market_features()
-            for place, column in copied:
-                feature[place] = values[column]
-            if picked:
-                for place, column, unit in scaled:
-                    measure[place] = values[column] / unit
-                flow_features()
-                for place, index in picked:
-                    feature[place] = flowed[index]
-
-        return features, step
-
-    def _order_flow(self, chunk: BarSeries, volatility_ticks: Singles) -> Singles:
-        """All eight. Those that were not asked for lack their measures, and mean nothing."""
-        measures, tick = np.zeros((len(MEASURES), len(chunk))), float(self._instrument.tick)
-        for name in measures_for(self._features.order_flow):
-            unit = tick if name in PRICE_MEASURES else 1.0
-            np.divide(_checked(chunk, name), unit, out=measures[MEASURES.index(name)])
-        flow = np.empty((len(chunk), len(FLOW_FEATURES)), np.float32)
-        by_bar = np.ascontiguousarray(measures.T).view(np.uint8)
-        _cpu.flow_features(self.state[1], by_bar, volatility_ticks, len(chunk), flow)
-        return flow
-
-
-def _checked(chunk: BarSeries, name: str) -> Floats:
-    refuse(
-        ~(np.abs(chunk.extra[name]) < FEATURE_LIMIT),
-        lambda row: f"{name} at {iso(chunk.bars['open_ns'][row])}",
-        lambda _: "a feature must be a number smaller than 1e30",
-    )
-    return chunk.extra[name]

@@ -23,10 +23,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from fxbt.configs.layers import Layer, resolve_partial
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, StorageError
 from fxbt.core.files import cache_folder, make_folder, replacing
 from fxbt.data.books import RAW_BOOK
-from fxbt.data.features.pipeline import FEATURE_VERSION
 from fxbt.data.ingest.bar_builder import Recipe, recipe_for
 from fxbt.data.ingest.read_all import quote_pairs, read_rows
 from fxbt.data.locations import DataWarning
@@ -121,7 +120,7 @@ def clear_entries() -> dict[str, Any]:
         for path in [*(path for path, _ in entries), *_folder().glob(".*.bars.*.tmp")]:
             path.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{_folder()}: cannot clear it: {error.strerror}") from None
+        raise StorageError(f"{_folder()}: cannot clear it: {error.strerror}") from None
     return {
         "folder": str(_folder()),
         "removed": len(entries),
@@ -174,7 +173,7 @@ def _key(files: Sequence[File], layer: Layer) -> str:
         with file.open() as stream:
             digests[path] = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
     parts = [
-        (CACHE_VERSION, FEATURE_VERSION, code_digest("core", "data")),
+        (CACHE_VERSION, code_digest("core", "data")),
         (data.timezone, data.stamp, data.date_order, data.decimal),
         [(digests[file.path], file.member) for file in files],
         quote_pairs(files),

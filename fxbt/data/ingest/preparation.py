@@ -11,12 +11,12 @@ from fxbt.configs.settings import FeatureSettings
 from fxbt.core.errors import InputError
 from fxbt.core.files import make_folder, replacing
 from fxbt.data.books import RAW_BOOK_NUMBERS, priced_books
-from fxbt.data.features.pipeline import FeatureStream, feature_names, input_columns
+from fxbt.data.features.pipeline import feature_names, feature_stream, input_columns
 from fxbt.data.market import Market
 from fxbt.data.order_flow import require_measures
 from fxbt.data.raw_bars import PRICES
 from fxbt.data.readers import columns
-from fxbt.data.readers.prepared import METADATA_KEY, OWN_COLUMNS, PREPARED_VERSION, PreparedMetadata
+from fxbt.data.readers.prepared import METADATA_KEY, OWN_COLUMNS, PREPARED_FORMAT, PreparedMetadata
 from fxbt.data.ticks import scaled
 
 _UTC_NS = pa.timestamp("ns", "UTC")
@@ -40,9 +40,9 @@ def write_prepared(market: Market, features: FeatureSettings | None, path: Path)
     }
     table |= {name: values for name, values in series.extra.items() if not _would_mislead(name)}
     if features:
-        computed = FeatureSettings(order_flow=features.order_flow)
+        computed = FeatureSettings(order_flow=features.order_flow, set=features.set)
         require_measures(input_columns(computed), series.extra, "the data")
-        values, _ = FeatureStream(info.instrument, computed).advance(series)
+        values, _ = feature_stream(info.instrument, computed).advance(series)
         names = (f"feature_{name}" for name in feature_names(computed))
         table |= zip(names, values.T, strict=True)
     if series.books is not None:
@@ -50,7 +50,7 @@ def write_prepared(market: Market, features: FeatureSettings | None, path: Path)
         table["book"] = pa.FixedSizeListArray.from_arrays(numbers, RAW_BOOK_NUMBERS)
     bar_ns = info.bar_ns if info.bar_spec.is_by_time else None
     about = PreparedMetadata(
-        PREPARED_VERSION, info.instrument, info.known_contract, info.bar_spec, bar_ns
+        PREPARED_FORMAT.version, info.instrument, info.known_contract, info.bar_spec, bar_ns
     )
     make_folder(path.parent)
     with replacing(path) as (draft,):

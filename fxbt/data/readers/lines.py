@@ -1,23 +1,17 @@
 """Blocks of bytes as blocks of whole UTF-8 lines."""
 
-import codecs
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from fxbt.core.errors import InputError
-from fxbt.core.files import to_utf8, wide_encoding
+from fxbt.core.text import NotTextError, utf8_blocks
 
 MAX_LINE_BYTES = 1 << 20
 
 
 def whole_lines(head: bytes, rest: Iterable[bytes], name: str) -> Iterator[bytes]:
-    blocks: Iterable[bytes] = chain([head], rest)
-    if encoding := wide_encoding(head):
-        blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
-    elif b"\0" in head[:256]:
-        raise InputError(f"{name}: not a DBN, Parquet, Feather or text file")
     tail, lines_before = b"", 0
-    for block in blocks:
+    for block in _decoded(chain([head], rest), name):
         text = tail + block
         # Old Macs end lines with a bare return. One at the very end may be half of a pair.
         newline = b"\n" if b"\n" in text else b"\r"
@@ -31,9 +25,16 @@ def whole_lines(head: bytes, rest: Iterable[bytes], name: str) -> Iterator[bytes
         text, tail = text[:cut], text[cut:]
         lines_before += text.count(newline)
         if text:
-            yield to_utf8(text)
+            yield text
     if tail:
-        yield to_utf8(tail)
+        yield tail
+
+
+def _decoded(blocks: Iterable[bytes], name: str) -> Iterator[bytes]:
+    try:
+        yield from utf8_blocks(blocks, name)
+    except NotTextError:
+        raise InputError(f"{name}: not a DBN, Parquet, Feather or text file") from None
 
 
 def _outside_quotes(text: bytes, cut: int) -> int:

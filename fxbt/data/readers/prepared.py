@@ -12,13 +12,13 @@ from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.layers import section_layer
 from fxbt.configs.settings import Instrument
 from fxbt.core.clock import LATEST_NS
-from fxbt.core.errors import InputError
-from fxbt.core.files import decode_versioned
+from fxbt.core.errors import FormatError, InputError
+from fxbt.core.formats import StoredFormat
 from fxbt.data.books import RAW_BOOK, RAW_BOOK_NUMBERS
 from fxbt.data.raw_bars import PRICES, BarSpec, FormatInfo, RawBars, refuse
 from fxbt.data.readers.table_chunk import TableChunk
 
-PREPARED_VERSION = 1
+PREPARED_FORMAT = StoredFormat("its metadata is damaged")
 METADATA_KEY = b"fxbt"
 OWN_COLUMNS = (
     "timestamp",
@@ -90,12 +90,9 @@ def as_prepared(rows: RawBars, chunk: TableChunk) -> RawBars:
 def _about(chunk: TableChunk) -> PreparedMetadata | None:
     if not (text := (chunk.table.schema.metadata or {}).get(METADATA_KEY)):
         return None
-    damaged = "its metadata is damaged"
-    about = decode_versioned(
-        text, PreparedMetadata, chunk.source, damaged, version=PREPARED_VERSION
-    )
+    about = PREPARED_FORMAT.decode(text, PreparedMetadata, chunk.source)
     try:
         bar_rule(about.bar_spec.bars)
     except InputError as error:
-        raise InputError(f"{chunk.source}: {damaged}: {error}") from None
+        raise FormatError(f"{chunk.source}: {PREPARED_FORMAT.damaged}: {error}") from None
     return about

@@ -10,6 +10,7 @@ import numpy as np
 
 from fxbt.configs.settings import DataSettings
 from fxbt.core.errors import InputError
+from fxbt.core.progress import report
 from fxbt.data.events import EVENT, EventCapabilities, Events, no_levels
 from fxbt.data.locations import DataWarning, first_origin
 from fxbt.data.raw_bars import RawBars
@@ -63,7 +64,7 @@ class Reader:
         if isinstance(source, Table):
             yield from table_chunks([source.content], index, self.names)
             return
-        with closing(blocks(source)) as rest:
+        with closing(_reported(blocks(source))) as rest:
             head = next(rest, b"")
             if is_dbn(head):
                 file = DbnFile(head, rest, index, self.names)
@@ -146,6 +147,16 @@ class Reader:
                             self._table_reader(chunk, dialect)(chunk)
             self._shown[index, setting] = names, getattr(dialect, setting)
         return self._shown[index, setting]
+
+
+def _reported(content: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+    """Reports how much of a file has been read. A compressed one's size is not known."""
+    done_bytes = 0
+    with closing(content):
+        for block in content:
+            done_bytes += len(block)
+            report("read", done_bytes, None, "bytes")
+            yield block
 
 
 def _other_events(chunk: TableChunk, dialect: Dialect) -> Events:

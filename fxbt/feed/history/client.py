@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import zmq
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import FeedError, InputError
 from fxbt.data.market import BarSeries, MarketInfo, Span
 from fxbt.data.order_flow import require_measures
 from fxbt.data.readers.columns import extra_column
@@ -77,7 +77,7 @@ class HistoryClient:
             fetch(firsts[index + CREDIT :][:1])
             count = min(chunk_bars, about.bars - first)
             if head.stream != about.stream:
-                raise InputError(f"{self._endpoint}: the replay was restarted during the backtest")
+                raise FeedError(f"{self._endpoint}: the replay was restarted during the backtest")
             if (head.first, head.count) != (first, count):
                 raise WireError(f"{head.count} bars from {head.first}, not {count} from {first}")
             chunk = protocol.frames_chunk(frames, count, columns, len(about.contracts), books)
@@ -104,14 +104,14 @@ class HistoryClient:
 
     def _receive(self, expected: type[Reply]) -> tuple[Reply, list[memoryview]]:
         if not self._socket.poll(int(self._timeout_s * 1000)):
-            raise InputError(
+            raise FeedError(
                 f"{self._endpoint}: no reply in {self._timeout_s:g} s (feed.timeout_s); "
                 "is fxbt replay running there, and does it take the same keys?"
             )
         head, *frames = (frame.buffer for frame in self._socket.recv_multipart(copy=False))
         message = protocol.decode(head)
         if isinstance(message, protocol.Refusal):
-            raise InputError(f"{self._endpoint}: {message.cause}")
+            raise FeedError(f"{self._endpoint}: {message.cause}")
         if not isinstance(message, expected):
             raise WireError("a reply of the wrong type")
         return message, frames
@@ -128,7 +128,7 @@ def open_feed(
         try:
             yield HistoryClient(socket, endpoint, timeout_s)
         except WireError as error:
-            raise InputError(f"{endpoint}: the feed sent {error}") from None
+            raise FeedError(f"{endpoint}: the feed sent {error}") from None
 
 
 def regridded(chunk: BarSeries, sent: Fraction, wanted: Fraction) -> tuple[BarSeries, int]:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import StorageError
 
 # What Python spends on each message beside its content.
 _OVERHEAD_BYTES = 48
@@ -55,7 +55,7 @@ class DiskRetransmitBuffer(RetransmitBuffer):
             self._file.write(message)
             self._file.flush()
         except OSError as error:
-            raise InputError(
+            raise StorageError(
                 f"{tempfile.gettempdir()}: cannot keep the replay there for recovery: "
                 f"{error.strerror}; set TMPDIR to a folder with room"
             ) from None

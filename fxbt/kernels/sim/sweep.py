@@ -1,5 +1,7 @@
 """Many accounts on a device, which keep only statistics."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fxbt.core.arrays import Buffer
@@ -26,8 +28,16 @@ class Sweeper:
         ends = np.arange(len(batch.rows))[batch.closing] + 1
         self._ends: list[int] = np.unique(np.r_[ends[::LAUNCH_ROWS], ends[-1]]).tolist()
 
-    def run(self, plans: Records, sources: list[Buffer]) -> tuple[Records, Records]:
-        """Each of plans [variants, legs] under each setting: tallies [runs], legs [runs, legs]."""
+    def run(
+        self,
+        plans: Records,
+        sources: list[Buffer],
+        on_steps: Callable[[int], None] = lambda _: None,
+    ) -> tuple[Records, Records]:
+        """Each of plans [variants, legs] under each setting: tallies [runs], legs [runs, legs].
+
+        `on_steps` is told how many steps, which are runs times rows, each launch takes.
+        """
         device, runs = self._device, len(plans) * self._setting_count
         legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
         accounts, tallies = (
@@ -43,6 +53,7 @@ class Sweeper:
                 block=64,
                 constants=(("SCAN_USES", uses),),
             )
+            on_steps(runs * (end - first))
         final = device.download(legs, DTYPES["Leg"])
         if final["ledger.fault"].any():
             raise InputError(f"in a run of the sweep, {fault_text(final['ledger.fault'])}")

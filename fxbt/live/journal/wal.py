@@ -1,4 +1,4 @@
-"""The write-ahead journal, version 1, and its snapshots. docs/paper.md has the format."""
+"""The write-ahead journal and its snapshots. docs/paper.md has the format."""
 
 import logging
 import mmap
@@ -9,14 +9,18 @@ import zlib
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import FormatError, InputError, StorageError
 from fxbt.core.files import write_bytes
+from fxbt.core.formats import StoredFormat
 from fxbt.kernels.code_digest import code_digest
 
 JOURNAL_FILE, SNAPSHOT_FILE = "journal.bin", "snapshot.bin"
-SIGNATURE, VERSION = b"fxbt journal", 1
+SIGNATURE = b"fxbt journal"
+# Its migrations apply to the session's header. A resumed journal keeps the version that it began
+# with, so a later version may add kinds of record but may not change those that exist.
+JOURNAL_FORMAT = StoredFormat("its first record is damaged")
 _START = struct.Struct("<12sI")
 _MARK = b"\xf7REC"
 # The mark and a CRC-32 of all that follows; then the kind, whether it came late, the leg, the
@@ -61,7 +65,7 @@ def create(folder: Path, setup: bytes, now_ns: int) -> int:
     """Returns its size."""
     first = packed(RecordKind.SETUP, 0, False, setup, b"", now_ns)
     (folder / SNAPSHOT_FILE).unlink(missing_ok=True)
-    write_bytes(folder / JOURNAL_FILE, _START.pack(SIGNATURE, VERSION) + first)
+    write_bytes(folder / JOURNAL_FILE, _START.pack(SIGNATURE, JOURNAL_FORMAT.version) + first)
     # Otherwise a power cut could lose the name, and with it all that was synced.
     handle = os.open(folder, os.O_RDONLY)
     try:
@@ -78,13 +82,7 @@ def records(folder: Path, start: int = _START.size) -> Iterator[JournalRecord]:
     path = folder / JOURNAL_FILE
     try:
         with path.open("rb", buffering=1 << 20) as file:
-            signature, version = _START.unpack(file.read(_START.size).ljust(_START.size))
-            if signature != SIGNATURE:
-                raise InputError(f"{path}: is not a journal of fxbt paper")
-            if version != VERSION:
-                raise InputError(
-                    f"{path}: has version {version}, and this fxbt reads {VERSION}; upgrade fxbt"
-                )
+            _read_version(file, path)
             size = os.fstat(file.fileno()).st_size
             file.seek(start)
             while start + _HEAD_BYTES <= size:
@@ -102,6 +100,19 @@ def records(folder: Path, start: int = _START.size) -> Iterator[JournalRecord]:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
 
 
+def version_of(folder: Path) -> int:
+    path = folder / JOURNAL_FILE
+    with path.open("rb") as file:
+        return _read_version(file, path)
+
+
+def _read_version(file: BinaryIO, path: Path) -> int:
+    signature, version = _START.unpack(file.read(_START.size).ljust(_START.size))
+    if signature != SIGNATURE:
+        raise FormatError(f"{path}: is not a journal of fxbt paper")
+    return JOURNAL_FORMAT.require_readable(version, path)
+
+
 def _require_last(path: Path, handle: int, start: int, size: int) -> None:
     with mmap.mmap(handle, size, access=mmap.ACCESS_READ) as content:
         at = start
@@ -109,7 +120,7 @@ def _require_last(path: Path, handle: int, start: int, size: int) -> None:
             _, _, _, taken, made, _ = _HEAD.unpack_from(content, at + _CHECK.size)
             body = content[at + _CHECK.size : at + _HEAD_BYTES + taken + made]
             if zlib.crc32(body) == _CHECK.unpack_from(content, at)[1]:
-                raise InputError(
+                raise FormatError(
                     f"{path}: is damaged at byte {start:,}, and whole records follow; "
                     "restore it from a copy, or begin again in a new folder"
                 )
@@ -183,7 +194,7 @@ class Journal:
             raise self._failure(self._error)
 
     def _failure(self, error: OSError) -> InputError:
-        return InputError(
+        return StorageError(
             f"{self._path}: cannot write it: {error.strerror}. Trading has stopped, and no order "
             "went out that it lacks; put that right and add --resume"
         )

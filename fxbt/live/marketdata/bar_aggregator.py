@@ -132,14 +132,24 @@ class BarAggregator:
         if self.form.depth:
             kept = np.flatnonzero(~np.isnan(watched["best"][:, 0]))
             books, _ = snap_books(raw_books(watched).copy(), self._tick, self.form.depth)
-        volumes, prices = built["volume"] * self.form.has_trade_sizes, ticks.astype(np.int64)
-        times = built[["open_ns", "close_ns"]]
-        return [
-            (
-                (*times[row].item(), *prices[row].tolist(), float(volumes[row]), 0, 0),
-                self.contract,
-                columns[row].tolist(),
-                b"" if books is None else books[row].tobytes(),
+        volumes = built["volume"] if self.form.has_trade_sizes else np.zeros(len(built))
+        bars = []
+        for row in kept.tolist():
+            open_ticks, high_ticks, low_ticks, close_ticks = map(int, ticks[row])
+            bars.append(
+                DecodedBar(
+                    open_ns=int(built["open_ns"][row]),
+                    close_ns=int(built["close_ns"][row]),
+                    open_ticks=open_ticks,
+                    high_ticks=high_ticks,
+                    low_ticks=low_ticks,
+                    close_ticks=close_ticks,
+                    volume=float(volumes[row]),
+                    adjust_ticks=0,
+                    roll_open_ticks=0,
+                    contract=self.contract,
+                    columns=columns[row].tolist(),
+                    book=b"" if books is None else books[row].tobytes(),
+                )
             )
-            for row in kept.tolist()
-        ]
+        return bars

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from fxbt.core.errors import InputError
 from fxbt.data.market import BarSeries
@@ -14,17 +15,34 @@ from fxbt.data.raw_bars import PRICES
 from fxbt.data.readers import databento
 from fxbt.data.readers.dbn import OHLCV_FIELDS
 from fxbt.data.ticks import MAX_TICKS
-from fxbt.feed.frames import WireError, checked_books
+from fxbt.feed.frames import WIRE_BAR, WireError, checked_books
 from fxbt.feed.history.client import regridded
 from fxbt.feed.stream import protocol
-from fxbt.kernels.records import BAR, BOOK
+from fxbt.kernels.records import BAR, BOOK, packer
 from fxbt.live.marketdata.dbn_decoder import DbnDecoder
 from fxbt.live.marketdata.instrument_resolver import FeedDescription
 
-BAR_FORM = struct.Struct("<6qd3q")
+BAR_PACKER = packer(WIRE_BAR)
 
-# A bar's first nine fields, its contract's name, the columns that are kept, and its book.
-DecodedBar = tuple[Sequence[Any], str, Sequence[float], bytes]
+
+class DecodedBar(Struct, gc=False):
+    """A bar as its feed sent it. The numbers are the fields of WIRE_BAR before `contract`."""
+
+    open_ns: int
+    close_ns: int
+    open_ticks: int
+    high_ticks: int
+    low_ticks: int
+    close_ticks: int
+    volume: float
+    adjust_ticks: int
+    roll_open_ticks: int
+    contract: str  # its name
+    columns: Sequence[float]  # those that are kept
+    book: bytes
+
+
+_CONTRACT = DecodedBar.__struct_fields__.index("contract")
 
 
 class BarDecoder:
@@ -42,8 +60,8 @@ class BarDecoder:
             )
         self._needs_regrid = tick != self._sent_tick
         self._picks = None if list(picks) == list(range(len(self._offered))) else picks
-        book_bytes = BOOK.itemsize * self._has_books
-        self._record = struct.Struct(f"{BAR_FORM.format}{len(self._offered)}d{book_bytes}s")
+        book_bytes = BOOK.itemsize if self._has_books else 0
+        self._record = struct.Struct(f"{BAR_PACKER.format}{len(self._offered)}d{book_bytes}s")
         self.dbn, self.snapped = DbnDecoder(), 0
 
     def read(self, frame: bytes) -> list[DecodedBar]:
@@ -57,13 +75,20 @@ class BarDecoder:
         arrived: list[DecodedBar] = []
         while start < end:
             values, start = self._record.unpack_from(frame, start), start + size
-            if not 0 <= values[9] < len(self._contracts):
+            contract, columns, book = values[_CONTRACT], values[_CONTRACT + 1 : -1], values[-1]
+            if not 0 <= contract < len(self._contracts):
                 raise WireError("a bar whose contract is out of range")
-            bar = self._regridded(values[:10]) if self._needs_regrid else values[:9]
-            columns = values[10:-1] if self._picks is None else self._kept(values[10:-1])
-            arrived.append((bar, self._contracts[values[9]], columns, values[-1]))
+            if self._needs_regrid:
+                values = self._regridded(values[: _CONTRACT + 1])
+            fields: Any = (
+                *values[:_CONTRACT],
+                self._contracts[contract],
+                self._kept(columns),
+                book,
+            )
+            arrived.append(DecodedBar(*fields))
         if self._has_books and arrived:
-            checked_books(memoryview(b"".join(book for *_, book in arrived)))
+            checked_books(memoryview(b"".join(bar.book for bar in arrived)))
         return arrived
 
     def _kept(self, offered: Sequence[float]) -> Sequence[float]:
@@ -71,14 +96,14 @@ class BarDecoder:
             return offered
         return [math.nan if pick is None else offered[pick] for pick in self._picks]
 
-    def _regridded(self, values: Sequence[Any]) -> Sequence[Any]:
-        bars = np.frombuffer(BAR_FORM.pack(*values), BAR)
+    def _regridded(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        bars = np.frombuffer(BAR_PACKER.pack(*values), BAR)
         try:
             chunk, off_grid = regridded(BarSeries(bars, {}), self._sent_tick, self._tick)
         except InputError as error:
             raise WireError(f"a bar where {error}") from None
         self.snapped += off_grid
-        return BAR_FORM.unpack(chunk.bars.tobytes())[:9]
+        return BAR_PACKER.unpack(chunk.bars.tobytes())
 
     def _from_json(self, bar: object) -> DecodedBar:
         if not isinstance(bar, protocol.Bar):
@@ -128,5 +153,18 @@ class BarDecoder:
             raise WireError("a bar with a price that is missing or out of range")
         whole = list(map(round, exact))
         self.snapped += any(abs(a - b) > 0.05 for a, b in zip(exact, whole, strict=True))
-        bar = open_ns, close_ns, *whole, volume, 0, 0
-        return bar, contract or self._contracts[0], self._kept(columns), b""
+        open_ticks, high_ticks, low_ticks, close_ticks = whole
+        return DecodedBar(
+            open_ns=open_ns,
+            close_ns=close_ns,
+            open_ticks=open_ticks,
+            high_ticks=high_ticks,
+            low_ticks=low_ticks,
+            close_ticks=close_ticks,
+            volume=volume,
+            adjust_ticks=0,
+            roll_open_ticks=0,
+            contract=contract or self._contracts[0],
+            columns=self._kept(columns),
+            book=b"",
+        )

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from msgspec import Struct
 
@@ -25,7 +24,7 @@ from fxbt.feed.stream import protocol
 from fxbt.kernels.records import BOOK, CAUSES
 from fxbt.kernels.sim.params import terms
 from fxbt.live.marketdata import bar_aggregator
-from fxbt.live.marketdata.bar_decoder import BAR_FORM, BarDecoder, DecodedBar
+from fxbt.live.marketdata.bar_decoder import BAR_PACKER, BarDecoder, DecodedBar
 from fxbt.live.marketdata.event_decoder import EventDecoder
 from fxbt.live.marketdata.instrument_resolver import FeedDescription, describe_feed
 
@@ -35,9 +34,6 @@ NO_STREAM, HISTORY_STREAM = -1, -2
 # A time that is this far ahead of both the feed and the clock would make all later ones look old.
 _LEAP_NS = 366 * DAY_NS
 
-# A bar's close and open, the bar with its columns and book, its columns, the cause that is
-# imposed on its decision, and whether it came late.
-ClosedBar = tuple[int, int, bytes, Sequence[float], int, bool]
 ParsedMessage = list[DecodedBar] | Events
 
 
@@ -52,6 +48,17 @@ class FeedSpec:
     needed: list[str]  # those that the strategy reads, which must be numbers below the limit
     column_limit: float
     span: Span
+
+
+class ClosedBar(Struct, gc=False):
+    """A bar that was accepted, and waits for the account to decide on it."""
+
+    open_ns: int
+    close_ns: int
+    row: bytes  # the bar with its columns and book, as the journal holds it
+    columns: Sequence[float]
+    cause: int  # what is imposed on its decision, such as WARM_UP; 0 for nothing
+    is_late: bool
 
 
 class LastBar(Struct):
@@ -95,7 +102,7 @@ class HandlerState(Struct):
 
 class HandlerSnapshot(Struct):
     state: HandlerState
-    waiting: list[tuple[int, int, bytes, list[float], int, bool]]
+    waiting: list[ClosedBar]
     forming: bar_aggregator.AggregatorSnapshot | None
 
 
@@ -106,8 +113,8 @@ class FeedHandler:
         self.waiting: deque[ClosedBar] = deque()
         self._decoder: BarDecoder | EventDecoder | None = None
         self._aggregator: bar_aggregator.BarAggregator | None = None
-        self._no_book = bytes(BOOK.itemsize * feed_spec.context.info.bar_spec.has_books)
-        self._pack = struct.Struct(f"{BAR_FORM.format}{len(feed_spec.columns)}d").pack
+        self._no_book = bytes(BOOK.itemsize) if feed_spec.context.info.bar_spec.has_books else b""
+        self._pack = struct.Struct(f"{BAR_PACKER.format}{len(feed_spec.columns)}d").pack
         self._needed = [feed_spec.columns.index(name) for name in feed_spec.needed]
         # With room for costs and rolls, so that no bar can overflow the ledger.
         self._max_ticks = min(MAX_TICKS, int(terms(settings)["max_price_halfticks"][0]) // 8)
@@ -119,10 +126,15 @@ class FeedHandler:
     def is_blocked(self) -> bool:
         return bool(self.state.gap_bars_left or (self._aggregator and self._aggregator.is_blind))
 
-    def oddities(self) -> dict[str, int]:
-        snapped = sum(getattr(each, "snapped", 0) for each in (self._decoder, self._aggregator))
-        late = self._aggregator.late_events if self._aggregator else 0
-        return {"old_bars": self.state.old_bars, "late_events": late, "snapped_bars": snapped}
+    @property
+    def late_events(self) -> int:
+        return self._aggregator.late_events if self._aggregator else 0
+
+    @property
+    def snapped_bars(self) -> int:
+        if self._aggregator:
+            return self._aggregator.snapped
+        return self._decoder.snapped if isinstance(self._decoder, BarDecoder) else 0
 
     def decoder_for(
         self, market: protocol.TopicDescription, is_history: bool
@@ -177,16 +189,16 @@ class FeedHandler:
         if isinstance(source, EventDecoder):
             return source.read(frame, self._latest_ns)
         bars, limit = source.read(frame), self._max_ticks
-        for bar, _, columns, _ in bars:
-            open_ns, close_ns, first, high, low, close, volume, adjust, roll_open = bar
-            if not EARLIEST_NS <= open_ns < close_ns <= self._latest_ns:
+        for bar in bars:
+            if not EARLIEST_NS <= bar.open_ns < bar.close_ns <= self._latest_ns:
                 raise WireError("a bar whose times are out of range or out of order")
-            for ticks in first, high, low, close, adjust, roll_open:
+            prices = bar.open_ticks, bar.high_ticks, bar.low_ticks, bar.close_ticks
+            for ticks in *prices, bar.adjust_ticks, bar.roll_open_ticks:
                 if not -limit <= ticks <= limit:
                     raise WireError("a bar whose price is out of range")
-            if not 0 <= volume <= 1e300:
+            if not 0 <= bar.volume <= 1e300:
                 raise WireError("a bar whose volume is out of range")
-            if self._needed and open_ns >= self._start_ns and (cause := self._unfit(columns)):
+            if self._needed and (cause := self._unfit(bar)):
                 raise WireError(cause)
         return bars
 
@@ -242,10 +254,8 @@ class FeedHandler:
         self.state.has_ended = True
 
     def saved(self) -> HandlerSnapshot:
-        waiting = [(a, b, row, list(values), c, d) for a, b, row, values, c, d in self.waiting]
-        return HandlerSnapshot(
-            self.state, waiting, self._aggregator.saved() if self._aggregator else None
-        )
+        forming = self._aggregator.saved() if self._aggregator else None
+        return HandlerSnapshot(self.state, list(self.waiting), forming)
 
     def restore(self, saved: HandlerSnapshot) -> None:
         names, self.state = self.state.contracts, saved.state
@@ -271,10 +281,11 @@ class FeedHandler:
                 source.contract, source.form, bar_spec, instrument, feed_spec.columns
             )
 
-    def _unfit(self, columns: Sequence[float]) -> str:
-        for index in self._needed:
-            if not abs(columns[index]) < self.feed_spec.column_limit:
-                return f"a bar whose {self.feed_spec.columns[index]} is {columns[index]:g}"
+    def _unfit(self, bar: DecodedBar) -> str:
+        """Why the strategy cannot read this bar's columns, or "" if it can or need not."""
+        for index in self._needed if bar.open_ns >= self._start_ns else ():
+            if not abs(bar.columns[index]) < self.feed_spec.column_limit:
+                return f"a bar whose {self.feed_spec.columns[index]} is {bar.columns[index]:g}"
         return ""
 
     def _gap(self, cause: str) -> None:
@@ -302,15 +313,15 @@ class FeedHandler:
     def _admit_built(self, bars: list[DecodedBar], is_late: bool) -> None:
         assert self._aggregator
         for bar in bars:
-            if bar[0][0] >= self._start_ns and (cause := self._unfit(bar[2])):
+            if cause := self._unfit(bar):
                 self._gap(f"{self.feed_spec.topic} gave {cause}, which was skipped")
             else:
                 self._admit(bar, is_late)
         self.state.horizon_ns = max(self.state.horizon_ns, self._aggregator.now_ns)
 
-    def _admit(self, arrived: DecodedBar, is_late: bool) -> None:
-        bar, name, columns, book = arrived
-        open_ns, close_ns, first, high, low, close, volume, adjust, roll_open = bar
+    def _admit(self, bar: DecodedBar, is_late: bool) -> None:
+        open_ns, close_ns, name = bar.open_ns, bar.close_ns, bar.contract
+        adjust, roll_open = bar.adjust_ticks, bar.roll_open_ticks
         state, last = self.state, self.state.last
         if not state.is_history and not self._start_ns <= open_ns < self._end_ns:
             state.is_past_span |= open_ns >= self._end_ns
@@ -328,7 +339,7 @@ class FeedHandler:
         if last and not state.rebases and state.contracts[last.contract] == name:
             contract = last.contract
         else:
-            contract, roll_open = self._join(arrived)
+            contract, roll_open = self._join(bar)
         adjust += state.offset_ticks
         cause = 0
         if state.is_history:
@@ -338,20 +349,20 @@ class FeedHandler:
         row = self._pack(
             open_ns,
             close_ns,
-            first,
-            high,
-            low,
-            close,
-            volume,
+            bar.open_ticks,
+            bar.high_ticks,
+            bar.low_ticks,
+            bar.close_ticks,
+            bar.volume,
             adjust,
             roll_open,
             contract,
-            *columns,
+            *bar.columns,
         )
         if self._no_book:
-            row += book or self._no_book
-        self.waiting.append((close_ns, open_ns, row, columns, cause, is_late))
-        state.last = LastBar(close_ns, close, adjust, contract, state.is_history)
+            row += bar.book or self._no_book
+        self.waiting.append(ClosedBar(open_ns, close_ns, row, bar.columns, cause, is_late))
+        state.last = LastBar(close_ns, bar.close_ticks, adjust, contract, state.is_history)
         if close_ns > state.horizon_ns:
             state.horizon_ns = close_ns
 
@@ -372,10 +383,9 @@ class FeedHandler:
             last.is_history and self.state.rebases and not different_expiries(known, name)
         )
 
-    def _join(self, arrived: DecodedBar) -> tuple[int, int]:
+    def _join(self, bar: DecodedBar) -> tuple[int, int]:
         """At a roll or a new stream: the bar's contract and roll open. Sets the offset."""
-        bar: Sequence[Any] = arrived[0]
-        name, open_ticks, adjust, roll_open = arrived[1], bar[2], bar[7], bar[8]
+        name, adjust, roll_open = bar.contract, bar.adjust_ticks, bar.roll_open_ticks
         state, last = self.state, self.state.last
         if name not in state.contracts:
             state.contracts.append(name)
@@ -389,12 +399,12 @@ class FeedHandler:
         if is_same:
             state.offset_ticks = last.adjust_ticks - adjust if is_adrift else state.offset_ticks
         elif is_adrift or (not roll_open and adjust + state.offset_ticks == last.adjust_ticks):
-            state.offset_ticks = last.close_ticks + last.adjust_ticks - open_ticks - adjust
+            state.offset_ticks = last.close_ticks + last.adjust_ticks - bar.open_ticks - adjust
             self._warn(
                 f"at the roll to {name} the feed states no prices, so the old contract trades "
                 "at its last close and the whole gap is adjusted away"
             )
-        return state.contracts.index(name), roll_open or last.close_ticks * (not is_same)
+        return state.contracts.index(name), roll_open or (0 if is_same else last.close_ticks)
 
 
 def _place(description: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import zmq
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import FeedError, InputError
 from fxbt.data.symbols import different_expiries, same_instrument
 from fxbt.feed.frames import WireError
 from fxbt.feed.sockets import ClientKeys, Socket
@@ -68,7 +68,7 @@ class Subscriber:
             for feed in self.feeds:
                 feed.tick(time.monotonic())
                 if feed.is_refused:
-                    raise InputError(
+                    raise FeedError(
                         f"{feed.endpoint}: refused the connection; feed.server_key must be its "
                         "key, and feed.key one of its clients"
                     )

@@ -13,7 +13,7 @@ from contextlib import suppress
 from queue import LifoQueue
 from typing import Any
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import ResourceError
 from fxbt.kernels.device import Cpu, device_name, driver_gpu_count
 from fxbt.study.workers.task import StudyAbortedError
 from fxbt.train.profiles import free_bytes
@@ -101,7 +101,7 @@ class LocalPool:
                 return answer
         finally:
             self._idle.put(worker)
-        raise InputError(
+        raise ResourceError(
             f"a task lost its worker {ATTEMPTS} times; if memory ran out, lower --jobs. "
             "Finished tasks are kept"
         )

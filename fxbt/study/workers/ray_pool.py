@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.study.workers.local import ATTEMPTS
 from fxbt.study.workers.task import StudyAbortedError
 
@@ -21,7 +21,7 @@ class RayPool:
         try:
             import ray
         except ImportError:
-            raise InputError("--cluster needs Ray: pip install 'fxbt[cluster]'") from None
+            raise ResourceError("--cluster needs Ray: pip install 'fxbt[cluster]'") from None
         if ray.is_initialized():
             raise InputError("--cluster makes its own connection; call ray.shutdown() first")
         self._ray: Any = ray
@@ -30,7 +30,7 @@ class RayPool:
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:  # Ray's errors share no other base class
-            raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+            raise ResourceError(f"cannot join the Ray cluster at {address}: {error}") from None
         resources = ray.cluster_resources()
         self.device = (
             "cuda" if device == "cuda" or (device == "auto" and "GPU" in resources) else "cpu"
@@ -38,7 +38,7 @@ class RayPool:
         kind = "GPU" if self.device == "cuda" else "CPU"
         if resources.get(kind, 0) < 1:
             ray.shutdown()
-            raise InputError(f"the Ray cluster at {address} has no {kind} to train on")
+            raise ResourceError(f"the Ray cluster at {address} has no {kind} to train on")
         self.slots = jobs or int(resources[kind])
         needs = {"num_gpus": 1, "num_cpus": 0} if kind == "GPU" else {"num_cpus": 1}
         # Ray would otherwise start a new process, and PyTorch again, for each task on a GPU.
@@ -61,7 +61,7 @@ class RayPool:
                 raise StudyAbortedError(f"a node cannot run fxbt: {error.cause}") from None
             raise RuntimeError(f"a worker failed:\n{error}") from None
         except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as error:
-            raise InputError(f"a task lost its worker {ATTEMPTS} times: {error}") from None
+            raise ResourceError(f"a task lost its worker {ATTEMPTS} times: {error}") from None
         except errors.RayError as error:
             raise StudyAbortedError(
                 f"the cluster could not finish a task: {error} Finished tasks are kept"
@@ -92,4 +92,4 @@ def _require_listener(address: str) -> None:
             raise ValueError("give HOST:PORT, ray://HOST:PORT or auto")
         socket.create_connection((parts.hostname, parts.port), CONNECT_TIMEOUT_S).close()
     except (OSError, ValueError) as error:
-        raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+        raise ResourceError(f"no Ray cluster answers at {address}: {error}") from None

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import ResourceError
+from fxbt.core.progress import monitored
 from fxbt.data.features.pipeline import input_columns
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
@@ -66,7 +67,8 @@ def train_task(task: Task) -> dict[str, bytes]:
                 h.with_settings({"train.buffer": buffer_size(train, device)}) for h in contexts
             ]
         dataset = split(contexts, task.series, task.purge_bars)
-        Trainer(dataset, device, Path(name), dataset.warnings).run(stop_if_orphaned)
+        with monitored(stop_if_orphaned, None):
+            Trainer(dataset, device, Path(name), dataset.warnings).run()
         return {file: Path(name, file).read_bytes() for file in RUN_FILES}
 
 
@@ -74,5 +76,5 @@ def device_profile(device: str) -> str:
     return profile_of(pick_device(device))
 
 
-class StudyAbortedError(InputError):
-    """The workers or the disk failed. That says nothing about a task's settings."""
+class StudyAbortedError(ResourceError):
+    """The workers failed or were stopped. That says nothing about a task's settings."""

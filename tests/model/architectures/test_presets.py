@@ -13,7 +13,7 @@ import pytest
 
 import fxbt
 from examples import __path__ as examples
-from fxbt.data.features.pipeline import FeatureStream, feature_names
+from fxbt.data.features.pipeline import feature_names, feature_stream
 from fxbt.export.onnx_file import load_onnx
 from fxbt.export.runtimes import make_runtime
 from fxbt.kernels.device import Cpu, pick_device
@@ -36,7 +36,7 @@ Q_ERROR = 1e-4
 
 @pytest.fixture
 def features(model, synthetic_file):
-    stream = FeatureStream(model.settings.instrument, model.settings.features)
+    stream = feature_stream(model.settings.instrument, model.settings.features)
     return stream.advance(load(synthetic_file, ["signal"]).series[:2500])[0]
 
 
@@ -114,9 +114,7 @@ def test_resuming_changes_no_bit(synthetic_file, tmp_path, device_name, name, mo
     given |= {"device": device_name, "end": "2021-01-03"}
     fxbt.train(synthetic_file, out=tmp_path / "whole", **given)
     with pytest.raises(ZeroDivisionError):
-        fxbt.train(
-            synthetic_file, out=tmp_path / "parts", **given, _on_progress=crash_at(updates // 2)
-        )
+        fxbt.train(synthetic_file, out=tmp_path / "parts", **given, progress=crash_at(updates // 2))
     fxbt.train(synthetic_file, out=tmp_path / "parts", resume=True, device=device_name)
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
 
@@ -185,7 +183,7 @@ def test_other_exports_are_refused(trained, tmp_path, how):
 
 
 def stored_features(model, bars):
-    stream = FeatureStream(model.settings.instrument, model.settings.features)
+    stream = feature_stream(model.settings.instrument, model.settings.features)
     return stream.advance(load(bars, ["signal"]).series[:300])[0]
 
 

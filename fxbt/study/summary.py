@@ -1,0 +1,114 @@
+"""What a walk-forward test and a search report. docs/reference/outputs.md explains each field.
+
+Field names and their order are public, since users get them as dicts and JSON.
+"""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from fxbt.engine.summary_types import LedgerSummary
+
+Verdict = Literal["edge", "no edge", "too little data"]
+
+
+class Reason(Struct, frozen=True):
+    """One test behind a verdict."""
+
+    test: str
+    passed: bool
+    text: str
+
+
+class CurveFigures(Struct, frozen=True, kw_only=True):
+    """The figures of an equity curve. A field that is UNSET is left out."""
+
+    seed: int | UnsetType = UNSET
+    multiple: int | UnsetType = UNSET  # of the costs
+    net_pnl: float
+    sharpe: float | None
+    max_drawdown: float
+    fills: int | UnsetType = UNSET
+
+
+class FoldFigures(Struct, frozen=True, kw_only=True):
+    seen_start: str
+    seen_end: str
+    start: str
+    end: str
+    bars: int
+    validation_t: float
+    kept: Literal["model", "flat"]
+    fills: int
+    net_pnl: float
+    ridge_pnl: float
+    buy_and_hold_pnl: float
+    run: str
+
+
+class RegimeFigures(Struct, frozen=True, kw_only=True):
+    regime: str
+    share_of_bars: float
+    net_pnl: float
+    t_statistic: float | None
+
+
+class OutOfSampleFigures(LedgerSummary, frozen=True, kw_only=True):
+    """The joined tests of all folds. The statistics are None if returns never varied."""
+
+    periods: int
+    trials: int
+    probabilistic_sharpe: float | None = None
+    deflated_sharpe: float | None = None
+    sharpe_interval: list[float] | None = None
+    net_pnl_interval: list[float] | None = None
+    timing_t: float | None = None
+    folds: int
+    seed: int
+    baselines: dict[str, CurveFigures]
+    by_fold: list[FoldFigures]
+    by_seed: list[CurveFigures]
+    by_costs: list[CurveFigures]
+    by_regime: list[RegimeFigures]
+
+
+class WalkForwardSummary(OutOfSampleFigures, frozen=True, kw_only=True):
+    verdict: Verdict
+    reasons: list[Reason]
+    title: str
+    device: str
+    runtime: str
+    model: str
+
+
+class SearchFigures(Struct, frozen=True, kw_only=True):
+    trials: int
+    complete: int
+    pruned: int
+    failed: int
+    best_trial: int
+    best: dict[str, Any]  # by setting
+    net_pnl: float | None
+    sharpe: float | None
+    sharpe_by_luck: float | None
+    deflated_sharpe: float | None
+    pbo: float | None
+
+
+class _SearchVerdict(SearchFigures, frozen=True):
+    """These are not keyword-only, so msgspec puts them before the fields of SearchFigures."""
+
+    version: int
+    title: str
+    device: str
+    model: str
+    warnings: list[str]
+    verdict: Verdict
+    reasons: list[Reason]
+
+
+class TuningSummary(_SearchVerdict, frozen=True, kw_only=True):
+    search_start: str
+    search_end: str
+    config: str
+    holdout: WalkForwardSummary

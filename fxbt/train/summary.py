@@ -1,0 +1,44 @@
+"""What a training run reports, which is also the content of its training.json."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fxbt.engine.summary_types import Outcome
+
+
+class SpanSummary(Struct, frozen=True):
+    start: str
+    end: str
+    bars: int
+
+
+class ValidationFigures(Struct, frozen=True):
+    """The result of one backtest of the held-out bars."""
+
+    update: int
+    loss: float
+    net_pnl: float
+    fills: int
+    t_statistic: float  # the profit in standard errors
+
+
+class TrainingSummary(Struct, frozen=True, kw_only=True):
+    """The fields with defaults are absent from the earliest files of version 1."""
+
+    version: int
+    outcome: Outcome
+    beats_luck: bool
+    kept: Literal["model", "flat"] = "model"
+    device: str
+    profile: str = ""
+    instruments: list[str] = []
+    updates: int
+    finished: bool
+    stopped_early: bool = False
+    updates_per_s: float
+    training: SpanSummary
+    validation: SpanSummary
+    best: ValidationFigures
+    history: list[ValidationFigures]
+    warnings: list[str]
