@@ -30,7 +30,7 @@ from fxbt.engine.summary import summarise
 from fxbt.engine.summary_types import BacktestSummary
 from fxbt.export.runtimes import device_for
 from fxbt.kernels.device import Cpu
-from fxbt.kernels.sim.specialisation import account_uses
+from fxbt.kernels.sim.specialisation import account_flags
 from fxbt.report.folder import write_backtest
 from fxbt.report.sampling import report_samples
 
@@ -114,4 +114,4 @@ def _scans_in_parallel(contexts: Sequence[InstrumentContext]) -> bool:
     Otherwise one thread would step through them all, tens of times slower than the CPU does.
     """
     has_books = any(context.info.bar_spec.has_books for context in contexts)
-    return not account_uses(*account_records(contexts), has_books)
+    return not account_flags(*account_records(contexts), has_books)

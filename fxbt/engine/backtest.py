@@ -48,7 +48,7 @@ class History:
     legs: list[LegHistory]
     fills: Records
     fill_legs: Records
-    notes: Records
+    interventions: Records
     terms: Records
     final_legs: Records
 
@@ -115,7 +115,7 @@ def run_backtest(
             ]
             steps = account.advance(batch, decisions)
             closes.extend({"equity": steps.marks.pop("equity")[batch.closing]})
-            events.append([steps.fills, steps.fill_legs, steps.notes])
+            events.append([steps.fills, steps.fill_legs, steps.interventions])
             for leg, columns in enumerate(by_leg):
                 own = batch.rows["leg"] == leg if len(by_leg) > 1 else slice(None)
                 marks = steps.marks | {"chosen": steps.chosen.view(np.uint32)}
@@ -135,7 +135,7 @@ def run_backtest(
         )
         for times, own, rolls in zip(market.legs, by_leg, market.rolls, strict=True)
     ]
-    fills, fill_legs, notes = (stacked(parts) for parts in zip(*events, strict=True))
+    fills, fill_legs, interventions = (stacked(parts) for parts in zip(*events, strict=True))
     return History(
         *market.close_times(),
         closes["equity"],
@@ -143,7 +143,7 @@ def run_backtest(
         legs,
         fills,
         fill_legs,
-        notes,
+        interventions,
         terms,
         account.legs(),
     )

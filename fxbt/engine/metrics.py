@@ -57,7 +57,7 @@ def period_returns(equity: Floats, ends: Ints) -> Floats:
     return points[1:] / points[:-1] - 1
 
 
-def tally_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: int) -> Records:
+def run_stats_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: int) -> Records:
     """What a sweep's kernel keeps as it goes, worked out from a whole history instead."""
     mean = returns.mean() if len(returns) else 0.0
     return record(
@@ -94,44 +94,44 @@ def leg_money(legs: Records, terms: Records) -> dict[str, Floats]:
     }
 
 
-def period_sharpe(tallies: Records) -> Floats:
+def period_sharpe(all_stats: Records) -> Floats:
     with np.errstate(all="ignore"):
-        deviation = np.sqrt(tallies["m2"] / (tallies["periods"] - 1))
-        defined = (tallies["periods"] > 1) & (tallies["ruined"] == 0) & (deviation > ROUNDING)
-        return np.where(defined, tallies["mean"] / deviation, np.nan)
+        deviation = np.sqrt(all_stats["m2"] / (all_stats["periods"] - 1))
+        defined = (all_stats["periods"] > 1) & (all_stats["ruined"] == 0) & (deviation > ROUNDING)
+        return np.where(defined, all_stats["mean"] / deviation, np.nan)
 
 
 def figures(
-    tallies: Records, legs: Records, terms: Records, cash: Floats, closes: int, per_year: float
+    all_stats: Records, legs: Records, terms: Records, cash: Floats, closes: int, per_year: float
 ) -> dict[str, Records]:
     """One entry for each run. `legs` and `terms` are [runs, legs]."""
     # Added in the kernel's order, so that the last bit matches the equity curve.
     money = {name: np.cumsum(values, 1)[:, -1] for name, values in leg_money(legs, terms).items()}
-    notional, sharpe = money.pop("traded_notional"), period_sharpe(tallies)
-    final_equity, periods = cash + money["net_pnl"], tallies["periods"]
+    notional, sharpe = money.pop("traded_notional"), period_sharpe(all_stats)
+    final_equity, periods = cash + money["net_pnl"], all_stats["periods"]
 
     def ratio(top: Any, bottom: Any, least: float = 0) -> Floats:
         return np.where(np.isfinite(top) & (bottom > least), top / bottom, np.nan)
 
     with np.errstate(all="ignore"):
-        downside = np.where(np.isnan(sharpe), np.nan, np.sqrt(tallies["downside"] / periods))
+        downside = np.where(np.isnan(sharpe), np.nan, np.sqrt(all_stats["downside"] / periods))
         growth = np.where(
             np.isnan(sharpe), np.nan, (final_equity / cash) ** (per_year / periods) - 1
         )
         return {
-            "fills": tallies["fills"],
+            "fills": all_stats["fills"],
             **money,
             "final_equity": final_equity,
-            "max_drawdown": tallies["max_drawdown"],
+            "max_drawdown": all_stats["max_drawdown"],
             "sharpe": sharpe * math.sqrt(per_year),
-            "sortino": ratio(tallies["mean"], downside, ROUNDING) * math.sqrt(per_year),
-            "calmar": ratio(growth, tallies["max_drawdown"], ROUNDING),
+            "sortino": ratio(all_stats["mean"], downside, ROUNDING) * math.sqrt(per_year),
+            "calmar": ratio(growth, all_stats["max_drawdown"], ROUNDING),
             "turnover": notional / cash,
-            "exposure": tallies["closes_in_market"] / closes,
-            "trades": tallies["trips"],
-            "hit_rate": ratio(tallies["winning_trips"], tallies["trips"]),
-            "profit_factor": ratio(tallies["trip_gains"], tallies["trip_losses"]),
-            "interventions": tallies["interventions"],
+            "exposure": all_stats["closes_in_market"] / closes,
+            "trades": all_stats["trips"],
+            "hit_rate": ratio(all_stats["winning_trips"], all_stats["trips"]),
+            "profit_factor": ratio(all_stats["trip_gains"], all_stats["trip_losses"]),
+            "interventions": all_stats["interventions"],
             "ambiguous_bars": legs["ledger.ambiguous_bars"].sum(1),
         }
 

@@ -98,14 +98,16 @@ class Results:
         ).sort_by("exit_time")
 
     def interventions_table(self) -> pa.Table:
-        notes = self.history.notes
+        interventions = self.history.interventions
         return pa.table(
             {
-                "timestamp": pa.array(notes["time_ns"], _UTC_NS),
-                "symbol": self._symbols.take(notes["leg"]),
-                "cause": pa.array(CAUSES).take(notes["cause"]),
-                "asked": _in_units(notes["asked_lots"], notes["leg"], self._lots),
-                "allowed": _in_units(notes["allowed_lots"], notes["leg"], self._lots),
+                "timestamp": pa.array(interventions["time_ns"], _UTC_NS),
+                "symbol": self._symbols.take(interventions["leg"]),
+                "cause": pa.array(CAUSES).take(interventions["cause"]),
+                "asked": _in_units(interventions["asked_lots"], interventions["leg"], self._lots),
+                "allowed": _in_units(
+                    interventions["allowed_lots"], interventions["leg"], self._lots
+                ),
             }
         ).sort_by("timestamp")
 

@@ -36,18 +36,18 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
     equity, fills, cash = history.equity, history.fills, contexts[0].settings.account.cash
     ends, per_year = metrics.period_ends(history.open_ns, contexts)
     returns = metrics.period_returns(equity, ends)
-    tally = metrics.tally_of(
+    run_stats = metrics.run_stats_of(
         equity,
         returns,
         fills["trip_pnl"][fills["ends_trip"] != 0],
         fills=len(fills),
-        interventions=len(history.notes),
+        interventions=len(history.interventions),
         closes_in_market=int(
             np.count_nonzero(np.any([held != 0 for held in results.positions], axis=0))
         ),
     )
     columns = metrics.figures(
-        tally,
+        run_stats,
         history.final_legs[None],
         history.terms[None],
         np.array([cash]),
@@ -82,7 +82,9 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
         expected_shortfall_95=shortfall,
         periods_per_year=per_year,
         buy_and_hold_pnl=float(history.buy_and_hold_equity[-1] - cash),
-        intervention_causes=dict(Counter(CAUSES[c] for c in history.notes["cause"].tolist())),
+        intervention_causes=dict(
+            Counter(CAUSES[c] for c in history.interventions["cause"].tolist())
+        ),
         instruments=instruments,
         ledger_sha256="",
         warnings=[],
@@ -111,7 +113,7 @@ def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
             f"{figures.ambiguous_bars:,} bars held both the stop and the target, and the stop "
             "was taken to come first; finer bars would tell"
         )
-    if beyond := np.count_nonzero(history.notes["cause"] == CAUSES.index("book_depth")):
+    if beyond := np.count_nonzero(history.interventions["cause"] == CAUSES.index("book_depth")):
         warnings.append(
             f"{beyond:,} orders were larger than the book showed. Behind a single quote the rest "
             "is guessed to fill one tick worse; behind a deeper book it is cancelled"

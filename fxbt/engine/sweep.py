@@ -77,29 +77,31 @@ def run_sweep(
         report("sweep", done_steps, total_steps, "steps")
 
     for group in groups:
-        base, sources = pack(device, group.decisions, batch.bar_counts)
-        plans = np.tile(as_bytes(base), (group.count, 1)).view(base.dtype).reshape(group.count, -1)
+        base, arrays = pack(device, group.decisions, batch.bar_counts)
+        sources = (
+            np.tile(as_bytes(base), (group.count, 1)).view(base.dtype).reshape(group.count, -1)
+        )
         for leg, rules in group.rules.items():
-            set_rules(plans[:, leg], rules)
-        finished.append(sweeper.run(plans, sources, count_steps))
+            set_rules(sources[:, leg], rules)
+        finished.append(sweeper.run(sources, arrays, count_steps))
 
     # From the order they ran in to the order the grid was given in.
     ran = [*strategy_keys, *setting_keys(grid)]
     order = np.arange(math.prod(map(len, grid.values()))).reshape([len(grid[key]) for key in ran])
     order = order.transpose([ran.index(key) for key in grid]).reshape(-1)
-    tallies = stacked([tally for tally, _ in finished])[order]
+    all_stats = stacked([run_stats for run_stats, _ in finished])[order]
     legs = stacked([final.reshape(-1) for _, final in finished]).reshape(len(order), -1)[order]
     setting = order % len(terms)
     columns = metrics.figures(
-        tallies, legs, terms[setting], limits["cash"][setting, 0], len(close_ns), per_year
+        all_stats, legs, terms[setting], limits["cash"][setting, 0], len(close_ns), per_year
     )
     position = scaled(
         legs["ledger.position_lots"][:, 0], exact(contexts[0].settings.instrument.lot_size)
     )
     columns["final_position"] = position if len(contexts) == 1 else np.full(len(order), np.nan)
     table = _table(grid, {"bars": np.full(len(order), len(close_ns)), **columns})
-    ruined = np.count_nonzero(tallies["ruined"])
-    best, luck, deflated = _best_run(table, tallies, per_year)
+    ruined = np.count_nonzero(all_stats["ruined"])
+    best, luck, deflated = _best_run(table, all_stats, per_year)
     return table, SweepFigures(
         start=iso(batch.bars["open_ns"].min()),
         end=iso(close_ns[-1]),
@@ -128,17 +130,20 @@ def _table(grid: Grid, columns: Mapping[str, Records]) -> pa.Table:
 
 
 def _best_run(
-    table: pa.Table, tallies: Records, per_year: float
+    table: pa.Table, all_stats: Records, per_year: float
 ) -> tuple[dict[str, Any] | None, float | None, float | None]:
     """The best run's row, the Sharpe ratio that luck would give the best, and its deflated one."""
-    sharpes = metrics.period_sharpe(tallies)
+    sharpes = metrics.period_sharpe(all_stats)
     defined = sharpes[~np.isnan(sharpes)]
     if not len(defined):
         return None, None, None
     best = int(np.nanargmax(sharpes))
-    tally = tallies[best]
-    periods, variance = tally["periods"], tally["m2"] / tally["periods"]
-    skew, kurtosis = tally["m3"] / periods / variance**1.5, tally["m4"] / periods / variance**2
+    run_stats = all_stats[best]
+    periods, variance = run_stats["periods"], run_stats["m2"] / run_stats["periods"]
+    skew, kurtosis = (
+        run_stats["m3"] / periods / variance**1.5,
+        run_stats["m4"] / periods / variance**2,
+    )
     # With a single ratio to go by, its spread is taken to be that of a strategy with no edge.
     spread = float(defined.var(ddof=1)) if len(defined) > 1 else 1 / (periods - 1)
     luck = expected_best_sharpe(len(sharpes), spread)

@@ -31,7 +31,7 @@ from fxbt.kernels.records import (
     stacked,
 )
 from fxbt.kernels.sim.backtest import fault_text, guarded
-from fxbt.kernels.sim.specialisation import ScanFlag, account_uses, compiled_uses
+from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
 from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP_PACKER, Step
 from fxbt.live.marketdata.feed_handler import WARM_UP, ClosedBar
 from fxbt.live.strategy_runner import StrategyRunner, runner_for
@@ -41,7 +41,7 @@ _ROW = packer(ROW, "slack_ns", "leg", "bar", "book", "session", "ends_time", "im
 _ORDER = packer(
     DTYPES["Leg"], "waiting.target_lots", "waiting.kind", "waiting.offset_ticks", "waiting.reason"
 )
-_COUNTS = packer(DTYPES["Counts"], "rows", "fills", "notes")
+_COUNTS = packer(DTYPES["Counts"], "rows", "fills", "interventions")
 _HELD_LEVEL = packer(ACTION, "held")
 _BAR = struct.Struct(f"{BAR.itemsize}s")
 
@@ -79,34 +79,37 @@ class LiveAccount:
     ) -> None:
         count, (self.terms, limits) = len(contexts), account_records(contexts)
         bars, books, rows = (np.zeros(count, kind) for kind in (BAR, BOOK, ROW))
-        plans, answers, sources = _laid_out(strategies)
+        sources, answers, arrays = _laid_out(strategies)
         runners = [
             runner_for(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             for leg, strategy in enumerate(strategies)
         ]
         self.legs, self._account = np.zeros(count, DTYPES["Leg"]), record("Account")
         has_books = any(context.info.bar_spec.has_books for context in contexts)
-        of_account = account_uses(self.terms, limits, has_books) | ScanFlag.LIMITS
+        of_account = account_flags(self.terms, limits, has_books) | ScanFlag.LIMITS
         marks = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
         room = (4 + BOOK_DEPTH) * count
         chosen, fills = np.zeros(count, ACTION), np.zeros(room, FILL)
-        fill_legs, notes = np.zeros(room, FILL_LEG), np.zeros(5 * count, DTYPES["Intervention"])
+        fill_legs, interventions = (
+            np.zeros(room, FILL_LEG),
+            np.zeros(5 * count, DTYPES["Intervention"]),
+        )
         counts = record("Counts")
         self._scans = [
             _cpu.bound_backtest_rows(
-                compiled_uses(Cpu(), of_account, plans),
-                *map(as_bytes, (self.terms, guarded(limits), plans)),
+                compiled_flags(Cpu(), of_account, sources),
+                *map(as_bytes, (self.terms, guarded(limits), sources)),
                 count,
-                *map(as_bytes, (bars, books, rows, *sources)),
+                *map(as_bytes, (bars, books, rows, *arrays)),
                 closing,
                 *map(as_bytes, (self.legs, self._account, *marks, chosen, fills, fill_legs)),
-                *map(as_bytes, (notes, counts)),
+                *map(as_bytes, (interventions, counts)),
             )
             for closing in range(count + 1)
         ]
         self._rows = [_raw(rows[row : row + 1]) for row in range(count)]
         self._actions = [_raw(chosen[row : row + 1]) for row in range(count)]
-        self._fills, self._notes, self._counts = map(_raw, (fills, notes, counts))
+        self._fills, self._notes, self._counts = map(_raw, (fills, interventions, counts))
         self._chosen, self._fill_legs = chosen.view(np.uint32).data, fill_legs.data
         self._positions, self._pnls, self._equities = (mark.data for mark in marks)
         self._by_session = has_session_rules(limits)
@@ -152,7 +155,7 @@ class LiveAccount:
                 cause,
             )
         self._scans[last + 1]()
-        done, fill_count, note_count = _COUNTS.unpack(self._counts)
+        done, fill_count, intervention_count = _COUNTS.unpack(self._counts)
         if done <= last:
             _, bar = closing[done]
             raise InputError(
@@ -171,7 +174,7 @@ class LiveAccount:
                 imposed=buffers.cause,
                 chosen=self._chosen[row],
                 fills=fill_count if row == last else 0,
-                interventions=note_count if row == last else 0,
+                interventions=intervention_count if row == last else 0,
                 q_gap=q_gap,
                 position_lots=self._positions[row],
                 net_pnl=self._pnls[row],
@@ -183,13 +186,13 @@ class LiveAccount:
             )
             steps.append(step)
             journaled += STEP_PACKER.pack(*astuple(step)) + bar.row
-        if not (fill_count or note_count):
+        if not (fill_count or intervention_count):
             return CloseResult(steps, journaled, [])
         fills, fill_legs = self._fills[: fill_count * FILL.itemsize], self._fill_legs[:fill_count]
-        notes = self._notes[: note_count * INTERVENTION.itemsize]
+        interventions = self._notes[: intervention_count * INTERVENTION.itemsize]
         return CloseResult(
             steps,
-            b"".join((journaled, fills, fill_legs, notes)),
+            b"".join((journaled, fills, fill_legs, interventions)),
             [(leg, fills[index * FILL.itemsize :]) for index, leg in enumerate(fill_legs)],
         )
 
@@ -202,16 +205,16 @@ class LiveAccount:
 
 def _laid_out(strategies: Sequence[LiveStrategy]) -> tuple[Records, list[Records], list[Records]]:
     """The plans, each leg's part of the sources, and the exposures, table and trails."""
-    plans, rooms = zip(*(strategy.one_bar_source() for strategy in strategies), strict=True)
-    sources = [
+    sources, rooms = zip(*(strategy.one_bar_source() for strategy in strategies), strict=True)
+    arrays = [
         np.zeros(1 + sum(len(room) for room in rooms if room.dtype == kind), kind)
         for kind in (np.dtype(np.float64), ACTION, DTYPES["RollingStats"])
     ]
     answers, used = [], [0, 0, 0]
-    for leg, (plan, room) in enumerate(zip(plans, rooms, strict=True)):
-        kind = int(plan["kind"][0])
-        plan["first_bar"] = leg
-        plan["first_entry"] += used[kind]
-        answers.append(sources[kind][used[kind] : used[kind] + len(room)])
+    for leg, (source, room) in enumerate(zip(sources, rooms, strict=True)):
+        kind = int(source["kind"][0])
+        source["first_bar"] = leg
+        source["first_entry"] += used[kind]
+        answers.append(arrays[kind][used[kind] : used[kind] + len(room)])
         used[kind] += len(room)
-    return stacked(plans), answers, sources
+    return stacked(sources), answers, arrays

@@ -51,14 +51,14 @@ class SessionHistory:
     series: list[BarSeries]
     fills: Records
     fill_legs: Records
-    notes: Records
+    interventions: Records
     imposed: Records  # for every bar, those of the warm-up too, in the order that they closed
 
     @classmethod
     def read(cls, folder: Path, feed_spec: Sequence[FeedSpec]) -> "SessionHistory":
         rows = list(map(row_record, feed_spec))
         sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in feed_spec]
-        fills, fill_legs, notes, imposed = (bytearray() for _ in range(4))
+        fills, fill_legs, interventions, imposed = (bytearray() for _ in range(4))
         for record in wal.records(folder):
             for step in split_steps(record.steps, sizes):
                 (cause,) = _IMPOSED.unpack_from(step.step_and_bar)
@@ -67,7 +67,7 @@ class SessionHistory:
                     heads[step.leg] += step.step_and_bar
                 fills += step.fills
                 fill_legs += step.fill_legs
-                notes += step.interventions
+                interventions += step.interventions
         legs = [leg for leg, content in enumerate(heads) if content]
         steps = [np.frombuffer(heads[leg], [("step", STEP), ("row", rows[leg])]) for leg in legs]
         series = [
@@ -76,7 +76,7 @@ class SessionHistory:
         contexts = [
             _as_it_came(feed_spec[leg].context, s) for leg, s in zip(legs, series, strict=True)
         ]
-        kept = np.frombuffer(notes, INTERVENTION)
+        kept = np.frombuffer(interventions, INTERVENTION)
         # Nothing is held in the warm-up, so whatever a rule did there is of no account.
         opens_ns = np.full(len(feed_spec), np.iinfo(np.int64).max)
         opens_ns[legs] = [chunk.bars["open_ns"][0] for chunk in series]
@@ -102,7 +102,13 @@ class SessionHistory:
             legs.append(LegHistory(*times, *marks, steps["chosen"].copy().view(ACTION), rolls))
         return History(
             *(open_ns, close_ns, equity, baseline.closes["held_equity"], legs),
-            *(self.fills, self.fill_legs, self.notes, terms[self.legs], final_legs[self.legs]),
+            *(
+                self.fills,
+                self.fill_legs,
+                self.interventions,
+                terms[self.legs],
+                final_legs[self.legs],
+            ),
         )
 
     def decisions_table(self) -> pa.Table:

@@ -40,7 +40,7 @@ class StrategyRunner:
         if isinstance(decided, ActionTable):
             self._keep(decided)
         elif isinstance(decided, RuleInputs):
-            self._answer[-len(decided.trails) :] = decided.trails
+            self._answer[-len(decided.rolling_stats) :] = decided.rolling_stats
         else:
             self._answer[:] = decided
 

@@ -8,7 +8,7 @@ import numpy as np
 from fxbt.data.market import BarSeries
 from fxbt.kernels.records import ACTION, Records, record
 from fxbt.kernels.sim.actions import ActionSpace
-from fxbt.kernels.sim.decisions import TABLE_PLAN, Decisions, set_space
+from fxbt.kernels.sim.decisions import TABLE_SOURCE, Decisions, set_space
 
 
 class LiveStrategy(ABC):
@@ -38,6 +38,6 @@ class LiveStrategy(ABC):
 
 def action_table_source(space: ActionSpace) -> tuple[Records, Records]:
     """`one_bar_source` for a strategy that answers with an action for each held level."""
-    source = record("DecisionSource", kind=TABLE_PLAN)
+    source = record("DecisionSource", kind=TABLE_SOURCE)
     set_space(source, space)
     return source, np.zeros(space.levels, ACTION)

@@ -13,7 +13,13 @@ from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import refuse
 from fxbt.engine.grid import Grid
 from fxbt.kernels.records import BAR, DTYPES, Records, record, stacked
-from fxbt.kernels.sim.decisions import RULE_PLAN, RuleInputs, Rules, build_trails, set_rules
+from fxbt.kernels.sim.decisions import (
+    RULE_SOURCE,
+    RuleInputs,
+    Rules,
+    build_rolling_stats,
+    set_rules,
+)
 from fxbt.strategies.base import LiveStrategy
 
 MAX_WINDOW_BARS = 10**7
@@ -73,20 +79,20 @@ class WindowRule(LiveStrategy):
     def one_bar_source(self) -> tuple[Records, Records]:
         # The latest bar's entry is the last. Before it are its lookback and one entry of zeros.
         latest = self._lookback + 1
-        source = record("DecisionSource", kind=RULE_PLAN, first_entry=latest)
+        source = record("DecisionSource", kind=RULE_SOURCE, first_entry=latest)
         set_rules(source, self.rules)
         return source, np.zeros(latest + 1, DTYPES["RollingStats"])
 
     def decide(self, chunk: BarSeries) -> RuleInputs:
         kind, lookback = self.rules.kind, self._lookback
-        trails, reach = build_trails(
+        rolling_stats, reach = build_rolling_stats(
             self._earlier, chunk.bars, lookback if kind == "breakout" else 0
         )
         self._earlier = stacked([self._earlier, chunk.bars[-lookback:]])[-lookback:]
         largest = {"sma": reach, "breakout": 0, "meanrev": reach * reach // 8}[kind]
         if largest * self._window_product >= 2**63:
             raise InputError(f"{kind}: windows this long overflow 64 bits; use a larger tick size")
-        return RuleInputs(self.rules, trails)
+        return RuleInputs(self.rules, rolling_stats)
 
 
 class Constant(LiveStrategy):

@@ -10,8 +10,8 @@ from fxbt.engine.metrics import (
     period_ends,
     period_returns,
     plain,
+    run_stats_of,
     tail_losses,
-    tally_of,
 )
 from fxbt.kernels.records import record
 from tests.helpers import make_context, make_settings
@@ -27,9 +27,9 @@ def periods(times, bar_h, session):
 
 
 def ratios(equity, per_year):
-    tally = tally_of(equity, period_returns(equity, np.arange(1, len(equity))), np.zeros(0))
+    run_stats = run_stats_of(equity, period_returns(equity, np.arange(1, len(equity))), np.zeros(0))
     legs, terms = record("Leg")[None], record("Terms")[None]
-    found = figures(tally, legs, terms, equity[:1], len(equity), per_year)
+    found = figures(run_stats, legs, terms, equity[:1], len(equity), per_year)
     return plain(found["sharpe"][0]), plain(found["sortino"][0])
 
 

@@ -13,10 +13,10 @@ from fxbt.kernels.device import Device
 from fxbt.kernels.records import ACTION, BOOK_DEPTH, DTYPES, FILL, OVERFLOWED, Records, record
 from fxbt.kernels.sim.decisions import Decisions, pack
 from fxbt.kernels.sim.params import OVERFLOW_ADVICE
-from fxbt.kernels.sim.specialisation import ScanFlag, account_uses, compiled_uses
+from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
 
 # A GPU thread takes about a microsecond a row, so stretches are short.
-STRETCH_ROWS = 32
+SEGMENT_ROWS = 32
 _MARKS = {"position_lots": np.int64, "net_pnl": np.float64, "equity": np.float64}
 
 
@@ -44,7 +44,7 @@ class BatchResult:
     chosen: Records
     fills: Records
     fill_legs: Records
-    notes: Records
+    interventions: Records
 
 
 def fault_text(faults: Records) -> str:
@@ -63,13 +63,13 @@ class Backtester:
         self, device: Device, terms: Records, limits: Records, takes_imposed: bool = False
     ) -> None:
         self._device, self._leg_count = device, len(terms)
-        self._uses = account_uses(terms, limits, has_books=False)
+        self._flags = account_flags(terms, limits, has_books=False)
         if takes_imposed:
-            self._uses, limits = self._uses | ScanFlag.LIMITS, guarded(limits)
+            self._flags, limits = self._flags | ScanFlag.LIMITS, guarded(limits)
         self._settings = [device.upload(terms), device.upload(limits)]
         self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]))
         self._account = device.upload(record("Account"))
-        self.walks_in_parallel = device.name == "cuda"
+        self.scans_in_parallel = device.name == "cuda"
 
     def legs(self) -> Records:
         return self._device.download(self._legs, DTYPES["Leg"])
@@ -79,37 +79,40 @@ class Backtester:
     ) -> BatchResult:
         """`market` is the batch on this device, if it is there already."""
         device, count = self._device, len(batch.rows)
-        plans, sources = pack(device, decisions, batch.bar_counts)
-        uses = compiled_uses(
-            device, self._uses | (ScanFlag.BOOKS if len(batch.books) else 0), plans
+        sources, arrays = pack(device, decisions, batch.bar_counts)
+        flags = compiled_flags(
+            device, self._flags | (ScanFlag.BOOKS if len(batch.books) else 0), sources
         )
-        settings, market = [*self._settings, device.upload(plans)], market or batch.uploaded(device)
+        settings, market = (
+            [*self._settings, device.upload(sources)],
+            market or batch.uploaded(device),
+        )
         # Room for the most that the rows could give. What is not written costs nothing.
         fill_room = 4 * count + BOOK_DEPTH * len(batch.books)
         marks = {name: device.empty(count, kind) for name, kind in _MARKS.items()}
         chosen = device.empty(count, ACTION)
         fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
-        records, notes = (
+        records, interventions = (
             [*marks.values(), chosen, fills, fill_legs],
             device.empty(0, DTYPES["Intervention"]),
         )
         done = None
-        if self.walks_in_parallel and uses == ScanFlag.BY_TABLE:
-            levels, (bars, _, rows) = int(plans["space.levels"][0]), market
-            done = self._walk_stretches(count, levels, [*settings, bars, rows, sources[1]], records)
+        if self.scans_in_parallel and flags == ScanFlag.BY_TABLE:
+            levels, (bars, _, rows) = int(sources["space.levels"][0]), market
+            done = self._scan_segments(count, levels, [*settings, bars, rows, arrays[1]], records)
         # After a fault too, since only a walk in order can say where the first one is.
         if done is None or done["rows"] < count:
-            notes, counts = (
+            interventions, counts = (
                 device.empty(5 * count, DTYPES["Intervention"]),
                 device.empty(1, DTYPES["Counts"]),
             )
             device.launch(
                 "backtest_rows",
-                *(uses, *settings, self._leg_count, *market, *sources, count),
-                *(self._legs, self._account, *records, notes, counts),
+                *(flags, *settings, self._leg_count, *market, *arrays, count),
+                *(self._legs, self._account, *records, interventions, counts),
                 threads=1,
                 block=1,
-                constants=(("SCAN_USES", uses),),
+                constants=(("SCAN_FLAGS", flags),),
             )
             (done,) = device.download(counts, DTYPES["Counts"])
         if done["rows"] < count:
@@ -127,46 +130,46 @@ class Backtester:
             device.download(chosen, ACTION),
             kept(fills, done["fills"], FILL),
             kept(fill_legs, done["fills"]),
-            kept(notes, done["notes"], DTYPES["Intervention"]),
+            kept(interventions, done["interventions"], DTYPES["Intervention"]),
         )
 
-    def _walk_stretches(
+    def _scan_segments(
         self, rows: int, levels: int, inputs: list[Buffer], records: list[Buffer]
     ) -> Records:
         """See parallel_scan.cu. After a fault, the account is as it was."""
-        device, stretches = self._device, -(-rows // STRETCH_ROWS)
-        group_stretches = math.isqrt(stretches)
-        groups = -(-stretches // group_stretches)
+        device, segments = self._device, -(-rows // SEGMENT_ROWS)
+        group_segments = math.isqrt(segments)
+        groups = -(-segments // group_segments)
         cuts = record(
             "Segmentation",
             rows=rows,
             levels=levels,
-            stretch_rows=STRETCH_ROWS,
-            stretches=stretches,
-            group_stretches=group_stretches,
+            segment_rows=SEGMENT_ROWS,
+            segments=segments,
+            group_segments=group_segments,
             groups=groups,
         ).tobytes()
-        passages, by_group = (
-            device.empty(n * levels, DTYPES["SegmentResult"]) for n in (stretches, groups)
+        results, by_group = (
+            device.empty(n * levels, DTYPES["SegmentResult"]) for n in (segments, groups)
         )
-        seams = device.empty(stretches, DTYPES["SegmentEnd"])
+        segment_ends = device.empty(segments, DTYPES["SegmentEnd"])
         counts, legs = device.upload(record("Counts", rows=rows)), self._legs
 
         def launch(kernel: str, threads: int, *arguments: Buffer) -> None:
             device.launch(kernel, cuts, *arguments, threads=threads, block=32)
 
-        launch("survey_stretches", len(passages), *inputs, legs, passages)
-        launch("chain_stretches", len(by_group), passages, by_group)
+        launch("survey_segments", len(results), *inputs, legs, results)
+        launch("chain_segments", len(by_group), results, by_group)
         launch(
-            "record_stretches",
-            stretches,
+            "record_segments",
+            segments,
             *inputs,
             legs,
-            passages,
+            results,
             by_group,
             *records,
-            seams,
+            segment_ends,
             counts,
         )
-        launch("join_stretches", stretches, inputs[0], seams, counts, records[-2], legs)
+        launch("join_segments", segments, inputs[0], segment_ends, counts, records[-2], legs)
         return device.download(counts, DTYPES["Counts"])[0]

@@ -13,7 +13,7 @@ from fxbt.kernels.records import ACTION, DTYPES, RULE_KINDS, Records, as_bytes, 
 from fxbt.kernels.shapes import require_shape
 from fxbt.kernels.sim.actions import ActionSpace, ActionTable
 
-EXPOSURES_PLAN, TABLE_PLAN, RULE_PLAN = range(3)
+EXPOSURES_SOURCE, TABLE_SOURCE, RULE_SOURCE = range(3)
 
 
 @dataclass(frozen=True)
@@ -28,66 +28,68 @@ class Rules:
 @dataclass(frozen=True)
 class RuleInputs:
     rules: Rules  # a backtest follows the first
-    trails: Records  # ends with the chunk's bars, after as many as the rule looks back over
+    rolling_stats: Records  # ends with the chunk's bars, after as many as the rule looks back over
 
 
 # The array is the exposure to hold after each bar, from -1 to 1.
 Decisions = ActionTable | RuleInputs | NDArray[np.float64]
 
 
-def build_trails(earlier: Records, bars: Records, lookback: int) -> tuple[Records, int]:
+def build_rolling_stats(earlier: Records, bars: Records, lookback: int) -> tuple[Records, int]:
     """Over both runs of bars, and the range of their closes in ticks."""
-    trails, ends = (
+    rolling_stats, ends = (
         np.empty(len(earlier) + len(bars) + 1, DTYPES["RollingStats"]),
         np.empty(2, np.int64),
     )
     first, second = (
         as_bytes(np.require(part, requirements=["C", "A"])) for part in (earlier, bars)
     )
-    _cpu.build_trails(first, len(first), second, len(second), lookback, as_bytes(trails), ends)
-    return trails, int(ends[1] - ends[0])
+    _cpu.build_rolling_stats(
+        first, len(first), second, len(second), lookback, as_bytes(rolling_stats), ends
+    )
+    return rolling_stats, int(ends[1] - ends[0])
 
 
-def set_space(plan: Records, space: ActionSpace) -> None:
+def set_space(source: Records, space: ActionSpace) -> None:
     branches = space.record()
     for name in branches.dtype.names or ():
-        plan[f"space.{name}"] = branches[name]
+        source[f"space.{name}"] = branches[name]
 
 
-def set_rules(plans: Records, rules: Rules) -> None:
-    plans["rule.kind"] = RULE_KINDS.index(rules.kind)
-    plans["rule.windows"] = rules.windows[: len(plans)]
-    plans["rule.levels"] = rules.levels[: len(plans)]
+def set_rules(sources: Records, rules: Rules) -> None:
+    sources["rule.kind"] = RULE_KINDS.index(rules.kind)
+    sources["rule.windows"] = rules.windows[: len(sources)]
+    sources["rule.levels"] = rules.levels[: len(sources)]
 
 
 def pack(
     device: Device, decisions: Sequence[Decisions | None], bar_counts: Sequence[int]
 ) -> tuple[Records, list[Buffer]]:
     """A plan for each leg, and the exposures, table and trails that the plans point into."""
-    plans = np.zeros(len(decisions), DTYPES["DecisionSource"])
-    plans["first_bar"] = np.cumsum(bar_counts) - bar_counts
+    sources = np.zeros(len(decisions), DTYPES["DecisionSource"])
+    sources["first_bar"] = np.cumsum(bar_counts) - bar_counts
     exposures: list[Records] = []
     tables: list[Buffer] = []
-    trails: list[Records] = []
+    rolling_stats: list[Records] = []
     for leg, (decided, bars) in enumerate(zip(decisions, bar_counts, strict=True)):
-        plan = plans[leg : leg + 1]
+        source = sources[leg : leg + 1]
         if isinstance(decided, ActionTable):
             require_shape(
                 "the table", decided.actions, bars * decided.space.levels, ACTION.itemsize
             )
-            plan["kind"], plan["first_entry"] = TABLE_PLAN, sum(map(len, tables))
-            set_space(plan, decided.space)
+            source["kind"], source["first_entry"] = TABLE_SOURCE, sum(map(len, tables))
+            set_space(source, decided.space)
             tables.append(decided.actions)
         elif isinstance(decided, RuleInputs):
-            trails.append(decided.trails)
-            plan["kind"], plan["first_entry"] = RULE_PLAN, sum(map(len, trails)) - bars
-            set_rules(plan, decided.rules)
+            rolling_stats.append(decided.rolling_stats)
+            source["kind"], source["first_entry"] = RULE_SOURCE, sum(map(len, rolling_stats)) - bars
+            set_rules(source, decided.rules)
         elif bars:
             require_shape("exposures", decided, bars)
-            plan["kind"], plan["first_entry"] = EXPOSURES_PLAN, sum(map(len, exposures))
+            source["kind"], source["first_entry"] = EXPOSURES_SOURCE, sum(map(len, exposures))
             exposures.append(np.asarray(decided, np.float64))
-    return plans, [
+    return sources, [
         device.upload(stacked(exposures or [np.zeros(1)])),
         device.join(tables or [device.upload(np.zeros(1, ACTION))]),
-        device.upload(stacked(trails or [np.zeros(1, DTYPES["RollingStats"])])),
+        device.upload(stacked(rolling_stats or [np.zeros(1, DTYPES["RollingStats"])])),
     ]

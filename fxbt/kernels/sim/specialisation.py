@@ -7,7 +7,7 @@ import numpy as np
 from fxbt.kernels import _cpu
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records
-from fxbt.kernels.sim.decisions import RULE_PLAN
+from fxbt.kernels.sim.decisions import RULE_SOURCE
 from fxbt.kernels.sim.params import LIMIT_RULES
 
 
@@ -24,7 +24,7 @@ class ScanFlag(IntFlag):
     BY_MEAN_REVERSION = auto()
 
 
-def account_uses(terms: Records, limits: Records, has_books: bool) -> int:
+def account_flags(terms: Records, limits: Records, has_books: bool) -> int:
     """Of any of the accounts in `terms` and `limits`, which are [..., legs]."""
     found = {
         ScanFlag.SEVERAL_LEGS: terms.shape[-1] > 1,
@@ -36,16 +36,16 @@ def account_uses(terms: Records, limits: Records, has_books: bool) -> int:
     return sum(use for use, is_used in found.items() if is_used)
 
 
-def compiled_uses(device: Device, of_account: int, plans: Records) -> int:
+def compiled_flags(device: Device, of_account: int, sources: Records) -> int:
     """What the account and its plans use, or on the CPU the narrowest build that covers that."""
-    sources = plans["kind"] + (plans["kind"] == RULE_PLAN) * plans["rule.kind"]
-    uses = int(of_account) | int(np.bitwise_or.reduce(int(ScanFlag.BY_EXPOSURES) << sources, None))
+    arrays = sources["kind"] + (sources["kind"] == RULE_SOURCE) * sources["rule.kind"]
+    flags = int(of_account) | int(np.bitwise_or.reduce(int(ScanFlag.BY_EXPOSURES) << arrays, None))
     if device.name == "cuda":
-        return uses
+        return flags
     # These two must match exactly, since a batch leaves out the fields that it has no use for.
     spare = int(~(ScanFlag.SEVERAL_LEGS | ScanFlag.BOOKS))
     return next(
         compiled
-        for compiled in _cpu.COMPILED_USES
-        if compiled & (uses | spare) == compiled and compiled & uses == uses
+        for compiled in _cpu.COMPILED_FLAGS
+        if compiled & (flags | spare) == compiled and compiled & flags == flags
     )

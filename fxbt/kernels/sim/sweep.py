@@ -9,7 +9,7 @@ from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import DTYPES, Records
 from fxbt.kernels.sim.backtest import BarBatch, fault_text
-from fxbt.kernels.sim.specialisation import account_uses, compiled_uses
+from fxbt.kernels.sim.specialisation import account_flags, compiled_flags
 
 # Rows for each launch: they stay in cache across runs, and Ctrl-C is soon heard.
 LAUNCH_ROWS = 4096
@@ -20,7 +20,7 @@ class Sweeper:
 
     def __init__(self, device: Device, batch: BarBatch, terms: Records, limits: Records) -> None:
         """`terms` and `limits` are [settings, legs]."""
-        self._device, self._uses = device, account_uses(terms, limits, len(batch.books) > 0)
+        self._device, self._flags = device, account_flags(terms, limits, len(batch.books) > 0)
         self._setting_count, self._leg_count = terms.shape
         self._settings = [device.upload(terms), device.upload(limits)]
         self._market = batch.uploaded(device)
@@ -30,31 +30,31 @@ class Sweeper:
 
     def run(
         self,
-        plans: Records,
-        sources: list[Buffer],
+        sources: Records,
+        arrays: list[Buffer],
         on_steps: Callable[[int], None] = lambda _: None,
     ) -> tuple[Records, Records]:
         """Each of plans [variants, legs] under each setting: tallies [runs], legs [runs, legs].
 
         `on_steps` is told how many steps, which are runs times rows, each launch takes.
         """
-        device, runs = self._device, len(plans) * self._setting_count
+        device, runs = self._device, len(sources) * self._setting_count
         legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
-        accounts, tallies = (
+        accounts, all_stats = (
             device.upload(np.zeros(runs, DTYPES[s])) for s in ("Account", "RunStats")
         )
-        planned, uses = device.upload(plans), compiled_uses(device, self._uses, plans)
+        planned, flags = device.upload(sources), compiled_flags(device, self._flags, sources)
         for first, end in zip([0, *self._ends], self._ends, strict=False):
             device.launch(
                 "sweep_rows",
-                *(uses, *self._settings, planned, self._leg_count, *self._market, *sources),
-                *(first, end, runs, self._setting_count, device.workers, legs, accounts, tallies),
+                *(flags, *self._settings, planned, self._leg_count, *self._market, *arrays),
+                *(first, end, runs, self._setting_count, device.workers, legs, accounts, all_stats),
                 threads=runs,
                 block=64,
-                constants=(("SCAN_USES", uses),),
+                constants=(("SCAN_FLAGS", flags),),
             )
             on_steps(runs * (end - first))
         final = device.download(legs, DTYPES["Leg"])
         if final["ledger.fault"].any():
             raise InputError(f"in a run of the sweep, {fault_text(final['ledger.fault'])}")
-        return device.download(tallies, DTYPES["RunStats"]), final.reshape(runs, self._leg_count)
+        return device.download(all_stats, DTYPES["RunStats"]), final.reshape(runs, self._leg_count)

@@ -38,7 +38,7 @@ class Book:
         self.half_spread = Fraction(self.costs.spread_ticks, 2)
         self.market_cost = self.half_spread + exact(self.costs.slippage_ticks)
         self.cash = self.lots = self.entry = self.funding = self.friction = 0
-        self.bar, self.blocked, self.fills, self.notes = None, None, [], []
+        self.bar, self.blocked, self.fills, self.interventions = None, None, [], []
 
     def hold_at(self, bar, lots):
         self.bar, self.lots = as_dict(bar), lots
@@ -140,7 +140,7 @@ class Book:
             if lots:
                 self.fill(bar, bar["contract"], lots, *terms)
             if self.lots != target:
-                self.notes.append((bar["open_ns"], "volume_cap", target, self.lots))
+                self.interventions.append((bar["open_ns"], "volume_cap", target, self.lots))
             return lots
 
         exits, side = self.exit_events(bar, False), sign(target - self.lots)
@@ -173,7 +173,7 @@ class Trader(Book):
         if self.forced and self.bars[t]["open_ns"] >= self.forced["since_ns"]:
             cause = self.forced["cause"]
             if (self.lots or self.order[0]) and (self.noted or [None])[0] != cause:
-                self.notes.append((self.bars[t]["open_ns"], cause, self.order[0], 0))
+                self.interventions.append((self.bars[t]["open_ns"], cause, self.order[0], 0))
                 self.noted = cause, 0
             self.order = 0, "market", 0, "risk"
         self.run(self.bars[t], *self.order)
@@ -273,7 +273,7 @@ class Trader(Book):
             is_forced = cause and unchanged and lots < abs(self.lots)
             self.order = sign(target) * lots, *(("market", 0, "risk") if is_forced else how)
         if cause and (cause, self.order[0]) != self.noted:
-            self.notes.append((close_ns, cause, asked, self.order[0]))
+            self.interventions.append((close_ns, cause, asked, self.order[0]))
         self.noted = cause, self.order[0]
 
 

@@ -9,7 +9,7 @@ from fxbt.engine.account import account_records
 from fxbt.engine.alignment import batch_of
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.actions import ActionSpace
-from fxbt.kernels.sim.backtest import STRETCH_ROWS, Backtester
+from fxbt.kernels.sim.backtest import SEGMENT_ROWS, Backtester
 from tests.helpers import make_context, make_settings, make_table, random_bars
 
 COSTS = {
@@ -24,7 +24,7 @@ COSTS = {
 def walk(device, in_parallel, settings, bars, script, cuts=()):
     contexts, launched, launch = [make_context(settings)], set(), device.launch
     account, found = Backtester(device, *account_records(contexts)), []
-    account.walks_in_parallel = in_parallel
+    account.scans_in_parallel = in_parallel
     device.launch = lambda kernel, *a, **k: launched.add(kernel) or launch(kernel, *a, **k)
     space = ActionSpace(script.shape[1], ("ioc", "market", "limit"), (0, 1, 3))
     for part, choices in zip(np.split(bars, cuts), np.split(script, cuts), strict=True):
@@ -52,7 +52,7 @@ def test_every_record_has_the_same_bits(device, levels, max_lots, activity, is_l
     bars = random_bars(random, count, rolls=40)
     script = random_script(random, count, levels, activity, is_long_only * (levels // 2 + 1))
     script[-9:] = [levels // 2, 1, 0]
-    cuts = np.cumsum([1, STRETCH_ROWS, STRETCH_ROWS + 1, 3000])
+    cuts = np.cumsum([1, SEGMENT_ROWS, SEGMENT_ROWS + 1, 3000])
     *expected, _ = walk(Cpu(), False, settings, bars, script, cuts)
     *found, launched = walk(device, True, settings, bars, script, cuts)
     assert "backtest_rows" not in launched

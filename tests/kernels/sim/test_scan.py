@@ -110,7 +110,7 @@ def random_causes(seed, legs):
 
 def digest(legs, history):
     results = Results(history, [leg[0] for leg in legs])
-    return results.ledger_sha256(), history.notes.tobytes(), history.fills.tobytes()
+    return results.ledger_sha256(), history.interventions.tobytes(), history.fills.tobytes()
 
 
 def assert_close(found, exact):
@@ -127,12 +127,17 @@ def test_the_account_matches_exact_fractions(device, seed):
         run_account(legs, named),
     )
     for index, trader in enumerate(traders):
-        fills, notes = history.fills[history.fill_legs == index], history.notes.tolist()
+        fills, interventions = (
+            history.fills[history.fill_legs == index],
+            history.interventions.tolist(),
+        )
         assert [
             (ns, contract, lots, halfticks / 2, LIQUIDITIES[liquidity], REASONS[reason])
             for ns, contract, lots, halfticks, _, liquidity, reason, *_ in fills.tolist()
         ] == [(*fill[:4], *fill[5:]) for fill in trader.fills]
-        assert [(n[0], CAUSES[n[2]], *n[3:]) for n in notes if n[1] == index] == trader.notes
+        assert [
+            (n[0], CAUSES[n[2]], *n[3:]) for n in interventions if n[1] == index
+        ] == trader.interventions
         assert history.legs[index].position_lots.tolist() == [lots for lots, _ in trader.marks]
         assert_close(fills["fee"], [fill[4] for fill in trader.fills])
         assert_close(history.legs[index].net_pnl, [profit for _, profit in trader.marks])
@@ -148,7 +153,7 @@ def test_those_cases_reach_every_rule():
         run_scripts(Cpu(), legs, imposed=random_causes(seed, legs))
         for seed, legs in enumerate(cases)
     ]
-    causes = np.bincount(np.concatenate([history.notes["cause"] for history in histories]))
+    causes = np.bincount(np.concatenate([history.interventions["cause"] for history in histories]))
     kinds = {
         kind for history in histories for kind in history.fills[["liquidity", "reason"]].tolist()
     }
@@ -201,7 +206,7 @@ def test_later_bars_change_nothing_earlier(seed):
     assert 30 < known.sum() < len(known)
     assert first.equity[known].tolist() == second.equity[known].tolist()
     early = [
-        history.notes[history.notes["time_ns"] < cut_ns - 90 * MINUTE_NS]
+        history.interventions[history.interventions["time_ns"] < cut_ns - 90 * MINUTE_NS]
         for history in (first, second)
     ]
     assert early[0].tolist() == early[1].tolist()
@@ -227,7 +232,7 @@ def test_no_order_earns_on_a_random_walk(kind, offset, stop, target):
 def test_cuda_has_the_same_bits_as_the_cpu_with_every_rule_on(seed):
     legs = random_case(seed, count=3001, rule_chance=1)
     cpu, cuda = (run_scripts(device, legs) for device in (Cpu(), pick_device("cuda")))
-    assert len(cpu.notes) > 100
+    assert len(cpu.interventions) > 100
     assert digest(legs, cpu) == digest(legs, cuda)
 
 
@@ -249,5 +254,5 @@ def test_an_action_outside_the_space_is_refused(device, branch):
 def test_a_narrow_build_of_the_scan_has_the_bits_of_the_general_one(seed, monkeypatch):
     legs = random_case(seed, rule_chance=0.08)[:1]
     narrow = digest(legs, run_scripts(Cpu(), legs))
-    monkeypatch.setattr(_cpu, "COMPILED_USES", [int(~(ScanFlag.SEVERAL_LEGS | ScanFlag.BOOKS))])
+    monkeypatch.setattr(_cpu, "COMPILED_FLAGS", [int(~(ScanFlag.SEVERAL_LEGS | ScanFlag.BOOKS))])
     assert digest(legs, run_scripts(Cpu(), legs)) == narrow

@@ -200,7 +200,11 @@ def test_a_volume_cap_fills_part_of_an_order(device):
         device, bars, [10] * 5, account={"max_position": 10}, costs={"max_volume_share": 0.1}
     )
     assert steps.fills["lots"].tolist() == [3, 4, 3]
-    assert steps.notes[["asked_lots", "allowed_lots"]].tolist() == [(10, 3), (10, 3), (10, 7)]
+    assert steps.interventions[["asked_lots", "allowed_lots"]].tolist() == [
+        (10, 3),
+        (10, 3),
+        (10, 7),
+    ]
 
 
 @pytest.mark.parametrize(("side", "paid"), [(1, 10), (-1, -4)])

@@ -25,27 +25,27 @@ inline void counterfactual_targets(const Terms* terms, const ActionSpace* space,
 
 inline void start_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
                            const Book* books, const BarSlot* seats, const f32* volatility_ticks,
-                           i64* fault, const Collection* plan, const i64* update, i64* table) {
+                           i64* fault, const Collection* source, const i64* update, i64* table) {
   const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
-  for (i64 episode = 0; episode < plan->episodes; ++episode)
-    start_episode(episode, *plan, in, *update, table);
+  for (i64 episode = 0; episode < source->episodes; ++episode)
+    start_episode(episode, *source, in, *update, table);
 }
 
 inline void play_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
                           const Book* books, const BarSlot* seats, const f32* volatility_ticks,
-                          i64* fault, const Collection* plan, const i64* update, const f32* q,
+                          i64* fault, const Collection* source, const i64* update, const f32* q,
                           i64* table, Transition* buffer, i64* written, f32* gains) {
   const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
-  for (i64 episode = 0; episode < plan->episodes; ++episode)
-    play_step(episode, *plan, in, *update, q, table, buffer, written, gains);
+  for (i64 episode = 0; episode < source->episodes; ++episode)
+    play_step(episode, *source, in, *update, q, table, buffer, written, gains);
 }
 
-inline void unroll_transitions(const Collection* plan, const Objective* objective,
+inline void unroll_transitions(const Collection* source, const Objective* objective,
                                const ActionSpace* space, const f32* moments, const i64* update,
                                const Transition* buffer, const i64* picks, i64 batch, i64* places,
                                f32* returns, f32* taken) {
   for (i64 sample = 0; sample < batch; ++sample)
-    unroll(sample, batch, *plan, *objective, *space, moments, *update, buffer, picks, places,
+    unroll(sample, batch, *source, *objective, *space, moments, *update, buffer, picks, places,
            returns, taken);
 }
 

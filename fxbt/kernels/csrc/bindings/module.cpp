@@ -29,23 +29,23 @@ static nb::list instruction_sets() {
 NB_MODULE(_cpu, module) {
   REPEATABLE_KERNEL(backtest_rows);
   KERNEL(bootstrap_returns);
-  KERNEL(build_trails);
-  KERNEL(chain_stretches);
+  KERNEL(build_rolling_stats);
+  KERNEL(chain_segments);
   KERNEL(check_bars);
   KERNEL(counterfactual_returns);
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
   KERNEL(draw_slots);
   REPEATABLE_KERNEL(flow_features);
-  KERNEL(join_stretches);
+  KERNEL(join_segments);
   REPEATABLE_KERNEL(market_features);
   KERNEL(play_episodes);
-  KERNEL(record_stretches);
+  KERNEL(record_segments);
   KERNEL(scan_groups);
   KERNEL(scan_tiles);
   REPEATABLE_KERNEL(select_actions);
   KERNEL(start_episodes);
-  KERNEL(survey_stretches);
+  KERNEL(survey_segments);
   KERNEL(sweep_rows);
   KERNEL(unroll_transitions);
   KERNEL(update_priorities);
@@ -61,9 +61,9 @@ NB_MODULE(_cpu, module) {
   CONSTANT(PRIORITY_ONE);
   CONSTANT(REVIEWS);
   CONSTANT(TILE_SLOTS);
-  nb::list compiled_uses, feature_names;
-  for (const i32 uses : CompiledUses::ALL) compiled_uses.append(uses);
-  module.attr("COMPILED_USES") = compiled_uses;
+  nb::list compiled_flags, feature_names;
+  for (const i32 flags : CompiledFlags::ALL) compiled_flags.append(flags);
+  module.attr("COMPILED_FLAGS") = compiled_flags;
   for (const char* name : FEATURE_NAMES) feature_names.append(name);
   module.attr("FEATURE_NAMES") = feature_names;
 
@@ -80,9 +80,9 @@ NB_MODULE(_cpu, module) {
          FIELD(spare_size))
   LAYOUT(Collection, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
          FIELD(seed), FIELD(exploration))
-  LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(notes))
-  LAYOUT(Segmentation, FIELD(rows), FIELD(levels), FIELD(stretch_rows), FIELD(stretches),
-         FIELD(group_stretches), FIELD(groups))
+  LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(interventions))
+  LAYOUT(Segmentation, FIELD(rows), FIELD(levels), FIELD(segment_rows), FIELD(segments),
+         FIELD(group_segments), FIELD(groups))
   LAYOUT(FeatureState, FIELD(bars))
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
          FIELD(liquidity), FIELD(reason), FIELD(match), FIELD(ends_trip), FIELD(trip_pnl))

@@ -2,18 +2,19 @@
 #include "team.h"
 
 // Each bar depends on the one before, so one thread walks the path.
-FXBT_KERNEL void backtest_rows(i64 uses, const Terms* terms, const Limits* limits,
-                               const DecisionSource* plans, i64 leg_count, const Bar* bars,
+FXBT_KERNEL void backtest_rows(i64 flags, const Terms* terms, const Limits* limits,
+                               const DecisionSource* sources, i64 leg_count, const Bar* bars,
                                const Book* books, const Row* rows, const f64* exposures,
-                               const Action* table, const RollingStats* trails, i64 row_count,
-                               Leg* legs, Account* account, i64* position_lots, f64* net_pnl,
-                               f64* equity, Action* chosen, Fill* fills, i32* fill_legs,
-                               Intervention* notes, Counts* counts) {
-  const Scan in{terms, limits, plans, i32(leg_count),
-                bars,  books,  rows,  {exposures, table, trails}};
+                               const Action* table, const RollingStats* rolling_stats,
+                               i64 row_count, Leg* legs, Account* account, i64* position_lots,
+                               f64* net_pnl, f64* equity, Action* chosen, Fill* fills,
+                               i32* fill_legs, Intervention* interventions, Counts* counts) {
+  const Scan in{terms, limits, sources, i32(leg_count),
+                bars,  books,  rows,    {exposures, table, rolling_stats}};
   for_threads(1, [&](u32) {
-    with_uses(uses, [&](auto set) {
-      Recorder recorder{{position_lots, net_pnl, equity}, chosen, fills, fill_legs, notes, {}, 0};
+    with_flags(flags, [&](auto set) {
+      Recorder recorder{
+          {position_lots, net_pnl, equity}, chosen, fills, fill_legs, interventions, {}, 0};
       recorder.counts.rows =
           scan_account<decltype(set)::value>(in, 0, row_count, legs, *account, recorder);
       *counts = recorder.counts;

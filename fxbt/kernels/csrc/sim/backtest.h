@@ -15,7 +15,7 @@ struct Intervention {
 
 struct Counts {
   i64 rows;  // fewer than were given only after a fault
-  i64 fills, notes;
+  i64 fills, interventions;
 };
 
 // A row gives at most two fills, or one more than a book has levels, two more on a roll, and five
@@ -25,7 +25,7 @@ struct Recorder {
   Action* chosen;
   Fill* fills;
   i32* fill_legs;
-  Intervention* notes;
+  Intervention* interventions;
   Counts counts;
   i32 leg;
 
@@ -36,14 +36,15 @@ struct Recorder {
     fill_legs[counts.fills] = leg;
     fills[counts.fills++] = made;
   }
-  FXBT_FN void note(i64 time_ns, i64 cause, i64 asked_lots, i64 allowed_lots) {
-    notes[counts.notes++] = Intervention{time_ns, leg, cause, asked_lots, allowed_lots};
+  FXBT_FN void intervene(i64 time_ns, i64 cause, i64 asked_lots, i64 allowed_lots) {
+    interventions[counts.interventions++] =
+        Intervention{time_ns, leg, cause, asked_lots, allowed_lots};
   }
   FXBT_FN void capped(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
-    note(bar.open_ns, VOLUME_CAP, wanted_lots, reached_lots);
+    intervene(bar.open_ns, VOLUME_CAP, wanted_lots, reached_lots);
   }
   FXBT_FN void outran(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
-    note(bar.open_ns, BOOK_DEPTH_CAP, wanted_lots, reached_lots);
+    intervene(bar.open_ns, BOOK_DEPTH_CAP, wanted_lots, reached_lots);
   }
   FXBT_FN void decided(i64 row, const Leg& own, Action action, f64 equity) {
     marks.position_lots[row] = own.ledger.position_lots;

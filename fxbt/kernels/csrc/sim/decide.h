@@ -18,7 +18,7 @@ struct DecisionSource {
 struct DecisionArrays {
   const f64* exposures;
   const Action* table;
-  const RollingStats* trails;
+  const RollingStats* rolling_stats;
 };
 
 struct OrderRequest {
@@ -34,16 +34,16 @@ FXBT_FN i64 lots_of(f64 exposure, i64 size_lots) {
   return exposure < 0.0 ? -lots : lots;
 }
 
-template <i32 USES>
-FXBT_FN OrderRequest ask(const DecisionSource& plan, const DecisionArrays& sources, i64 bar_index,
+template <i32 FLAGS>
+FXBT_FN OrderRequest ask(const DecisionSource& source, const DecisionArrays& arrays, i64 bar_index,
                          Leg& leg, const Allowance& allowed) {
-  const i64 index = bar_index - plan.first_bar, position = leg.ledger.position_lots;
-  if (is_source<USES, BY_TABLE>(plan.kind == TABLE)) {
+  const i64 index = bar_index - source.first_bar, position = leg.ledger.position_lots;
+  if (is_source<FLAGS, BY_TABLE>(source.kind == TABLE)) {
     // An agent's levels span the room that it has. Were they cut off at it instead, a capped
     // position could look flat to the agent, which could then never close it.
-    const ActionSpace& space = plan.space;
+    const ActionSpace& space = source.space;
     const i64 held = held_level(space, allowed.room.lots, position), flat = space.levels / 2;
-    Action action = sources.table[plan.first_entry + index * space.levels + held];
+    Action action = arrays.table[source.first_entry + index * space.levels + held];
     action.held = u8(held);
     if (action.exposure >= space.levels || action.order >= larger(space.orders, 1LL) ||
         action.urgency >= larger(space.urgencies, 1LL)) {
@@ -54,13 +54,14 @@ FXBT_FN OrderRequest ask(const DecisionSource& plan, const DecisionArrays& sourc
                         order_for(space, allowed.room.lots, position, action),
                         action.exposure == held, allowed.room, action};
   }
-  const i64 entry = plan.first_entry + index;
-  if (is_source<USES, BY_RULE>(plan.kind == RULE)) {
-    const i64 side = follow_rule<USES>(plan.rule, sources.trails + entry, leg.bars, leg.exposure);
+  const i64 entry = source.first_entry + index;
+  if (is_source<FLAGS, BY_RULE>(source.kind == RULE)) {
+    const i64 side =
+        follow_rule<FLAGS>(source.rule, arrays.rolling_stats + entry, leg.bars, leg.exposure);
     return OrderRequest{f64(side), Order{side * allowed.size.lots, MARKET, 0, SIGNAL},
                         f64(side) == leg.exposure, allowed.size, Action{}};
   }
-  const f64 exposure = sources.exposures[entry];
+  const f64 exposure = arrays.exposures[entry];
   if (!(magnitude(exposure) <= 1.0)) {
     leg.ledger.fault = BAD_DECISION;
     return OrderRequest{};

@@ -4,8 +4,8 @@
 
 struct Segmentation {
   i64 rows, levels;
-  i64 stretch_rows, stretches;
-  i64 group_stretches, groups;
+  i64 segment_rows, segments;
+  i64 group_segments, groups;
 };
 
 constexpr i32 TOTALS = 7;

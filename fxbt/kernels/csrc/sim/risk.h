@@ -60,7 +60,7 @@ struct Leg {
   i64 bars;
   f64 exposure, exposure_before;  // as asked at the last two closes
   i64 forced_cause, forced_ns, forced_session;
-  i64 noted_cause, noted_lots;
+  i64 reported_cause, reported_lots;
 };
 
 struct Account {

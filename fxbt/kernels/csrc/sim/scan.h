@@ -17,33 +17,33 @@ struct Row {
 struct Scan {
   const Terms* terms;
   const Limits* limits;
-  const DecisionSource* plans;
+  const DecisionSource* sources;
   i32 leg_count;
   const Bar* bars;
   const Book* books;
   const Row* rows;
-  DecisionArrays sources;
+  DecisionArrays arrays;
 };
 
 // For a warp whose threads walk the same rows. Alone, each row would wait for memory several times,
 // so every 32 rows each lane reads one of those ahead, and they wait once.
-template <i32 USES> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
+template <i32 FLAGS> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
 #ifdef __CUDACC__
   if (u32(row) % 32 != 0) return;
   const i64 ahead = smaller<i64>(row + threadIdx.x % 32, end - 1);
-  const DecisionSource& plan = *in.plans;
+  const DecisionSource& source = *in.sources;
   u32 bits = 0;
   auto touch = [&](const auto* record) {
     for (u32 word = 0; word < sizeof *record / 4; word += 8)  // one in each 32-byte sector
       bits ^= reinterpret_cast<const u32*>(record)[word];
   };
   touch(in.bars + ahead), touch(in.rows + ahead);
-  if (is_source<USES, BY_RULE>(plan.kind == RULE))
-    touch(in.sources.trails + plan.first_entry + ahead);
-  else if (is_source<USES, BY_TABLE>(plan.kind == TABLE))
-    touch(in.sources.table + plan.first_entry + ahead * plan.space.levels);
+  if (is_source<FLAGS, BY_RULE>(source.kind == RULE))
+    touch(in.arrays.rolling_stats + source.first_entry + ahead);
+  else if (is_source<FLAGS, BY_TABLE>(source.kind == TABLE))
+    touch(in.arrays.table + source.first_entry + ahead * source.space.levels);
   else
-    touch(in.sources.exposures + plan.first_entry + ahead);
+    touch(in.arrays.exposures + source.first_entry + ahead);
   // No thread has this index. The loads must seem to matter, or they would be compiled away.
   if (threadIdx.y > (bits | 1)) __trap();
 #endif
@@ -54,17 +54,17 @@ template <i32 USES> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
 //   note(time_ns, cause, asked, allowed)    when a risk rule starts to bind, or its effect changes
 //   decided(row, leg, action, equity)       for every row
 //   settled(row, legs, leg_count, equity)   for every close time
-template <i32 USES, class Sink>
+template <i32 FLAGS, class Sink>
 FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account, Sink& sink) {
   // With one leg its index is a constant, so that a local leg can stay in registers, and rows are
   // in the order of its bars.
-  constexpr bool SINGLE = !(USES & SEVERAL_LEGS);
+  constexpr bool SINGLE = !(FLAGS & SEVERAL_LEGS);
   const i32 leg_count = SINGLE ? 1 : in.leg_count;
-  const bool guarded = USES & (STOPS | LIMITS) && in.limits[0].any_rule;
-  const bool limited = USES & LIMITS && guarded;
+  const bool guarded = FLAGS & (STOPS | LIMITS) && in.limits[0].any_rule;
+  const bool limited = FLAGS & LIMITS && guarded;
   auto bar_of = [&](i64 row) FXBT_INLINE { return SINGLE ? row : in.rows[row].bar; };
   while (first < end) {
-    if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<USES>(in, first, end);
+    if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<FLAGS>(in, first, end);
     i64 last = first;
     for (;; ++last) {
       const Row& row = in.rows[last];
@@ -75,16 +75,16 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       // Another leg's close may have broken a limit since this one decided. A bar that was
       // already under way by then keeps its order.
       if (!SINGLE && leg.forced_cause != NO_CAUSE && bar.open_ns >= leg.forced_ns) {
-        if (leg.noted_cause != leg.forced_cause &&
+        if (leg.reported_cause != leg.forced_cause &&
             (leg.ledger.position_lots != 0 || leg.waiting.target_lots != 0)) {
-          sink.note(bar.open_ns, leg.forced_cause, leg.waiting.target_lots, 0);
-          leg.noted_cause = leg.forced_cause, leg.noted_lots = 0;
+          sink.intervene(bar.open_ns, leg.forced_cause, leg.waiting.target_lots, 0);
+          leg.reported_cause = leg.forced_cause, leg.reported_lots = 0;
         }
         leg.waiting = Order{0, MARKET, 0, RISK};
       }
       if (limited) observe(in.terms[own], in.limits[own], leg, bar);
       step(in.terms[own], leg.ledger, leg.waiting, bar,
-           USES & BOOKS ? book_at(in.books, row.book) : nullptr, sink);
+           FLAGS & BOOKS ? book_at(in.books, row.book) : nullptr, sink);
       if (leg.ledger.fault != NO_FAULT) return last;
       leg.waiting.target_lots = leg.ledger.position_lots;
       leg.net_pnl = net_profit(in.terms[own], leg.ledger);
@@ -107,7 +107,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
           limited ? allowance(in.terms, in.limits, legs, leg_count, own, equity, row.imposed)
                   : Allowance{full, full, full};
       const OrderRequest request =
-          ask<USES>(in.plans[own], in.sources, bar_of(first), leg, allowed);
+          ask<FLAGS>(in.sources[own], in.arrays, bar_of(first), leg, allowed);
       if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;
       leg.exposure = request.exposure;
@@ -120,9 +120,9 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
             restrain(terms, allowed, request, lead_ns != 0 && row.slack_ns < lead_ns, leg);
         const i64 lots = leg.waiting.target_lots;
         sink.on(own);
-        if (cause != NO_CAUSE && (cause != leg.noted_cause || lots != leg.noted_lots))
-          sink.note(close_ns, cause, lots_of(request.exposure, terms.max_lots), lots);
-        leg.noted_cause = cause, leg.noted_lots = lots;
+        if (cause != NO_CAUSE && (cause != leg.reported_cause || lots != leg.reported_lots))
+          sink.intervene(close_ns, cause, lots_of(request.exposure, terms.max_lots), lots);
+        leg.reported_cause = cause, leg.reported_lots = lots;
       }
       sink.decided(first, leg, request.action, equity);
     }
@@ -131,27 +131,27 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   return end;
 }
 
-template <i32 USES, class Sink>
+template <i32 FLAGS, class Sink>
 FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account& carried,
                          Sink& sink) {
   // Local copies stay in registers; the sink's stores could alias the originals.
   Account account = carried;
   i64 reached;
-  if constexpr (USES & SEVERAL_LEGS) {
-    reached = scan<USES>(in, first, end, legs, account, sink);
+  if constexpr (FLAGS & SEVERAL_LEGS) {
+    reached = scan<FLAGS>(in, first, end, legs, account, sink);
   } else {
     // These are zero already. Saying so lets the compiler drop their rules from `step`.
     Terms terms = *in.terms;
-    if (!(USES & STOPS)) terms.stop_ticks = terms.target_ticks = 0;
-    if (!(USES & FUNDING_OR_VOLUME))
+    if (!(FLAGS & STOPS)) terms.stop_ticks = terms.target_ticks = 0;
+    if (!(FLAGS & FUNDING_OR_VOLUME))
       terms.funding_per_ns[0] = terms.funding_per_ns[1] = terms.lots_per_volume = 0.0;
     Scan own = in;
     own.terms = &terms;
     // An agent's plan has arrays that it indexes, so it could not stay in registers.
-    const DecisionSource plan = *in.plans;
-    if (!(USES & BY_TABLE)) own.plans = &plan;
+    const DecisionSource source = *in.sources;
+    if (!(FLAGS & BY_TABLE)) own.sources = &source;
     Leg leg = legs[0];
-    reached = scan<USES>(own, first, end, &leg, account, sink);
+    reached = scan<FLAGS>(own, first, end, &leg, account, sink);
     legs[0] = leg;
   }
   carried = account;

@@ -20,43 +20,43 @@ enum ScanFlag : i32 {
   EVERYTHING = 1023
 };
 
-// Whether decisions come from one of `SOURCES`. `found` is needed only where `USES` leaves it open.
-template <i32 USES, i32 SOURCES> FXBT_FN bool is_source(bool found) {
-  return (USES & SOURCES) != 0 && ((USES & BY_ANY & ~SOURCES) == 0 || found);
+// Whether decisions come from one of `KINDS`. `found` is needed only where `FLAGS` leaves it open.
+template <i32 FLAGS, i32 KINDS> FXBT_FN bool is_source(bool found) {
+  return (FLAGS & KINDS) != 0 && ((FLAGS & BY_ANY & ~KINDS) == 0 || found);
 }
 
 #ifndef __CUDACC__
 #include <stdexcept>
 #include <type_traits>
 
-// Calls `body` with the one of these sets that equals `uses`, as a compile-time constant.
+// Calls `body` with the one of these sets that equals `flags`, as a compile-time constant.
 template <i32... SETS> struct Sets {
   static constexpr i32 ALL[] = {SETS...};
 
-  template <class Body> static void with(i64 uses, Body body) {
-    if (!((uses == SETS && (body(std::integral_constant<i32, SETS>{}), true)) || ...))
-      throw std::invalid_argument("the scan is not compiled for that set of uses");
+  template <class Body> static void with(i64 flags, Body body) {
+    if (!((flags == SETS && (body(std::integral_constant<i32, SETS>{}), true)) || ...))
+      throw std::invalid_argument("the scan is not compiled for that set of flags");
   }
 };
 
 // Narrowest first. CUDA compiles any set when it is first needed.
-using CompiledUses =
+using CompiledFlags =
     Sets<BY_EXPOSURES, BY_TABLE, BY_SMA, BY_BREAKOUT, BY_MEAN_REVERSION, BY_ANY | STOPS,
          BY_ANY | FUNDING_OR_VOLUME, EVERYTHING - BOOKS - SEVERAL_LEGS, EVERYTHING - BOOKS,
          EVERYTHING - SEVERAL_LEGS, EVERYTHING>;
 
-template <class Body> void with_uses(i64 uses, Body body) { CompiledUses::with(uses, body); }
+template <class Body> void with_flags(i64 flags, Body body) { CompiledFlags::with(flags, body); }
 
 #else
 
 // scan.py sets this for each launch. The value here only lets a file compile alone.
-#ifndef SCAN_USES
-#define SCAN_USES EVERYTHING
+#ifndef SCAN_FLAGS
+#define SCAN_FLAGS EVERYTHING
 #endif
 
-struct CompiledUses {
-  static constexpr i32 value = SCAN_USES;
+struct CompiledFlags {
+  static constexpr i32 value = SCAN_FLAGS;
 };
 
-template <class Body> FXBT_FN void with_uses(i64, Body body) { body(CompiledUses{}); }
+template <class Body> FXBT_FN void with_flags(i64, Body body) { body(CompiledFlags{}); }
 #endif

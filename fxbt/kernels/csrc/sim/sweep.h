@@ -15,7 +15,7 @@ struct RunStats {
   static constexpr bool SHARES_ROWS = true;
 
   FXBT_FN void on(i32) {}
-  FXBT_FN void note(i64, i64, i64, i64) { ++interventions; }
+  FXBT_FN void intervene(i64, i64, i64, i64) { ++interventions; }
   FXBT_FN void capped(const Bar&, i64, i64) { ++interventions; }
   FXBT_FN void outran(const Bar&, i64, i64) { ++interventions; }
   FXBT_FN void decided(i64, const Leg&, Action, f64) {}
