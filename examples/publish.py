@@ -1,4 +1,4 @@
-"""A live feed in plain pyzmq: it does not import fxbt. docs/live-feed.md has the protocol.
+"""A live feed in plain pyzmq: it does not import fxbt. docs/reference/live-feed.md has the protocol.
 
 python examples/publish.py tcp://127.0.0.1:5555 [BARS] [SECONDS_BETWEEN]
 fxbt paper --feed tcp://127.0.0.1:5555 --strategy sma --out results/paper --exit-at-end

@@ -1,4 +1,4 @@
-"""The simulator as a gymnasium environment, `fxbt.gym:Market-v0`. See docs/gymnasium.md."""
+"""The simulator as a gymnasium environment, `fxbt.gym:Market-v0`. See docs/guides/gymnasium.md."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Paper trading and the feed beside bare pyzmq. docs/speed.md has the figures.
+"""Paper trading and the feed beside bare pyzmq. docs/reference/speed.md has the figures.
 
 Run from the repository's root: python -m benchmarks.live [JOB...]
 """

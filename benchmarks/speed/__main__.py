@@ -1,4 +1,4 @@
-"""Checks each result, then times it beside its baseline. docs/speed.md has the figures.
+"""Checks each result, then times it beside its baseline. docs/reference/speed.md has the figures.
 
 Run from the repository's root: python -m benchmarks.speed [JOB...]
 """

@@ -1,7 +1,7 @@
 """The registry of network architectures: how each is built, trained, run and exported.
 
 Nothing else in fxbt tests an architecture's name. The entries are plain data, so that settings
-can be checked without importing torch. docs/architectures.md describes each.
+can be checked without importing torch. docs/reference/networks.md describes each.
 """
 
 from dataclasses import dataclass

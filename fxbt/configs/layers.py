@@ -153,7 +153,7 @@ def _nearest(key: str) -> str:
         return f"did you mean {same_name[0]}?"
     siblings = [known for known in setting_types() if known.startswith(f"{section}.")]
     hint = suggestion(key, siblings or setting_types())
-    return hint if siblings or hint.endswith("?") else "see docs/settings.md"
+    return hint if siblings or hint.endswith("?") else "see docs/reference/settings.md"
 
 
 def _converted(value: Any, kind: Any) -> Any:

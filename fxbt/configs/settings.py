@@ -1,4 +1,4 @@
-"""Every setting, with its type, range and default. docs/settings.md explains them."""
+"""Every setting, with its type, range and default. docs/reference/settings.md explains them."""
 
 import math
 from fractions import Fraction

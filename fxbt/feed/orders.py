@@ -1,4 +1,4 @@
-"""The messages of the orders topic, which a broker bridge reads. docs/paper.md specifies them."""
+"""The messages of the orders topic, which a broker bridge reads. docs/guides/paper.md specifies them."""
 
 from msgspec import Struct
 

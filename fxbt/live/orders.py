@@ -1,4 +1,4 @@
-"""What a broker bridge is told, as JSON. docs/paper.md is the specification."""
+"""What a broker bridge is told, as JSON. docs/guides/paper.md is the specification."""
 
 from collections.abc import Sequence
 

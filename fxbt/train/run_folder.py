@@ -1,4 +1,4 @@
-"""A run's folder: how it was started, and its checkpoint. docs/training.md lists its files."""
+"""A run's folder: how it was started, and its checkpoint. docs/guides/training.md lists its files."""
 
 import hashlib
 import json

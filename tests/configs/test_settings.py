@@ -65,7 +65,7 @@ def test_contract_tick_values(symbol, tick_value):
 
 
 def test_the_manual_lists_every_setting_with_its_default():
-    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text("utf-8")
     listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| (.*?) \|", manual, re.MULTILINE))
     assert list(listed) == list(setting_types())
     stated = {key: text.strip("`") for key, text in listed.items() if text.startswith("`")}

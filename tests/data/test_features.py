@@ -31,7 +31,7 @@ def contrast(a, b):
 
 
 def reference(bars):
-    """The definitions in docs/data.md, in pandas."""
+    """The definitions in docs/guides/data.md, in pandas."""
     high, low, close = (
         pd.Series(bars[f"{name}_ticks"] + bars["adjust_ticks"]) for name in ("high", "low", "close")
     )

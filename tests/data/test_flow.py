@@ -41,7 +41,7 @@ def test_ofi_examples(tmp_path, quote, ofi):
 
 
 def reference(series, volatility):
-    """The definitions in docs/events.md, from the exchange's own book."""
+    """The definitions in docs/guides/events.md, from the exchange's own book."""
     steps, rows, at = [s for s in shown(STEPS) if s.book[1] and s.book[-1]], [], 1
 
     def flow(side, level):

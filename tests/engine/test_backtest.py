@@ -106,7 +106,7 @@ def test_outputs(tmp_path):
     assert (summary["outcome"], summary["sharpe"]) == ("loss", None)
     assert "Loss: 24.38 after costs, from 1 fill." in (out / "report.html").read_text("utf-8")
 
-    # The hash, by the recipe in docs/outputs.md.
+    # The hash, by the recipe in docs/reference/outputs.md.
     times_ns = equity["timestamp"].astype("int64").to_numpy()
     parts = [[1, 3], times_ns[:1], [1.0], [1.170375], [2.5], [1], [0], times_ns]
     parts += [equity["position"], equity["equity"]]

@@ -1,4 +1,4 @@
-"""Reads the Parquet file of `fxbt data prepare`. docs/data.md specifies it."""
+"""Reads the Parquet file of `fxbt data prepare`. docs/guides/data.md specifies it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

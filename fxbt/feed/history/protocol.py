@@ -1,4 +1,4 @@
-"""The replay protocol, version 1. It is public: docs/feed.md is its specification."""
+"""The replay protocol, version 1. It is public: docs/reference/replay-feed.md is its specification."""
 
 from collections.abc import Sequence
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The live protocol, version 1. It is public: docs/live-feed.md is its specification."""
+"""The live protocol, version 1. It is public: docs/reference/live-feed.md is its specification."""
 
 import struct
 from datetime import UTC, datetime, timedelta

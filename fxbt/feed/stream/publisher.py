@@ -26,7 +26,7 @@ Ladder = Sequence[Sequence[float]]
 
 
 class Publisher:
-    """Publishes one contract's bars, trades, quotes or book. docs/live-feed.md describes it."""
+    """Publishes one contract's bars, trades, quotes or book. docs/reference/live-feed.md describes it."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The write-ahead journal and its snapshots. docs/paper.md has the format."""
+"""The write-ahead journal and its snapshots. docs/guides/paper.md has the format."""
 
 import logging
 import mmap

@@ -1,4 +1,4 @@
-"""The networks other than the default. docs/architectures.md describes them."""
+"""The networks other than the default. docs/reference/networks.md describes them."""
 
 import pkgutil
 from collections.abc import Iterator

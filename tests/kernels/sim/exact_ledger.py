@@ -1,4 +1,4 @@
-"""A slow account in exact fractions, following docs/simulator.md and docs/risk.md.
+"""A slow account in exact fractions, following docs/reference/simulator.md and docs/guides/risk.md.
 
 It keeps cash where the kernel keeps profit, and sorts a bar's events where the kernel compares
 them. Only the sizing estimates are floats, since they take square roots.

@@ -20,7 +20,7 @@ SPACE = ActionSpace(3, ("market", "limit", "ioc"), (0, 1, 2))
 
 
 def follow(steps, sent_ns, latency_ns, end_ns, lots, kind, offset):
-    """The fills of one order, as (lots, price, match), by the rules in docs/events.md."""
+    """The fills of one order, as (lots, price, match), by the rules in docs/guides/events.md."""
     side, left, fills = int(np.sign(lots)), abs(lots), []
     known = [step for step in steps if step.time_ns < sent_ns][-1].book
     worst = {

@@ -1,4 +1,4 @@
-// One contract's events, as bars. docs/events.md has the rules in words.
+// One contract's events, as bars. docs/guides/events.md has the rules in words.
 #pragma once
 #include "bar_clock.h"
 #include "book_stats.h"

@@ -1,4 +1,4 @@
-// Order-flow features, version 1, as float64 recurrences. docs/events.md defines each one.
+// Order-flow features, version 1, as float64 recurrences. docs/guides/events.md defines each one.
 //
 // Stored models depend on these exact values, as they do on those in market_features.h.
 #pragma once

@@ -1,4 +1,4 @@
-// Events as the live feed sends them. docs/live-feed.md has the layout.
+// Events as the live feed sends them. docs/reference/live-feed.md has the layout.
 #pragma once
 #include "events.h"
 

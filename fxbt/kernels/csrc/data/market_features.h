@@ -1,4 +1,4 @@
-// Market features, version 1, as float64 recurrences. docs/data.md defines each one.
+// Market features, version 1, as float64 recurrences. docs/guides/data.md defines each one.
 //
 // Stored models depend on these exact values: a different set needs a new version beside this one.
 // Only + - * / and sqrt are used, which round the same way on every platform.

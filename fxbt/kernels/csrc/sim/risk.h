@@ -1,4 +1,4 @@
-// The risk layer: what an account may hold, given its path so far. docs/risk.md has it in words.
+// The risk layer: what an account may hold, given its path so far. docs/guides/risk.md has it in words.
 #pragma once
 #include "step.h"
 

@@ -5,7 +5,7 @@
 
 enum RuleKind : i64 { SMA, BREAKOUT, MEAN_REVERSION };
 
-// docs/strategies.md names each kind's windows and levels.
+// docs/guides/strategies.md names each kind's windows and levels.
 struct Rule {
   i64 kind;
   i64 windows[2];

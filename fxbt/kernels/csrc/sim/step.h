@@ -1,5 +1,5 @@
 // The simulator. Training, validation, backtests and sweeps all advance a ledger through `step`.
-// docs/simulator.md states these rules in words.
+// docs/reference/simulator.md states these rules in words.
 #pragma once
 #include "fills.h"
 
