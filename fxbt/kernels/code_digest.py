@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1]
 
 @cache
 def code_digest(*subpackages: str) -> bytes:
-    """Covers the compiled kernels, and the Python of these subpackages or else of all fxbt."""
+    """Hashes the compiled kernels and the Python of these subpackages, or else of all fxbt."""
     folders = [PACKAGE / name for name in subpackages] or [PACKAGE]
     paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     contents = (path.read_bytes() for path in (*paths, Path(_cpu.__file__)))

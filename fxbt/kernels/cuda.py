@@ -20,23 +20,25 @@ MAX_PINNED_BYTES = 64 << 20
 
 
 class Cuda:
+    """A `Device` on the current GPU. Buffers are tensors, and kernels compile on first use."""
+
     name, workers = "cuda", 1
 
     def __init__(self) -> None:
-        self._place = torch.device("cuda", torch.cuda.current_device())
+        self._gpu = torch.device("cuda", torch.cuda.current_device())
         # Makes torch's context current on this thread, which loading a module needs.
-        torch.cuda.synchronize(self._place)
+        torch.cuda.synchronize(self._gpu)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer:
         kind = np.dtype(dtype)
         dimensions = (shape,) if isinstance(shape, int) else shape
         if kind.names is not None:
             dimensions, kind = (math.prod(dimensions), kind.itemsize), np.dtype(np.uint8)
-        return torch.empty(dimensions, dtype=getattr(torch, kind.name), device=self._place)
+        return torch.empty(dimensions, dtype=getattr(torch, kind.name), device=self._gpu)
 
     def upload(self, array: Records) -> Buffer:
         host = np.require(as_bytes(np.ascontiguousarray(array)), requirements=["A", "W"])
-        return torch.from_numpy(host).to(self._place)
+        return torch.from_numpy(host).to(self._gpu)
 
     def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
         # torch reuses pinned blocks, so they take no page faults. It also never frees them.
@@ -63,19 +65,20 @@ class Cuda:
         signature.check(arguments)
         values = []
         for parameter, argument in zip(signature.parameters, arguments, strict=True):
-            if parameter.is_pointer and argument.device != self._place:
+            if parameter.is_pointer and argument.device != self._gpu:
                 raise TypeError(f"{kernel}: {parameter.name} is on {argument.device}")
             values.append(parameter.c_value(argument))
         if threads == 0:
             return
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        _result(
+        grid_dims, block_dims = (-(-threads // block), 1, 1), (block, 1, 1)
+        _checked(
             driver.cuLaunchKernel(
-                _function(self._place.index, kernel, constants),
-                *(-(-threads // block), 1, 1),
-                *(block, 1, 1),
-                0,
-                torch.cuda.current_stream(self._place).cuda_stream,
+                _function(self._gpu.index, kernel, constants),
+                *grid_dims,
+                *block_dims,
+                0,  # bytes of dynamic shared memory
+                torch.cuda.current_stream(self._gpu).cuda_stream,
                 ctypes.addressof(pointers),
                 0,
             )
@@ -85,16 +88,17 @@ class Cuda:
 @cache
 def _module(gpu: int, source: str, constants: Constants) -> Any:
     major, minor = torch.cuda.get_device_capability(gpu)
-    return _result(driver.cuModuleLoadData(nvrtc.cubin(source, f"sm_{major}{minor}", constants)))
+    return _checked(driver.cuModuleLoadData(nvrtc.cubin(source, f"sm_{major}{minor}", constants)))
 
 
 @cache
 def _function(gpu: int, kernel: str, constants: Constants) -> Any:
     module = _module(gpu, signatures()[kernel].source, constants)
-    return _result(driver.cuModuleGetFunction(module, kernel.encode()))
+    return _checked(driver.cuModuleGetFunction(module, kernel.encode()))
 
 
-def _result(returned: tuple[Any, ...]) -> Any:
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """Returns the value of a driver call, or raises if its status is an error."""
     if returned[0]:
         raise RuntimeError(f"the CUDA driver reported {returned[0]!r}")
     return returned[-1]

@@ -23,16 +23,21 @@ log = logging.getLogger(__name__)
 
 
 class Device(Protocol):
+    """The CPU or a GPU. It allocates and copies buffers, and launches kernels by name."""
+
     name: str
-    workers: int  # how many threads a CPU twin may start
+    workers: int  # how many threads a CPU kernel may start
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
 
     def upload(self, array: Records) -> Buffer:
-        """On the CPU the result may share memory with `array`."""
+        """Puts an array on the device. On the CPU the result may share memory with `array`."""
 
     def download(self, buffer: Buffer, struct: np.dtype[np.void] | None = None) -> Records:
-        """On the CPU the result may share memory with `buffer`."""
+        """Reads a buffer back, as records of `struct` if that is given.
+
+        On the CPU the result may share memory with `buffer`.
+        """
 
     def join(self, buffers: Sequence[Buffer]) -> Buffer: ...
 
@@ -44,10 +49,12 @@ class Device(Protocol):
         block: int = 128,
         constants: Constants = (),
     ) -> None:
-        """Run a kernel. A CPU twin loops by itself, and ignores the keywords."""
+        """Runs a kernel. The keywords are for CUDA: a CPU kernel loops by itself."""
 
 
 class Cpu:
+    """A `Device` whose buffers are NumPy arrays. `instructions` picks the SIMD build to use."""
+
     name = "cpu"
 
     def __init__(self, instructions: str = INSTRUCTION_SETS[-1]) -> None:
@@ -74,7 +81,7 @@ class Cpu:
 
     @staticmethod
     def hosted(buffer: Buffer) -> Records:
-        """An account on the CPU may follow a network on a GPU."""
+        """Returns either device's buffer as an array, for a CPU account with a GPU network."""
         return buffer if isinstance(buffer, np.ndarray) else buffer.cpu().numpy()
 
     def launch(
@@ -100,13 +107,16 @@ class Cpu:
         return tape
 
     def repeatable(self, work: Callable[[], None]) -> list[Callable[[], None]]:
-        """As `recorded`, for the few kernels whose arguments can be checked once and for all."""
+        """Like `recorded`, but the launches skip checking their arguments each time.
+
+        Only the few kernels that are bound with REPEATABLE_KERNEL allow this.
+        """
         tape: list[Any] = self.recorded(work)
         return [self._kernels[f"bound_{launch.func.__name__}"](*launch.args) for launch in tape]
 
 
 def driver_gpu_count() -> int:
-    """Asks the driver directly, because importing torch to ask takes seconds."""
+    """Counts GPUs by asking the driver directly, because importing torch takes seconds."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -135,7 +145,7 @@ def require_device_choice(choice: str) -> None:
 
 
 def device_name(choice: str) -> str:
-    """What `choice` comes to on this machine. It makes no CUDA context."""
+    """Resolves `choice` to "cpu" or "cuda" on this machine, without making a CUDA context."""
     require_device_choice(choice)
     if choice == "cpu" or (choice == "auto" and not driver_gpu_count()):
         return "cpu"

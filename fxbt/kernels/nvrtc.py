@@ -22,7 +22,7 @@ def version() -> tuple[int, int]:
     try:
         from cuda.bindings import nvrtc
 
-        major, minor = _values(nvrtc.nvrtcVersion())
+        major, minor = _checked(nvrtc.nvrtcVersion())
     except (ImportError, RuntimeError) as error:
         raise ResourceError(
             f"NVRTC did not load ({str(error).splitlines()[0]}); "
@@ -55,16 +55,17 @@ def cubin(source: str, architecture: str, constants: Constants = ()) -> bytes:
 
 
 def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> bytes:
+    """Compiles the file named `source`. `texts` holds it and its headers, by base name."""
     from cuda.bindings import nvrtc
 
-    (supported,) = _values(nvrtc.nvrtcGetSupportedArchs())
+    (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
     if int(architecture.removeprefix("sm_")) not in supported:
         raise ResourceError(
             f"NVRTC {version()[0]}.{version()[1]} cannot compile for this GPU ({architecture}); "
             "use --device cpu"
         )
     headers = {name.encode(): text for name, text in texts.items() if name != source}
-    (program,) = _values(
+    (program,) = _checked(
         nvrtc.nvrtcCreateProgram(
             texts[source], source.encode(), len(headers), list(headers.values()), list(headers)
         )
@@ -75,11 +76,11 @@ def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> b
         ]
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if failed:
-            messages = bytearray(*_values(nvrtc.nvrtcGetProgramLogSize(program)))
-            _values(nvrtc.nvrtcGetProgramLog(program, messages))
+            messages = bytearray(*_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            _checked(nvrtc.nvrtcGetProgramLog(program, messages))
             raise RuntimeError(f"{source} did not compile:\n{messages.decode(errors='replace')}")
-        code = bytearray(*_values(nvrtc.nvrtcGetCUBINSize(program)))
-        _values(nvrtc.nvrtcGetCUBIN(program, code))
+        code = bytearray(*_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, code))
         return bytes(code)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -89,7 +90,8 @@ def _flags(source: str) -> tuple[str, ...]:
     return FLAGS if source in MAY_FUSE else (*FLAGS, "--fmad=false")
 
 
-def _values(result: tuple[Any, ...]) -> tuple[Any, ...]:
+def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Returns the values of an NVRTC call, or raises if its status is an error."""
     if result[0]:
         raise RuntimeError(f"NVRTC failed: {result[0]!r}")
     return result[1:]

@@ -25,21 +25,40 @@ def _dtype(struct: str) -> np.dtype[np.void]:
 
 
 DTYPES = {struct: _dtype(struct) for struct in _cpu.LAYOUTS}
-ACTION, BAR, BOOK, FILL, ROW = (DTYPES[s] for s in ("Action", "Bar", "Book", "Fill", "Row"))
+ACTION = DTYPES["Action"]
+BAR = DTYPES["Bar"]
+BOOK = DTYPES["Book"]
+FILL = DTYPES["Fill"]
+ROW = DTYPES["Row"]
 BOOK_DEPTH: int = _cpu.BOOK_DEPTH
 
-# In the order of the enums in csrc/.
+# The names that users see for the values of the enums in csrc/sim/, in the same order.
 ORDER_KINDS = ("market", "limit", "ioc")
 LIQUIDITIES = ("maker", "taker")
 REASONS = ("signal", "roll", "stop", "target", "risk")
 MATCHES = ("bar", "level", "queue", "cross")
 CAUSES = (
-    *("none", "volume_cap", "book_depth", "stop", "target", "volatility", "kelly"),
-    *("position_limit", "var", "margin", "session_end", "margin_call", "daily_loss", "drawdown"),
-    *("warm_up", "feed_gap", "stale_feed", "kill_switch"),
+    "none",
+    "volume_cap",
+    "book_depth",
+    "stop",
+    "target",
+    "volatility",
+    "kelly",
+    "position_limit",
+    "var",
+    "margin",
+    "session_end",
+    "margin_call",
+    "daily_loss",
+    "drawdown",
+    "warm_up",
+    "feed_gap",
+    "stale_feed",
+    "kill_switch",
 )
 RULE_KINDS = ("sma", "breakout", "meanrev")
-OVERFLOWED = 1
+OVERFLOWED: int = _cpu.OVERFLOWED
 
 _STRUCT_CODES = {"u1": "B", "u2": "H", "u4": "I", "i4": "i", "i8": "q", "f4": "f", "f8": "d"}
 
@@ -53,7 +72,7 @@ def record(struct: str, **values: Any) -> Records:
 
 
 def packer(layout: np.dtype[np.void], *names: str) -> Struct:
-    """Packs and unpacks these fields of one record, or all of them, faster than NumPy can.
+    """Returns a Struct that packs these fields of one record, or all, faster than NumPy can.
 
     The fields must be single numbers, named in the order that they lie in.
     """
@@ -69,16 +88,18 @@ def packer(layout: np.dtype[np.void], *names: str) -> Struct:
 
 
 def stacked(parts: Sequence[Records]) -> Records:
-    """np.concatenate would drop the bytes between the fields that Python knows."""
-    if len(parts) == 1 or parts[0].dtype.names is None:
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    """Concatenates records whole. np.concatenate would drop the fields that Python cannot see."""
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].dtype.names is None:
+        return np.concatenate(parts)
     return np.concatenate([as_bytes(part) for part in parts]).view(parts[0].dtype)[:, 0]
 
 
 def joined_books(
     books: Sequence[Records | None], bar_counts: Sequence[int]
 ) -> tuple[Records, NDArray[np.int64]]:
-    """The books of the legs that have them, and each bar's index among those, or -1."""
+    """Concatenates the legs' books, and gives each bar's index among them, or -1 for none."""
     has_book = np.repeat([own is not None for own in books], bar_counts)
     indices = np.full(len(has_book), -1)
     indices[has_book] = np.arange(np.count_nonzero(has_book))
@@ -86,7 +107,7 @@ def joined_books(
 
 
 def as_bytes(records: Records) -> Records:
-    """Kernels take structs as bytes shaped [count, size], which torch can hold too."""
+    """Views structs as bytes [count, size], which is how kernels take them and torch holds them."""
     if records.dtype.names is None:
         return records
     return records.reshape(-1).view(np.uint8).reshape(records.size, records.dtype.itemsize)

@@ -1,4 +1,4 @@
-"""Kernels index raw memory, so each wrapper checks its buffers' shapes first."""
+"""The check of a buffer's shape, which wrappers make first because kernels index raw memory."""
 
 from fxbt.core.arrays import Buffer
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fxbt.kernels.records import DTYPES
 
-# By bare name, which is how NVRTC finds a header. So names are unique across the folders.
+# Keyed by base name, which is how NVRTC finds a header. Names must be unique across the folders.
 SOURCES = {path.name: path for path in sorted(Path(__file__).with_name("csrc").glob("*/*"))}
 CUDA_SOURCES = [name for name in SOURCES if name.endswith(".cu")]
 
@@ -26,11 +26,14 @@ _SCALARS: dict[str, tuple[type, Any]] = {
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a kernel. `type` is its C++ type, without `const` or `*`."""
+
     name: str
     type: str
     is_pointer: bool
 
     def mismatch(self, argument: Any) -> str | None:
+        """Describes `argument` if it does not fit this parameter, and returns None if it does."""
         if not self.is_pointer and self.type in DTYPES:
             fits = type(argument) is bytes and len(argument) == DTYPES[self.type].itemsize
             return None if fits else type(argument).__name__
@@ -53,6 +56,7 @@ class Parameter:
         return None if contiguous else "an array that is not contiguous"
 
     def c_value(self, argument: Any) -> Any:
+        """Converts `argument` to the ctypes value that the driver takes."""
         if self.is_pointer:
             return ctypes.c_void_p(argument.data_ptr())
         if self.type in DTYPES:
@@ -62,6 +66,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
+    """A kernel's parameters, and the name of the .cu file that defines it."""
+
     name: str
     source: str
     parameters: tuple[Parameter, ...]
@@ -73,12 +79,13 @@ class Signature:
             )
         for parameter, argument in zip(self.parameters, arguments, strict=True):
             if found := parameter.mismatch(argument):
-                wanted = parameter.type + "*" * parameter.is_pointer
+                wanted = f"{parameter.type}*" if parameter.is_pointer else parameter.type
                 raise TypeError(f"{self.name}: {parameter.name} is {wanted}, but got {found}")
 
 
 @cache
 def signatures() -> dict[str, Signature]:
+    """Parses the CUDA sources, and returns each kernel's signature by its name."""
     found = {}
     for path in (SOURCES[name] for name in CUDA_SOURCES):
         text = re.sub(r"__restrict__|(__launch_bounds__|FXBT_BOUNDS)\(.*?\)", "", path.read_text())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.kernels.sim.exact_ledger import Book, held_level, level_lots
+from tests.kernels.sim.exact_ledger import ExactLedger, held_level, level_lots
 
 
 def philox(counter, key):
@@ -33,13 +33,17 @@ def project(support, values, probabilities):
 
 def outcome(settings, space, bars, volatility, t, position, action):
     """The gain and the position that an action gives."""
-    held, book = held_level(space.levels, settings.max_lots, position), Book(settings)
-    book.hold_at(bars[t], position)
+    held, ledger = held_level(space.levels, settings.max_lots, position), ExactLedger(settings)
+    ledger.hold_at(bars[t], position)
     target = (
         position if action[0] == held else level_lots(space.levels, settings.max_lots)[action[0]]
     )
-    book.run(bars[t + 1], target, space.orders[action[1]], space.offsets_ticks[action[2]], "signal")
-    return float(book.profit() / book.tick_value) / settings.max_lots / volatility[t], book.lots
+    ledger.run(
+        bars[t + 1], target, space.orders[action[1]], space.offsets_ticks[action[2]], "signal"
+    )
+    return float(ledger.profit() / ledger.tick_value) / settings.max_lots / volatility[
+        t
+    ], ledger.lots
 
 
 def reward(train, moments, gain, exposure):
@@ -67,7 +71,8 @@ def counterfactual_targets(
             position, total = level_lots(space.levels, size)[held], 0
             for k in range(train.steps):
                 gain, position = outcome(settings, space, bars, volatility, t + k, position, action)
-                gains[held, output] += gain * (k == 0)
+                if k == 0:
+                    gains[held, output] = gain
                 total += train.discount**k * reward(train, moments, gain, position / size)
                 level = held_level(space.levels, size, position)
                 if k + 1 < train.steps:

@@ -1,0 +1,1 @@
+"""Launches the Q network's forward and backward passes."""

@@ -10,20 +10,23 @@ from fxbt.kernels.nn.forward import NetworkShape, Weights
 from fxbt.kernels.nn.layers import Operands, Pass, raw
 from fxbt.kernels.shapes import require_shape
 
-# Of one layer at a time: on the CPU, few enough to stay in cache.
+# The most elements of one layer's output that are held at once. On the CPU they stay in cache.
 SLAB_ELEMENTS = {"cpu": 1 << 21, "cuda": 1 << 28}
 # fast.cu holds a head's inputs in registers. A wider head goes through memory, as on the CPU.
 MAX_FUSED_HEAD_WIDTH = 256
-_WARP_BARS = _CHUNK_UNITS = 32  # as in fast.cu
+_WARP_BARS: int = _cpu.WARP_BARS
+_CHUNK_UNITS: int = _cpu.CHUNK_UNITS
 
 
 class FastForward:
+    """Computes Q values more quickly than `Forward`, and only approximately."""
+
     def __init__(self, device: Device, shape: NetworkShape, weights: Weights) -> None:
         self._device, self._shape = device, shape
         self._operands = operands = Operands(shape, torch.bfloat16, 1, device.name)
 
-        def fill(place: torch.Tensor, values: np.ndarray) -> None:
-            place[tuple(map(slice, values.shape))] = torch.tensor(values)
+        def fill(target: torch.Tensor, values: np.ndarray) -> None:
+            target[tuple(map(slice, values.shape))] = torch.tensor(values)
 
         *trunk, head, output = (matrix[0] for matrix in operands.matrices)
         for name, matrix, vectors in zip(
@@ -56,13 +59,13 @@ class FastForward:
         logits = self._operands.matrices[-1].shape[1] if self._by_lane is None else 0
         slab = max(1, SLAB_ELEMENTS[device.name] // (shape.levels * max(logits, *shape[:3])))
         for first in range(0, bars, slab):
-            own = features[first : first + slab]
-            forward = Pass(device, self._operands, len(own))
+            slab_features = features[first : first + slab]
+            forward = Pass(device, self._operands, len(slab_features))
             forward.by_row(
                 "standardise_inputs",
-                len(own),
+                len(slab_features),
                 shape.features,
-                own,
+                slab_features,
                 *self._scaling,
                 raw(forward.inputs[0]),
             )
@@ -71,6 +74,7 @@ class FastForward:
         return q
 
     def _head(self, forward: Pass, q: Buffer) -> None:
+        """Fills `q` from the head's product, in one tensor-core kernel where that is possible."""
         operands, levels = self._operands, self._shape.levels
         if self._by_lane is None:
             logits = forward.new(1, len(q) * levels, operands.matrices[-1].shape[1])

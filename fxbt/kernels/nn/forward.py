@@ -1,4 +1,4 @@
-"""The fused forward pass, which gives the same bits on every device and at any batch size."""
+"""The `native` runtime: a forward pass with the same bits on every device and batch size."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -19,12 +19,20 @@ Weights = Mapping[str, Singles]
 
 # Of a CUDA thread's 255 registers, those that hold its bars. Each takes its atoms and 8 inputs.
 _BAR_REGISTERS = 236
-_THREADS, _DENSE_BARS, _DENSE_UNITS = 128, 4, 32  # as in forward.cu
+_THREADS: int = _cpu.THREADS
+_DENSE_BARS: int = _cpu.DENSE_BARS
+_DENSE_UNITS: int = _cpu.DENSE_UNITS
 # Bounds the memory of activations, whatever the number of bars.
 SLAB_BYTES = 1 << 28
 
 
 class NetworkShape(NamedTuple):
+    """The sizes of the Q network.
+
+    `width` and `head_width` count hidden units. For each of `levels` held positions, it gives each
+    of `actions` outputs a distribution over `atoms` values. `blocks` counts residual layers.
+    """
+
     features: int
     width: int
     head_width: int
@@ -55,23 +63,25 @@ class NetworkShape(NamedTuple):
         return shapes
 
     def trunk_layers(self) -> list[str]:
-        """Those after the first two are residual."""
+        """Names the trunk's layers in order. Those after the first two are residual."""
         return ["trunk0", "trunk1", *(f"block{block}" for block in range(self.blocks))]
 
 
 def padded(array: Singles, *multiples: int) -> Singles:
-    """With zeros, so that its last dimensions are these multiples."""
+    """Pads `array` with zeros, so that its last dimensions are multiples of these numbers."""
     steps = (1,) * (array.ndim - len(multiples)) + multiples
     return np.pad(array, [(0, -size % step) for size, step in zip(array.shape, steps, strict=True)])
 
 
 def _panels(matrix: Singles, columns: int, rows: int = 1) -> Singles:
-    """[inputs, outputs] as [outputs / columns, inputs, columns]."""
+    """Rearranges [inputs, outputs] as [outputs / columns, inputs, columns], with padding."""
     whole = padded(matrix, rows, columns)
     return np.ascontiguousarray(whole.reshape(len(whole), -1, columns).swapaxes(0, 1))
 
 
 class Forward:
+    """Computes Q values from weights that it has laid out for one device."""
+
     def __init__(self, device: Device, shape: NetworkShape, weights: Weights) -> None:
         for name, wanted in shape.weight_shapes().items():
             require_shape(name, weights[name], *wanted)
@@ -89,6 +99,8 @@ class Forward:
 
 
 class _CpuForward:
+    """Joins the weights into the one flat buffer that forward_cpu.h reads."""
+
     def __init__(self, device: Device, shape: NetworkShape, weights: Weights) -> None:
         self._device, self._shape = device, record("NetworkShape", **shape._asdict()).tobytes()
         by_atom = np.arange(shape.actions * shape.atoms).reshape(shape.actions, -1).T.reshape(-1)
@@ -101,9 +113,9 @@ class _CpuForward:
             values = weights[name][..., by_atom] if name.startswith("output") else weights[name]
             parts.append((_panels if name.endswith("weight") else padded)(values, _cpu.PANEL))
         # A vector load that straddles two cache lines costs two.
-        size, line = sum(part.size for part in parts), 64
-        room = np.empty(size + line, np.float32)
-        self._weights = room[-room.ctypes.data % line // room.itemsize :][:size]
+        size, cache_line = sum(part.size for part in parts), 64
+        room = np.empty(size + cache_line, np.float32)
+        self._weights = room[-room.ctypes.data % cache_line // room.itemsize :][:size]
         np.concatenate(parts, axis=None, out=self._weights)
 
     def __call__(self, features: Buffer, q: Buffer) -> None:
@@ -121,6 +133,8 @@ class _CpuForward:
 
 
 class _CudaForward:
+    """Launches the kernels of forward.cu layer by layer, on a slab of bars at a time."""
+
     def __init__(self, device: Device, shape: NetworkShape, weights: Weights) -> None:
         self._device, self._shape = device, shape
         by_action = weights["output_weight"].reshape(shape.head_width, shape.actions, shape.atoms)
@@ -172,11 +186,6 @@ class _CudaForward:
             "native_head",
             shape.levels * shape.actions * tiled(self._head_bars),
             *(products, bars, -(-shape.head_width // 4), weights["head_bias"], shape.levels),
-            *(
-                weights["output_weight"],
-                shape.actions,
-                weights["output_bias"],
-                weights["support"],
-                q,
-            ),
+            *(weights["output_weight"], shape.actions, weights["output_bias"]),
+            *(weights["support"], q),
         )

@@ -13,13 +13,13 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.nn.forward import NetworkShape
 from fxbt.kernels.records import record
 
-# Gives an atom that only pads a row no mass.
+# The bias of an atom that only pads a row. It is so low that the atom gets no mass.
 NO_LOGIT = -1e30
 _ALIGNMENT = 128  # elements; cuBLAS picks slower kernels for a matrix that is less aligned
 
 
 def span(count: int) -> int:
-    """`count`, padded to whole packs."""
+    """Rounds `count` up to whole packs, which are the eight floats that kernels load at once."""
     return -(-count // _cpu.PACK) * _cpu.PACK
 
 
@@ -29,7 +29,7 @@ def lanes_for(packs: int) -> int:
 
 
 def raw(tensor: Tensor) -> Tensor:
-    """As kernels take what may be fp32 or bf16."""
+    """Views a tensor as bytes, which is how kernels take one that may be fp32 or bf16."""
     return tensor.view(torch.uint8)
 
 
@@ -44,32 +44,38 @@ def arena(
 
 
 class Operands:
-    """The weights of each copy, padded. Layers are the trunk's, then the head, then the output."""
+    """The padded weights of `copies` networks that run side by side.
+
+    `matrices` and `vectors` have an entry for each layer: the trunk's, then the head, then the
+    output.
+    """
 
     def __init__(self, shape: NetworkShape, dtype: torch.dtype, copies: int, place: str) -> None:
         self.shape, self.dtype, self.copies = shape, dtype, copies
         width, head, trunk = span(shape.width), span(shape.head_width), len(shape.trunk_layers())
         outputs = [*[width] * trunk, head, shape.actions * span(shape.atoms)]
-        sides = zip(outputs, [span(shape.features), *outputs], strict=False)
-        self.flat_matrices, self.matrices = arena([(copies, *s) for s in sides], dtype, place)
-        sides_of_vectors = [(2, width)] * trunk
-        sides_of_vectors += [(1 + shape.levels, head), (shape.actions, span(shape.atoms))]
+        shapes = zip(outputs, [span(shape.features), *outputs], strict=False)
+        self.flat_matrices, self.matrices = arena(
+            [(copies, *pair) for pair in shapes], dtype, place
+        )
+        vector_shapes = [(2, width)] * trunk
+        vector_shapes += [(1 + shape.levels, head), (shape.actions, span(shape.atoms))]
         self.flat_vectors, self.vectors = arena(
-            [(copies, *sides) for sides in sides_of_vectors], torch.float32, place
+            [(copies, *pair) for pair in vector_shapes], torch.float32, place
         )
         self.vectors[-1][..., shape.atoms :] = NO_LOGIT
         self.support = torch.zeros(span(shape.atoms), device=place)
 
 
 class Pass:
-    """Holds every layer's input and product for `bars` bars of each copy."""
+    """A forward pass, which holds every layer's input and product for `bars` bars of each copy."""
 
     def __init__(self, device: Device, operands: Operands, bars: int) -> None:
         self.device, self.operands, self.bars = device, operands, bars
         shape, copies = operands.shape, operands.copies
         sizes = {name: size for name, size in shape._asdict().items() if name != "blocks"}
         sizes |= {"is_bf16": int(operands.dtype == torch.bfloat16), "copies": copies}
-        self._geometry = record("PassDims", bars=bars, **sizes).tobytes()
+        self._dims = record("PassDims", bars=bars, **sizes).tobytes()
         self._constants = tuple((f"KNOWN_{name.upper()}", size) for name, size in sizes.items())
         # PyTorch's libraries are the quicker for bf16, and on processors that we have no code for.
         is_tuned = isinstance(device, Cpu) and device.instructions != "portable"
@@ -80,10 +86,11 @@ class Pass:
         self.products = [self.new(copies, bars, matrix.shape[1]) for matrix in before]
 
     def new(self, *shape: int) -> Tensor:
+        """Allocates an uninitialised tensor of the pass's element type, on its device."""
         return self.operands.flat_matrices.new_empty(shape)
 
     def multiply(self, left: Tensor, right: Tensor, out: Tensor, adds: bool = False) -> None:
-        """Stacks of matrices."""
+        """Multiplies stacks of matrices into `out`, or with `adds` adds the product to it."""
         if self.multiplies_by_kernel:
             self.device.launch(
                 "multiply", left.numpy(), right.numpy(), adds, out.numpy(), threads=1
@@ -94,13 +101,13 @@ class Pass:
             torch.bmm(left, right, out=out)
 
     def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
-        """A kernel whose first argument is the pass's geometry."""
+        """Launches a kernel whose first parameter is the PassDims, which this supplies."""
         if self.device.name == "cpu":
             # The extension takes an array several times faster than a tensor.
             arguments = tuple(a.numpy() if isinstance(a, Tensor) else a for a in arguments)
         self.device.launch(
             kernel,
-            self._geometry,
+            self._dims,
             *arguments,
             threads=threads,
             block=block,
@@ -108,10 +115,11 @@ class Pass:
         )
 
     def by_row(self, kernel: str, rows: int, columns: int, *arguments: Any) -> None:
+        """Launches a kernel that works on `rows` rows of `columns` elements with `for_rows`."""
         self.launch(kernel, *arguments, threads=rows * lanes_for(span(columns) // _cpu.PACK))
 
     def encode(self) -> None:
-        """From the first layer's inputs to the head's product."""
+        """Runs from the first layer's inputs to the head's product."""
         operands, rows = self.operands, self.operands.copies * self.bars
         for layer, product in enumerate(self.products):
             self.multiply(self.inputs[layer], operands.matrices[layer].mT, product)
@@ -123,20 +131,23 @@ class Pass:
                 )
 
     def spread(self) -> None:
-        """From the head's product to the output layer's inputs."""
+        """Turns the head's product into the output layer's inputs, a row for each held level."""
         operands = self.operands
         self.by_row(
             "spread_levels",
-            *(operands.copies * self.bars, operands.shape.head_width),
-            *(raw(self.products[-1]), operands.vectors[-2], raw(self.inputs[-1])),
+            operands.copies * self.bars,
+            operands.shape.head_width,
+            raw(self.products[-1]),
+            operands.vectors[-2],
+            raw(self.inputs[-1]),
         )
 
     def logits(self, out: Tensor) -> None:
-        """Of the first len(out) copies."""
+        """Fills `out` with the logits of the first len(out) copies, without their bias."""
         self.multiply(self.inputs[-1][: len(out)], self.operands.matrices[-1][: len(out)].mT, out)
 
     def values(self, logits: Tensor, q: Buffer) -> None:
-        """The copies that gave these logits must be alike."""
+        """Fills `q` from logits. The copies that gave them must have the same weights."""
         operands = self.operands
         rows = len(logits) * self.bars * operands.shape.levels * operands.shape.actions
         arguments = raw(logits), rows, operands.vectors[-1], operands.support, q

@@ -1,0 +1,1 @@
+"""Launches the kernels that make training data: episodes, replay, priorities and targets."""

@@ -1,4 +1,4 @@
-"""The training bars of one or more instruments on the device, and what an agent is to earn."""
+"""The training environment: one or more instruments' bars on the device, and the reward."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +19,8 @@ VARIANCE_FLOOR = 0.1
 
 
 class EnvLeg(NamedTuple):
+    """One instrument's training data. The arrays have an entry for each bar."""
+
     settings: Settings
     bars: Records
     volatility_ticks: NDArray[np.float32]
@@ -26,7 +28,10 @@ class EnvLeg(NamedTuple):
 
 
 class TrainingEnv:
-    """Slot t is the decision at the close of bar t of the legs, joined end to end."""
+    """Holds on the device all that the training kernels need to simulate an action.
+
+    The legs' bars are joined end to end, and slot t is the decision at the close of bar t of those.
+    """
 
     def __init__(self, device: Device, legs: Sequence[EnvLeg]) -> None:
         self.device, self.settings = device, legs[0].settings
@@ -35,21 +40,21 @@ class TrainingEnv:
         for leg, count in zip(legs, counts, strict=True):
             require_shape("volatility", leg.volatility_ticks, count)
             require_shape("books", leg.bars if leg.books is None else leg.books, count)
-        seats = np.empty(sum(counts), DTYPES["BarSlot"])
-        seats["leg"] = np.repeat(np.arange(len(legs)), counts)
-        books, seats["book"] = joined_books([leg.books for leg in legs], counts)
-        seats["bars_left"] = np.concatenate([np.arange(count)[::-1] for count in counts])
-        self.bars_left, self.has_books = seats["bars_left"], len(books) > 0
+        bar_slots = np.empty(sum(counts), DTYPES["BarSlot"])
+        bar_slots["leg"] = np.repeat(np.arange(len(legs)), counts)
+        books, bar_slots["book"] = joined_books([leg.books for leg in legs], counts)
+        bar_slots["bars_left"] = np.concatenate([np.arange(count)[::-1] for count in counts])
+        self.bars_left, self.has_books = bar_slots["bars_left"], len(books) > 0
         arrays = (
             stacked([terms(leg.settings) for leg in legs]),
             self.space.record(),
             stacked([leg.bars for leg in legs]),
             books,
-            seats,
+            bar_slots,
             np.concatenate([leg.volatility_ticks for leg in legs]),
             np.zeros(1, np.int64),
         )
-        # The fields of Markets in rewards.h, which lead a kernel's arguments.
+        # The fields of TrainingEnv in rewards.h, which come first in a kernel's arguments.
         self.arguments = [device.upload(array) for array in arrays]
         self.space_record, self.fault = self.arguments[1], self.arguments[-1]
         objective = record(
@@ -73,6 +78,9 @@ class TrainingEnv:
         return np.repeat(firsts, np.diff(firsts, append=len(self.bars_left)))
 
     def raise_on_fault(self) -> None:
-        """Apart from the kernels that set it, because reading the flag waits for the device."""
+        """Raises if a kernel's ledger has overflowed.
+
+        Launches do not check this themselves, because reading the flag waits for the device.
+        """
         if self.device.download(self.fault)[0]:
             raise InputError(OVERFLOW_ADVICE)

@@ -1,4 +1,4 @@
-"""Prioritised sampling of slots, entirely on the device."""
+"""Prioritised experience replay, entirely on the device. See priorities.h."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from fxbt.kernels.shapes import require_shape
 
 
 class Priorities:
+    """A priority for each slot, which is a training bar or a stored transition."""
+
     def __init__(self, device: Device, initial: NDArray[np.floating]) -> None:
         """`initial` has a priority for each slot, where 1 is typical and 0 is never drawn.
 
@@ -27,7 +29,7 @@ class Priorities:
         self._refused = device.upload(np.zeros(1, np.int64))
 
     def sample(self, batch: int, seed: int, update: Buffer, beta: Buffer) -> tuple[Buffer, Buffer]:
-        """Ascending slots and their importance weights.
+        """Draws `batch` slots, and returns them in ascending order with their importance weights.
 
         `update` and `beta` are one-element buffers, so that a CUDA graph reads them afresh.
         """
@@ -50,12 +52,17 @@ class Priorities:
         return slots, weights
 
     def update(self, slots: Buffer, errors: Buffer, exponent: float) -> None:
-        """Set the slots of a sample to errors ** exponent."""
+        """Sets the priorities of a sample's slots to errors ** exponent."""
         require_shape("errors", errors, len(slots))
         self._device.launch(
             "update_priorities",
-            *(slots, errors, len(slots), exponent),
-            *(self.values, self.tile_sums, self._refused),
+            slots,
+            errors,
+            len(slots),
+            exponent,
+            self.values,
+            self.tile_sums,
+            self._refused,
             threads=len(slots),
         )
 

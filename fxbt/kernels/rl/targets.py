@@ -1,4 +1,4 @@
-"""Counterfactual targets: one sampled bar teaches every action from every held level."""
+"""Counterfactual targets: one sampled bar gives a target for every action from every held level."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from fxbt.kernels.shapes import require_shape
 
 
 def counterfactual_targets(
-    markets: TrainingEnv,
+    env: TrainingEnv,
     slots: Buffer,
     q_t: Buffer,
     q_between: Buffer,
@@ -19,7 +19,7 @@ def counterfactual_targets(
 
     targets.h explains the inputs. Each slot must have `train.steps` bars after it.
     """
-    device, settings, space = markets.device, markets.settings, markets.space
+    device, settings, space = env.device, env.settings, env.space
     batch, levels, atoms = len(slots), space.levels, settings.network.atoms
     cells = batch, levels, space.size
     require_shape("q_t", q_t, *cells)
@@ -31,7 +31,7 @@ def counterfactual_targets(
     rows = batch * levels * space.size
     device.launch(
         "counterfactual_targets",
-        *(*markets.arguments, markets.objective, markets.moments, slots, rows),
+        *(*env.arguments, env.objective, env.moments, slots, rows),
         *(q_t, q_between, q_next, probabilities_next, targets, gains, clipped),
         threads=rows,
     )

@@ -1,0 +1,1 @@
+"""Launches the simulator: choosing actions, backtests and sweeps."""

@@ -13,6 +13,11 @@ from fxbt.kernels.shapes import require_shape
 
 @dataclass(frozen=True)
 class ActionSpace:
+    """An agent's choices, in three branches: an exposure level, an order type and an urgency.
+
+    Levels are evenly spaced from fully short to fully long. An urgency is one of the price offsets.
+    """
+
     levels: int
     orders: tuple[str, ...]
     offsets_ticks: tuple[int, ...]
@@ -77,8 +82,13 @@ def select_actions(
     actions, q_gaps = device.empty(cells, ACTION), device.empty((bars, space.levels), np.float32)
     device.launch(
         "select_actions",
-        *(uploaded_space, q, cells, hold_bars, min_q_gap),
-        *(actions, q_gaps),
+        uploaded_space,
+        q,
+        cells,
+        hold_bars,
+        min_q_gap,
+        actions,
+        q_gaps,
         threads=cells,
     )
     return ActionTable(space, actions, q_gaps)

@@ -1,4 +1,7 @@
-"""One account on a device, which records all that it does."""
+"""Runs one account through bars on a device, and records its fills, decisions and equity.
+
+A leg is one instrument of the account, and a row is one bar of one leg, in order of close.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +18,7 @@ from fxbt.kernels.sim.decisions import Decisions, pack
 from fxbt.kernels.sim.params import OVERFLOW_ADVICE
 from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
 
-# A GPU thread takes about a microsecond a row, so stretches are short.
+# A GPU thread takes about a microsecond a row, so the segments of a parallel scan are short.
 SEGMENT_ROWS = 32
 _MARKS = {"position_lots": np.int64, "net_pnl": np.float64, "equity": np.float64}
 
@@ -48,17 +51,27 @@ class BatchResult:
 
 
 def fault_text(faults: Records) -> str:
+    """Explains to the user why ledgers with these fault codes stopped."""
     return OVERFLOW_ADVICE if OVERFLOWED in faults else "the strategy gave no valid action"
 
 
 def guarded(limits: Records) -> Records:
-    """With the risk layer on even if no rule is, so that a cause can be imposed."""
+    """Returns `limits` with the risk layer on even if no rule is.
+
+    Paper trading needs this to impose a cause, such as the kill switch, from outside the account.
+    """
     limits = limits.copy()
     limits["any_rule"] = 1
     return limits
 
 
 class Backtester:
+    """One account, whose state stays on the device from one batch of bars to the next.
+
+    `terms` and `limits` have a record for each leg. With `takes_imposed`, a row may carry a cause
+    from outside the account that restricts trading.
+    """
+
     def __init__(
         self, device: Device, terms: Records, limits: Records, takes_imposed: bool = False
     ) -> None:
@@ -72,40 +85,38 @@ class Backtester:
         self.scans_in_parallel = device.name == "cuda"
 
     def legs(self) -> Records:
+        """Downloads each leg's state: its ledger, its waiting order and its profit."""
         return self._device.download(self._legs, DTYPES["Leg"])
 
     def advance(
         self, batch: BarBatch, decisions: Sequence[Decisions | None], market: Sequence[Buffer] = ()
     ) -> BatchResult:
-        """`market` is the batch on this device, if it is there already."""
+        """Runs the account through `batch`, following each leg's decisions.
+
+        `market` is the result of `batch.uploaded`, if the batch is on this device already.
+        """
         device, count = self._device, len(batch.rows)
         sources, arrays = pack(device, decisions, batch.bar_counts)
         flags = compiled_flags(
             device, self._flags | (ScanFlag.BOOKS if len(batch.books) else 0), sources
         )
-        settings, market = (
-            [*self._settings, device.upload(sources)],
-            market or batch.uploaded(device),
-        )
+        settings = [*self._settings, device.upload(sources)]
+        market = market or batch.uploaded(device)
         # Room for the most that the rows could give. What is not written costs nothing.
         fill_room = 4 * count + BOOK_DEPTH * len(batch.books)
         marks = {name: device.empty(count, kind) for name, kind in _MARKS.items()}
         chosen = device.empty(count, ACTION)
         fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
-        records, interventions = (
-            [*marks.values(), chosen, fills, fill_legs],
-            device.empty(0, DTYPES["Intervention"]),
-        )
+        records = [*marks.values(), chosen, fills, fill_legs]
+        interventions = device.empty(0, DTYPES["Intervention"])
         done = None
         if self.scans_in_parallel and flags == ScanFlag.BY_TABLE:
             levels, (bars, _, rows) = int(sources["space.levels"][0]), market
             done = self._scan_segments(count, levels, [*settings, bars, rows, arrays[1]], records)
-        # After a fault too, since only a walk in order can say where the first one is.
+        # This also runs after a parallel scan met a fault, as only it can say where the first is.
         if done is None or done["rows"] < count:
-            interventions, counts = (
-                device.empty(5 * count, DTYPES["Intervention"]),
-                device.empty(1, DTYPES["Counts"]),
-            )
+            interventions = device.empty(5 * count, DTYPES["Intervention"])
+            counts = device.empty(1, DTYPES["Counts"])
             device.launch(
                 "backtest_rows",
                 *(flags, *settings, self._leg_count, *market, *arrays, count),
@@ -120,27 +131,32 @@ class Backtester:
             when = np.datetime64(int(open_ns), "ns").astype("M8[s]")
             raise InputError(f"at the bar of {when}Z, {fault_text(self.legs()['ledger.fault'])}")
 
-        def kept(buffer: Buffer, length: Any, struct: np.dtype[np.void] | None = None) -> Records:
-            """On the CPU a copy, so that the spare room is freed."""
+        def written(
+            buffer: Buffer, length: Any, struct: np.dtype[np.void] | None = None
+        ) -> Records:
+            """Downloads the part that was written. The CPU copies it, to free the spare room."""
             part = buffer[:length]
             return device.download(part.copy() if device.name == "cpu" else part, struct)
 
         return BatchResult(
             {name: device.download(values) for name, values in marks.items()},
             device.download(chosen, ACTION),
-            kept(fills, done["fills"], FILL),
-            kept(fill_legs, done["fills"]),
-            kept(interventions, done["interventions"], DTYPES["Intervention"]),
+            written(fills, done["fills"], FILL),
+            written(fill_legs, done["fills"]),
+            written(interventions, done["interventions"], DTYPES["Intervention"]),
         )
 
     def _scan_segments(
         self, rows: int, levels: int, inputs: list[Buffer], records: list[Buffer]
     ) -> Records:
-        """See parallel_scan.cu. After a fault, the account is as it was."""
+        """Runs the parallel scan of parallel_scan.cu, and returns its Counts.
+
+        After a fault, the count of rows is 0 and the account is as it was.
+        """
         device, segments = self._device, -(-rows // SEGMENT_ROWS)
         group_segments = math.isqrt(segments)
         groups = -(-segments // group_segments)
-        cuts = record(
+        split = record(
             "Segmentation",
             rows=rows,
             levels=levels,
@@ -149,14 +165,13 @@ class Backtester:
             group_segments=group_segments,
             groups=groups,
         ).tobytes()
-        results, by_group = (
-            device.empty(n * levels, DTYPES["SegmentResult"]) for n in (segments, groups)
-        )
+        results = device.empty(segments * levels, DTYPES["SegmentResult"])
+        by_group = device.empty(groups * levels, DTYPES["SegmentResult"])
         segment_ends = device.empty(segments, DTYPES["SegmentEnd"])
         counts, legs = device.upload(record("Counts", rows=rows)), self._legs
 
         def launch(kernel: str, threads: int, *arguments: Buffer) -> None:
-            device.launch(kernel, cuts, *arguments, threads=threads, block=32)
+            device.launch(kernel, split, *arguments, threads=threads, block=32)
 
         launch("survey_segments", len(results), *inputs, legs, results)
         launch("chain_segments", len(by_group), results, by_group)

@@ -13,7 +13,10 @@ from fxbt.kernels.records import ACTION, DTYPES, RULE_KINDS, Records, as_bytes, 
 from fxbt.kernels.shapes import require_shape
 from fxbt.kernels.sim.actions import ActionSpace, ActionTable
 
-EXPOSURES_SOURCE, TABLE_SOURCE, RULE_SOURCE = range(3)
+# The kinds of DecisionSource.
+EXPOSURES_SOURCE: int = _cpu.EXPOSURES_SOURCE
+TABLE_SOURCE: int = _cpu.TABLE_SOURCE
+RULE_SOURCE: int = _cpu.RULE_SOURCE
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Rules:
 
 @dataclass(frozen=True)
 class RuleInputs:
+    """The decisions of a built-in rule: its variants, and the statistics that it reads."""
+
     rules: Rules  # a backtest follows the first
     rolling_stats: Records  # ends with the chunk's bars, after as many as the rule looks back over
 
@@ -36,27 +41,27 @@ Decisions = ActionTable | RuleInputs | NDArray[np.float64]
 
 
 def build_rolling_stats(earlier: Records, bars: Records, lookback: int) -> tuple[Records, int]:
-    """Over both runs of bars, and the range of their closes in ticks."""
-    rolling_stats, ends = (
-        np.empty(len(earlier) + len(bars) + 1, DTYPES["RollingStats"]),
-        np.empty(2, np.int64),
-    )
+    """Returns the statistics of `earlier` and then `bars`, and their closes' range in ticks."""
+    rolling_stats = np.empty(len(earlier) + len(bars) + 1, DTYPES["RollingStats"])
+    close_range = np.empty(2, np.int64)
     first, second = (
         as_bytes(np.require(part, requirements=["C", "A"])) for part in (earlier, bars)
     )
     _cpu.build_rolling_stats(
-        first, len(first), second, len(second), lookback, as_bytes(rolling_stats), ends
+        first, len(first), second, len(second), lookback, as_bytes(rolling_stats), close_range
     )
-    return rolling_stats, int(ends[1] - ends[0])
+    return rolling_stats, int(close_range[1] - close_range[0])
 
 
 def set_space(source: Records, space: ActionSpace) -> None:
+    """Copies an action space into a DecisionSource record."""
     branches = space.record()
     for name in branches.dtype.names or ():
         source[f"space.{name}"] = branches[name]
 
 
 def set_rules(sources: Records, rules: Rules) -> None:
+    """Copies the first variants of a rule into DecisionSource records, one into each."""
     sources["rule.kind"] = RULE_KINDS.index(rules.kind)
     sources["rule.windows"] = rules.windows[: len(sources)]
     sources["rule.levels"] = rules.levels[: len(sources)]
@@ -65,7 +70,11 @@ def set_rules(sources: Records, rules: Rules) -> None:
 def pack(
     device: Device, decisions: Sequence[Decisions | None], bar_counts: Sequence[int]
 ) -> tuple[Records, list[Buffer]]:
-    """A plan for each leg, and the exposures, table and trails that the plans point into."""
+    """Lays out the legs' decisions for the scan.
+
+    Returns a DecisionSource for each leg, and the three buffers that those point into: exposures,
+    action tables and rolling statistics.
+    """
     sources = np.zeros(len(decisions), DTYPES["DecisionSource"])
     sources["first_bar"] = np.cumsum(bar_counts) - bar_counts
     exposures: list[Records] = []

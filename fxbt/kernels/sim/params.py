@@ -1,4 +1,4 @@
-"""Settings, in the units that the kernels work in."""
+"""Converts settings to the structs that the simulator reads, in lots and half-ticks."""
 
 import math
 from statistics import NormalDist
@@ -16,12 +16,20 @@ FUNDING_YEAR_NS = 365 * 86_400 * 10**9
 VAR_SIGMAS = NormalDist().inv_cdf(0.99)
 # The fields of Limits that switch a rule on.
 LIMIT_RULES = (
-    *("max_drawdown", "max_daily_loss", "max_var", "position_limit_lots", "flatten_ns"),
-    *("margin_per_lot", "margin_per_notional", "bar_volatility_target", "kelly_fraction"),
+    "max_drawdown",
+    "max_daily_loss",
+    "max_var",
+    "position_limit_lots",
+    "flatten_ns",
+    "margin_per_lot",
+    "margin_per_notional",
+    "bar_volatility_target",
+    "kelly_fraction",
 )
 
 
 def terms(settings: Settings) -> Records:
+    """Builds the Terms of ledger.h: one instrument's sizes, costs, stop and target."""
     instrument, costs = settings.instrument, settings.costs
     lot = exact(instrument.lot_size)
     money_per_halftick = instrument.tick / 2 * exact(instrument.multiplier) * lot
@@ -55,6 +63,7 @@ def terms(settings: Settings) -> Records:
 def limits(
     settings: Settings, money_per_halftick: float, bars_per_year: float, days_per_year: float
 ) -> Records:
+    """Builds the Limits of risk.h: one instrument's risk rules, and its account's."""
     account, risk = settings.account, settings.risk
     rules = {
         "max_drawdown": risk.max_drawdown,

@@ -1,6 +1,6 @@
-"""Which build of the scan an account needs. See specialisation.h."""
+"""Chooses the build of the scan that has the features an account needs. See specialisation.h."""
 
-from enum import IntFlag, auto
+from enum import IntFlag
 
 import numpy as np
 
@@ -12,34 +12,40 @@ from fxbt.kernels.sim.params import LIMIT_RULES
 
 
 class ScanFlag(IntFlag):
-    SEVERAL_LEGS = auto()
-    BOOKS = auto()
-    STOPS = auto()
-    FUNDING_OR_VOLUME = auto()
-    LIMITS = auto()
-    BY_EXPOSURES = auto()
-    BY_TABLE = auto()
-    BY_SMA = auto()
-    BY_BREAKOUT = auto()
-    BY_MEAN_REVERSION = auto()
+    """A feature that the scan can be compiled with. The BY_ flags are sources of decisions."""
+
+    SEVERAL_LEGS = _cpu.SEVERAL_LEGS
+    BOOKS = _cpu.BOOKS
+    STOPS = _cpu.STOPS
+    FUNDING_OR_VOLUME = _cpu.FUNDING_OR_VOLUME
+    LIMITS = _cpu.LIMITS
+    BY_EXPOSURES = _cpu.BY_EXPOSURES
+    BY_TABLE = _cpu.BY_TABLE
+    BY_SMA = _cpu.BY_SMA
+    BY_BREAKOUT = _cpu.BY_BREAKOUT
+    BY_MEAN_REVERSION = _cpu.BY_MEAN_REVERSION
 
 
 def account_flags(terms: Records, limits: Records, has_books: bool) -> int:
-    """Of any of the accounts in `terms` and `limits`, which are [..., legs]."""
-    found = {
+    """Returns the flags that any of the accounts needs. `terms` and `limits` are [..., legs]."""
+    needed = {
         ScanFlag.SEVERAL_LEGS: terms.shape[-1] > 1,
         ScanFlag.BOOKS: has_books,
         ScanFlag.STOPS: terms["stop_ticks"].any() or terms["target_ticks"].any(),
         ScanFlag.FUNDING_OR_VOLUME: terms["funding_per_ns"].any() or terms["lots_per_volume"].any(),
         ScanFlag.LIMITS: any(limits[name].any() for name in LIMIT_RULES),
     }
-    return sum(use for use, is_used in found.items() if is_used)
+    return sum(flag for flag, is_needed in needed.items() if is_needed)
 
 
 def compiled_flags(device: Device, of_account: int, sources: Records) -> int:
-    """What the account and its plans use, or on the CPU the narrowest build that covers that."""
-    arrays = sources["kind"] + (sources["kind"] == RULE_SOURCE) * sources["rule.kind"]
-    flags = int(of_account) | int(np.bitwise_or.reduce(int(ScanFlag.BY_EXPOSURES) << arrays, None))
+    """Returns the flags of the build to launch for an account and its decision sources.
+
+    CUDA compiles exactly what they need. The CPU takes the narrowest existing build that covers it.
+    """
+    # The BY_ flags are consecutive bits, in the order of the source kinds and then the rule kinds.
+    shifts = sources["kind"] + (sources["kind"] == RULE_SOURCE) * sources["rule.kind"]
+    flags = int(of_account) | int(np.bitwise_or.reduce(int(ScanFlag.BY_EXPOSURES) << shifts, None))
     if device.name == "cuda":
         return flags
     # These two must match exactly, since a batch leaves out the fields that it has no use for.

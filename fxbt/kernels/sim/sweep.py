@@ -1,4 +1,4 @@
-"""Many accounts on a device, which keep only statistics."""
+"""Runs many accounts through the same bars on a device, keeping only statistics of each."""
 
 from collections.abc import Callable
 
@@ -34,20 +34,21 @@ class Sweeper:
         arrays: list[Buffer],
         on_steps: Callable[[int], None] = lambda _: None,
     ) -> tuple[Records, Records]:
-        """Each of plans [variants, legs] under each setting: tallies [runs], legs [runs, legs].
+        """Runs each variant in `sources` [variants, legs] under each setting.
 
-        `on_steps` is told how many steps, which are runs times rows, each launch takes.
+        Returns the runs' statistics [runs] and their final legs [runs, legs]. `on_steps` is told
+        how many steps, which are runs times rows, each launch takes.
         """
         device, runs = self._device, len(sources) * self._setting_count
         legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
-        accounts, all_stats = (
-            device.upload(np.zeros(runs, DTYPES[s])) for s in ("Account", "RunStats")
-        )
-        planned, flags = device.upload(sources), compiled_flags(device, self._flags, sources)
+        accounts = device.upload(np.zeros(runs, DTYPES["Account"]))
+        all_stats = device.upload(np.zeros(runs, DTYPES["RunStats"]))
+        uploaded = device.upload(sources)
+        flags = compiled_flags(device, self._flags, sources)
         for first, end in zip([0, *self._ends], self._ends, strict=False):
             device.launch(
                 "sweep_rows",
-                *(flags, *self._settings, planned, self._leg_count, *self._market, *arrays),
+                *(flags, *self._settings, uploaded, self._leg_count, *self._market, *arrays),
                 *(first, end, runs, self._setting_count, device.workers, legs, accounts, all_stats),
                 threads=runs,
                 block=64,

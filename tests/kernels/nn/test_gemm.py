@@ -20,7 +20,9 @@ def test_products_match_float64(instructions, sizes, adds, transposed):
     left, right = stack("left", rows, depth), stack("right", depth, columns)
     out = stack("out", rows, columns + 3)
     expected = out.astype(float)
-    expected[..., :columns] = left.astype(float) @ right + adds * out[..., :columns]
+    expected[..., :columns] = left.astype(float) @ right
+    if adds:
+        expected[..., :columns] += out[..., :columns]
     Cpu(instructions).launch("multiply", left, right, adds, out[..., :columns], threads=1)
     np.testing.assert_allclose(out, expected, 0, 2e-4)
 

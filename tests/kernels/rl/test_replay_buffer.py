@@ -43,36 +43,35 @@ def played(legs, space, episode, qs):
 @pytest.mark.parametrize(("episodes", "updates"), [(1, 30), (131, 5), (20, 19)])
 def test_episodes_and_their_returns_match_plain_loops(device, episodes, updates):
     random, rows = np.random.default_rng(episodes), 8
-    plan = {"episodes": episodes, "buffer": rows * episodes, "episode_bars": 6, "exploration": 0.25}
-    legs = random_legs(random, train=SHAPED | plan | {"steps": 3, "seed": 7})
-    markets, train = TrainingEnv(device, legs), legs[0].settings.train
-    markets.moments = device.upload(np.float32(MOMENTS))
-    experience, space = ReplayBuffer(markets), markets.space
+    collection = {
+        "episodes": episodes,
+        "buffer": rows * episodes,
+        "episode_bars": 6,
+        "exploration": 0.25,
+    }
+    legs = random_legs(random, train=SHAPED | collection | {"steps": 3, "seed": 7})
+    env, train = TrainingEnv(device, legs), legs[0].settings.train
+    env.moments = device.upload(np.float32(MOMENTS))
+    replay, space = ReplayBuffer(env), env.space
     qs = random.normal(size=(updates, episodes, space.size)).astype(np.float32)
     expected = np.array([played(legs, space, e, qs) for e in range(episodes)], float).swapaxes(0, 1)
     for update, q in enumerate(qs):
         counter = device.upload(np.array([update]))
-        slots, held = (device.download(part).tolist() for part in experience.start(counter))
-        written, gains = map(device.download, experience.play(counter, device.upload(q)))
-        stored = device.download(experience.buffer, TRANSITION)[written]
+        slots, held = (device.download(part).tolist() for part in replay.start(counter))
+        written, gains = map(device.download, replay.play(counter, device.upload(q)))
+        stored = device.download(replay.buffer, TRANSITION)[written]
         np.testing.assert_allclose(stored.tolist(), expected[update], 1e-6, 1e-6)
         assert [slots, held] == expected[update, :, [0, 6]].tolist()
         assert gains.tolist() == stored["gain"].tolist()
 
     kept = [(u, e) for u in range(max(0, updates - rows), updates) for e in range(episodes)]
     picks = device.upload(np.array([u % rows * episodes + e for u, e in kept]))
-    places, returns, taken = experience.unroll(counter, picks)
+    places, returns, taken = replay.unroll(counter, picks)
     q_next = random.normal(size=(len(kept), space.levels)).astype(np.float32)
     ahead = random.dirichlet(np.ones(21), q_next.shape).astype(np.float32)
-    targets, _ = map(
-        device.download, experience.targets(returns, *map(device.upload, (q_next, ahead)))
-    )
-    places, taken, support, lengths = (
-        device.download(places),
-        device.download(taken),
-        np.linspace(-4, 4, 21),
-        set(),
-    )
+    targets, _ = map(device.download, replay.targets(returns, *map(device.upload, (q_next, ahead))))
+    places, taken = device.download(places), device.download(taken)
+    support, lengths = np.linspace(-4, 4, 21), set()
     for sample, (update, episode) in enumerate(kept):
         first, *later = expected[update : update + 3, episode]
         run = [first]
@@ -96,16 +95,16 @@ def test_episodes_and_their_returns_match_plain_loops(device, episodes, updates)
 def test_a_return_bootstraps_at_a_time_limit_and_never_runs_into_the_next_episode(device):
     train = {"steps": 3, "discount": 0.5, "episodes": 1, "buffer": 3}
     settings = make_settings(actions={"orders": ["market"]}, train=train)
-    experience = ReplayBuffer(
+    replay = ReplayBuffer(
         TrainingEnv(device, [EnvLeg(settings, make_bars(*[(1,) * 4] * 9), np.ones(9, "f4"))])
     )
     stored = np.zeros(3, TRANSITION)
     stored["gain"], stored["is_last"] = [1, 1, 100], [0, 1, 0]
-    experience.buffer = device.upload(stored)
-    _, returns, _ = experience.unroll(device.upload(np.array([2])), device.upload(np.array([0])))
+    replay.buffer = device.upload(stored)
+    _, returns, _ = replay.unroll(device.upload(np.array([2])), device.upload(np.array([0])))
     support = np.linspace(-20, 20, 21)
     worth_4 = np.tile(support == 4, (1, 3, 1)).astype("f4")
-    targets, _ = experience.targets(
+    targets, _ = replay.targets(
         returns, device.upload(np.zeros((1, 3), "f4")), device.upload(worth_4)
     )
     assert device.download(targets)[0] @ support == pytest.approx(2.5, abs=1e-5)

@@ -12,19 +12,17 @@ SHAPED = {"sharpe_weight": 0.7, "idle_weight": 0.05, "inventory_weight": 0.2}
 
 
 def build_all(device, legs, moments, slots, *networks):
-    markets = TrainingEnv(device, legs)
-    markets.moments = device.upload(np.float32(moments))
+    env = TrainingEnv(device, legs)
+    env.moments = device.upload(np.float32(moments))
     inputs = (device.upload(np.asarray(values, np.float32)) for values in networks)
-    built = counterfactual_targets(markets, device.upload(np.asarray(slots)), *inputs)
-    markets.raise_on_fault()
+    built = counterfactual_targets(env, device.upload(np.asarray(slots)), *inputs)
+    env.raise_on_fault()
     return list(map(device.download, built))
 
 
 def build(device, settings, bars, volatility, slots, q_t, *networks, moments=(0, 1), books=None):
-    legs, none_between = (
-        [EnvLeg(settings, bars, np.float32(volatility), books)],
-        q_t[:, None][:, :0],
-    )
+    legs = [EnvLeg(settings, bars, np.float32(volatility), books)]
+    none_between = q_t[:, None][:, :0]
     return build_all(device, legs, moments, slots, q_t, none_between, *networks)[0]
 
 

@@ -28,7 +28,7 @@ def held_level(levels, size, position):
     return min(range(levels), key=lambda k: (abs(lots[k] - position), abs(k - levels // 2)))
 
 
-class Book:
+class ExactLedger:
     """One instrument's cash and position. Prices are in ticks."""
 
     def __init__(self, settings):
@@ -157,8 +157,8 @@ def as_dict(bar):
     return dict(zip(bar.dtype.names, bar.tolist(), strict=True))
 
 
-class Trader(Book):
-    """A book with a script and the rules that restrain it. Sessions are UTC dates."""
+class Trader(ExactLedger):
+    """A ledger with a script of decisions, under the risk rules. Sessions are UTC dates."""
 
     def __init__(self, context, bars, script, space):
         super().__init__(context.settings)
@@ -166,15 +166,15 @@ class Trader(Book):
         self.risk, self.max_lots = self.settings.risk, self.settings.max_lots
         self.order, self.asked, self.marks = (0, "market", 0, "signal"), [0, 0], []
         self.variance = self.edge_mean = self.edge_square = self.size = 0
-        self.size_cause = self.forced = self.noted = None
+        self.size_cause = self.forced = self.reported = None
 
     def advance(self):
         before, t = self.bar, len(self.marks)
         if self.forced and self.bars[t]["open_ns"] >= self.forced["since_ns"]:
             cause = self.forced["cause"]
-            if (self.lots or self.order[0]) and (self.noted or [None])[0] != cause:
+            if (self.lots or self.order[0]) and (self.reported or [None])[0] != cause:
                 self.interventions.append((self.bars[t]["open_ns"], cause, self.order[0], 0))
-                self.noted = cause, 0
+                self.reported = cause, 0
             self.order = 0, "market", 0, "risk"
         self.run(self.bars[t], *self.order)
         self.order = self.lots, "market", 0, "signal"
@@ -210,7 +210,8 @@ class Trader(Book):
         if risk.kelly_fraction:
             kelly = self.edge_mean / self.edge_square if self.edge_square else 0
             sizes.append((risk.kelly_fraction * max(equity, 0) * kelly / self.tick_value, "kelly"))
-        sizes[1:] = [(max(lots, 0) * (len(self.marks) > 20), cause) for lots, cause in sizes[1:]]
+        has_estimates = len(self.marks) > 20
+        sizes[1:] = [(max(lots, 0) if has_estimates else 0, cause) for lots, cause in sizes[1:]]
         ideal, cause = min(sizes, key=lambda size: size[0])
         if not cause or not ideal or abs(ideal - self.size) > risk.resize_band * self.size:
             self.size, self.size_cause = ideal, cause
@@ -232,7 +233,7 @@ class Trader(Book):
             caps.append((int(exact(risk.position_limit) / self.lot), "position_limit"))
         if risk.max_var:
             free = risk.max_var * equity - sum(abs(o.order[0]) * o.var_per_lot() for o in others)
-            caps.append((self.affordable(free, self.var_per_lot()) * (t >= 20), "var"))
+            caps.append((self.affordable(free, self.var_per_lot()) if t >= 20 else 0, "var"))
         if self.margin_per_lot():
             used = sum(max(abs(o.order[0]), abs(o.lots)) * o.margin_per_lot() for o in others)
             can_open = self.affordable(equity - used, self.margin_per_lot())
@@ -268,13 +269,14 @@ class Trader(Book):
             cause = (cause or self.blocked[1]) if self.lots or asked else None
         else:
             caps = [(abs(target), scale[1] if abs(target) < abs(asked) else None), room]
-            caps += [(can_open, imposed or "margin")] * (sign(target) != sign(self.lots))
+            if sign(target) != sign(self.lots):
+                caps.append((can_open, imposed or "margin"))
             lots, cause = min(caps, key=lambda cap: cap[0])
             is_forced = cause and unchanged and lots < abs(self.lots)
             self.order = sign(target) * lots, *(("market", 0, "risk") if is_forced else how)
-        if cause and (cause, self.order[0]) != self.noted:
+        if cause and (cause, self.order[0]) != self.reported:
             self.interventions.append((close_ns, cause, asked, self.order[0]))
-        self.noted = cause, self.order[0]
+        self.reported = cause, self.order[0]
 
 
 def run_account(legs, imposed=()):

@@ -95,11 +95,8 @@ def test_training_uses_the_same_fills(tmp_path, device):
     q[:, :, 4] = 1  # limit orders, at the touch
     ahead = np.zeros((count, 3, 3)), np.full((count, 3, 3, 3), 1 / 3)
     market = context.settings, bars, np.ones(count + 1)
-    rewards = build(device, *market, np.arange(count), q, *ahead, books=series.books) @ [
-        -100,
-        0,
-        100,
-    ]
+    targets = build(device, *market, np.arange(count), q, *ahead, books=series.books)
+    rewards = targets @ [-100, 0, 100]
     closes_ns, expected = bars["close_ns"], []
     for t in range(count):
         fills = follow(steps, closes_ns[t], 10**7, closes_ns[t + 1], 9, "limit", 0)
@@ -138,6 +135,7 @@ def test_a_sweep_over_books_equals_its_backtests(tmp_path, device_name):
 
 
 def quoted(tmp_path, device, lines, choice, size=1):
+    """Returns the fills of an agent that takes the action `choice` at every bar of these quotes."""
     text = "time,bid,bid_size,ask,ask_size\n" + "\n".join(f"2024-01-{line}" for line in lines)
     market = load(saved(tmp_path / "quotes.csv", text))
     context = InstrumentContext(market.info, make_settings(account={"max_position": size}))

@@ -1,4 +1,4 @@
-"""An agent's path walked in parallel, against the same path walked in order."""
+"""The parallel scan of an agent's backtest, against the sequential scan."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,8 @@ COSTS = {
 }
 
 
-def walk(device, in_parallel, settings, bars, script, cuts=()):
+def run_scan(device, in_parallel, settings, bars, script, cuts=()):
+    """Returns each batch's records and the final legs as bytes, and the kernels launched."""
     contexts, launched, launch = [make_context(settings)], set(), device.launch
     account, found = Backtester(device, *account_records(contexts)), []
     account.scans_in_parallel = in_parallel
@@ -29,8 +30,8 @@ def walk(device, in_parallel, settings, bars, script, cuts=()):
     space = ActionSpace(script.shape[1], ("ioc", "market", "limit"), (0, 1, 3))
     for part, choices in zip(np.split(bars, cuts), np.split(script, cuts), strict=True):
         batch = batch_of(contexts, [BarSeries(part, {})])
-        steps = account.advance(batch, [make_table(device, space, choices)])
-        records = vars(steps) | steps.marks
+        result = account.advance(batch, [make_table(device, space, choices)])
+        records = vars(result) | result.marks
         found.append({name: records[name].tobytes() for name in records if name != "marks"})
     device.launch = launch
     return found, account.legs().tobytes(), launched
@@ -50,11 +51,12 @@ def test_every_record_has_the_same_bits(device, levels, max_lots, activity, is_l
     random, count = np.random.default_rng(levels * max_lots), 5000
     settings = make_settings(account={"max_position": max_lots}, costs=COSTS)
     bars = random_bars(random, count, rolls=40)
-    script = random_script(random, count, levels, activity, is_long_only * (levels // 2 + 1))
+    lowest = levels // 2 + 1 if is_long_only else 0
+    script = random_script(random, count, levels, activity, lowest)
     script[-9:] = [levels // 2, 1, 0]
     cuts = np.cumsum([1, SEGMENT_ROWS, SEGMENT_ROWS + 1, 3000])
-    *expected, _ = walk(Cpu(), False, settings, bars, script, cuts)
-    *found, launched = walk(device, True, settings, bars, script, cuts)
+    *expected, _ = run_scan(Cpu(), False, settings, bars, script, cuts)
+    *found, launched = run_scan(device, True, settings, bars, script, cuts)
     assert "backtest_rows" not in launched
     assert found == expected
 
@@ -63,19 +65,19 @@ def test_a_bad_action_matters_only_on_the_path(device):
     random, settings = np.random.default_rng(0), make_settings()
     bars, script = random_bars(random, 500), random_script(random, 500, 3, activity=0)
     script[300, 0, 0] = 200
-    assert "backtest_rows" not in walk(device, True, settings, bars, script)[2]
+    assert "backtest_rows" not in run_scan(device, True, settings, bars, script)[2]
     script[300, 1, 0] = 200
     when = np.datetime64(int(bars["open_ns"][300]), "ns").astype("M8[s]")
     with pytest.raises(InputError, match=f"{when}Z, the strategy gave no valid action"):
-        walk(device, True, settings, bars, script)
+        run_scan(device, True, settings, bars, script)
 
 
-def test_a_total_that_overflows_across_stretches_is_refused_at_the_same_bar(device):
+def test_a_total_that_overflows_across_segments_is_refused_at_the_same_bar(device):
     random, settings = np.random.default_rng(0), make_settings(account={"max_position": 2**20})
     bars, messages = random_bars(random, 5000, start_ticks=2**29), set()
     for place, in_parallel in ((Cpu(), False), (device, True)):
         with pytest.raises(InputError, match="overflow") as raised:
-            walk(
+            run_scan(
                 place,
                 in_parallel,
                 settings,
@@ -96,7 +98,7 @@ def test_a_total_that_overflows_across_stretches_is_refused_at_the_same_bar(devi
     ],
     ids=str,
 )
-def test_a_rule_that_depends_on_the_path_keeps_the_walk_in_order(sections):
+def test_a_rule_that_depends_on_the_path_keeps_the_scan_sequential(sections):
     random = np.random.default_rng(0)
     bars, script = random_bars(random, 100), random_script(random, 100, 3, 1)
-    assert walk(Cpu(), True, make_settings(**sections), bars, script)[2] == {"backtest_rows"}
+    assert run_scan(Cpu(), True, make_settings(**sections), bars, script)[2] == {"backtest_rows"}

@@ -80,10 +80,8 @@ def random_case(seed, count=160, rule_chance=0.4):
                 "kelly_bars": 30,
             },
         )
-        bars, bar_ns = (
-            random_bars(random, count, rolls=5),
-            int(random.choice([30, 60, 90])) * MINUTE_NS,
-        )
+        bars = random_bars(random, count, rolls=5)
+        bar_ns = int(random.choice([30, 60, 90])) * MINUTE_NS
         bars["volume"] *= max(1, lot / 10)
         bars["open_ns"] = START_NS + bar_ns * random.choice([1, 1, 1, 1, 3], count).cumsum()
         bars["close_ns"] = bars["open_ns"] + bar_ns
@@ -100,7 +98,7 @@ def random_case(seed, count=160, rule_chance=0.4):
 
 
 def random_causes(seed, legs):
-    """For one case in four, stretches of what paper trading imposes."""
+    """For one case in four, runs of the causes that paper trading imposes, a cause for each row."""
     if seed % 4:
         return None
     count, first = sum(len(bars) for _, bars, *_ in legs), CAUSES.index("warm_up")
@@ -122,21 +120,18 @@ def test_the_account_matches_exact_fractions(device, seed):
     legs = random_case(seed, rule_chance=[0.15, 0.4, 0.7][seed % 3])
     imposed = random_causes(seed, legs)
     named = () if imposed is None else [CAUSES[cause] if cause else None for cause in imposed]
-    history, (traders, equity) = (
-        run_scripts(device, legs, imposed=imposed),
-        run_account(legs, named),
-    )
+    history = run_scripts(device, legs, imposed=imposed)
+    traders, equity = run_account(legs, named)
     for index, trader in enumerate(traders):
-        fills, interventions = (
-            history.fills[history.fill_legs == index],
-            history.interventions.tolist(),
-        )
+        fills = history.fills[history.fill_legs == index]
         assert [
             (ns, contract, lots, halfticks / 2, LIQUIDITIES[liquidity], REASONS[reason])
             for ns, contract, lots, halfticks, _, liquidity, reason, *_ in fills.tolist()
         ] == [(*fill[:4], *fill[5:]) for fill in trader.fills]
         assert [
-            (n[0], CAUSES[n[2]], *n[3:]) for n in interventions if n[1] == index
+            (time_ns, CAUSES[cause], asked, allowed)
+            for time_ns, leg, cause, asked, allowed in history.interventions.tolist()
+            if leg == index
         ] == trader.interventions
         assert history.legs[index].position_lots.tolist() == [lots for lots, _ in trader.marks]
         assert_close(fills["fee"], [fill[4] for fill in trader.fills])

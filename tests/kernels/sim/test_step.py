@@ -11,29 +11,30 @@ from tests.helpers import advance, make_bars, make_settings, make_table
 AT_100 = (100, 100, 100, 100)
 
 
-def fills_of(steps):
+def fills_of(result):
     return [
         (f["lots"], f["price_halfticks"] / 2, LIQUIDITIES[f["liquidity"]], REASONS[f["reason"]])
-        for f in steps.fills
+        for f in result.fills
     ]
 
 
 def follow(device, bars, target_lots, **sections):
+    """Backtests a strategy that asks for these positions, one at each close."""
     settings = make_settings(**sections)
     return advance(device, settings, bars, np.array(target_lots) / settings.max_lots)
 
 
 def test_a_decision_fills_at_the_next_open_and_the_last_one_never(device):
     bars = make_bars((100, 110, 100, 110), (111, 111, 111, 111))
-    steps = follow(device, bars, [1, -1])
-    assert fills_of(steps) == [(1, 111, "taker", "signal")]
-    assert steps.fills["open_ns"].tolist() == [bars["open_ns"][1]]
+    result = follow(device, bars, [1, -1])
+    assert fills_of(result) == [(1, 111, "taker", "signal")]
+    assert result.fills["open_ns"].tolist() == [bars["open_ns"][1]]
 
 
 def test_a_market_order_pays_exactly_half_the_spread_plus_slippage(device):
     costs = {"spread_ticks": 1, "slippage_ticks": 2}
-    steps = follow(device, make_bars(*[AT_100] * 3), [1, 0, 0], costs=costs)
-    assert [fill[:2] for fill in fills_of(steps)] == [(1, 102.5), (-1, 97.5)]
+    result = follow(device, make_bars(*[AT_100] * 3), [1, 0, 0], costs=costs)
+    assert [fill[:2] for fill in fills_of(result)] == [(1, 102.5), (-1, 97.5)]
 
 
 @pytest.mark.parametrize("side", [1, -1])
@@ -67,48 +68,48 @@ def test_priced_orders(device, side, kind, offset, costs, bar, expected):
 
 
 def test_a_reversal_is_one_fill_and_profit_is_on_the_old_position(device):
-    steps = follow(
+    result = follow(
         device,
         make_bars(AT_100, AT_100, (90, 90, 90, 90)),
         [-2, 1, 1],
         instrument={"lot_size": 0.5},
         costs={"fee_per_unit": 1},
     )
-    assert steps.fills["lots"].tolist() == [-2, 3]
-    assert steps.fills["fee"].tolist() == [1, 1.5]
-    assert steps.marks["equity"][-1] == 100_000 + 10 - 2.5
+    assert result.fills["lots"].tolist() == [-2, 3]
+    assert result.fills["fee"].tolist() == [1, 1.5]
+    assert result.marks["equity"][-1] == 100_000 + 10 - 2.5
 
 
 def test_multiplier_and_fee(device):
-    steps = follow(
+    result = follow(
         device,
         make_bars(AT_100, AT_100, (104, 104, 104, 104)),
         [1, 0, 0],
         instrument={"tick_size": 0.25, "multiplier": 50},
         costs={"fee_per_unit": 2.5},
     )
-    assert steps.marks["equity"][-1] == 100_045
+    assert result.marks["equity"][-1] == 100_045
 
 
 def test_negative_prices_earn_and_pay_positive_fees(device):
-    steps = follow(
+    result = follow(
         device,
         make_bars((-1000,) * 4, (-1000,) * 4, (-500,) * 4),
         [1, 0, 0],
         instrument={"tick_size": 0.01, "multiplier": 1000},
         costs={"fee_rate": 0.001},
     )
-    assert steps.fills["fee"].tolist() == [10, 5]
-    assert steps.marks["equity"][-1] == 100_000 + 5000 - 15
+    assert result.fills["fee"].tolist() == [10, 5]
+    assert result.marks["equity"][-1] == 100_000 + 5000 - 15
 
 
 def test_a_roll_costs_two_fills_and_earns_nothing(device):
     bars = make_bars((5000,) * 4, (5000,) * 4, (5050,) * 4)
     bars[["contract", "adjust_ticks", "roll_open_ticks"]][2] = (1, -50, 5000)
-    steps = follow(device, bars, [1, 1, 1], costs={"fee_per_unit": 1, "spread_ticks": 1})
-    assert fills_of(steps)[1:] == [(-1, 4999.5, "taker", "roll"), (1, 5050.5, "taker", "roll")]
-    assert steps.fills["contract"].tolist() == [0, 0, 1]
-    assert np.diff(steps.marks["equity"]).tolist() == [-1.5, -3]
+    result = follow(device, bars, [1, 1, 1], costs={"fee_per_unit": 1, "spread_ticks": 1})
+    assert fills_of(result)[1:] == [(-1, 4999.5, "taker", "roll"), (1, 5050.5, "taker", "roll")]
+    assert result.fills["contract"].tolist() == [0, 0, 1]
+    assert np.diff(result.marks["equity"]).tolist() == [-1.5, -3]
 
 
 def test_an_open_position_is_marked_not_liquidated(device):
@@ -159,22 +160,22 @@ def mirrored(bar, side):
 def test_stops_and_targets(device, side, bar, expected):
     """Long from 100, with a tick of slippage."""
     bars = make_bars(AT_100, mirrored((99,) * 4, side), mirrored(bar, side))
-    steps = follow(device, bars, [side] * 3, risk=STOP_AND_TARGET, costs={"slippage_ticks": 1})
+    result = follow(device, bars, [side] * 3, risk=STOP_AND_TARGET, costs={"slippage_ticks": 1})
     exits = [(-side, 100 + side * (expected[0] - 100), *expected[1:])] if expected else []
-    assert fills_of(steps) == [(side, 100, "taker", "signal"), *exits]
+    assert fills_of(result) == [(side, 100, "taker", "signal"), *exits]
 
 
 def test_a_stop_is_live_on_its_entry_bar_and_then_blocks_that_side(device):
     bars = make_bars(AT_100, (100, 101, 94, 99), *[AT_100] * 4)
-    steps = follow(device, bars, [1, 1, 1, 0, 1, 1], risk=STOP_AND_TARGET)
-    assert [fill[::3] for fill in fills_of(steps)] == [(1, "signal"), (-1, "stop"), (1, "signal")]
-    assert steps.marks["position_lots"].tolist() == [0, 0, 0, 0, 0, 1]
+    result = follow(device, bars, [1, 1, 1, 0, 1, 1], risk=STOP_AND_TARGET)
+    assert [fill[::3] for fill in fills_of(result)] == [(1, "signal"), (-1, "stop"), (1, "signal")]
+    assert result.marks["position_lots"].tolist() == [0, 0, 0, 0, 0, 1]
 
 
 def test_a_stop_counts_from_the_average_entry(device):
     bars = make_bars(AT_100, AT_100, (104,) * 4, (104, 104, 97, 104))
-    steps = follow(device, bars, [1, 2, 2, 2], risk={"stop_ticks": 5}, account={"max_position": 2})
-    assert fills_of(steps)[-1] == (-2, 97, "taker", "stop")
+    result = follow(device, bars, [1, 2, 2, 2], risk={"stop_ticks": 5}, account={"max_position": 2})
+    assert fills_of(result)[-1] == (-2, 97, "taker", "stop")
 
 
 @pytest.mark.parametrize(("close", "reasons"), [(100, ["signal"]), (104, ["signal", "target"])])
@@ -182,25 +183,25 @@ def test_a_high_that_may_have_come_before_the_entry_is_no_target(device, close, 
     space = ActionSpace(3, ("limit",), (2,))
     table = make_table(device, space, [[(2, 0, 0)] * 3] * 2)
     bars = make_bars(AT_100, (100, 120, 97, close))
-    steps = advance(device, make_settings(risk={"target_ticks": 5}), bars, table)
-    assert [fill[3] for fill in fills_of(steps)] == reasons
+    result = advance(device, make_settings(risk={"target_ticks": 5}), bars, table)
+    assert [fill[3] for fill in fills_of(result)] == reasons
 
 
 def test_a_maker_pays_the_maker_fee(device):
     table = make_table(device, ActionSpace(3, ("limit",), (0,)), [[(2, 0, 0)] * 3] * 2)
     settings = make_settings(costs={"fee_rate": 0.01, "maker_fee_rate": -0.005})
-    steps = advance(device, settings, make_bars(AT_100, (101, 101, 99, 100)), table)
-    assert (steps.fills["fee"].tolist(), steps.marks["equity"][-1]) == ([-0.5], 100_000.5)
+    result = advance(device, settings, make_bars(AT_100, (101, 101, 99, 100)), table)
+    assert (result.fills["fee"].tolist(), result.marks["equity"][-1]) == ([-0.5], 100_000.5)
 
 
 def test_a_volume_cap_fills_part_of_an_order(device):
     bars = make_bars(*[AT_100] * 5)
     bars["volume"] = [999, 39, 0, 40, 999]
-    steps = follow(
+    result = follow(
         device, bars, [10] * 5, account={"max_position": 10}, costs={"max_volume_share": 0.1}
     )
-    assert steps.fills["lots"].tolist() == [3, 4, 3]
-    assert steps.interventions[["asked_lots", "allowed_lots"]].tolist() == [
+    assert result.fills["lots"].tolist() == [3, 4, 3]
+    assert result.interventions[["asked_lots", "allowed_lots"]].tolist() == [
         (10, 3),
         (10, 3),
         (10, 7),

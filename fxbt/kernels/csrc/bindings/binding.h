@@ -1,4 +1,4 @@
-// How kernels, record layouts and constants are shown to Python.
+// Helpers that expose kernels, struct layouts and constants to Python through nanobind.
 #pragma once
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -42,9 +42,11 @@ template <class T> struct Argument<T*> {
   static T* unwrap(const Passed& array) { return reinterpret_cast<T*>(array.data()); }
 };
 
-// A converted array would be a copy, and what the kernel wrote to it would be lost.
+// Forbids implicit conversion of an argument. A converted array would be a copy, and what the
+// kernel wrote to it would be lost.
 template <class> auto unconverted() { return nb::arg().noconvert(); }
 
+// Exposes `kernel` under `name`. It runs with the GIL released.
 template <class... Parameters>
 void bind(nb::module_& module, const char* name, void (*kernel)(Parameters...)) {
   module.def(
@@ -57,8 +59,9 @@ void bind(nb::module_& module, const char* name, void (*kernel)(Parameters...)) 
       unconverted<Parameters>()...);
 }
 
-// Adds bound_NAME(arguments), which returns the launch as a function of nothing. For one bar,
-// checking the arguments at each launch would take longer than the kernel does.
+// Like `bind`, and also adds bound_NAME(arguments), which returns the launch as a function that
+// takes no arguments. For one bar, checking the arguments at each launch would take longer than the
+// kernel does.
 template <class... Parameters>
 void bind_repeatable(nb::module_& module, const char* name, const char* bound_name,
                      void (*kernel)(Parameters...)) {
@@ -74,6 +77,7 @@ void bind_repeatable(nb::module_& module, const char* name, const char* bound_na
       unconverted<Parameters>()...);
 }
 
+// Describes a struct's field for NumPy: its name, type code, array length or 0, and offset.
 template <class T> nb::tuple field(const char* name, size_t offset) {
   using Element = std::remove_extent_t<T>;
   const char kind = std::is_floating_point_v<Element> ? 'f' : std::is_signed_v<Element> ? 'i' : 'u';
@@ -84,6 +88,7 @@ template <class T> nb::tuple field(const char* name, size_t offset) {
 #define KERNEL(name) bind(module, #name, name)
 #define REPEATABLE_KERNEL(name) bind_repeatable(module, #name, "bound_" #name, name)
 #define CONSTANT(name) module.attr(#name) = name
+#define ENUMERATOR(name) module.attr(#name) = i64(name)
 #define FIELD(name) field<decltype(Record::name)>(#name, offsetof(Record, name))
 #define LAYOUT(Type, ...)                                                         \
   {                                                                               \

@@ -1,4 +1,4 @@
-// CPU twins of the CUDA entry points: the same names and arguments, with loops for threads.
+// CPU versions of the CUDA entry points, with the same names and arguments and loops for threads.
 #pragma once
 #include "priorities.h"
 #include "replay_buffer.h"
@@ -11,41 +11,42 @@ inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i6
 }
 
 inline void counterfactual_targets(const Terms* terms, const ActionSpace* space, const Bar* bars,
-                                   const Book* books, const BarSlot* seats,
+                                   const Book* books, const BarSlot* bar_slots,
                                    const f32* volatility_ticks, i64* fault,
                                    const Objective* objective, const f32* moments, const i64* slots,
                                    i64 rows, const f32* q_t, const f32* q_between,
                                    const f32* q_next, const f32* probabilities_next, f32* targets,
                                    f32* gains, f32* clipped) {
-  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
+  const TrainingEnv env{terms, space, bars, books, bar_slots, volatility_ticks, fault};
   for (i64 row = 0; row < rows; ++row)
-    counterfactual_target(row, in, *objective, moments, slots, q_t, q_between, q_next,
+    counterfactual_target(row, env, *objective, moments, slots, q_t, q_between, q_next,
                           probabilities_next, targets, gains, clipped);
 }
 
 inline void start_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
-                           const Book* books, const BarSlot* seats, const f32* volatility_ticks,
-                           i64* fault, const Collection* source, const i64* update, i64* table) {
-  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
-  for (i64 episode = 0; episode < source->episodes; ++episode)
-    start_episode(episode, *source, in, *update, table);
+                           const Book* books, const BarSlot* bar_slots, const f32* volatility_ticks,
+                           i64* fault, const CollectorConfig* config, const i64* update,
+                           i64* table) {
+  const TrainingEnv env{terms, space, bars, books, bar_slots, volatility_ticks, fault};
+  for (i64 episode = 0; episode < config->episodes; ++episode)
+    start_episode(episode, *config, env, *update, table);
 }
 
 inline void play_episodes(const Terms* terms, const ActionSpace* space, const Bar* bars,
-                          const Book* books, const BarSlot* seats, const f32* volatility_ticks,
-                          i64* fault, const Collection* source, const i64* update, const f32* q,
-                          i64* table, Transition* buffer, i64* written, f32* gains) {
-  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
-  for (i64 episode = 0; episode < source->episodes; ++episode)
-    play_step(episode, *source, in, *update, q, table, buffer, written, gains);
+                          const Book* books, const BarSlot* bar_slots, const f32* volatility_ticks,
+                          i64* fault, const CollectorConfig* config, const i64* update,
+                          const f32* q, i64* table, Transition* buffer, i64* written, f32* gains) {
+  const TrainingEnv env{terms, space, bars, books, bar_slots, volatility_ticks, fault};
+  for (i64 episode = 0; episode < config->episodes; ++episode)
+    play_step(episode, *config, env, *update, q, table, buffer, written, gains);
 }
 
-inline void unroll_transitions(const Collection* source, const Objective* objective,
+inline void unroll_transitions(const CollectorConfig* config, const Objective* objective,
                                const ActionSpace* space, const f32* moments, const i64* update,
                                const Transition* buffer, const i64* picks, i64 batch, i64* places,
                                f32* returns, f32* taken) {
   for (i64 sample = 0; sample < batch; ++sample)
-    unroll(sample, batch, *source, *objective, *space, moments, *update, buffer, picks, places,
+    unroll(sample, batch, *config, *objective, *space, moments, *update, buffer, picks, places,
            returns, taken);
 }
 

@@ -18,15 +18,16 @@ template <class T> nb::ndarray<nb::numpy, u8> released(std::vector<T>&& records)
   return {owned->data(), {owned->size(), sizeof(T)}, owner};
 }
 
-// A builder for each contract.
+// The Python class that holds a BarBuilder for each contract. A route is a builder's index.
 struct BarBuilders {
   Recipe recipe;
   std::vector<BarBuilder> builders;
 
   explicit BarBuilders(Passed<const Recipe*> given) : recipe(*unwrapped<const Recipe*>(given)) {}
 
-  // `routes` gives each symbol's builder, or -1 to skip it. `levels` is [events, 2, depth, 2].
-  // Returns the number of events, or the index of the first that is out of order.
+  // Passes each event to its contract's builder. `routes` gives each symbol's builder, or -1 to
+  // skip it. `levels` is [events, 2, depth, 2]. Returns the number of events, or the index of the
+  // first that is out of order.
   i64 add(Passed<const Event*> passed, Passed<const f64*> levels, Passed<const i32*> routes,
           Passed<const i64*> starts_ns) {
     nb::gil_scoped_release release;
@@ -57,12 +58,13 @@ struct BarBuilders {
 
   size_t closed(size_t route) { return at(route).bars.size(); }
 
-  // The bars that have closed since the last call.
+  // Removes and returns the bars that have closed since the last call and their book samples, with
+  // the counts of anomalies so far.
   nb::tuple take(size_t route) {
     BarBuilder& builder = at(route);
     return nb::make_tuple(released(std::exchange(builder.bars, {})),
-                          released(std::exchange(builder.watched, {})),
-                          released(std::vector<Oddities>{builder.oddities}));
+                          released(std::exchange(builder.book_samples, {})),
+                          released(std::vector<Oddities>{builder.anomalies}));
   }
 
   void finish(size_t route, Passed<const i64*> starts_ns) {
@@ -70,20 +72,20 @@ struct BarBuilders {
   }
 
   nb::bytes save(size_t route) {
-    Saving saving;
-    saving(at(route));
-    return nb::bytes(saving.bytes.data(), saving.bytes.size());
+    ArchiveWriter writer;
+    writer(at(route));
+    return nb::bytes(writer.bytes.data(), writer.bytes.size());
   }
 
   void restore(size_t route, nb::bytes saved) {
-    Restoring restoring(saved.c_str(), saved.size());
-    restoring(at(route));
+    ArchiveReader reader(saved.c_str(), saved.size());
+    reader(at(route));
   }
 };
 
 }  // namespace
 
-#define ODDITY(name) FIELD(name.count), FIELD(name.origin)
+#define ANOMALY(name) FIELD(name.count), FIELD(name.origin)
 
 void bind_events(nb::module_& module, nb::dict& layouts) {
   KERNEL(check_events);
@@ -109,8 +111,8 @@ void bind_events(nb::module_& module, nb::dict& layouts) {
          FIELD(symbol), FIELD(venue), FIELD(side), FIELD(action), FIELD(flags), FIELD(shows_book))
   LAYOUT(EventPlace, FIELD(time_ns), FIELD(events), FIELD(watermark_ns), FIELD(late),
          FIELD(restatements))
-  LAYOUT(Oddities, ODDITY(late), ODDITY(unfit_books), ODDITY(unknown_orders),
-         ODDITY(unpriced_trades), ODDITY(other_venues), FIELD(unsided_trades), FIELD(events),
+  LAYOUT(Oddities, ANOMALY(late), ANOMALY(unfit_books), ANOMALY(unknown_orders),
+         ANOMALY(unpriced_trades), ANOMALY(other_venues), FIELD(unsided_trades), FIELD(events),
          FIELD(last_origin))
   LAYOUT(Recipe, FIELD(kind), FIELD(size), FIELD(length_ns), FIELD(latency_ns), FIELD(depth),
          FIELD(by_mid), FIELD(counts_trades))

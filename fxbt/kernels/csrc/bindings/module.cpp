@@ -1,4 +1,4 @@
-// Python bindings for the CPU twins, and the record layouts and constants that Python shares.
+// Python bindings for the CPU kernels, and the record layouts and constants that Python shares.
 #include "backtest.cu"
 #include "bar_checks.h"
 #include "binding.h"
@@ -53,6 +53,9 @@ NB_MODULE(_cpu, module) {
   module.def("instruction_sets", instruction_sets);
 
   CONSTANT(BOOK_DEPTH);
+  CONSTANT(CHUNK_UNITS);
+  CONSTANT(DENSE_BARS);
+  CONSTANT(DENSE_UNITS);
   CONSTANT(GROUP_TILES);
   CONSTANT(INPUT_LIMIT);
   CONSTANT(NORM_EPSILON);
@@ -60,7 +63,34 @@ NB_MODULE(_cpu, module) {
   CONSTANT(PANEL);
   CONSTANT(PRIORITY_ONE);
   CONSTANT(REVIEWS);
+  CONSTANT(THREADS);
   CONSTANT(TILE_SLOTS);
+  CONSTANT(WARP_BARS);
+
+  // EpisodeField
+  ENUMERATOR(SLOT);
+  ENUMERATOR(HELD);
+  ENUMERATOR(POSITION_LOTS);
+  ENUMERATOR(BARS_LEFT);
+  ENUMERATOR(EPISODE_FIELDS);
+  // Fault
+  ENUMERATOR(OVERFLOWED);
+  // ScanFlag
+  ENUMERATOR(SEVERAL_LEGS);
+  ENUMERATOR(BOOKS);
+  ENUMERATOR(STOPS);
+  ENUMERATOR(FUNDING_OR_VOLUME);
+  ENUMERATOR(LIMITS);
+  ENUMERATOR(BY_EXPOSURES);
+  ENUMERATOR(BY_TABLE);
+  ENUMERATOR(BY_SMA);
+  ENUMERATOR(BY_BREAKOUT);
+  ENUMERATOR(BY_MEAN_REVERSION);
+  // SourceKind
+  ENUMERATOR(EXPOSURES_SOURCE);
+  ENUMERATOR(TABLE_SOURCE);
+  ENUMERATOR(RULE_SOURCE);
+
   nb::list compiled_flags, feature_names;
   for (const i32 flags : CompiledFlags::ALL) compiled_flags.append(flags);
   module.attr("COMPILED_FLAGS") = compiled_flags;
@@ -78,7 +108,7 @@ NB_MODULE(_cpu, module) {
          FIELD(roll_open_ticks), FIELD(contract))
   LAYOUT(Book, FIELD(touch_ticks), FIELD(level_ticks), FIELD(level_size), FIELD(crossed_ticks),
          FIELD(spare_size))
-  LAYOUT(Collection, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
+  LAYOUT(CollectorConfig, FIELD(episodes), FIELD(rows), FIELD(episode_bars), FIELD(bar_count),
          FIELD(seed), FIELD(exploration))
   LAYOUT(Counts, FIELD(rows), FIELD(fills), FIELD(interventions))
   LAYOUT(Segmentation, FIELD(rows), FIELD(levels), FIELD(segment_rows), FIELD(segments),

@@ -1,3 +1,5 @@
+// Binds the `native` runtime's forward pass. It is apart from vector_module.cpp because that file
+// lets the compiler fuse multiplications with additions, which would change this kernel's bits.
 #include "binding.h"
 #include "forward_cpu.h"
 

@@ -14,7 +14,7 @@
 // For a lambda. One that is called for real forces all that it captures out of registers.
 #define FXBT_INLINE __attribute__((always_inline))
 #define FXBT_BOUNDS(threads, blocks)
-// An entry point that is its own CPU twin: team.h turns its threads into loops.
+// An entry point that is written once for both devices. Here team.h turns its threads into loops.
 #define FXBT_KERNEL inline
 #endif
 

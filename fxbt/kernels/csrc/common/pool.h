@@ -1,4 +1,4 @@
-// Threads for kernels that run between PyTorch's matrix products.
+// A parallel loop for CPU kernels that run between PyTorch's matrix products.
 //
 // PyTorch's OpenMP threads spin for a while after each product, and threads of our own would have
 // to fight them for the cores. So these kernels borrow them, and run alone where there are none.
@@ -10,7 +10,7 @@
 #include "common.h"
 
 // Calls body(index) for each of `count`, handing out `share` at a time.
-template <class Body> void on_pool(i64 count, i64 share, Body body) {
+template <class Body> void parallel_for(i64 count, i64 share, Body body) {
   using Parallel = void(void (*)(void*), void*, unsigned threads, unsigned flags);
   static const auto parallel = reinterpret_cast<Parallel*>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
   std::atomic<i64> next{0};

@@ -1,5 +1,6 @@
-// How an FXBT_KERNEL shares out its work. On CUDA each item has a thread, some lanes of a warp, or
-// a block. On the CPU it has one thread. Sums keep one order either way.
+// The loops with which an FXBT_KERNEL divides its work, so that one source serves both devices. On
+// CUDA each item gets a thread (`for_threads`), some lanes of a warp (`for_rows`) or a block
+// (`for_teams`). On the CPU each item gets one thread. Sums are added in a fixed order on either.
 #pragma once
 #include "common.h"
 
@@ -8,6 +9,7 @@
 #include "threads.h"
 #endif
 
+// Operators for `reduce`. NONE is the identity.
 struct Add {
   static constexpr f32 NONE = 0.0f;
   FXBT_FN f32 operator()(f32 a, f32 b) const { return a + b; }
@@ -19,7 +21,8 @@ struct Larger {
 
 #ifdef __CUDACC__
 
-// Adjacent threads of a warp. All groups of a warp must make the same calls of `reduce`.
+// The adjacent threads of a warp that share one row. All such groups in a warp must make the same
+// calls of `reduce`.
 struct Lanes {
   i32 first, stride;
 
@@ -31,7 +34,7 @@ struct Lanes {
   }
 };
 
-// A block of whole warps.
+// The threads that share one item: a block of whole warps.
 struct Team {
   FXBT_FN bool leads() const { return threadIdx.x == 0; }
   FXBT_FN void wait() const { __syncthreads(); }
@@ -64,7 +67,7 @@ template <class Body> FXBT_FN void for_threads(i64 count, i64, Body body) {
   for_threads(count, body);
 }
 
-// Each row has as many lanes as `lanes_for` in passes.py gives for its `packs`.
+// Each row has as many lanes as `lanes_for` in nn/layers.py gives for its `packs`.
 template <class Body> FXBT_FN void for_rows(i64 count, i32 packs, Body body) {
   const i32 shift = (packs > 1) + (packs > 2) + (packs > 4) + (packs > 8) + (packs > 16);
   const i32 stride = 1 << shift;
@@ -100,19 +103,21 @@ struct Team {
   template <class Op> FXBT_FN f32 reduce(f32 value, Op) const { return value; }
 };
 
-template <class Body> FXBT_FN void for_threads(i64 count, Body body) { on_pool(count, 256, body); }
+template <class Body> FXBT_FN void for_threads(i64 count, Body body) {
+  parallel_for(count, 256, body);
+}
 
 // For items that are long enough to be worth sharing among `workers` threads.
 template <class Body> FXBT_FN void for_threads(i64 count, i64 workers, Body body) {
-  share_out(count, workers, [&](i64, i64 index) { body(index); });
+  run_on_threads(count, workers, [&](i64, i64 index) { body(index); });
 }
 
 template <class Body> FXBT_FN void for_rows(i64 count, i32, Body body) {
-  on_pool(count, 64, [&](u32 row) { body(Lanes{}, row); });
+  parallel_for(count, 64, [&](u32 row) { body(Lanes{}, row); });
 }
 
 template <class Body> FXBT_FN void for_teams(i64 count, Body body) {
-  on_pool(count, 8, [&](u32 job) { body(Team{}, job); });
+  parallel_for(count, 8, [&](u32 job) { body(Team{}, job); });
 }
 
 #endif

@@ -1,4 +1,4 @@
-// The widest vector of floats that this build has, for matrix products.
+// The widest SIMD vector of floats that this CPU build has, for matrix products.
 #pragma once
 #include "common.h"
 

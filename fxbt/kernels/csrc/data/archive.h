@@ -7,7 +7,8 @@
 
 #include "common.h"
 
-// A class that owns memory lists its members once, in keep(archive), for both directions.
+// The base of the writer and the reader. A class that owns memory lists its members once, in
+// serialise(archive), for both directions.
 template <class Direction> struct Archive {
   template <class... Members> void operator()(Members&... members) { (one(members), ...); }
 
@@ -16,7 +17,7 @@ template <class Direction> struct Archive {
     if constexpr (std::is_trivially_copyable_v<T>)
       static_cast<Direction*>(this)->copy(&member, sizeof member);
     else
-      member.keep(*this);
+      member.serialise(*this);
   }
   template <class T> void one(std::vector<T>& members) {
     size_t count = members.size();
@@ -26,16 +27,16 @@ template <class Direction> struct Archive {
   }
 };
 
-struct Saving : Archive<Saving> {
+struct ArchiveWriter : Archive<ArchiveWriter> {
   std::string bytes;
 
   void copy(const void* from, size_t size) { bytes.append(static_cast<const char*>(from), size); }
 };
 
-struct Restoring : Archive<Restoring> {
+struct ArchiveReader : Archive<ArchiveReader> {
   const char *next, *end;
 
-  Restoring(const char* bytes, size_t size) : next(bytes), end(bytes + size) {}
+  ArchiveReader(const char* bytes, size_t size) : next(bytes), end(bytes + size) {}
 
   void copy(void* to, size_t size) {
     if (size > size_t(end - next)) throw std::invalid_argument("the saved state is cut off");

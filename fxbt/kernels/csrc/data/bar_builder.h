@@ -1,4 +1,5 @@
-// One contract's events, as bars. docs/guides/events.md has the rules in words.
+// Aggregates one contract's trades, quotes and orders into bars. docs/guides/events.md has the
+// rules in words.
 #pragma once
 #include "bar_clock.h"
 #include "book_stats.h"
@@ -9,6 +10,7 @@ constexpr i64 JITTER_NS = 1'000'000'000;
 // After this long with no bar the market may have been shut, and its book not open to orders.
 constexpr i64 QUIET_NS = 60'000'000'000;
 
+// How to cut bars. `kind` is a BarKind, and `size` fills a bar that is not cut by time.
 struct Recipe {
   i64 kind;
   f64 size;
@@ -18,14 +20,16 @@ struct Recipe {
   i64 by_mid, counts_trades;
 };
 
+// A finished bar, with prices not yet rounded to ticks.
 struct BuiltBar {
   i64 open_ns, close_ns, origin;
   f64 prices[4];  // open, high, low, close
   f64 volume, bought, sold;
 };
 
+// Counts of irregular events, from which Python makes warnings and errors.
 struct Oddities {
-  Oddity late, unfit_books, unknown_orders, unpriced_trades, other_venues;
+  AnomalyCount late, unfit_books, unknown_orders, unpriced_trades, other_venues;
   i64 unsided_trades, events, last_origin;
 };
 
@@ -35,31 +39,34 @@ struct Periods {
   i64 count;
 };
 
+// Takes events in time order, and appends each bar to `bars` when it closes.
 class BarBuilder {
  public:
   std::vector<BuiltBar> bars;
-  std::vector<BookSample> watched;  // one for each bar, if there is a book
-  Oddities oddities{};
+  std::vector<BookSample> book_samples;  // one for each bar, if there is a book
+  Oddities anomalies{};
 
   explicit BarBuilder(const Recipe& recipe)
       : recipe_(recipe), clock_(recipe.kind, recipe.size), depth_(i32(recipe.depth)) {}
 
-  // Returns false, having done nothing, if the event is out of order.
+  // Takes one event and the book levels that came with it. Returns false, having done nothing, if
+  // the event is out of order.
   bool add(const Event& event, const Level* levels, i32 level_count, Periods periods) {
     if (event.time_ns < now_ns_) {
       if (now_ns_ - event.time_ns > JITTER_NS) return false;
-      oddities.late.note(event.origin);
+      anomalies.late.record(event.origin);
     }
     advance(event.time_ns, periods);
-    oddities.last_origin = event.origin;
-    if (oddities.events++ == 0) venue_ = event.venue;
+    anomalies.last_origin = event.origin;
+    if (anomalies.events++ == 0) venue_ = event.venue;
     if (depth_) read_book(event, levels, level_count);
     if (event.action == TRADE) trade(event);
     if (depth_ && !level_count && (event.flags & LAST)) show_orders();
     return true;
   }
 
-  // Every event before `time_ns` has been added.
+  // Moves the clock forward, which may close a time bar. Every event before `time_ns` must have
+  // been added.
   void advance(i64 time_ns, Periods periods) {
     periods_ = periods;
     if (time_ns <= now_ns_) return;
@@ -67,17 +74,19 @@ class BarBuilder {
     if (levels_pending_) show_orders();
     now_ns_ = time_ns;
     if (is_open_ && now_ns_ >= end_ns_) close_bar(end_ns_);
-    if (depth_) watch_.reach(now_ns_, depth_);
+    if (depth_) tracker_.advance_to(now_ns_, depth_);
   }
 
-  template <class Archive> void keep(Archive& archive) {
-    archive(bars, watched, oddities, clock_, venue_, tick_side_, orders_, shown_, watch_, bar_);
+  template <class Archive> void serialise(Archive& archive) {
+    archive(bars, book_samples, anomalies, clock_, venue_, tick_side_, orders_, shown_, tracker_,
+            bar_);
     archive(now_ns_, end_ns_, marked_ns_, closed_ns_, last_price_);
     archive(has_closed_, is_open_, in_snapshot_, levels_pending_);
   }
 
   void prefetch(const Event& event) const { orders_.prefetch(event.order_id); }
 
+  // Closes the last bar at the end of the data.
   void finish(Periods periods) {
     periods_ = periods;
     if (levels_pending_) show_orders();
@@ -85,14 +94,15 @@ class BarBuilder {
   }
 
  private:
+  // Updates the book from an event that either carries its levels or changes one order.
   void read_book(const Event& event, const Level* levels, i32 level_count) {
     const u8 action = event.action;
     const bool is_order = action == ADD || action == CANCEL || action == MODIFY ||
                           action == SET_LEVEL || action == CLEAR;
     if (!is_order && !event.shows_book) return;
-    if (event.venue != venue_) oddities.other_venues.note(event.origin);
+    if (event.venue != venue_) anomalies.other_venues.record(event.origin);
     const bool is_snapshot = event.flags & SNAPSHOT;
-    if (is_snapshot || action == CLEAR) watch_.lose();
+    if (is_snapshot || action == CLEAR) tracker_.invalidate();
     if (event.shows_book) {
       for (i32 side = 0; side < 2; ++side) {
         Ladder& ladder = shown_.sides[side];
@@ -109,7 +119,7 @@ class BarBuilder {
     if (is_snapshot && !in_snapshot_) orders_.clear();
     if (in_snapshot_ && !is_snapshot) show_orders();
     in_snapshot_ = is_snapshot;
-    if (!orders_.apply(event)) oddities.unknown_orders.note(event.origin);
+    if (!orders_.apply(event)) anomalies.unknown_orders.record(event.origin);
     levels_pending_ = action == SET_LEVEL;
   }
 
@@ -120,52 +130,54 @@ class BarBuilder {
     return ordered;
   }
 
+  // Passes the best levels of the rebuilt book to the tracker.
   void show_orders() {
     levels_pending_ = false;
     bool changed = false;
     auto resized = [&](i32 side, i32 rank, f64 size) {
-      watch_.see_size(side, rank, shown_.sides[side].levels[rank].size = size);
+      tracker_.see_size(side, rank, shown_.sides[side].levels[rank].size = size);
       changed = true;
     };
-    if (!(watch_.is_current() && orders_.show_sizes(resized)) && orders_.show(shown_))
+    if (!(tracker_.is_current() && orders_.show_sizes(resized)) && orders_.show(shown_))
       return see_book(shown_.sides[0].count && shown_.sides[1].count);
-    watch_.settle();
-    changed ? book_changed() : watch_.reach(now_ns_, depth_);
+    tracker_.settle();
+    changed ? book_changed() : tracker_.advance_to(now_ns_, depth_);
   }
 
+  // Passes `shown_` to the tracker, unless it is crossed or is not whole.
   void see_book(bool is_whole) {
     if (!is_whole || shown_.bid() > shown_.ask()) {
-      oddities.unfit_books.note(oddities.last_origin);
-      return watch_.lose();
+      anomalies.unfit_books.record(anomalies.last_origin);
+      return tracker_.invalidate();
     }
-    watch_.see(shown_, depth_);
+    tracker_.see(shown_, depth_);
     book_changed();
   }
 
   void book_changed() {
-    if (!recipe_.by_mid) return watch_.reach(now_ns_, depth_);
+    if (!recipe_.by_mid) return tracker_.advance_to(now_ns_, depth_);
     mark(mid());
-    watch_.reach(now_ns_, depth_);
+    tracker_.advance_to(now_ns_, depth_);
     if (!recipe_.counts_trades) count(side_by_tick(mid()), mid(), 0.0);
   }
 
-  f64 mid() const { return (watch_.top.bid() + watch_.top.ask()) / 2; }
+  f64 mid() const { return (tracker_.top.bid() + tracker_.top.ask()) / 2; }
 
   void trade(const Event& event) {
     const f64 price = event.price, size = event.size > 0.0 ? event.size : 0.0;
-    if (price != price) return oddities.unpriced_trades.note(event.origin);
+    if (price != price) return anomalies.unpriced_trades.record(event.origin);
     const i32 by_tick = side_by_tick(price);
     i32 side = event.side;
     if (side == 0) {
-      ++oddities.unsided_trades;
-      side = watch_.has_book && price != mid() ? i32(sign(price - mid())) : by_tick;
+      ++anomalies.unsided_trades;
+      side = tracker_.has_book && price != mid() ? i32(sign(price - mid())) : by_tick;
     }
-    if (recipe_.by_mid && !watch_.has_book) return;
+    if (recipe_.by_mid && !tracker_.has_book) return;
     mark(recipe_.by_mid ? mid() : price);
     bar_.volume += size;
     bar_.bought += side > 0 ? size : 0.0;
     bar_.sold += side < 0 ? size : 0.0;
-    if (depth_) watch_.trade(side, price, size);
+    if (depth_) tracker_.trade(side, price, size);
     count(side, price, size);
   }
 
@@ -176,10 +188,12 @@ class BarBuilder {
     return tick_side_;
   }
 
+  // Counts a trade or quote toward a bar that is not cut by time, and closes the bar if it is full.
   void count(i32 side, f64 price, f64 size) {
     if (recipe_.kind != TIME_BARS && clock_.add(side, price, size)) close_bar(now_ns_ + 1);
   }
 
+  // Adds a price to the open bar, opening one if there is none.
   void mark(f64 price) {
     if (!is_open_) open_bar(price);
     bar_.prices[1] = larger(bar_.prices[1], price);
@@ -198,10 +212,10 @@ class BarBuilder {
       open_ns = now_ns_ - (now_ns_ - next[-1]) % length_ns;
       end_ns_ = smaller(open_ns + length_ns, *next);
     }
-    if (!has_closed_) watch_.send();
+    if (!has_closed_) tracker_.send();
     if (!has_closed_ || open_ns - closed_ns_ > QUIET_NS)
-      watch_.arrive_at(has_closed_ ? larger(now_ns_, closed_ns_ + recipe_.latency_ns) : now_ns_);
-    bar_ = BuiltBar{open_ns, 0, oddities.last_origin, {price, price, price, price}, 0.0, 0.0, 0.0};
+      tracker_.arrive_at(has_closed_ ? larger(now_ns_, closed_ns_ + recipe_.latency_ns) : now_ns_);
+    bar_ = BuiltBar{open_ns, 0, anomalies.last_origin, {price, price, price, price}, 0.0, 0.0, 0.0};
     is_open_ = true;
   }
 
@@ -210,10 +224,10 @@ class BarBuilder {
     bars.push_back(bar_);
     has_closed_ = true, is_open_ = false;
     if (!depth_) return;
-    watch_.reach(bar_.close_ns, depth_);
-    watched.push_back(watch_.close());
-    watch_.send();
-    watch_.arrive_at(bar_.close_ns + recipe_.latency_ns);
+    tracker_.advance_to(bar_.close_ns, depth_);
+    book_samples.push_back(tracker_.close());
+    tracker_.send();
+    tracker_.arrive_at(bar_.close_ns + recipe_.latency_ns);
   }
 
   Recipe recipe_;
@@ -221,8 +235,8 @@ class BarBuilder {
   i32 depth_, venue_ = 0, tick_side_ = 0;
   Periods periods_{};
   OrderBook orders_;
-  Top shown_;
-  BookWatch watch_;
+  BookTop shown_;
+  BookTracker tracker_;
   BuiltBar bar_{};
   i64 now_ns_ = std::numeric_limits<i64>::min(), end_ns_ = std::numeric_limits<i64>::max();
   i64 marked_ns_ = 0, closed_ns_ = 0;

@@ -1,8 +1,9 @@
-// One pass that tells whether bars from a feed are fit for the kernels.
+// Validates bars from a feed, in one pass, before the kernels use them.
 #pragma once
 #include "bar.h"
 
-// Every field must lie between those of `lowest` and `highest`, and no bar may overlap the next.
+// Sets `is_sound` to whether all the bars are valid. Every field must lie between those of `lowest`
+// and `highest`, and no bar may overlap the next.
 inline void check_bars(const Bar* bars, i64 count, Bar lowest, Bar highest, i64* is_sound) {
   constexpr i32 FIELDS = sizeof(Bar) / sizeof(u64);
   u64 low[FIELDS], high[FIELDS];

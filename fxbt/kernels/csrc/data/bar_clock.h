@@ -1,4 +1,4 @@
-// Decides when a bar that is not cut by time is full.
+// Decides when a tick, volume, dollar or imbalance bar is full.
 #pragma once
 #include "common.h"
 

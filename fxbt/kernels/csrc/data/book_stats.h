@@ -1,14 +1,16 @@
-// What one instrument's book did during a bar: its order flow, and what an order would have met.
+// Tracks one instrument's order book through each bar, to measure its order flow and to record what
+// a simulated order would have met.
 #pragma once
 #include "queue_position.h"
 
-// In prices, since the tick may not be known until all the data has been read.
+// One bar's summary of the book. It is in prices, since the tick may not be known until all the
+// data has been read.
 struct BookSample {
   // The book at the close, and the flow since the last one.
   f64 best[2], best_size[2], depth[2];
   f64 reach[2];  // the mean distance from the mid, by size
   f64 ofi, deep_ofi;
-  // As in Book.
+  // What an order would have met, as in Book.
   f64 touch[2], level_price[2 * BOOK_DEPTH], level_size[2 * BOOK_DEPTH];
   f64 offered[2], traded[2], spare_size[2];
 };
@@ -21,20 +23,23 @@ inline f64 level_flow(const Ladder& before, const Ladder& now, i32 level) {
   return (b.price >= a.price ? b.size : 0.0) - (b.price <= a.price ? a.size : 0.0);
 }
 
-class BookWatch {
+// Follows updates and trades, and gives a BookSample at each close.
+class BookTracker {
  public:
   bool has_book = false;  // whether `top` has ever been set
-  Top top;                // the latest book that was fit to trade on
+  BookTop top;            // the latest book that was fit to trade on
 
-  // The next order is sent now, and arrives after every event up to `arrival_ns`.
+  // Records the best prices at the moment that the simulated order is sent. The order arrives after
+  // every event up to the time that is given to `arrive_at`.
   void send() {
     record_.touch[0] = has_book ? top.bid() : ABSENT;
     record_.touch[1] = has_book ? top.ask() : ABSENT;
   }
   void arrive_at(i64 arrival_ns) { arrival_ns_ = arrival_ns, has_arrived_ = false; }
 
-  // Call when everything before `time_ns` has been seen.
-  void reach(i64 time_ns, i32 depth) {
+  // Lets the order arrive, if its time has passed and the book is fit to trade on. Call when
+  // everything before `time_ns` has been seen.
+  void advance_to(i64 time_ns, i32 depth) {
     if (has_arrived_ || time_ns <= arrival_ns_ || !is_current_ || after_trade_) return;
     has_arrived_ = true;
     arrival_ = top;
@@ -45,13 +50,15 @@ class BookWatch {
     }
   }
 
-  // The book is crossed, one-sided or being restated, so the step to the next one is not flow.
-  void lose() { is_current_ = false; }
+  // Call when the book is crossed, one-sided or being restated. The step from it to the next book
+  // is then not counted as flow.
+  void invalidate() { is_current_ = false; }
 
-  // An update has ended, and left the best levels as they were.
+  // Call when an update has ended and left the best levels as they were.
   void settle() { after_trade_ = false; }
 
-  void see(const Top& now, i32 depth) {
+  // Takes the book's new best levels.
+  void see(const BookTop& now, i32 depth) {
     for (i32 side = 0; side < 2; ++side)
       if (!is_current_ || !see_sizes(side, now.sides[side])) see_side(side, now.sides[side], depth);
     has_book = is_current_ = true;
@@ -60,7 +67,7 @@ class BookWatch {
 
   bool is_current() const { return is_current_; }
 
-  // One level of the current book has a new size.
+  // Takes a new size for one level of the current book.
   void see_size(i32 side, i32 rank, f64 size) {
     Level& level = top.sides[side].levels[rank];
     const f64 flow = (1 - 2 * side) * (size - level.size);
@@ -70,12 +77,15 @@ class BookWatch {
     if (has_arrived_) queues_[side].shorten(level, rank);
   }
 
-  // Until its next update the book still shows what the trade took, which no order could have.
+  // Advances the queues by a trade. Until its next update the book still shows what the trade took,
+  // which no order could have.
   void trade(i32 aggressor, f64 price, f64 size) {
     after_trade_ = true;
-    if (has_arrived_ && aggressor != 0) queues_[party(-aggressor)].sell(-aggressor * price, size);
+    if (has_arrived_ && aggressor != 0)
+      queues_[side_index(-aggressor)].sell(-aggressor * price, size);
   }
 
+  // Returns the bar's sample, and starts measuring flow afresh.
   BookSample close() {
     BookSample out = record_;
     record_.ofi = record_.deep_ofi = 0.0;
@@ -88,8 +98,8 @@ class BookWatch {
         out.level_price[side * BOOK_DEPTH + i] = shown ? direction * met.levels[i].price : ABSENT;
         out.level_size[side * BOOK_DEPTH + i] = shown ? met.levels[i].size : 0.0;
       }
-      const Queues& queues = queues_[side];
-      const bool sold = has_arrived_ && queues.lowest_sale != ENDLESS;
+      const QueueTracker& queues = queues_[side];
+      const bool sold = has_arrived_ && queues.lowest_sale != INFINITE;
       out.offered[side] = has_arrived_ ? direction * queues.lowest_offer : ABSENT;
       out.traded[side] = sold ? direction * queues.lowest_sale : ABSENT;
       out.spare_size[side] = sold ? queues.spare_size : 0.0;
@@ -97,13 +107,14 @@ class BookWatch {
     return out;
   }
 
-  template <class Archive> void keep(Archive& archive) {
+  template <class Archive> void serialise(Archive& archive) {
     archive(has_book, top, record_, arrival_, queues_[0], queues_[1], arrival_ns_, has_arrived_,
             is_current_, after_trade_);
   }
 
  private:
-  // Most updates leave every price in place, and this is the short way for those.
+  // Takes a side whose sizes alone changed, or returns false if a price moved. Most updates leave
+  // every price in place, and this is the short way for those.
   bool see_sizes(i32 side, const Ladder& ladder) {
     const Ladder& before = top.sides[side];
     u32 moved = before.count != ladder.count, resized = 0;
@@ -152,8 +163,8 @@ class BookWatch {
   }
 
   BookSample record_{};
-  Top arrival_;
-  Queues queues_[2];
+  BookTop arrival_;
+  QueueTracker queues_[2];
   i64 arrival_ns_ = std::numeric_limits<i64>::max();
   bool has_arrived_ = false, is_current_ = false, after_trade_ = false;
 };

@@ -1,4 +1,4 @@
-// Databento's event records. Their layouts are the same in DBN versions 1 to 3.
+// Decodes Databento's records into events. Their layouts are the same in DBN versions 1 to 3.
 #pragma once
 #include <unordered_map>
 
@@ -21,7 +21,8 @@ template <class T> T field_at(const u8* record, i32 offset) {
   return value;
 }
 
-// Dividing gives the same double as parsing the decimal does, which multiplying would not.
+// Reads a fixed-point price. Dividing gives the same double as parsing the decimal does, which
+// multiplying would not.
 inline f64 dbn_price(const u8* record, i32 offset) {
   const i64 billionths = field_at<i64>(record, offset);
   return billionths == std::numeric_limits<i64>::max() ? ABSENT : f64(billionths) / 1e9;
@@ -32,7 +33,8 @@ inline f64 dbn_size(const u8* record, i32 offset) {
   return size == ~0u ? 0.0 : f64(size);
 }
 
-// An event's `symbol` indexes `keys`: an instrument id << 20 | its day, as ids hold for a day only.
+// Decodes up to `count` records, stopping at the first that is not valid. An event's `symbol`
+// indexes `keys`: an instrument id << 20 | its day, as ids hold for a day only.
 // `levels` is [count, 2, depth] of price and size.
 inline void decode_dbn(const DbnLayout* layout, const u8* bytes, i64 count, i64 first_origin,
                        Event* events, f64* levels, i64* keys, DbnResult* result) {
@@ -66,10 +68,10 @@ inline void decode_dbn(const DbnLayout* layout, const u8* bytes, i64 count, i64 
                         action,
                         bytes[orders ? 36 : 30],
                         form.depth > 0};
-    for (i32 party = 0; party < 2; ++party)
+    for (i32 book_side = 0; book_side < 2; ++book_side)
       for (i32 level = 0; level < form.depth; ++level) {
-        *levels++ = dbn_price(bytes, 48 + 32 * level + 8 * party);
-        *levels++ = dbn_size(bytes, 64 + 32 * level + 4 * party);
+        *levels++ = dbn_price(bytes, 48 + 32 * level + 8 * book_side);
+        *levels++ = dbn_size(bytes, 64 + 32 * level + 4 * book_side);
       }
   }
   *result = DbnResult{row, i64(known.size())};

@@ -5,7 +5,7 @@
 #include "book.h"
 
 constexpr f64 ABSENT = std::numeric_limits<f64>::quiet_NaN();
-constexpr f64 ENDLESS = std::numeric_limits<f64>::infinity();
+constexpr f64 INFINITE = std::numeric_limits<f64>::infinity();
 
 // Databento's letters, and one of ours for feeds that state a level's new size.
 enum EventAction : u8 {
@@ -40,25 +40,26 @@ struct Ladder {
   i32 count = 0;
 };
 
-// Compares more quickly than the number does.
+// The bits of a double. Compares more quickly than the number does.
 inline u64 bits_of(f64 value) {
   u64 bits;
   memcpy(&bits, &value, sizeof bits);
   return bits;
 }
 
-struct Top {
+// The best levels of the bids and of the asks.
+struct BookTop {
   Ladder sides[2];
 
   f64 bid() const { return sides[0].levels[0].price; }
   f64 ask() const { return -sides[1].levels[0].price; }
 };
 
-// How often something that the user should hear of happened, and where it first did.
-struct Oddity {
+// Counts one kind of irregular event, and keeps the origin of the first for the user's warning.
+struct AnomalyCount {
   i64 count, origin;
 
-  void note(i64 where) {
+  void record(i64 where) {
     if (count++ == 0) origin = where;
   }
 };

@@ -4,7 +4,7 @@
 #pragma once
 #include "market_features.h"
 
-// One bar's measures, in the order of MEASURES in fxbt/data/flow.py. Prices are in ticks.
+// One bar's measures, in the order of MEASURES in fxbt/data/order_flow.py. Prices are in ticks.
 struct Measures {
   f64 bid, ask, bid_size, ask_size, bid_depth, ask_depth, bid_reach, ask_reach;
   f64 ofi, deep_ofi, bought, sold;
@@ -13,7 +13,7 @@ struct Measures {
 constexpr i32 FLOW_FEATURE_COUNT = 8;
 constexpr i32 DEPTH_SPAN = 120, BUCKET_SPAN = 1440, VPIN_BUCKETS = 50;
 
-// All zeros is the start.
+// All that the recurrences remember. All zeros is the start.
 struct FlowState {
   i64 bars, buckets;
   f64 touch_size, depth, bucket_size;
@@ -21,10 +21,11 @@ struct FlowState {
   f64 imbalances[VPIN_BUCKETS];
 };
 
-// Easley, Lopez de Prado and O'Hara 2012: the mean imbalance of the last buckets of equal volume.
-// A bucket is an average bar's volume, which needs no setting and no later data.
+// Adds one bar to VPIN, and returns it. See Easley, Lopez de Prado and O'Hara 2012: the mean
+// imbalance of the last buckets of equal volume. A bucket is an average bar's volume, which needs
+// no setting and no later data.
 inline f64 advance_vpin(FlowState& state, f64 bought, f64 sold) {
-  blend(state.bucket_size, bought + sold, BUCKET_SPAN, state.bars);
+  update_ema(state.bucket_size, bought + sold, BUCKET_SPAN, state.bars);
   const f64 lean = contrast(bought, sold);
   f64 left = bought + sold > 0.0 ? (bought + sold) / state.bucket_size : 0.0;
   // A bar weighs 2 / (BUCKET_SPAN + 1) or more in its own average, which bounds this loop.
@@ -41,7 +42,7 @@ inline f64 advance_vpin(FlowState& state, f64 bought, f64 sold) {
   return sum / f64(clamped<i64>(state.buckets, 1, VPIN_BUCKETS));
 }
 
-// Fills features [count, FLOW_FEATURE_COUNT], in the order of FLOW_FEATURES in flow.py.
+// Fills features [count, FLOW_FEATURE_COUNT], in the order of FLOW_FEATURES in order_flow.py.
 inline void flow_features(FlowState* state, const Measures* measures, const f32* volatility_ticks,
                           i64 count, f32* features) {
   for (i64 t = 0; t < count; ++t) {
@@ -52,8 +53,8 @@ inline void flow_features(FlowState* state, const Measures* measures, const f32*
     };
     auto over = [](f64 a, f64 b) { return b > 0.0 ? a / b : 0.0; };
     ++state->bars;
-    blend(state->touch_size, (m.bid_size + m.ask_size) / 2, DEPTH_SPAN, state->bars);
-    blend(state->depth, (m.bid_depth + m.ask_depth) / 2, DEPTH_SPAN, state->bars);
+    update_ema(state->touch_size, (m.bid_size + m.ask_size) / 2, DEPTH_SPAN, state->bars);
+    update_ema(state->depth, (m.bid_depth + m.ask_depth) / 2, DEPTH_SPAN, state->bars);
     // Flow over depth is about the ticks that it moves the price by.
     put_sigmas(over(m.ofi, state->touch_size));
     put_sigmas(over(m.deep_ofi, state->depth));

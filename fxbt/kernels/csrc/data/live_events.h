@@ -1,4 +1,5 @@
-// Events as the live feed sends them. docs/reference/live-feed.md has the layout.
+// Unpacks and validates the events that the live feed sends. docs/reference/live-feed.md has their
+// layout.
 #pragma once
 #include "events.h"
 
@@ -11,7 +12,8 @@ struct WireEvent {
 };
 static_assert(sizeof(WireEvent) == 40);
 
-// Each record is followed by its `shown` bids and asks, which go to `levels`.
+// Turns wire records into events. Each record is followed by its `shown` bids and asks, which go to
+// `levels`.
 inline void unpack_events(const u8* bytes, i64 count, i64 shown, Event* events, f64* levels) {
   const size_t level_bytes = 2 * shown * sizeof(Level);
   for (i64 row = 0; row < count; ++row, bytes += sizeof(WireEvent) + level_bytes) {
@@ -23,7 +25,8 @@ inline void unpack_events(const u8* bytes, i64 count, i64 shown, Event* events, 
   }
 }
 
-// `sound` gets how many events come before the first that a bar builder could not take.
+// Validates events. `sound` gets how many events come before the first that a bar builder could not
+// take.
 inline void check_events(const Event* events, const f64* levels, i64 count, i64 shown,
                          i64 earliest_ns, i64 latest_ns, f64 max_price, i64* sound) {
   // NaN stands for no value, and passes.
@@ -31,7 +34,7 @@ inline void check_events(const Event* events, const f64* levels, i64 count, i64 
   for (*sound = 0; *sound < count; ++*sound) {
     const Event& event = events[*sound];
     bool bad = event.time_ns < earliest_ns || event.time_ns > latest_ns ||
-               is_bad(event.price, event.size) || event.size == ENDLESS || event.side < -1 ||
+               is_bad(event.price, event.size) || event.size == INFINITE || event.side < -1 ||
                event.side > 1 || event.shows_book > (shown > 0) ||
                !strchr("TACMRLFN", event.action);
     for (i64 level = 0; level < 2 * shown; ++level, levels += 2)
@@ -40,14 +43,15 @@ inline void check_events(const Event* events, const f64* levels, i64 count, i64 
   }
 }
 
-// The place that a feed has reached. A restarted publisher is matched to it.
+// How far a feed has got through its events. A restarted publisher is matched to this position.
 struct EventPlace {
   i64 time_ns, events;  // the latest time, and how many events there have been since it came
   i64 watermark_ns;
   i64 late, restatements;
 };
 
-// A live feed cannot be sorted, so an event from the past happens now.
+// Advances `place` over the events. A live feed cannot be sorted, so a late event is restamped with
+// the current time.
 inline void place_events(Event* events, i64 count, EventPlace* place) {
   for (Event* event = events; event < events + count; ++event) {
     if (event->time_ns > place->time_ns) place->time_ns = event->time_ns, place->events = 0;

@@ -36,7 +36,7 @@ constexpr i32 VARIANCE_SPANS[] = {15, 120, 1440};  // the middle one scales feat
 constexpr i32 VOLUME_SPANS[] = {20, 1440};
 constexpr i32 ADX_SPAN = 27;  // Wilder's 14 periods: a weight of 1/14
 constexpr f64 MIN_VOLATILITY_TICKS = 0.25;
-constexpr f64 MAX_SIGMAS = 20.0;  // one jump after a dead stretch must not swamp the scaling
+constexpr f64 MAX_SIGMAS = 20.0;  // one jump after a quiet spell must not swamp the scaling
 constexpr f64 CUSUM_DRIFT = 0.25;
 
 // All that the recurrences remember. All zeros is the start. Prices are roll-adjusted.
@@ -53,7 +53,7 @@ struct FeatureState {
 
 // An exponential average that is a plain mean until it has enough samples, so the first value
 // does not linger.
-inline void blend(f64& average, f64 value, i32 span, i64 samples) {
+inline void update_ema(f64& average, f64 value, i32 span, i64 samples) {
   average += larger(2.0 / (span + 1), 1.0 / f64(samples)) * (value - average);
 }
 
@@ -70,6 +70,7 @@ inline f64 volatility_of(const FeatureState& state) {
   return larger(sqrt(state.variance[1]), MIN_VOLATILITY_TICKS);
 }
 
+// Adds one bar to the state, and writes its features in the order of FEATURE_NAMES.
 inline void advance_features(FeatureState& state, const Bar& bar, f64 session_turns, f32* out) {
   const i64 close = bar.close_ticks + bar.adjust_ticks;
   const i64 high = bar.high_ticks + bar.adjust_ticks, low = bar.low_ticks + bar.adjust_ticks;
@@ -97,7 +98,7 @@ inline void advance_features(FeatureState& state, const Bar& bar, f64 session_tu
     put(sigmas(distance, AVERAGE_SPANS[i]));
   }
 
-  for (i32 i = 0; i < 3; ++i) blend(state.variance[i], move * move, VARIANCE_SPANS[i], moves);
+  for (i32 i = 0; i < 3; ++i) update_ema(state.variance[i], move * move, VARIANCE_SPANS[i], moves);
   put(contrast(sqrt(state.variance[0]), sqrt(state.variance[1])));
   put(contrast(sqrt(state.variance[1]), sqrt(state.variance[2])));
   put(1.0 / volatility_of(state));
@@ -105,7 +106,7 @@ inline void advance_features(FeatureState& state, const Bar& bar, f64 session_tu
   put(clamped(contrast(f64(close - low), f64(high - close)), -1.0, 1.0));
 
   for (i32 i = 0; i < 2; ++i) {
-    blend(state.volume[i], bar.volume, VOLUME_SPANS[i], t + 1);
+    update_ema(state.volume[i], bar.volume, VOLUME_SPANS[i], t + 1);
     put(contrast(bar.volume, state.volume[i]));
   }
   put(wave(session_turns));
@@ -113,10 +114,10 @@ inline void advance_features(FeatureState& state, const Bar& bar, f64 session_tu
 
   // The true range divides both directional indices alike, so it cancels out of the ADX.
   const i64 up = high - state.high_ticks, down = state.low_ticks - low;
-  blend(state.up_move, up > down && up > 0 ? f64(up) : 0.0, ADX_SPAN, moves);
-  blend(state.down_move, down > up && down > 0 ? f64(down) : 0.0, ADX_SPAN, moves);
+  update_ema(state.up_move, up > down && up > 0 ? f64(up) : 0.0, ADX_SPAN, moves);
+  update_ema(state.down_move, down > up && down > 0 ? f64(down) : 0.0, ADX_SPAN, moves);
   const f64 balance = contrast(state.up_move, state.down_move);
-  blend(state.adx, magnitude(balance), ADX_SPAN, moves);
+  update_ema(state.adx, magnitude(balance), ADX_SPAN, moves);
   put(state.adx);
   put(balance);
 

@@ -5,17 +5,18 @@
 
 #include "events.h"
 
-struct Resting {
+struct RestingOrder {
   u64 id;
   f64 price, size;
   i32 side;  // 0 marks an empty slot
 };
 
-// Open addressing, because a node for each order would cost more than all the rest of a rebuild.
+// A hash table of orders by id. It uses open addressing, because a node for each order would cost
+// more than all the rest of a rebuild.
 class RestingOrders {
  public:
   // The order's slot, or the empty one where it would go.
-  Resting& find(u64 id) {
+  RestingOrder& find(u64 id) {
     size_t slot = home(id);
     while (slots_[slot].side != 0 && slots_[slot].id != id) slot = next(slot);
     return slots_[slot];
@@ -26,23 +27,24 @@ class RestingOrders {
   // A book that is being restated will be about as large again, so the slots are kept.
   void clear() {
     if (count_ * 64 < slots_.size()) *this = RestingOrders{};
-    std::fill(slots_.begin(), slots_.end(), Resting{});
+    std::fill(slots_.begin(), slots_.end(), RestingOrder{});
     count_ = 0;
   }
 
-  void insert(const Resting& order) {
+  void insert(const RestingOrder& order) {
     if (++count_ > slots_.size() / 4) {
-      std::vector<Resting> old(2 * slots_.size());
+      std::vector<RestingOrder> old(2 * slots_.size());
       old.swap(slots_);
       --shift_;
-      for (const Resting& each : old)
+      for (const RestingOrder& each : old)
         if (each.side != 0) find(each.id) = each;
     }
     find(order.id) = order;
   }
 
-  // Later entries move back into the hole, so that no search passes over a dead one.
-  void erase(Resting& order) {
+  // Removes an order. Later entries move back into the hole, so that no search passes over a dead
+  // one.
+  void erase(RestingOrder& order) {
     const size_t mask = slots_.size() - 1;
     size_t hole = &order - slots_.data();
     for (size_t slot = next(hole); slots_[slot].side != 0; slot = next(slot))
@@ -52,31 +54,32 @@ class RestingOrders {
     --count_;
   }
 
-  template <class Archive> void keep(Archive& archive) { archive(slots_, count_, shift_); }
+  template <class Archive> void serialise(Archive& archive) { archive(slots_, count_, shift_); }
 
  private:
   size_t home(u64 id) const { return id * 0x9E3779B97F4A7C15ULL >> shift_; }
   size_t next(size_t slot) const { return (slot + 1) & (slots_.size() - 1); }
 
-  std::vector<Resting> slots_ = std::vector<Resting>(16);
+  std::vector<RestingOrder> slots_ = std::vector<RestingOrder>(16);
   size_t count_ = 0;
   i32 shift_ = 60;
 };
 
+// The total size at every price on both sides, and the orders that make it up.
 class OrderBook {
  public:
-  // Returns false if the event names an order that the book does not hold.
+  // Applies one change. Returns false if the event names an order that the book does not hold.
   bool apply(const Event& event) {
     if (event.action == CLEAR) clear();
     if (event.side == 0 || event.action == CLEAR) return true;
     const bool is_priced = event.price == event.price;
     if (event.action == SET_LEVEL || (event.flags & TOP_OF_BOOK)) {
-      if (event.action != SET_LEVEL) levels_[party(event.side)].clear();
-      moved_[party(event.side)] = true;
+      if (event.action != SET_LEVEL) levels_[side_index(event.side)].clear();
+      moved_[side_index(event.side)] = true;
       if (is_priced) resize(event.side, event.price, event.size, true);
       return true;
     }
-    Resting& held = orders_.find(event.order_id);
+    RestingOrder& held = orders_.find(event.order_id);
     const bool is_known = held.side != 0;
     if (is_known) {
       const f64 taken = event.action == CANCEL ? smaller(event.size, held.size) : held.size;
@@ -84,7 +87,7 @@ class OrderBook {
       if ((held.size -= taken) <= 0.0) orders_.erase(held);
     }
     if (event.action != CANCEL && is_priced && event.size > 0.0) {
-      orders_.insert(Resting{event.order_id, event.price, event.size, event.side});
+      orders_.insert(RestingOrder{event.order_id, event.price, event.size, event.side});
       resize(event.side, event.price, event.size, false);
     }
     return is_known || event.action == ADD;
@@ -108,7 +111,7 @@ class OrderBook {
   }
 
   // Brings `top` up to date, and returns whether that may have changed it.
-  bool show(Top& top) {
+  bool show(BookTop& top) {
     const bool any = moved_[0] || moved_[1] || touched_[0] || touched_[1];
     for (i32 side = 0; side < 2; ++side) {
       if (!moved_[side] && !touched_[side]) continue;
@@ -120,13 +123,14 @@ class OrderBook {
     return any;
   }
 
-  template <class Archive> void keep(Archive& archive) {
+  template <class Archive> void serialise(Archive& archive) {
     archive(orders_, levels_[0], levels_[1], moved_, touched_);
   }
 
  private:
+  // Adds `size` to the level at `price`, or with `replace` sets it. An empty level is removed.
   void resize(i32 side, f64 price, f64 size, bool replace) {
-    std::vector<Level>& levels = levels_[party(side)];
+    std::vector<Level>& levels = levels_[side_index(side)];
     price *= side;
     // Most changes are near the touch, which is at the end.
     auto at = levels.end();
@@ -141,7 +145,7 @@ class OrderBook {
     // Fractional sizes do not cancel exactly.
     const bool is_gone = !(at->size > (replace ? 0.0 : before * 1e-12));
     if (const i64 rank = levels.end() - at - 1; rank < BOOK_DEPTH)
-      touched_[party(side)] |= 1u << rank, moved_[party(side)] |= is_new || is_gone;
+      touched_[side_index(side)] |= 1u << rank, moved_[side_index(side)] |= is_new || is_gone;
     if (is_gone) levels.erase(at);
   }
 

@@ -1,4 +1,5 @@
-// Follows, for one side, every limit order that could have arrived at one moment.
+// Tracks, for one side of the book, the queue ahead of every limit order that could have arrived at
+// one moment.
 //
 // Each joins the back of its level. Only trades move it forward, though the queue ahead can never
 // be longer than the level. Prices are signed as in Ladder, so all of this reads as for a buyer.
@@ -7,20 +8,21 @@
 
 #include "events.h"
 
-class Queues {
+class QueueTracker {
  public:
-  f64 lowest_offer = ENDLESS, lowest_sale = ENDLESS;
+  f64 lowest_offer = INFINITE, lowest_sale = INFINITE;
   f64 spare_size = 0.0;  // sold at `lowest_sale` once the queue there was gone
 
   void reset() {
-    lowest_offer = lowest_sale = seen_down_to_ = ENDLESS;
+    lowest_offer = lowest_sale = seen_down_to_ = INFINITE;
     spare_size = 0.0;
     ahead_.clear();
   }
 
-  // `depth` is how many levels the data can show. With fewer, the whole side is in view.
+  // Updates the queues from the side's new levels. `depth` is how many levels the data can show.
+  // With fewer, the whole side is in view.
   void see(const Ladder& ladder, i32 depth) {
-    const f64 visible_down_to = ladder.count < depth ? -ENDLESS : ladder.levels[depth - 1].price;
+    const f64 visible_down_to = ladder.count < depth ? -INFINITE : ladder.levels[depth - 1].price;
     size_t kept = 0;
     i32 shown = 0;
     for (Level queue : ahead_) {
@@ -49,6 +51,7 @@ class Queues {
       }
   }
 
+  // Applies a sale into this side. It consumes the queue at its price, and the rest could be ours.
   void sell(f64 price, f64 size) {
     // A limit at a higher price has been traded through already.
     if (price > lowest_sale) return;
@@ -62,11 +65,11 @@ class Queues {
     spare_size += size;
   }
 
-  template <class Archive> void keep(Archive& archive) {
+  template <class Archive> void serialise(Archive& archive) {
     archive(lowest_offer, lowest_sale, spare_size, ahead_, seen_down_to_);
   }
 
  private:
   std::vector<Level> ahead_;  // descending; a price in view that is not here has no queue
-  f64 seen_down_to_ = ENDLESS;
+  f64 seen_down_to_ = INFINITE;
 };

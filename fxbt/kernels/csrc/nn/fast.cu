@@ -1,7 +1,7 @@
-// The head of `fast` on tensor cores, from sm_80 on. It does the work of `spread_levels`, the
-// output layer's product and `mean_values`, and the logits never leave the registers.
+// The `fast` runtime's head, on tensor cores from sm_80 on. It does the work of `spread_levels`,
+// the output layer's product and `mean_values`, and the logits never leave the registers.
 
-// passes.py sets these for each network. The values here only let the file compile alone.
+// layers.py sets these for each network. The values here only let the file compile alone.
 #ifndef KNOWN_ATOMS
 #define KNOWN_IS_BF16 1
 #define KNOWN_COPIES 1
@@ -17,12 +17,12 @@
 
 // A product is 16 bars by 8 atoms by 16 units. A lane's place in its four gives the units and the
 // two atoms that it holds, and the four's place in the warp gives its bars, which are 8 apart.
-constexpr i32 WARP_BARS = 32, ROWS = WARP_BARS / 8;
-constexpr i32 CHUNK_UNITS = 4 * PACK;
+constexpr i32 ROWS = WARP_BARS / 8;
 constexpr i32 CHUNKS = (KNOWN_HEAD_WIDTH + CHUNK_UNITS - 1) / CHUNK_UNITS;
 constexpr i32 TILES = (KNOWN_ATOMS + PACK - 1) / PACK;
 
-// Any order of the units will do if both sides keep it, so a lane simply takes adjacent ones.
+// One tensor-core product. Any order of the units will do if both sides keep it, so a lane simply
+// takes adjacent ones.
 FXBT_FN void multiply_add(uint2 upper, uint2 lower, uint2 weights, float2& upper_sums,
                           float2& lower_sums) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
@@ -31,8 +31,8 @@ FXBT_FN void multiply_add(uint2 upper, uint2 lower, uint2 weights, float2& upper
       : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(weights.x), "r"(weights.y));
 }
 
-// One warp for each WARP_BARS bars and held level. `weights` is [actions, TILES, CHUNKS, lane,
-// PACK].
+// Computes Q from the head's product, with one warp for each WARP_BARS bars and held level.
+// `weights` is [actions, TILES, CHUNKS, lane, PACK].
 extern "C" __global__ void fast_head(PassDims size, const u8* products, const f32* vectors,
                                      const u8* weights, const f32* bias, const f32* support,
                                      f32* q) {

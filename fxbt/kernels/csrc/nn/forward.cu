@@ -1,6 +1,7 @@
-// `native` on CUDA. A thread keeps all the sums of a few bars in registers, so the softmax needs no
-// exchange and each weight that is read feeds several products. Activations are [quad][bar], where
-// a quad is four adjacent units. Shared memory holds a fixed span of weights, however wide a layer.
+// The `native` runtime's forward pass on CUDA. A thread keeps all the sums of a few bars in
+// registers, so the softmax needs no exchange and each weight that is read feeds several products.
+// Activations are [quad][bar], where a quad is four adjacent units. Shared memory holds a fixed
+// span of weights, however wide a layer.
 #include "forward.h"
 
 // forward.py sets these for each network. The values here only let the file compile alone.
@@ -9,7 +10,6 @@
 #define HEAD_BARS 4
 #endif
 
-constexpr i32 THREADS = 128, DENSE_BARS = 4, DENSE_UNITS = 32;  // as in forward.py
 constexpr i32 STAGED_QUADS = 1792;  // 28 KB, so two blocks fit a card with 64 KB
 
 FXBT_FN f32 part(const float4& quad, i32 i) {
@@ -67,7 +67,8 @@ template <i32 BARS> FXBT_FN void own_bars(u32 tile, i32 bars, i32 (&own)[BARS]) 
     own[b] = smaller(i32((tile * BARS + b) * THREADS + threadIdx.x), bars - 1);
 }
 
-// One thread for each quad of each bar, eight bars to a run so that writes fill a cache line.
+// Standardises the features. One thread for each quad of each bar, eight bars to a run so that
+// writes fill a cache line.
 extern "C" __global__ void native_inputs(const f32* features, i64 bars, i64 count, const f32* mean,
                                          const f32* scale, f32* outputs) {
   const u32 depth = (u32(count) + 3) / 4, index = u32(thread_index());
@@ -80,7 +81,8 @@ extern "C" __global__ void native_inputs(const f32* features, i64 bars, i64 coun
       float4{unit(4 * quad), unit(4 * quad + 1), unit(4 * quad + 2), unit(4 * quad + 3)};
 }
 
-// One block for each tile of bars and each panel of DENSE_UNITS outputs.
+// Multiplies by a dense layer's weights. One block for each tile of bars and each panel of
+// DENSE_UNITS outputs.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     native_dense(const f32* inputs, i64 bars, i64 depth, const f32* panels, i64 panel_count,
                  f32* outputs) {
@@ -98,7 +100,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
           float4{sums[b][j], sums[b][j + 1], sums[b][j + 2], sums[b][j + 3]};
 }
 
-// One thread for each bar. `bias` and `gain` are padded with zeros.
+// Applies the bias, RMSNorm and ReLU. One thread for each bar. `bias` and `gain` are padded with
+// zeros.
 extern "C" __global__ void native_norm(const f32* __restrict__ products, i64 bars, i64 width,
                                        const f32* bias, const f32* gain, i64 is_residual,
                                        f32* __restrict__ outputs) {
@@ -128,7 +131,8 @@ extern "C" __global__ void native_norm(const f32* __restrict__ products, i64 bar
   }
 }
 
-// One block for each tile of bars, held level and action. The logits never leave the registers.
+// Computes Q from the head's product, with one block for each tile of bars, held level and action.
+// The logits never leave the registers.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     native_head(const f32* shared, i64 bars, i64 depth, const f32* level_bias, i64 levels,
                 const f32* panels, i64 actions, const f32* bias, const f32* support, f32* q) {

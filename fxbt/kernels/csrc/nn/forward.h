@@ -13,6 +13,9 @@ struct NetworkShape {
 // The CPU takes matrices as [outputs / PANEL][inputs][PANEL], and vectors padded likewise.
 constexpr i32 PANEL = 16;
 
+// On CUDA: the threads in a block, and the bars and outputs of a dense layer that each computes.
+constexpr i32 THREADS = 128, DENSE_BARS = 4, DENSE_UNITS = 32;
+
 // RMSNorm's factor, from the chain fmaf(x, x, squares) over a layer's biased outputs.
 FXBT_FN f32 norm_factor(f32 squares, i32 width) {
   return 1.0f / sqrtf(squares / f32(width) + NORM_EPSILON);

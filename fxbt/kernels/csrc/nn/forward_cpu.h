@@ -1,5 +1,5 @@
-// `native` on the CPU. Vector lanes run along a layer's outputs, so one bar is as efficient as
-// many.
+// The `native` runtime's forward pass on the CPU. Vector lanes run along a layer's outputs, so one
+// bar is as efficient as many.
 #pragma once
 #include <vector>
 
@@ -13,7 +13,8 @@ constexpr i64 THREAD_PRODUCTS = 4'000'000;
 
 FXBT_FN i32 in_panels(i64 count) { return (i32(count) + PANEL - 1) / PANEL * PANEL; }
 
-// Rows of `in_panels(inputs)` times a matrix, into rows of `in_panels(outputs)`.
+// A dense layer with no bias. It multiplies rows of `in_panels(inputs)` floats by its matrix, into
+// rows of `in_panels(outputs)`.
 struct Dense {
   i32 inputs, outputs;
   const f32* panels;
@@ -74,6 +75,7 @@ struct WeightReader {
   }
 };
 
+// Applies the bias, RMSNorm and ReLU. A residual layer adds the result to `out`.
 inline void norm_and_rectify(f32* __restrict__ products, i32 rows, i32 width, const f32* bias,
                              const f32* gain, bool is_residual, f32* __restrict__ out) {
   const i32 stride = in_panels(width);
@@ -97,8 +99,9 @@ inline void norm_and_rectify(f32* __restrict__ products, i32 rows, i32 width, co
   }
 }
 
-// `logits` is [atoms][actions], so lanes take the actions and each keeps its own chain. Lanes past
-// the last action read on into the next atom, and are dropped.
+// Computes each action's Q value, the mean of the softmax of its logits over the support. `logits`
+// is [atoms][actions], so lanes take the actions and each keeps its own chain. Lanes past the last
+// action read on into the next atom, and are dropped.
 inline void expected_values(f32* __restrict__ logits, const f32* bias, const f32* support,
                             i32 atoms, i32 actions, f32* __restrict__ weights, f32* q) {
   const i32 count = in_panels(atoms * actions), last = (actions - 1) / LANES * LANES;
@@ -138,6 +141,7 @@ inline i64 scratch_span(const NetworkShape& shape, i64 rows) {
          2 * PANEL;
 }
 
+// Runs the whole network on up to TILE_BARS bars.
 inline void forward_tile(const NetworkShape& shape, WeightReader weights, const f32* features,
                          i32 rows, f32* scratch, f32* q) {
   const i32 inputs = i32(shape.features), width = i32(shape.width), levels = i32(shape.levels);
@@ -168,17 +172,18 @@ inline void forward_tile(const NetworkShape& shape, WeightReader weights, const 
                     q + cell * actions);
 }
 
+// Fills q [bars, levels, actions], sharing tiles of bars among up to `workers` threads.
 inline void native_forward(NetworkShape shape, const f32* weights, const f32* features, i64 bars,
                            i64 workers, f32* q) {
   const i64 products = shape.width * (shape.features + shape.width + shape.head_width) +
                        shape.levels * shape.head_width * shape.actions * shape.atoms;
   const i64 tiles = (bars + TILE_BARS - 1) / TILE_BARS;
-  share_out(tiles, smaller(workers, bars * products / THREAD_PRODUCTS), [&](i64, i64 tile) {
-    struct alignas(64) Line {
+  run_on_threads(tiles, smaller(workers, bars * products / THREAD_PRODUCTS), [&](i64, i64 tile) {
+    struct alignas(64) CacheLine {
       f32 values[PANEL];
     };
     // Kept, so that one bar at a time allocates nothing.
-    thread_local std::vector<Line> scratch;
+    thread_local std::vector<CacheLine> scratch;
     const i64 first = tile * TILE_BARS, rows = smaller<i64>(TILE_BARS, bars - first);
     scratch.resize(larger<size_t>(scratch.size(), 3 * scratch_span(shape, rows) / PANEL));
     forward_tile(shape, WeightReader{weights}, features + first * shape.features, i32(rows),

@@ -1,9 +1,10 @@
-// fp32 matrix products for the update. Its matrices are small, and PyTorch's library spends a fifth
-// of its time on clearing and repacking them.
+// fp32 matrix products for training on the CPU. The matrices are small, and PyTorch's library
+// spends a fifth of its time on clearing and repacking them.
 #pragma once
 #include "pool.h"
 #include "vector.h"
 
+// A strided view of a batch of matrices.
 template <class T> struct Matrices {
   T* first;
   i64 batch_stride, row_stride, column_stride;
@@ -52,14 +53,15 @@ void multiply_strip(Matrices<const f32> left, const Strip& strip, i64 depth, i64
     if (rows) multiply_strip<ROWS / 2, VECTORS>(left, strip, depth, rows, columns, adds, out);
 }
 
-// The rows of `out` must be contiguous. Each sum has one order, however many threads there are.
+// Sets `out` to left times right for each batch, or with `adds` adds that to it. The rows of `out`
+// must be contiguous. Each sum has one order, however many threads there are.
 inline void multiply(Matrices<const f32> left, Matrices<const f32> right, i64 batches, i64 rows,
                      i64 depth, i64 columns, bool adds, Matrices<f32> out) {
   // Each job packs its own strips, so bands of rows are cut only where strips are too few to share.
   const i64 strips = (columns + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS;
   const i64 bands = clamped(16 / (batches * strips), 1LL, larger(rows / 128, 1LL));
   const i64 band_rows = (rows + bands - 1) / bands;
-  on_pool(batches * bands * strips, 1, [&](i64 job) {
+  parallel_for(batches * bands * strips, 1, [&](i64 job) {
     const i64 column = job % strips * BLOCK_COLUMNS, row = job / strips % bands * band_rows;
     const i64 batch = job / strips / bands, width = smaller<i64>(BLOCK_COLUMNS, columns - column);
     alignas(64) Strip strip;

@@ -1,4 +1,4 @@
-// What lies between the matrix products of a pass, forward and backward.
+// The kernels that run between the matrix products of a pass, forward and backward.
 #include "dims.h"
 #include "softmax.h"
 
@@ -18,7 +18,8 @@ FXBT_KERNEL void standardise_inputs(PassDims size, const f32* features, const f3
   });
 }
 
-// Copy c gets the bar c after each slot. The last copy, the target network, gets the same bars as
+// Copies the sampled bars' features from `table` into the first layer's inputs. Copy c of the
+// network gets the bar c after each slot. The last copy, the target network, gets the same bars as
 // the one before it.
 FXBT_KERNEL void gather_inputs(PassDims size, const f32* table, const i64* slots, u8* inputs) {
   const i32 count = i32(size.features), span = padded(count);
@@ -59,10 +60,11 @@ FXBT_KERNEL void norm_rows(PassDims size, const u8* products, const f32* vectors
   });
 }
 
-// For the first copy. `slopes` is [bars, 2, width]: the gradient of the products, whose column sums
-// are the bias's gradient, and terms whose column sums are the gain's.
+// The backward pass of `norm_rows`, for the first copy. `grads` is [bars, 2, width]: the gradient
+// of the products, whose column sums are the bias's gradient, and terms whose column sums are the
+// gain's.
 FXBT_KERNEL void norm_rows_backward(PassDims size, const u8* products, const f32* vectors,
-                                    const u8* output_slopes, u8* slopes) {
+                                    const u8* output_grads, u8* grads) {
   const i32 span = padded(size.width);
   const f32 *bias = vectors, *gain = bias + span;
   with_element(size.is_bf16, [&](auto type) {
@@ -71,7 +73,7 @@ FXBT_KERNEL void norm_rows_backward(PassDims size, const u8* products, const f32
       auto biased = [&](i32 at) { return load(as(type, products) + first + at) + load(bias + at); };
       auto passed = [&](i32 at) {
         return where_above(biased(at) * load(gain + at), Pack{},
-                           load(as(type, output_slopes) + first + at), Pack{});
+                           load(as(type, output_grads) + first + at), Pack{});
       };
       Pack squares{}, pulls{};
       each_pack(lanes, span, [&](i32 at) {
@@ -81,16 +83,16 @@ FXBT_KERNEL void norm_rows_backward(PassDims size, const u8* products, const f32
       const f32 scale = norm_scale(lanes, squares, size.width);
       const f32 pull = total(lanes, pulls) * scale / f32(size.width);
       each_pack(lanes, span, [&](i32 at) {
-        const Pack normal = biased(at) * scale, slope = passed(at);
-        store(as(type, slopes) + 2 * first + at, (slope * load(gain + at) - normal * pull) * scale);
-        store(as(type, slopes) + 2 * first + span + at, slope * normal);
+        const Pack normal = biased(at) * scale, grad = passed(at);
+        store(as(type, grads) + 2 * first + at, (grad * load(gain + at) - normal * pull) * scale);
+        store(as(type, grads) + 2 * first + span + at, grad * normal);
       });
     });
   });
 }
 
-// One hidden row for each held level. `vectors` is [copies, 1 + levels, head_width]: the bias and
-// the levels' embeddings.
+// Turns each bar's head product into one hidden row for each held level. `vectors` is [copies, 1 +
+// levels, head_width]: the bias and the levels' embeddings.
 FXBT_KERNEL void spread_levels(PassDims size, const u8* products, const f32* vectors, u8* hidden) {
   const i32 span = padded(size.head_width), levels = i32(size.levels);
   with_element(size.is_bf16, [&](auto type) {
@@ -109,9 +111,9 @@ FXBT_KERNEL void spread_levels(PassDims size, const u8* products, const f32* vec
   });
 }
 
-// Takes `hidden_slopes` back through the ReLU in place, and sums them over the levels.
-FXBT_KERNEL void spread_levels_backward(PassDims size, const u8* hidden, u8* hidden_slopes,
-                                        u8* slopes) {
+// Takes `hidden_grads` back through the ReLU in place, and sums them over the levels.
+FXBT_KERNEL void spread_levels_backward(PassDims size, const u8* hidden, u8* hidden_grads,
+                                        u8* grads) {
   const i32 span = padded(size.head_width), levels = i32(size.levels);
   with_element(size.is_bf16, [&](auto type) {
     for_rows(size.bars, span / PACK, [&](Lanes lanes, i64 row) {
@@ -121,12 +123,12 @@ FXBT_KERNEL void spread_levels_backward(PassDims size, const u8* hidden, u8* hid
         auto place = [&](i32 level) { return (row * levels + level) * span + at; };
         for (i32 level = 0; level < levels; ++level)
           passed[level] = where_above(load(as(type, hidden) + place(level)), Pack{},
-                                      load(as(type, hidden_slopes) + place(level)), Pack{});
+                                      load(as(type, hidden_grads) + place(level)), Pack{});
         for (i32 level = 0; level < levels; ++level) {
-          store(as(type, hidden_slopes) + place(level), passed[level]);
+          store(as(type, hidden_grads) + place(level), passed[level]);
           sum = sum + passed[level];
         }
-        store(as(type, slopes) + row * span + at, sum);
+        store(as(type, grads) + row * span + at, sum);
       });
     });
   });

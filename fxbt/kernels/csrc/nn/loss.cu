@@ -1,4 +1,5 @@
-// From logits to their gradient. The targets are never stored.
+// The loss of a fused update: its gradient with respect to the logits, and statistics of the batch.
+// The target distributions are never stored.
 #include "dims.h"
 #include "loss.h"
 #include "projection.h"
@@ -44,8 +45,9 @@ struct Branch {
   }
 };
 
-// Of the mean over branches of their soft maximum less their best value.
-FXBT_FN f32 conservative_slope(const PassDims& size, const Loss& loss, const f32* q, i32 action) {
+// The gradient of the CQL penalty with respect to one Q value. The penalty is the mean over
+// branches of their soft maximum less their best value.
+FXBT_FN f32 cql_gradient(const PassDims& size, const Loss& loss, const f32* q, i32 action) {
   const Branch branch(size, loss, q, action);
   f32 mass = 0.0f;
   for (i32 other = branch.first; other < branch.end; ++other) mass += expf(q[other] - branch.best);
@@ -53,8 +55,8 @@ FXBT_FN f32 conservative_slope(const PassDims& size, const Loss& loss, const f32
          f32(loss.branches);
 }
 
-// Softmax, projection, cross-entropy, the Huber and CQL terms, and their gradient, which replaces
-// the first copy's `logits`.
+// Replaces the first copy's `logits` with the gradient of the loss. It does the softmax, the
+// projection, the cross-entropy and the Huber and CQL terms in one pass.
 FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const f32* support,
                                 const f32* q, const f32* importances, const f32* rewards,
                                 const i32* cells_next, const f32* probabilities_next, u8* logits,
@@ -69,11 +71,11 @@ FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const
                               probabilities_next + i64(cells_next[row]) * span);
       const Softmax online(lanes, span, own_logits, bias + action * span, support);
 
-      f32 q_slope = loss.huber_weight *
-                    clamped(online.mean - target.mean, -loss.huber_delta, loss.huber_delta);
+      f32 q_grad = loss.huber_weight *
+                   clamped(online.mean - target.mean, -loss.huber_delta, loss.huber_delta);
       if (loss.cql_weight != 0.0f)
-        q_slope += loss.cql_weight * f32(actions) *
-                   conservative_slope(size, loss, q + (row - action), action);
+        q_grad +=
+            loss.cql_weight * f32(actions) * cql_gradient(size, loss, q + (row - action), action);
 
       const f32 share = importances[row / outputs] / f32(u32(size.bars) * outputs);
       const f32 log_mass = online.peak + logf(online.mass), per_mass = 1.0f / online.mass;
@@ -82,7 +84,7 @@ FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const
         const Pack wanted = target.at(at), given = online.weights[own] * per_mass;
         const Pack log_wanted = log_of(at_least(wanted, all(1e-30f)));
         divergence = divergence + wanted * (log_wanted - (online.logits[own] - log_mass));
-        const Pack by_mean = given * (load(support + at) - online.mean) * q_slope;
+        const Pack by_mean = given * (load(support + at) - online.mean) * q_grad;
         store(own_logits + at, (given - wanted + by_mean) * share);
       });
       const f32 sum = total(lanes, divergence);
@@ -91,11 +93,11 @@ FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const
   });
 }
 
-// Fills each sample's column of reviews [SHARES + actions, bars]. A sample has a lane for each
-// level.
+// Computes each sample's column of `stats` [SHARES + actions, bars], whose rows SampleStat names. A
+// sample has a lane for each level.
 FXBT_KERNEL void review_samples(PassDims size, Loss loss, const f32* __restrict__ q,
                                 const f32* gains, const f32* divergences, const f32* clipped,
-                                f32* __restrict__ reviews) {
+                                f32* __restrict__ stats) {
   const i32 levels = i32(size.levels), actions = i32(size.actions), outputs = levels * actions;
   for_rows(size.bars, levels, [&](Lanes lanes, i64 sample) {
     const i64 first = sample * outputs;
@@ -119,55 +121,56 @@ FXBT_KERNEL void review_samples(PassDims size, Loss loss, const f32* __restrict_
       const f32 best = Branch(size, loss, q + cell, 0).best;
       for (i32 i = 0; i < levels; ++i) gain += q[cell + i] == best ? gains[cell + i] : 0.0f;
     });
-    auto note = [&](i32 review, f32 value) {
-      if (lanes.first == 0) reviews[review * size.bars + sample] = value;
+    auto put_stat = [&](i32 stat, f32 value) {
+      if (lanes.first == 0) stats[stat * size.bars + sample] = value;
     };
     gain = lanes.reduce(gain, Add{});
-    note(DIVERGENCE, larger(lanes.reduce(divergence, Add{}) / f32(outputs), 1e-9f));
-    note(GAIN, gain);
-    note(GAIN_SQUARE, gain * gain);
-    note(Q_MEAN, lanes.reduce(sum, Add{}) / f32(outputs));
-    note(CLIPPED, lanes.reduce(outside, Add{}) / f32(outputs));
-    note(Q_LOW_NEGATED, lanes.reduce(low, Larger{}));
-    note(Q_HIGH, lanes.reduce(high, Larger{}));
+    put_stat(DIVERGENCE, larger(lanes.reduce(divergence, Add{}) / f32(outputs), 1e-9f));
+    put_stat(GAIN, gain);
+    put_stat(GAIN_SQUARE, gain * gain);
+    put_stat(Q_MEAN, lanes.reduce(sum, Add{}) / f32(outputs));
+    put_stat(CLIPPED, lanes.reduce(outside, Add{}) / f32(outputs));
+    put_stat(Q_LOW_NEGATED, lanes.reduce(low, Larger{}));
+    put_stat(Q_HIGH, lanes.reduce(high, Larger{}));
     for (i32 action = 0; action < actions; ++action) {
       f32 chosen = 0.0f;
       each_level([&](i32, i64 cell) {
         chosen += f32(q[cell + action] == Branch(size, loss, q + cell, action).best);
       });
-      note(SHARES + action, lanes.reduce(chosen, Add{}) / f32(levels));
+      put_stat(SHARES + action, lanes.reduce(chosen, Add{}) / f32(levels));
     }
   });
 }
 
-// Adds each row of reviews to the health statistics. The divergences also give the `errors` that
-// priorities follow, relative to their mean, and the gains move the Sharpe reward's moments.
-FXBT_KERNEL void sum_reviews(PassDims size, Loss loss, const f32* reviews, const i64* update,
+// Reduces each row of `stats` over the batch, into the health statistics. The divergences also give
+// the `errors` that priorities follow, relative to their mean, and the gains move the Sharpe
+// reward's moments.
+FXBT_KERNEL void sum_reviews(PassDims size, Loss loss, const f32* stats, const i64* update,
                              const i64* slots, const f32* emphasis, f32* errors, f64* sums,
                              f32* peaks, f32* running_moments, f32* moments) {
   const i32 bars = i32(size.bars);
-  for_teams(SHARES + size.actions, [&](Team team, i32 review) {
-    const f32* values = reviews + i64(review) * bars;
-    if (review == Q_LOW_NEGATED || review == Q_HIGH) {
+  for_teams(SHARES + size.actions, [&](Team team, i32 stat) {
+    const f32* values = stats + i64(stat) * bars;
+    if (stat == Q_LOW_NEGATED || stat == Q_HIGH) {
       f32 peak = values[0];
       team.each(bars, [&](i32 i) { peak = larger(peak, values[i]); });
       peak = team.reduce(peak, Larger{});
-      f32& kept = peaks[review - Q_LOW_NEGATED];
+      f32& kept = peaks[stat - Q_LOW_NEGATED];
       if (team.leads()) kept = larger(peak, kept);
       return;
     }
     f32 sum = 0.0f;
     team.each(bars, [&](i32 i) { sum += values[i]; });
     const f32 mean = team.reduce(sum, Add{}) / f32(bars);
-    if (review == DIVERGENCE)
+    if (stat == DIVERGENCE)
       team.each(bars, [&](i32 i) { errors[i] = values[i] / mean * emphasis[slots[i]]; });
     if (!team.leads()) return;
-    sums[review < SHARES ? 1 + review : SHARE_SUMS + review - SHARES] += mean;
-    if (review == DIVERGENCE) sums[0] += 1.0;
-    if ((review == GAIN || review == GAIN_SQUARE) && loss.sharpe_weight != 0.0f) {
-      f32& running = running_moments[review - GAIN];
+    sums[stat < SHARES ? 1 + stat : SHARE_SUMS + stat - SHARES] += mean;
+    if (stat == DIVERGENCE) sums[0] += 1.0;
+    if ((stat == GAIN || stat == GAIN_SQUARE) && loss.sharpe_weight != 0.0f) {
+      f32& running = running_moments[stat - GAIN];
       running += loss.moment_weight * (mean - running);
-      if ((*update + 1) % loss.epoch_updates == 0) moments[review - GAIN] = running;
+      if ((*update + 1) % loss.epoch_updates == 0) moments[stat - GAIN] = running;
     }
   });
 }

@@ -10,10 +10,21 @@ struct Loss {
   i64 epoch_updates;
 };
 
-// A row of reviews for each of these, then one for each action's share.
-enum Review : i32 { DIVERGENCE, GAIN, GAIN_SQUARE, Q_MEAN, CLIPPED, Q_LOW_NEGATED, Q_HIGH, SHARES };
+// The statistics that are taken of each sample. Each has a row, and from SHARES on there is a row
+// for each action: the share of levels at which it is the greedy choice.
+enum SampleStat : i32 {
+  DIVERGENCE,
+  GAIN,
+  GAIN_SQUARE,
+  Q_MEAN,
+  CLIPPED,
+  Q_LOW_NEGATED,
+  Q_HIGH,
+  SHARES
+};
 
 constexpr i32 REVIEWS = SHARES;
 
-// Places in Health's sums and peaks. The sums have the first five reviews after the count.
+// Indices into the sums and peaks of train/health.py. The sums begin with the count of updates and
+// the first five SampleStats.
 constexpr i32 NORM_SUM = 6, SHARE_SUMS = 7, NORM_PEAK = 2;

@@ -1,5 +1,6 @@
-// The parameters' side of a fused update: noise and dueling going in, and Adam coming out.
-// Every kernel takes the geometry, so that one compilation serves them all.
+// The kernels of a fused update that work on parameters. Before the pass they apply noise and the
+// dueling sum, and after it they gather gradients and run Adam. Every kernel takes the PassDims, so
+// that one compilation serves them all.
 #include "dims.h"
 #include "loss.h"
 #include "optimiser.h"
@@ -8,10 +9,11 @@
 constexpr f64 FIRST_DECAY = 0.9, SECOND_DECAY = 0.999;
 constexpr f32 ADAM_EPSILON = 1e-8f;
 
-// Takes the next `count` updates from the counter, so that a CUDA graph reads their values afresh.
+// Computes the number, priority beta and Adam step of each of the next `count` updates, and
+// advances the counter. It runs on the device, so that a CUDA graph reads the values afresh.
 FXBT_KERNEL void plan_updates(PassDims size, Schedule schedule, i64 count, i64* counter,
                               f32* adam_steps, f32* learning_rate, i64* updates, f32* betas,
-                              AdamStep* paces) {
+                              AdamStep* step_params) {
   for_teams(1, [&](Team team, u32) {
     team.each(i32(count), [&](i32 i) {
       updates[i] = *counter + i;
@@ -19,45 +21,47 @@ FXBT_KERNEL void plan_updates(PassDims size, Schedule schedule, i64 count, i64* 
       const f64 root = cos(progress * 1.5707963267948966);
       const f64 rate = schedule.learning_rate * root * root;
       betas[i] = f32(schedule.first_beta + (1.0 - schedule.first_beta) * progress);
-      paces[i] = AdamStep{f32(rate), f32(rate / (1.0 - pow(FIRST_DECAY, steps))),
-                          f32(1.0 / sqrt(1.0 - pow(SECOND_DECAY, steps)))};
+      step_params[i] = AdamStep{f32(rate), f32(rate / (1.0 - pow(FIRST_DECAY, steps))),
+                                f32(1.0 / sqrt(1.0 - pow(SECOND_DECAY, steps)))};
     });
     team.wait();
     if (!team.leads()) return;
     *adam_steps = f32(*counter += count);
-    *learning_rate = paces[count - 1].learning_rate;
+    *learning_rate = step_params[count - 1].learning_rate;
   });
 }
 
+// The factorised noise of one tile's weights.
 struct Noise {
   const f32 *by_row, *by_column;
 
-  FXBT_FN Noise(const ParameterTile& piece, const f32* factors)
-      : by_row(factors + piece.row_noise),
-        by_column(piece.column_noise < 0 ? nullptr : factors + piece.column_noise) {}
+  FXBT_FN Noise(const ParameterTile& tile, const f32* factors)
+      : by_row(factors + tile.row_noise),
+        by_column(tile.column_noise < 0 ? nullptr : factors + tile.column_noise) {}
   FXBT_FN f32 at(i32 row, i32 column) const {
     return by_row[row] * (by_column ? by_column[column] : 1.0f);
   }
 };
 
-// value + advantage - mean advantage is linear, so it is applied to the weights.
+// Writes one tile's weights under its noise. The dueling sum value + advantage - mean advantage is
+// linear, so it is applied to the weights.
 template <class T>
-FXBT_FN void draw_piece(Team team, const PassDims& size, const ParameterTile& piece,
-                        const f32* parameters, const f32* factors, T* drawn) {
-  const i32 columns = i32(piece.columns), first = i32(piece.first_row), rows = i32(piece.rows);
-  const i32 atoms = i32(size.atoms), actions = i32(size.actions), stride = i32(piece.row_stride);
-  const f32 *means = parameters + piece.mean, *sigmas = parameters + piece.sigma;
-  const Noise noise(piece, factors);
+FXBT_FN void draw_tile(Team team, const PassDims& size, const ParameterTile& tile,
+                       const f32* parameters, const f32* factors, T* drawn) {
+  const i32 columns = i32(tile.columns), first = i32(tile.first_row), rows = i32(tile.rows);
+  const i32 atoms = i32(size.atoms), actions = i32(size.actions), stride = i32(tile.row_stride);
+  const f32 *means = parameters + tile.mean, *sigmas = parameters + tile.sigma;
+  const Noise noise(tile, factors);
   auto noisy = [=](i32 row, i32 column) {
     const i64 at = i64(row * columns) + column;
     return means[at] + sigmas[at] * noise.at(row, column);
   };
   drawn += first * stride;
-  if (piece.sigma < 0)
+  if (tile.sigma < 0)
     team.each(rows, columns, [=](i32 i, i32 column) {
       put(drawn + i * stride + column, means[(first + i) * columns + column]);
     });
-  else if (!piece.is_dueling)
+  else if (!tile.is_dueling)
     team.each(rows, columns, [=](i32 i, i32 column) {
       put(drawn + i * stride + column, noisy(first + i, column));
     });
@@ -72,54 +76,54 @@ FXBT_FN void draw_piece(Team team, const PassDims& size, const ParameterTile& pi
     });
 }
 
-// Every copy's weights under its noise. The last copy is the target network, which has the second
-// half of `noise`.
-FXBT_KERNEL void draw_weights(PassDims size, const ParameterTile* pieces, i64 count,
+// Writes every copy's weights under its noise. The last copy is the target network, which has the
+// second half of `noise`.
+FXBT_KERNEL void draw_weights(PassDims size, const ParameterTile* tiles, i64 count,
                               const f32* online, const f32* target, const f32* noise,
                               i64 noise_size, u8* operands, f32* vectors) {
   for_teams(count * size.copies, [&](Team team, u32 job) {
-    const ParameterTile piece = pieces[job / u32(size.copies)];
-    const i64 copy = job % u32(size.copies), at = piece.drawn + copy * piece.copy_stride;
+    const ParameterTile tile = tiles[job / u32(size.copies)];
+    const i64 copy = job % u32(size.copies), at = tile.drawn + copy * tile.copy_stride;
     const bool is_target = copy + 1 == size.copies;
     auto draw = [&](auto* drawn) {
-      draw_piece(team, size, piece, is_target ? target : online, noise + is_target * noise_size,
-                 drawn + at);
+      draw_tile(team, size, tile, is_target ? target : online, noise + is_target * noise_size,
+                drawn + at);
     };
-    if (piece.is_operand)
+    if (tile.is_operand)
       with_element(size.is_bf16, [&](auto type) { draw(as(type, operands)); });
     else
       draw(vectors);
   });
 }
 
-// The reverse of `draw_weights`. Leaves the sum of each piece's squared gradients in `squares`.
-FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* pieces, i64 count,
+// The backward pass of `draw_weights`: turns the operands' gradients, `slopes`, into the
+// parameters'. Leaves the sum of each tile's squared gradients in `squares`.
+FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64 count,
                                   const u8* slopes, const f32* noise, f32* gradients,
                                   f32* squares) {
   const i32 atoms = i32(size.atoms), actions = i32(size.actions);
   with_element(size.is_bf16, [&](auto type) {
     for_teams(count, [&](Team team, u32 job) {
-      const ParameterTile piece = pieces[job];
-      const i32 columns = i32(piece.columns), first = i32(piece.first_row), rows = i32(piece.rows);
-      f32 *of_means = gradients + piece.mean, square = 0.0f;
+      const ParameterTile tile = tiles[job];
+      const i32 columns = i32(tile.columns), first = i32(tile.first_row), rows = i32(tile.rows);
+      f32 *of_means = gradients + tile.mean, square = 0.0f;
       auto summed = [&](i32 row, i32 column) {
-        const auto* at = as(type, slopes) + piece.slopes + row * piece.row_stride + column;
-        if (piece.slices * piece.folds == 1) return widened(*at);
+        const auto* at = as(type, slopes) + tile.slopes + row * tile.row_stride + column;
+        if (tile.slices * tile.folds == 1) return widened(*at);
         f32 sum = 0.0f;
-        for (i32 fold = 0; fold < i32(piece.folds); ++fold, at += piece.fold_stride)
+        for (i32 fold = 0; fold < i32(tile.folds); ++fold, at += tile.fold_stride)
 #pragma unroll 8
-          for (i32 slice = 0; slice < i32(piece.slices); ++slice)
-            sum += widened(at[slice * piece.slice_stride]);
+          for (i32 slice = 0; slice < i32(tile.slices); ++slice)
+            sum += widened(at[slice * tile.slice_stride]);
         return sum;
       };
       auto finish = [&](i32 row, i32 column, f32 gradient) {
-        const f32 of_sigma =
-            piece.sigma < 0 ? 0.0f : gradient * Noise(piece, noise).at(row, column);
+        const f32 of_sigma = tile.sigma < 0 ? 0.0f : gradient * Noise(tile, noise).at(row, column);
         of_means[row * columns + column] = gradient;
-        if (piece.sigma >= 0) gradients[piece.sigma + row * columns + column] = of_sigma;
+        if (tile.sigma >= 0) gradients[tile.sigma + row * columns + column] = of_sigma;
         square += gradient * gradient + of_sigma * of_sigma;
       };
-      if (!piece.is_dueling) {
+      if (!tile.is_dueling) {
         team.each(rows, columns,
                   [&](i32 i, i32 column) { finish(first + i, column, summed(first + i, column)); });
       } else {
@@ -151,16 +155,17 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* pieces, i6
   });
 }
 
-// Clipping, Adam and the target network's average, for `share` parameters a team. Those of a
-// span are left out of the average and copied, for a constraint to move them first.
+// Clips the gradient, takes an Adam step and updates the target network's average. Each team takes
+// `share` parameters. The `span_count` parameters from `span_first` are left out of the average and
+// copied to `span_copy`, so that a constraint can move them first.
 FXBT_KERNEL void step_parameters(PassDims size, i64 count, i64 share, const f32* gradients,
                                  const f32* squares, i64 square_count, f32 max_norm,
-                                 const AdamStep* pace, f32 target_rate, i64 span_first,
+                                 const AdamStep* step_params, f32 target_rate, i64 span_first,
                                  i64 span_count, f32* span_copy, f32* online, f32* target,
                                  f32* averages, f32* square_averages, f64* sums, f32* peaks) {
   constexpr f32 first_weight = f32(1.0 - FIRST_DECAY), second_weight = f32(1.0 - SECOND_DECAY);
   for_teams((count + share - 1) / share, [&](Team team, i64 job) {
-    const AdamStep now = *pace;
+    const AdamStep now = *step_params;
     f32 square = 0.0f;
     team.each(i32(square_count), [&](i32 i) { square += squares[i]; });
     const f32 norm = sqrtf(team.reduce(square, Add{}));
@@ -193,15 +198,15 @@ FXBT_KERNEL void step_parameters(PassDims size, i64 count, i64 share, const f32*
   });
 }
 
-// `shrink_inputs` of constraints.py, and then the average. `unshrunk` is a copy of the input layer
-// [width, features], so that every team can measure all of it and write only its own `share` rows.
-// `scratch` is [teams, 1 + parts, features].
-FXBT_KERNEL void shrink_columns(PassDims size, const AdamStep* pace, f32 shrinkage, f32 target_rate,
-                                i64 share, i64 parts, const f32* unshrunk, f32* scratch,
-                                f32* online, f32* target) {
+// Does what `shrink_inputs` in train/constraints.py does, and then updates the target network's
+// average. `unshrunk` is a copy of the input layer [width, features], so that every team can
+// measure all of it and write only its own `share` rows. `scratch` is [teams, 1 + parts, features].
+FXBT_KERNEL void shrink_columns(PassDims size, const AdamStep* step_params, f32 shrinkage,
+                                f32 target_rate, i64 share, i64 parts, const f32* unshrunk,
+                                f32* scratch, f32* online, f32* target) {
   const i32 rows = i32(size.width), columns = i32(size.features), stride = i32(parts);
   for_teams((rows + share - 1) / share, [&](Team team, i32 job) {
-    const f32 most = pace->learning_rate * shrinkage;
+    const f32 most = step_params->learning_rate * shrinkage;
     f32 *lengths = scratch + job * (1 + stride) * columns, *partial = lengths + columns;
     team.each(stride, columns, [&](i32 part, i32 column) {
       f32 sum = 0.0f;

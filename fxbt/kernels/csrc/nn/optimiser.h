@@ -1,9 +1,10 @@
-// How the flat parameters of a fused update map to a pass's operands and back.
+// How the flat parameters of a fused update map to the weights that a pass multiplies by (its
+// operands) and back, and the settings of Adam.
 #pragma once
 #include "common.h"
 
-// Some rows of one parameter: a team's work. A vector is a matrix of one column. An offset of -1
-// means that there is no such thing.
+// Some rows of one parameter, which one team of threads works on. A vector is a matrix of one
+// column. An offset of -1 means that the parameter has no such part.
 struct ParameterTile {
   i64 first_row, rows, columns;
   i64 mean, sigma;              // in the parameters
@@ -15,12 +16,13 @@ struct ParameterTile {
   i64 slopes, slices, slice_stride, folds, fold_stride;
 };
 
+// The length of training, and where the learning rate and the priorities' beta start.
 struct Schedule {
   i64 updates;
   f64 learning_rate, first_beta;
 };
 
-// What changes from one update to the next.
+// Adam's values for one update.
 struct AdamStep {
   f32 learning_rate;
   f32 step_size, deviation_scale;  // with Adam's corrections for its start from zero

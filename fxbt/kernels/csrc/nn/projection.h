@@ -1,4 +1,5 @@
-// What `project` in rewards.h gives, with a row's lanes sharing the work.
+// The categorical projection of a target distribution onto the support. It gives what `project` in
+// rewards.h does, with a row's lanes sharing the work.
 //
 // Each source atom adds its mass to the two atoms around its new place. Masses are added as
 // integers, so the order in which lanes get there changes no bit.
@@ -10,8 +11,8 @@ constexpr f32 WHOLE_MASS = 0x1p30f;
 
 #ifdef __CUDACC__
 
-// In shared memory, for blocks of up to 128 threads. A spare word after each pack puts every lane
-// of a warp in a bank of its own.
+// The projected mass of each atom of one row. In shared memory, for blocks of up to 128 threads. A
+// spare word after each pack puts every lane of a warp in a bank of its own.
 struct Masses {
   i32* row;
 
@@ -74,6 +75,7 @@ FXBT_FN Pack floor_of(Pack x) {
 
 #endif
 
+// One row's projected distribution, its mean, and the mass that fell outside the support.
 struct Projection {
   Masses masses;
   f32 clipped, mean;

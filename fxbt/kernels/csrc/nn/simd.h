@@ -1,5 +1,5 @@
-// Eight floats worked on as one: a vector register on the CPU, and one wide load on CUDA. They are
-// stored as f32 or as bf16, in rows that are padded to whole packs.
+// A Pack is eight floats that are worked on as one: a vector register on the CPU, and one wide load
+// on CUDA. Packs are stored as f32 or as bf16, in rows that are padded to whole packs.
 #pragma once
 #include "dims.h"
 #include "team.h"
@@ -19,7 +19,8 @@ FXBT_FN void put(Bf16* at, f32 value) {
   at->bits = value != value ? 0x7FC0 : u16((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-// Kernels take such rows as bytes. This calls `body` with a null pointer to their real type.
+// Calls `body` with a null pointer to the element type, f32 or Bf16. Kernels take rows of either as
+// bytes, and `as` casts those to that type.
 template <class Body> FXBT_FN void with_element(i64 is_bf16, Body body) {
   if (is_bf16)
     body(static_cast<Bf16*>(nullptr));

@@ -1,3 +1,4 @@
+// The CUDA entry points of prioritised sampling. priorities.h explains the scheme.
 #include "priorities.h"
 
 // Inclusive sum over a block of GROUP_TILES threads.
@@ -19,7 +20,8 @@ FXBT_FN i64 block_running_sum(i64 value, i64& block_total) {
   return value;
 }
 
-// One block for each group. Leaves each group's own total in `group_ends`.
+// Computes running sums of the tiles within each group. One block for each group. Leaves each
+// group's own total in `group_ends`.
 extern "C" __global__ void scan_tiles(const i64* tile_sums, i64 tiles, i64* tile_ends,
                                       i64* group_ends) {
   const i64 tile = thread_index();
@@ -49,7 +51,8 @@ extern "C" __global__ void draw_slots(const i32* priorities, const i64* tile_end
     slots[index] = draw_slot(index, batch, seed, *update, priorities, tile_ends, tiles, group_ends);
 }
 
-// One block, because every weight depends on the lowest priority drawn.
+// Computes the importance weights. One block, because every weight depends on the lowest priority
+// drawn.
 extern "C" __global__ void weigh_draws(const i32* priorities, const i64* slots, i64 batch,
                                        const f32* beta, f32* weights) {
   __shared__ i32 lowest;
@@ -64,6 +67,7 @@ extern "C" __global__ void weigh_draws(const i32* priorities, const i64* slots, 
     weights[i] = importance_weight(priorities[slots[i]], lowest, *beta);
 }
 
+// Sets the drawn slots' priorities from their errors, and counts invalid errors in `refused`.
 extern "C" __global__ void update_priorities(const i64* slots, const f32* errors, i64 batch,
                                              f32 exponent, i32* priorities, i64* tile_sums,
                                              i64* refused) {

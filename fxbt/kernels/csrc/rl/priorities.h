@@ -33,8 +33,9 @@ FXBT_FN i64 first_above(const i64* ends, i64 count, i64 point) {
   return low;
 }
 
-// Draw `index` falls in the index-th of `batch` equal spans of the total, so slots ascend.
-// `tile_ends` are running sums within each group and `group_ends` running sums of the groups.
+// Draws one slot, by stratified sampling. Draw `index` falls in the index-th of `batch` equal spans
+// of the total, so slots ascend. `tile_ends` are running sums within each group and `group_ends`
+// running sums of the groups.
 FXBT_FN i64 draw_slot(i64 index, i64 batch, i64 seed, i64 update, const i32* priorities,
                       const i64* tile_ends, i64 tiles, const i64* group_ends) {
   const Words words = random_words(seed, REPLAY_STREAM, update, index);
@@ -55,14 +56,15 @@ FXBT_FN i64 draw_slot(i64 index, i64 batch, i64 seed, i64 update, const i32* pri
   return tile * TILE_SLOTS + passed;
 }
 
-// Scaled so that the largest weight in the batch is 1.
+// The weight that corrects for a slot's chance of being drawn. Scaled so that the largest weight in
+// the batch is 1.
 FXBT_FN f32 importance_weight(i32 priority, i32 lowest_drawn, f32 beta) {
   return powf(f32(lowest_drawn) / f32(priority), beta);
 }
 
 FXBT_FN bool is_valid_error(f32 error) { return is_finite(error) && error >= 0.0f; }
 
-// Never zero: a slot that was filled stays reachable.
+// The fixed-point priority for an error. Never zero: a slot that was filled stays reachable.
 FXBT_FN i32 priority_of(f32 error, f32 exponent) {
   return i32(clamped(powf(error, exponent) * f32(PRIORITY_ONE) + 0.5f, 1.0f, 0x1p30f));
 }

@@ -1,3 +1,4 @@
+// The CUDA entry point that draws the noise of noisy layers.
 #include "random.h"
 
 extern "C" __global__ void draw_noise(i64 seed, const i64* update, i64 count, f32* factors) {

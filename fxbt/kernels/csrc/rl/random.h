@@ -1,5 +1,6 @@
-// Philox4x32-10 (Salmon et al. 2011). A draw depends only on the seed, the update and its own
-// index, so there is no generator state to save and a replayed CUDA graph draws afresh.
+// Counter-based random numbers, from Philox4x32-10 (Salmon et al. 2011). A draw depends only on the
+// seed, the update and its own index, so there is no generator state to save and a replayed CUDA
+// graph draws afresh.
 #pragma once
 #include "common.h"
 

@@ -1,33 +1,36 @@
+// The CUDA entry points of replay_buffer.h, with a thread for each episode or sample.
 #include "replay_buffer.h"
 
 extern "C" __global__ void start_episodes(const Terms* terms, const ActionSpace* space,
-                                          const Bar* bars, const Book* books, const BarSlot* seats,
-                                          const f32* volatility_ticks, i64* fault,
-                                          const Collection* plan, const i64* update, i64* table) {
-  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
+                                          const Bar* bars, const Book* books,
+                                          const BarSlot* bar_slots, const f32* volatility_ticks,
+                                          i64* fault, const CollectorConfig* config,
+                                          const i64* update, i64* table) {
+  const TrainingEnv env{terms, space, bars, books, bar_slots, volatility_ticks, fault};
   const i64 episode = thread_index();
-  if (episode < plan->episodes) start_episode(episode, *plan, in, *update, table);
+  if (episode < config->episodes) start_episode(episode, *config, env, *update, table);
 }
 
 extern "C" __global__ void play_episodes(const Terms* terms, const ActionSpace* space,
-                                         const Bar* bars, const Book* books, const BarSlot* seats,
-                                         const f32* volatility_ticks, i64* fault,
-                                         const Collection* plan, const i64* update, const f32* q,
-                                         i64* table, Transition* buffer, i64* written, f32* gains) {
-  const TrainingEnv in{terms, space, bars, books, seats, volatility_ticks, fault};
+                                         const Bar* bars, const Book* books,
+                                         const BarSlot* bar_slots, const f32* volatility_ticks,
+                                         i64* fault, const CollectorConfig* config,
+                                         const i64* update, const f32* q, i64* table,
+                                         Transition* buffer, i64* written, f32* gains) {
+  const TrainingEnv env{terms, space, bars, books, bar_slots, volatility_ticks, fault};
   const i64 episode = thread_index();
-  if (episode < plan->episodes)
-    play_step(episode, *plan, in, *update, q, table, buffer, written, gains);
+  if (episode < config->episodes)
+    play_step(episode, *config, env, *update, q, table, buffer, written, gains);
 }
 
-extern "C" __global__ void unroll_transitions(const Collection* plan, const Objective* objective,
-                                              const ActionSpace* space, const f32* moments,
-                                              const i64* update, const Transition* buffer,
-                                              const i64* picks, i64 batch, i64* places,
-                                              f32* returns, f32* taken) {
+extern "C" __global__ void unroll_transitions(const CollectorConfig* config,
+                                              const Objective* objective, const ActionSpace* space,
+                                              const f32* moments, const i64* update,
+                                              const Transition* buffer, const i64* picks, i64 batch,
+                                              i64* places, f32* returns, f32* taken) {
   const i64 sample = thread_index();
   if (sample < batch)
-    unroll(sample, batch, *plan, *objective, *space, moments, *update, buffer, picks, places,
+    unroll(sample, batch, *config, *objective, *space, moments, *update, buffer, picks, places,
            returns, taken);
 }
 

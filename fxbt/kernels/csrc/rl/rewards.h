@@ -2,7 +2,8 @@
 #pragma once
 #include "actions.h"
 
-// `atoms` values evenly spaced over [-value_range, value_range], and what they are the value of.
+// The reward and the return that an agent learns. Its distribution has `atoms` values, evenly
+// spaced over [-value_range, value_range].
 struct Objective {
   i64 atoms, steps;
   f64 value_range, discount;
@@ -16,12 +17,13 @@ struct BarSlot {
   i32 bars_left;  // after this one, of its own instrument
 };
 
+// The training bars, and all else that simulating an action needs. rl/env.py uploads these.
 struct TrainingEnv {
   const Terms* terms;  // by leg
   const ActionSpace* space;
   const Bar* bars;
   const Book* books;
-  const BarSlot* seats;
+  const BarSlot* bar_slots;
   const f32* volatility_ticks;
   i64* fault;
 };
@@ -33,25 +35,27 @@ struct Outcome {
 };
 
 // Runs an action that was chosen at the close of bar `t` through the next bar.
-FXBT_FN Outcome try_action(const TrainingEnv& in, i64 t, i64 position_lots, Action action) {
+FXBT_FN Outcome try_action(const TrainingEnv& env, i64 t, i64 position_lots, Action action) {
   // A stop depends on the path, and a sampled bar has none.
-  Terms terms = in.terms[in.seats[t].leg];
+  Terms terms = env.terms[env.bar_slots[t].leg];
   terms.stop_ticks = terms.target_ticks = 0;
-  Ledger ledger = ledger_at_close(in.bars[t], position_lots);
-  const Order order = order_for(*in.space, terms.max_lots, position_lots, action);
+  Ledger ledger = ledger_at_close(env.bars[t], position_lots);
+  const Order order = order_for(*env.space, terms.max_lots, position_lots, action);
   NoSink sink;
   if (price_fits(terms, ledger, 2 * ledger.mark_ticks))
-    step(terms, ledger, order, in.bars[t + 1],
-         in.books ? book_at(in.books, in.seats[t + 1].book) : nullptr, sink);
-  if (ledger.fault != NO_FAULT) *in.fault = ledger.fault;
+    step(terms, ledger, order, env.bars[t + 1],
+         env.books ? book_at(env.books, env.bar_slots[t + 1].book) : nullptr, sink);
+  if (ledger.fault != NO_FAULT) *env.fault = ledger.fault;
   const f64 size = f64(terms.max_lots);
-  const f64 risk = 2.0 * terms.money_per_halftick * size * f64(in.volatility_ticks[t]);
+  const f64 risk = 2.0 * terms.money_per_halftick * size * f64(env.volatility_ticks[t]);
   return Outcome{f32(net_profit(terms, ledger) / risk), f32(f64(ledger.position_lots) / size),
-                 ledger.position_lots, held_level(*in.space, terms.max_lots, ledger.position_lots)};
+                 ledger.position_lots,
+                 held_level(*env.space, terms.max_lots, ledger.position_lots)};
 }
 
-// Moody and Saffell 2001. `moments` are the averages of the gain and of its square. A negative mean
-// would turn the penalty for risk into a bonus, and a flat agent's variance decays to nothing.
+// The differential Sharpe ratio of one gain.
+// See Moody and Saffell 2001. `moments` are the averages of the gain and of its square. A negative
+// mean would turn the penalty for risk into a bonus, and a flat agent's variance decays to nothing.
 FXBT_FN f32 differential_sharpe(f32 gain, const f32* moments, f32 variance_floor) {
   const f32 mean = larger(moments[0], 0.0f);
   const f32 variance = larger(moments[1] - mean * mean, variance_floor);
@@ -60,6 +64,7 @@ FXBT_FN f32 differential_sharpe(f32 gain, const f32* moments, f32 variance_floor
          (variance * sqrtf(variance));
 }
 
+// The reward for a gain, with the Sharpe term and the inventory and idle penalties.
 FXBT_FN f32 reward_of(const Objective& objective, const f32* moments, f32 gain, f32 exposure) {
   f32 reward = gain;
   if (objective.sharpe_weight != 0.0)
@@ -99,11 +104,12 @@ FXBT_FN f32 project(const Objective& objective, f32 reward, f32 discount, const 
   return clipped;
 }
 
-// Double Q: the online network picks the next exposure and the target network values it.
-// `q_next` is [cells, levels] and `probabilities_next` [cells, levels, atoms].
+// Writes the target distribution for a return, and returns the clipped mass. Double Q: the online
+// network picks the next exposure and the target network values it. `q_next` is [cells, levels] and
+// `probabilities_next` [cells, levels, atoms].
 FXBT_FN f32 bootstrap(const Objective& objective, i64 levels, f32 reward, f32 discount, i64 cell,
                       const f32* q_next, const f32* probabilities_next, f32* out) {
-  const i64 exposure = best_of(q_next + cell * levels, levels);
+  const i64 exposure = argmax(q_next + cell * levels, levels);
   return project(objective, reward, discount,
                  probabilities_next + (cell * levels + exposure) * objective.atoms, out);
 }

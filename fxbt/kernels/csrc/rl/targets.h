@@ -14,7 +14,7 @@ FXBT_FN u8 best_trade(const ActionSpace& space, const f32* q, i64 held) {
 
 // The whole action behind output `index`: its own branch is forced and the others are the online
 // network's choice. Order and urgency are tried on the best trade, since holding sends no order
-// and would teach them nothing.
+// and would give those branches nothing to learn from.
 FXBT_FN Action action_to_try(const ActionSpace& space, const f32* q, i64 held, i64 index) {
   Action action = greedy_action(space, q + held * action_count(space), held);
   if (index < space.levels) {
@@ -30,6 +30,7 @@ FXBT_FN Action action_to_try(const ActionSpace& space, const f32* q, i64 held, i
   return action;
 }
 
+// A discounted sum of rewards, and the discount that applies to what follows it.
 struct Return {
   f32 first_gain, reward, discount;
   i64 held;  // at the end
@@ -37,15 +38,15 @@ struct Return {
 
 // What output `index` of level `held` earns from bar `t`. After the action tried, the online
 // network's choices are followed: `q_after` is [steps - 1, levels, actions], `stride` apart.
-FXBT_FN Return counterfactual_return(const TrainingEnv& in, const Objective& objective,
+FXBT_FN Return counterfactual_return(const TrainingEnv& env, const Objective& objective,
                                      const f32* moments, i64 t, i64 held, i64 index, const f32* q,
                                      const f32* q_after, i64 stride) {
-  const ActionSpace& space = *in.space;
+  const ActionSpace& space = *env.space;
   Action action = action_to_try(space, q, held, index);
-  i64 position_lots = level_lots(space, in.terms[in.seats[t].leg].max_lots, held);
+  i64 position_lots = level_lots(space, env.terms[env.bar_slots[t].leg].max_lots, held);
   Return earned{0.0f, 0.0f, 1.0f, held};
   for (i64 ahead = 0;; ++ahead) {
-    const Outcome outcome = try_action(in, t + ahead, position_lots, action);
+    const Outcome outcome = try_action(env, t + ahead, position_lots, action);
     if (ahead == 0) earned.first_gain = outcome.gain;
     earned.reward +=
         earned.discount * reward_of(objective, moments, outcome.gain, outcome.exposure);
@@ -64,15 +65,15 @@ FXBT_FN Return counterfactual_return(const TrainingEnv& in, const Objective& obj
 //   q_between          [batch, steps - 1, levels, actions]  and at the bars after it
 //   q_next             [batch, levels, levels]              at the last, exposure branch
 //   probabilities_next [batch, levels, levels, atoms]       target network, likewise
-FXBT_FN void counterfactual_target(i64 row, const TrainingEnv& in, const Objective& objective,
+FXBT_FN void counterfactual_target(i64 row, const TrainingEnv& env, const Objective& objective,
                                    const f32* moments, const i64* slots, const f32* q_t,
                                    const f32* q_between, const f32* q_next,
                                    const f32* probabilities_next, f32* targets, f32* gains,
                                    f32* clipped) {
-  const i64 levels = in.space->levels, actions = action_count(*in.space), cell = row / actions;
+  const i64 levels = env.space->levels, actions = action_count(*env.space), cell = row / actions;
   const i64 sample = cell / levels, outputs = levels * actions;
   const Return earned = counterfactual_return(
-      in, objective, moments, slots[sample], cell % levels, row % actions, q_t + sample * outputs,
+      env, objective, moments, slots[sample], cell % levels, row % actions, q_t + sample * outputs,
       q_between + sample * (objective.steps - 1) * outputs, outputs);
   gains[row] = earned.first_gain;
   clipped[row] =

@@ -1,3 +1,4 @@
+// The CUDA entry point that turns Q values into a table of actions.
 #include "actions.h"
 
 // One thread for each bar and held level.

@@ -4,14 +4,16 @@
 
 constexpr i32 MAX_URGENCIES = 8;
 
-// A row of Q values is exposures, then orders, then urgencies. A branch with a single choice has
-// no Q values: its size here is 0 and its choice is entry 0.
+// The sizes and choices of the branches. A row of Q values is exposures, then orders, then
+// urgencies. A branch with a single choice has no Q values: its size here is 0 and its choice is
+// entry 0.
 struct ActionSpace {
   i64 levels, orders, urgencies;
   i64 order_kinds[3];
   i64 offsets_ticks[MAX_URGENCIES];
 };
 
+// The index chosen in each branch.
 struct Action {
   u8 exposure, order, urgency;
   u8 held;  // the level that this choice was made from
@@ -24,7 +26,8 @@ FXBT_FN i64 action_count(const ActionSpace& space) {
   return space.levels + space.orders + space.urgencies;
 }
 
-// Levels are evenly spaced from fully short to fully long, rounded toward zero to whole lots.
+// The position that a level stands for. Levels are evenly spaced from fully short to fully long,
+// rounded toward zero to whole lots.
 FXBT_FN i64 level_lots(const ActionSpace& space, i64 size_lots, i64 level) {
   const i64 flat = space.levels / 2;
   return (level - flat) * size_lots / flat;
@@ -43,6 +46,7 @@ FXBT_FN i64 held_level(const ActionSpace& space, i64 size_lots, i64 position_lot
   return held;
 }
 
+// The order that an action sends. Choosing the held level keeps the position as it is.
 FXBT_FN Order order_for(const ActionSpace& space, i64 size_lots, i64 position_lots, Action action) {
   const bool holds = action.exposure == action.held;
   return Order{holds ? position_lots : level_lots(space, size_lots, action.exposure),
@@ -50,7 +54,7 @@ FXBT_FN Order order_for(const ActionSpace& space, i64 size_lots, i64 position_lo
 }
 
 // Ties go to the lowest index.
-FXBT_FN u8 best_of(const f32* q, i64 count) {
+FXBT_FN u8 argmax(const f32* q, i64 count) {
   i32 best = 0;
   for (i32 i = 1; i < i32(count); ++i)
     if (q[i] > q[best]) best = i;
@@ -58,8 +62,8 @@ FXBT_FN u8 best_of(const f32* q, i64 count) {
 }
 
 FXBT_FN Action greedy_action(const ActionSpace& space, const f32* q, i64 held) {
-  return Action{best_of(q, space.levels), best_of(q + space.levels, space.orders),
-                best_of(q + space.levels + space.orders, space.urgencies), u8(held)};
+  return Action{argmax(q, space.levels), argmax(q + space.levels, space.orders),
+                argmax(q + space.levels + space.orders, space.urgencies), u8(held)};
 }
 
 // Fills cell `cell` of the table [bars, levels]. The first `hold_bars` bars always hold.

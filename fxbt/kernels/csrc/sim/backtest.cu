@@ -1,7 +1,9 @@
+// The entry point of a sequential backtest, for both devices.
 #include "backtest.h"
 #include "team.h"
 
-// Each bar depends on the one before, so one thread walks the path.
+// Runs one account through `row_count` rows and records them. Each bar depends on the one before,
+// so one thread does it all.
 FXBT_KERNEL void backtest_rows(i64 flags, const Terms* terms, const Limits* limits,
                                const DecisionSource* sources, i64 leg_count, const Bar* bars,
                                const Book* books, const Row* rows, const f64* exposures,
@@ -12,11 +14,11 @@ FXBT_KERNEL void backtest_rows(i64 flags, const Terms* terms, const Limits* limi
   const Scan in{terms, limits, sources, i32(leg_count),
                 bars,  books,  rows,    {exposures, table, rolling_stats}};
   for_threads(1, [&](u32) {
-    with_flags(flags, [&](auto set) {
+    with_flags(flags, [&](auto compiled) {
       Recorder recorder{
           {position_lots, net_pnl, equity}, chosen, fills, fill_legs, interventions, {}, 0};
       recorder.counts.rows =
-          scan_account<decltype(set)::value>(in, 0, row_count, legs, *account, recorder);
+          scan_account<decltype(compiled)::value>(in, 0, row_count, legs, *account, recorder);
       *counts = recorder.counts;
     });
   });

@@ -1,25 +1,27 @@
-// A scan that records everything.
+// The sink of a backtest's scan, which records every fill, intervention and decision.
 #pragma once
 #include "scan.h"
 
-// An entry for each row.
+// The state after each close. Each array has an entry for each row.
 struct Marks {
   i64* position_lots;
   f64* net_pnl;  // the leg's
   f64* equity;   // the account's
 };
 
+// A time when a risk rule or a lack of liquidity changed the position that was asked for.
 struct Intervention {
   i64 time_ns, leg, cause, asked_lots, allowed_lots;
 };
 
+// How many records of each kind a scan wrote.
 struct Counts {
   i64 rows;  // fewer than were given only after a fault
   i64 fills, interventions;
 };
 
-// A row gives at most two fills, or one more than a book has levels, two more on a roll, and five
-// notes.
+// Writes to arrays that the caller has sized for the worst case. A row gives at most two fills, or
+// one more than a book has levels, two more on a roll, and five interventions.
 struct Recorder {
   Marks marks;
   Action* chosen;
@@ -31,7 +33,7 @@ struct Recorder {
 
   static constexpr bool SHARES_ROWS = false;
 
-  FXBT_FN void on(i32 own) { leg = own; }
+  FXBT_FN void select_leg(i32 own) { leg = own; }
   FXBT_FN void fill(const Fill& made) {
     fill_legs[counts.fills] = leg;
     fills[counts.fills++] = made;
@@ -40,10 +42,10 @@ struct Recorder {
     interventions[counts.interventions++] =
         Intervention{time_ns, leg, cause, asked_lots, allowed_lots};
   }
-  FXBT_FN void capped(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
+  FXBT_FN void volume_capped(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
     intervene(bar.open_ns, VOLUME_CAP, wanted_lots, reached_lots);
   }
-  FXBT_FN void outran(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
+  FXBT_FN void book_exhausted(const Bar& bar, i64 wanted_lots, i64 reached_lots) {
     intervene(bar.open_ns, BOOK_DEPTH_CAP, wanted_lots, reached_lots);
   }
   FXBT_FN void decided(i64 row, const Leg& own, Action action, f64 equity) {

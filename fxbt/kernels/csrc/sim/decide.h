@@ -1,10 +1,10 @@
-// From what a strategy asks for at a close to the order that the risk layer lets through.
+// Turns a strategy's decision at a close into an order, and applies the risk rules to it.
 #pragma once
 #include "actions.h"
 #include "risk.h"
 #include "rules.h"
 
-enum SourceKind : i64 { EXPOSURES, TABLE, RULE };
+enum SourceKind : i64 { EXPOSURES_SOURCE, TABLE_SOURCE, RULE_SOURCE };
 
 // Where a leg's decisions come from. Its bar at `first_bar` has entry `first_entry` there.
 struct DecisionSource {
@@ -21,6 +21,7 @@ struct DecisionArrays {
   const RollingStats* rolling_stats;
 };
 
+// What a strategy asks for, before the risk rules cut it down.
 struct OrderRequest {
   f64 exposure;
   Order order;
@@ -34,11 +35,12 @@ FXBT_FN i64 lots_of(f64 exposure, i64 size_lots) {
   return exposure < 0.0 ? -lots : lots;
 }
 
+// Reads the leg's decision for one bar from its source. An invalid one sets the ledger's fault.
 template <i32 FLAGS>
-FXBT_FN OrderRequest ask(const DecisionSource& source, const DecisionArrays& arrays, i64 bar_index,
-                         Leg& leg, const Allowance& allowed) {
+FXBT_FN OrderRequest request_order(const DecisionSource& source, const DecisionArrays& arrays,
+                                   i64 bar_index, Leg& leg, const Allowance& allowed) {
   const i64 index = bar_index - source.first_bar, position = leg.ledger.position_lots;
-  if (is_source<FLAGS, BY_TABLE>(source.kind == TABLE)) {
+  if (is_source<FLAGS, BY_TABLE>(source.kind == TABLE_SOURCE)) {
     // An agent's levels span the room that it has. Were they cut off at it instead, a capped
     // position could look flat to the agent, which could then never close it.
     const ActionSpace& space = source.space;
@@ -55,7 +57,7 @@ FXBT_FN OrderRequest ask(const DecisionSource& source, const DecisionArrays& arr
                         action.exposure == held, allowed.room, action};
   }
   const i64 entry = source.first_entry + index;
-  if (is_source<FLAGS, BY_RULE>(source.kind == RULE)) {
+  if (is_source<FLAGS, BY_RULE>(source.kind == RULE_SOURCE)) {
     const i64 side =
         follow_rule<FLAGS>(source.rule, arrays.rolling_stats + entry, leg.bars, leg.exposure);
     return OrderRequest{f64(side), Order{side * allowed.size.lots, MARKET, 0, SIGNAL},
@@ -70,9 +72,10 @@ FXBT_FN OrderRequest ask(const DecisionSource& source, const DecisionArrays& arr
                       exposure == leg.exposure, allowed.size, Action{}};
 }
 
-// Cuts `leg.waiting` down from what was asked, and returns the rule that did so, if any did.
-FXBT_FN i64 restrain(const Terms& terms, const Allowance& allowed, const OrderRequest& request,
-                     bool session_ending, Leg& leg) {
+// Cuts the order in `leg.waiting` down to what is allowed. Returns the Cause that did so, or
+// NO_CAUSE.
+FXBT_FN i64 apply_risk_rules(const Terms& terms, const Allowance& allowed,
+                             const OrderRequest& request, bool session_ending, Leg& leg) {
   Ledger& ledger = leg.ledger;
   Order& order = leg.waiting;
   const i64 asked = lots_of(request.exposure, terms.max_lots), position = ledger.position_lots;

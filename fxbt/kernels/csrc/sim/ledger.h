@@ -1,4 +1,4 @@
-// One instrument's books: integer totals, and the money that is derived from them.
+// One instrument's accounting: integer totals, and the money that is derived from them.
 #pragma once
 #include "bar.h"
 
@@ -41,7 +41,7 @@ struct Fill {
   f64 trip_pnl;   // if so, that round trip's profit after fees
 };
 
-// All zeros is a new ledger.
+// One instrument's position and running totals. All zeros is a new ledger.
 struct Ledger {
   i64 position_lots;
   i64 profit_halfticks;  // at the prices paid and marked at `mark_ticks`, before fees and funding
@@ -97,6 +97,7 @@ FXBT_FN f64 net_profit(const Terms& terms, const Ledger& ledger) {
 // Whether the magnitude is over `limit`, in one comparison.
 FXBT_FN bool is_beyond(i64 value, i64 limit) { return u64(value) + u64(limit) > 2 * u64(limit); }
 
+// Sets the fault if a price could overflow the totals. Returns whether the ledger has no fault.
 FXBT_FN bool price_fits(const Terms& terms, Ledger& ledger, i64 price_halfticks) {
   if (is_beyond(price_halfticks, terms.max_price_halfticks)) ledger.fault = OVERFLOWED;
   return ledger.fault == NO_FAULT;
@@ -131,6 +132,7 @@ FXBT_FN void track_trip(const Terms& terms, Ledger& ledger, Fill& fill) {
     ledger.entry_halfticks += (f64(price) - ledger.entry_halfticks) * f64(fill.lots) / f64(after);
 }
 
+// Books a fill of `lots`, which are signed, at the quoted price, and passes it to the sink.
 template <class Sink>
 FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots, const Quote& quote,
                    Reason reason, Sink& sink) {

@@ -1,16 +1,18 @@
-// One agent's path, walked in parallel. It is exact for an account that uses only BY_TABLE: each
-// order then fills whole or not at all, so the position is always one of a few levels, and the next
-// decision depends on nothing else. Totals are integers, so they add up alike in any order.
+// Backtests one agent with a parallel prefix scan over segments of rows.
 //
-// Each stretch of rows is walked from every level. The results are chained to find where each
-// really starts, and it is walked again from there, this time recording.
+// It is exact for an account whose only flag is BY_TABLE: each order then fills whole or not at
+// all, so the position is always one of a few levels, and the next decision depends on nothing
+// else. Totals are integers, so they add up alike in any order.
+//
+// Each segment is first simulated from every level. The results are chained to find the level that
+// each really starts from, and it is simulated again from there, this time recording.
 #include "parallel_scan.h"
 #include "team.h"
 
 FXBT_FN i64 wrapping_sum(i64 a, i64 b) { return i64(u64(a) + u64(b)); }
 
-// `earlier` and then whichever of `by_level` starts where it ends. A sum that wraps does no harm:
-// the recording walk meets the overflow first.
+// Combines `earlier` with whichever of `by_level` starts at the level where it ends. A sum that
+// wraps does no harm: the recording pass meets the overflow first.
 FXBT_FN SegmentResult chained(const SegmentResult& earlier, const SegmentResult* by_level) {
   SegmentResult next = by_level[earlier.level];
   next.fault |= earlier.fault;
@@ -26,8 +28,9 @@ template <class Body> FXBT_FN void each_total(Ledger& ledger, Body body) {
   body(5, ledger.spread_paid_halfticks), body(6, ledger.slippage_paid_halfticks);
 }
 
-// The leg as it enters row `first`, after `before`. Only its open round trip is unknown.
-FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const SegmentResult& before) {
+// Rebuilds the leg as it enters row `first`, from the result of all the rows before. Only its open
+// round trip is unknown.
+FXBT_FN Leg leg_at_row(const Scan& in, const Leg& carried, i64 first, const SegmentResult& before) {
   if (first == 0) return carried;
   const i64 max_lots = in.terms->max_lots, bar = first - 1;
   Leg leg{};
@@ -37,7 +40,7 @@ FXBT_FN Leg entering(const Scan& in, const Leg& carried, i64 first, const Segmen
   leg.bars = carried.bars + first;
   const Cap full{max_lots, NO_CAUSE};
   const OrderRequest request =
-      ask<BY_TABLE>(*in.sources, in.arrays, bar, leg, Allowance{full, full, full});
+      request_order<BY_TABLE>(*in.sources, in.arrays, bar, leg, Allowance{full, full, full});
   leg.exposure = request.exposure;
   leg.waiting = request.order;
   return leg;
@@ -49,25 +52,26 @@ struct FillCounter : NoSink {
   static constexpr bool SHARES_ROWS = false;
 
   FXBT_FN void fill(const Fill&) { ++fills; }
-  FXBT_FN void on(i32) {}
+  FXBT_FN void select_leg(i32) {}
   FXBT_FN void intervene(i64, i64, i64, i64) {}
   FXBT_FN void decided(i64, const Leg&, Action, f64) {}
   FXBT_FN void settled(const Row&, const Leg*, i32, f64) {}
 };
 
-// Fills `results` [stretches, levels]. The first stretch starts from the carried leg in each.
-FXBT_KERNEL void survey_segments(Segmentation cuts, const Terms* terms, const Limits* limits,
+// Pass 1 simulates each segment from each level, into `results` [segments, levels]. The first
+// segment starts from the carried leg whatever the level.
+FXBT_KERNEL void survey_segments(Segmentation split, const Terms* terms, const Limits* limits,
                                  const DecisionSource* sources, const Bar* bars, const Row* rows,
                                  const Action* table, const Leg* carried, SegmentResult* results) {
   const Scan in{terms, limits, sources, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
-  for_threads(cuts.segments * cuts.levels, [&](u32 job) {
-    const i64 first = job / u32(cuts.levels) * cuts.segment_rows;
-    SegmentResult result{job % u32(cuts.levels), 0, 0, {}};
-    Leg leg = entering(in, *carried, first, result);
+  for_threads(split.segments * split.levels, [&](u32 job) {
+    const i64 first = job / u32(split.levels) * split.segment_rows;
+    SegmentResult result{job % u32(split.levels), 0, 0, {}};
+    Leg leg = leg_at_row(in, *carried, first, result);
     Account account{};
     FillCounter counter{};
-    scan_account<BY_TABLE>(in, first, smaller(first + cuts.segment_rows, cuts.rows), &leg, account,
-                           counter);
+    scan_account<BY_TABLE>(in, first, smaller(first + split.segment_rows, split.rows), &leg,
+                           account, counter);
     const i64 lots = leg.ledger.position_lots;
     result.level = held_level(sources->space, terms->max_lots, lots);
     result.fault = leg.ledger.fault != NO_FAULT ||
@@ -78,20 +82,22 @@ FXBT_KERNEL void survey_segments(Segmentation cuts, const Terms* terms, const Li
   });
 }
 
-// Fills `by_group` [groups, levels], so that finding a start takes about the root of the stretches.
-FXBT_KERNEL void chain_segments(Segmentation cuts, const SegmentResult* results,
+// Pass 2 combines the segments of each group, into `by_group` [groups, levels]. Finding where a
+// segment starts then takes steps in proportion to the square root of the number of segments.
+FXBT_KERNEL void chain_segments(Segmentation split, const SegmentResult* results,
                                 SegmentResult* by_group) {
-  for_threads(cuts.groups * cuts.levels, [&](u32 job) {
-    const i64 first = job / u32(cuts.levels) * cuts.group_segments;
-    SegmentResult result{job % u32(cuts.levels), 0, 0, {}};
-    for (i64 at = first; at < smaller(first + cuts.group_segments, cuts.segments); ++at)
-      result = chained(result, results + at * cuts.levels);
+  for_threads(split.groups * split.levels, [&](u32 job) {
+    const i64 first = job / u32(split.levels) * split.group_segments;
+    SegmentResult result{job % u32(split.levels), 0, 0, {}};
+    for (i64 at = first; at < smaller(first + split.group_segments, split.segments); ++at)
+      result = chained(result, results + at * split.levels);
     by_group[job] = result;
   });
 }
 
-// `counts` must come in with every row. A fault sets them to none.
-FXBT_KERNEL void record_segments(Segmentation cuts, const Terms* terms, const Limits* limits,
+// Pass 3 simulates each segment from its true start, and records it. `counts->rows` must come in as
+// the number of rows. A fault sets it to 0.
+FXBT_KERNEL void record_segments(Segmentation split, const Terms* terms, const Limits* limits,
                                  const DecisionSource* sources, const Bar* bars, const Row* rows,
                                  const Action* table, const Leg* carried,
                                  const SegmentResult* results, const SegmentResult* by_group,
@@ -99,14 +105,14 @@ FXBT_KERNEL void record_segments(Segmentation cuts, const Terms* terms, const Li
                                  Fill* fills, i32* fill_legs, SegmentEnd* segment_ends,
                                  Counts* counts) {
   const Scan in{terms, limits, sources, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
-  for_threads(cuts.segments, [&](i64 segment) {
-    const i64 group = segment / cuts.group_segments, first = segment * cuts.segment_rows;
+  for_threads(split.segments, [&](i64 segment) {
+    const i64 group = segment / split.group_segments, first = segment * split.segment_rows;
     SegmentResult before{};
-    for (i64 at = 0; at < group; ++at) before = chained(before, by_group + at * cuts.levels);
-    for (i64 at = group * cuts.group_segments; at < segment; ++at)
-      before = chained(before, results + at * cuts.levels);
+    for (i64 at = 0; at < group; ++at) before = chained(before, by_group + at * split.levels);
+    for (i64 at = group * split.group_segments; at < segment; ++at)
+      before = chained(before, results + at * split.levels);
 
-    Leg leg = entering(in, *carried, first, before);
+    Leg leg = leg_at_row(in, *carried, first, before);
     Account account{};
     Recorder recorder{{position_lots, net_pnl, equity},
                       chosen,
@@ -116,21 +122,22 @@ FXBT_KERNEL void record_segments(Segmentation cuts, const Terms* terms, const Li
                       {0, before.fills, 0},
                       0};
     if (!before.fault)
-      scan_account<BY_TABLE>(in, first, smaller(first + cuts.segment_rows, cuts.rows), &leg,
+      scan_account<BY_TABLE>(in, first, smaller(first + split.segment_rows, split.rows), &leg,
                              account, recorder);
     if (before.fault || leg.ledger.fault != NO_FAULT) counts->rows = 0;
-    if (segment + 1 == cuts.segments) counts->fills = recorder.counts.fills;
+    if (segment + 1 == split.segments) counts->fills = recorder.counts.fills;
     segment_ends[segment] = SegmentEnd{leg, before.fills, recorder.counts.fills};
   });
 }
 
-// A round trip's fees are a float sum, which must be added in order. A stretch that saw a trip end
-// knows the next from its start, so it follows that one through later stretches' fills. The one
-// that reaches the end leaves the final `leg`.
-FXBT_KERNEL void join_segments(Segmentation cuts, const Terms* terms,
+// Pass 4 computes the profit of round trips that cross segments. A trip's fees are a float sum,
+// which must be added in order. A segment that saw a trip end knows the next from its start, so it
+// follows that one through later segments' fills. The one that reaches the end writes the final
+// `leg`.
+FXBT_KERNEL void join_segments(Segmentation split, const Terms* terms,
                                const SegmentEnd* segment_ends, const Counts* counts, Fill* fills,
                                Leg* leg) {
-  for_threads(counts->rows ? cuts.segments : 0, [&](i64 segment) {
+  for_threads(counts->rows ? split.segments : 0, [&](i64 segment) {
     const SegmentEnd& segment_end = segment_ends[segment];
     bool knows_trip = segment == 0;
     for (i64 at = segment_end.first_fill; at < segment_end.end_fill; ++at)
@@ -145,7 +152,7 @@ FXBT_KERNEL void join_segments(Segmentation cuts, const Terms* terms,
       fills[at].trip_pnl = fill.trip_pnl;
       return;
     }
-    *leg = segment_ends[cuts.segments - 1].leg;
+    *leg = segment_ends[split.segments - 1].leg;
     leg->ledger.trip_cash_halfticks = ledger.trip_cash_halfticks;
     leg->ledger.trip_fees = ledger.trip_fees;
   });

@@ -1,4 +1,5 @@
-// The risk layer: what an account may hold, given its path so far. docs/guides/risk.md has it in words.
+// The risk layer, which decides what an account may hold given its path so far. docs/guides/risk.md
+// has it in words.
 #pragma once
 #include "step.h"
 
@@ -27,13 +28,16 @@ enum Cause : i64 {
 
 constexpr i64 MIN_SIZING_MOVES = 20;
 
-// 0 turns a rule off. The first group is the account's, and is the same for all its instruments.
+// One instrument's risk settings. 0 turns a rule off. The first group is the account's, and is the
+// same for all its instruments.
 struct Limits {
   f64 cash, max_drawdown, max_daily_loss, max_var, maintenance_share;
   i64 any_rule;  // 0 if every rule is off, which lets the scan skip them all
   i64 position_limit_lots;
   i64 flatten_ns;
   f64 margin_per_lot, margin_per_notional;
+  // One bar's volatility, in money for one lot. The floor keeps a dead market from allowing any
+  // size at all.
   f64 bar_volatility_target;  // as a share of equity
   f64 kelly_fraction;
   f64 var_sigmas;  // a day's loss at the VaR level, in bar volatilities
@@ -44,8 +48,8 @@ struct Limits {
 struct Estimates {
   i64 moves;
   f64 variance_ticks;
-  // Of the profit, in ticks a lot, that the strategy's own wishes would have made. Its real
-  // profit would not do: once sized to zero it could never earn its way back.
+  // Moments of the profit, in ticks a lot, that the strategy's own requests would have made. Its
+  // real profit would not do: once sized to zero it could never earn its way back.
   f64 edge_mean, edge_square;
   f64 size_lots;
   i64 size_cause;
@@ -63,11 +67,13 @@ struct Leg {
   i64 reported_cause, reported_lots;
 };
 
+// The state that an account's legs share.
 struct Account {
   f64 net_pnl, peak_pnl, session_start_pnl;
   i64 session;
 };
 
+// A limit on lots, and the Cause that set it.
 struct Cap {
   i64 lots;
   i64 cause;
@@ -77,7 +83,8 @@ FXBT_FN void tighten(Cap& cap, i64 lots, i64 cause) {
   if (lots < cap.lots) cap = Cap{lots, cause};
 }
 
-// Call before `step`, while the ledger is still marked at the last close.
+// Updates the estimates of volatility and edge from one bar. Call before `step`, while the ledger
+// is still marked at the last close.
 FXBT_FN void observe(const Terms& terms, const Limits& limits, Leg& leg, const Bar& bar) {
   if (leg.bars == 0) return;
   Estimates& known = leg.estimates;
@@ -139,6 +146,8 @@ struct Allowance {
   Cap opening;  // the most that may be opened
 };
 
+// Computes what leg `own` may hold and open under every limit. `imposed` is a Cause from outside
+// the account, which forbids opening anything.
 FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs, i32 leg_count,
                             i32 own, f64 equity, i64 imposed) {
   Leg& leg = legs[own];
@@ -210,8 +219,8 @@ FXBT_FN void settle(bool has_limits, const Limits* limits, Leg* legs, i32 leg_co
   }
 }
 
-// A margin call ends once the leg is flat, and a daily loss with the session too. A drawdown
-// never does.
+// Lifts a forced flattening that is over. A margin call ends once the leg is flat, and a daily loss
+// with the session too. A drawdown never does.
 FXBT_FN void release(Leg& leg, const Account& account) {
   const bool over = leg.forced_cause == MARGIN_CALL ||
                     (leg.forced_cause == DAILY_LOSS && leg.forced_session != account.session);

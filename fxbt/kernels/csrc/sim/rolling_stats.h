@@ -1,10 +1,10 @@
-// Builds the trail that the rules in rules.h read.
+// Builds the RollingStats that the rules in rules.h read.
 #pragma once
 #include "rules.h"
 
-// Over the `earlier` bars and then the `later` ones. `rolling_stats` has one entry more than those,
-// and `close_range` gets the lowest and highest close. Breakouts are counted back `lookback` bars
-// or more.
+// Fills `rolling_stats` for the `earlier` bars and then the `later` ones. It has one entry more
+// than there are bars, and `close_range` gets the lowest and highest close. Breakouts are counted
+// back `lookback` bars or more.
 inline void build_rolling_stats(const Bar* earlier, i64 earlier_count, const Bar* later,
                                 i64 later_count, i64 lookback, RollingStats* rolling_stats,
                                 i64* close_range) {

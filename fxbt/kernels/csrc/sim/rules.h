@@ -1,4 +1,5 @@
-// The built-in rules. Each takes O(1) a bar for any window, from one trail that all runs share.
+// The built-in trading rules. Each takes O(1) a bar for any window, from one array of RollingStats
+// that all runs share.
 #pragma once
 #include "bar.h"
 #include "specialisation.h"
@@ -12,14 +13,16 @@ struct Rule {
   f64 levels[2];
 };
 
-// One for each bar, over roll-adjusted prices, after one of zeros. The sums may wrap around: the
-// rules use only combinations that do not depend on the price's level, and those fit.
+// Prefix sums and breakout lengths of roll-adjusted prices. There is one for each bar, after one of
+// zeros. The sums may wrap around: the rules use only combinations that do not depend on the
+// price's level, and those fit.
 struct RollingStats {
   u64 close_sum, square_sum;
   i64 highs_below, lows_above;  // how many bars back, unbroken, the close is beyond
 };
 
-// `stats` points at the entry of the latest of `bars` bars. Returns the side to hold.
+// Returns the side that the rule wants to hold: -1, 0 or 1. `stats` points at the entry of the
+// latest of `bars` bars.
 template <i32 FLAGS>
 FXBT_FN i64 follow_rule(const Rule& rule, const RollingStats* stats, i64 bars, f64 exposure) {
   const i64 first = rule.windows[0], second = rule.windows[1];

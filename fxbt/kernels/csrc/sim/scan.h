@@ -1,4 +1,5 @@
-// The sequential part of a backtest or sweep: one account, through its bars in order of close.
+// The scan is the sequential loop of a backtest or sweep. It takes one account through the bars of
+// its instruments, which are called legs, in order of close.
 #pragma once
 #include "decide.h"
 
@@ -14,6 +15,7 @@ struct Row {
   u8 imposed;      // a Cause from outside the account; set in paper trading only
 };
 
+// The read-only inputs of a scan. `terms`, `limits` and `sources` have an entry for each leg.
 struct Scan {
   const Terms* terms;
   const Limits* limits;
@@ -25,8 +27,8 @@ struct Scan {
   DecisionArrays arrays;
 };
 
-// For a warp whose threads walk the same rows. Alone, each row would wait for memory several times,
-// so every 32 rows each lane reads one of those ahead, and they wait once.
+// Prefetches rows for a warp whose threads all read the same ones. Otherwise each row would wait
+// for memory several times. Every 32 rows each lane reads one of those ahead, so they wait once.
 template <i32 FLAGS> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
 #ifdef __CUDACC__
   if (u32(row) % 32 != 0) return;
@@ -38,9 +40,9 @@ template <i32 FLAGS> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
       bits ^= reinterpret_cast<const u32*>(record)[word];
   };
   touch(in.bars + ahead), touch(in.rows + ahead);
-  if (is_source<FLAGS, BY_RULE>(source.kind == RULE))
+  if (is_source<FLAGS, BY_RULE>(source.kind == RULE_SOURCE))
     touch(in.arrays.rolling_stats + source.first_entry + ahead);
-  else if (is_source<FLAGS, BY_TABLE>(source.kind == TABLE))
+  else if (is_source<FLAGS, BY_TABLE>(source.kind == TABLE_SOURCE))
     touch(in.arrays.table + source.first_entry + ahead * source.space.levels);
   else
     touch(in.arrays.exposures + source.first_entry + ahead);
@@ -49,19 +51,21 @@ template <i32 FLAGS> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
 #endif
 }
 
-// Returns `end`, or the row of a fault. Beyond what `step` tells it, the sink gets
-//   on(leg)                                 whose fills and notes follow
-//   note(time_ns, cause, asked, allowed)    when a risk rule starts to bind, or its effect changes
-//   decided(row, leg, action, equity)       for every row
-//   settled(row, legs, leg_count, equity)   for every close time
+// Simulates rows [first, end). At each close it runs the waiting orders through their bars, settles
+// the account, and decides the next orders. Returns `end`, or the row of a fault.
+// Besides the calls that `step` makes, the sink receives
+//   select_leg(leg)                            whose fills and interventions follow
+//   intervene(time_ns, cause, asked, allowed)  when a rule starts to bind, or its effect changes
+//   decided(row, leg, action, equity)          for every row
+//   settled(row, legs, leg_count, equity)      for every close time
 template <i32 FLAGS, class Sink>
 FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account, Sink& sink) {
   // With one leg its index is a constant, so that a local leg can stay in registers, and rows are
   // in the order of its bars.
   constexpr bool SINGLE = !(FLAGS & SEVERAL_LEGS);
   const i32 leg_count = SINGLE ? 1 : in.leg_count;
-  const bool guarded = FLAGS & (STOPS | LIMITS) && in.limits[0].any_rule;
-  const bool limited = FLAGS & LIMITS && guarded;
+  const bool has_rules = FLAGS & (STOPS | LIMITS) && in.limits[0].any_rule;
+  const bool has_limits = FLAGS & LIMITS && has_rules;
   auto bar_of = [&](i64 row) FXBT_INLINE { return SINGLE ? row : in.rows[row].bar; };
   while (first < end) {
     if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<FLAGS>(in, first, end);
@@ -71,7 +75,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       const i32 own = SINGLE ? 0 : row.leg;
       const Bar& bar = in.bars[bar_of(last)];
       Leg& leg = legs[own];
-      sink.on(own);
+      sink.select_leg(own);
       // Another leg's close may have broken a limit since this one decided. A bar that was
       // already under way by then keeps its order.
       if (!SINGLE && leg.forced_cause != NO_CAUSE && bar.open_ns >= leg.forced_ns) {
@@ -82,7 +86,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
         }
         leg.waiting = Order{0, MARKET, 0, RISK};
       }
-      if (limited) observe(in.terms[own], in.limits[own], leg, bar);
+      if (has_limits) observe(in.terms[own], in.limits[own], leg, bar);
       step(in.terms[own], leg.ledger, leg.waiting, bar,
            FLAGS & BOOKS ? book_at(in.books, row.book) : nullptr, sink);
       if (leg.ledger.fault != NO_FAULT) return last;
@@ -93,7 +97,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
     }
 
     const i64 close_ns = in.bars[bar_of(last)].close_ns;
-    settle(limited, in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
+    settle(has_limits, in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
     const f64 equity = in.limits[0].cash + account.net_pnl;
 
     for (; first <= last; ++first) {
@@ -102,24 +106,24 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       const Terms& terms = in.terms[own];
       Leg& leg = legs[own];
       const Cap full{terms.max_lots, NO_CAUSE};
-      if (limited) release(leg, account);
+      if (has_limits) release(leg, account);
       const Allowance allowed =
-          limited ? allowance(in.terms, in.limits, legs, leg_count, own, equity, row.imposed)
-                  : Allowance{full, full, full};
+          has_limits ? allowance(in.terms, in.limits, legs, leg_count, own, equity, row.imposed)
+                     : Allowance{full, full, full};
       const OrderRequest request =
-          ask<FLAGS>(in.sources[own], in.arrays, bar_of(first), leg, allowed);
+          request_order<FLAGS>(in.sources[own], in.arrays, bar_of(first), leg, allowed);
       if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;
       leg.exposure = request.exposure;
       // By field: GCC copies a whole struct through memory, and stalls on reading it back.
       const Order& order = request.order;
       leg.waiting = Order{order.target_lots, order.kind, order.offset_ticks, order.reason};
-      if (guarded) {
-        const i64 lead_ns = limited ? in.limits[own].flatten_ns : 0;
+      if (has_rules) {
+        const i64 lead_ns = has_limits ? in.limits[own].flatten_ns : 0;
         const i64 cause =
-            restrain(terms, allowed, request, lead_ns != 0 && row.slack_ns < lead_ns, leg);
+            apply_risk_rules(terms, allowed, request, lead_ns != 0 && row.slack_ns < lead_ns, leg);
         const i64 lots = leg.waiting.target_lots;
-        sink.on(own);
+        sink.select_leg(own);
         if (cause != NO_CAUSE && (cause != leg.reported_cause || lots != leg.reported_lots))
           sink.intervene(close_ns, cause, lots_of(request.exposure, terms.max_lots), lots);
         leg.reported_cause = cause, leg.reported_lots = lots;
@@ -131,6 +135,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   return end;
 }
 
+// Runs `scan` on local copies of the state, and stores them back.
 template <i32 FLAGS, class Sink>
 FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account& carried,
                          Sink& sink) {
@@ -147,7 +152,7 @@ FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account&
       terms.funding_per_ns[0] = terms.funding_per_ns[1] = terms.lots_per_volume = 0.0;
     Scan own = in;
     own.terms = &terms;
-    // An agent's plan has arrays that it indexes, so it could not stay in registers.
+    // An agent's source has arrays that it indexes, so it could not stay in registers.
     const DecisionSource source = *in.sources;
     if (!(FLAGS & BY_TABLE)) own.sources = &source;
     Leg leg = legs[0];

@@ -1,5 +1,5 @@
-// What a scan may meet. It is compiled for a set of these, and the rest is compiled away, so
-// that a simple account does not pay for rules that it has switched off.
+// Flags for the features that an account uses. The scan is compiled for a set of them, and the rest
+// is compiled away, so that a simple account does not pay for rules that it has switched off.
 #pragma once
 #include "common.h"
 
@@ -30,7 +30,7 @@ template <i32 FLAGS, i32 KINDS> FXBT_FN bool is_source(bool found) {
 #include <type_traits>
 
 // Calls `body` with the one of these sets that equals `flags`, as a compile-time constant.
-template <i32... SETS> struct Sets {
+template <i32... SETS> struct FlagSets {
   static constexpr i32 ALL[] = {SETS...};
 
   template <class Body> static void with(i64 flags, Body body) {
@@ -41,15 +41,15 @@ template <i32... SETS> struct Sets {
 
 // Narrowest first. CUDA compiles any set when it is first needed.
 using CompiledFlags =
-    Sets<BY_EXPOSURES, BY_TABLE, BY_SMA, BY_BREAKOUT, BY_MEAN_REVERSION, BY_ANY | STOPS,
-         BY_ANY | FUNDING_OR_VOLUME, EVERYTHING - BOOKS - SEVERAL_LEGS, EVERYTHING - BOOKS,
-         EVERYTHING - SEVERAL_LEGS, EVERYTHING>;
+    FlagSets<BY_EXPOSURES, BY_TABLE, BY_SMA, BY_BREAKOUT, BY_MEAN_REVERSION, BY_ANY | STOPS,
+             BY_ANY | FUNDING_OR_VOLUME, EVERYTHING - BOOKS - SEVERAL_LEGS, EVERYTHING - BOOKS,
+             EVERYTHING - SEVERAL_LEGS, EVERYTHING>;
 
 template <class Body> void with_flags(i64 flags, Body body) { CompiledFlags::with(flags, body); }
 
 #else
 
-// scan.py sets this for each launch. The value here only lets a file compile alone.
+// backtest.py and sweep.py set this for each launch. The value here only lets a file compile alone.
 #ifndef SCAN_FLAGS
 #define SCAN_FLAGS EVERYTHING
 #endif

@@ -3,15 +3,17 @@
 #pragma once
 #include "fills.h"
 
-// A Sink is told what happens: fill(Fill), and where an order falls short of a position,
-//   capped(bar, wanted_lots, reached_lots)   if the bar's volume was too small
-//   outran(bar, wanted_lots, reached_lots)   if it took all that the book showed
+// A Sink receives what happens: fill(Fill), and when an order does not reach its target position,
+//   volume_capped(bar, wanted_lots, reached_lots)   if the bar's volume was too small
+//   book_exhausted(bar, wanted_lots, reached_lots)  if it took all that the book showed
+// This one ignores them all.
 struct NoSink {
   FXBT_FN void fill(const Fill&) {}
-  FXBT_FN void capped(const Bar&, i64, i64) {}
-  FXBT_FN void outran(const Bar&, i64, i64) {}
+  FXBT_FN void volume_capped(const Bar&, i64, i64) {}
+  FXBT_FN void book_exhausted(const Bar&, i64, i64) {}
 };
 
+// The fill of a stop or a target. It is ambiguous if the bar reached both.
 struct Exit {
   Quote quote;
   Reason reason;
@@ -57,6 +59,7 @@ FXBT_FN bool comes_first(const Quote& quote, i64 side, const Exit& exit, i64 pos
   return adds ? nearer > 0 : nearer >= 0;
 }
 
+// Moves the position to the bar's contract, by closing the old one and opening the new.
 template <class Sink>
 FXBT_FN void roll(const Terms& terms, Friction friction, Ledger& ledger, const Bar& bar,
                   Sink& sink) {
@@ -90,7 +93,7 @@ FXBT_FN void step(const Terms& terms, Ledger& ledger, const Order& order, const 
     const i64 offered = smaller(magnitude(wanted), offer.lots), size = smaller(offered, room_lots);
     room_lots -= size;
     if (size != 0) trade(terms, ledger, bar, sign(wanted) * size, offer.quote, reason, sink);
-    if (size != offered) sink.capped(bar, target_lots, ledger.position_lots);
+    if (size != offered) sink.volume_capped(bar, target_lots, ledger.position_lots);
     return size == offered;
   };
 
@@ -105,10 +108,10 @@ FXBT_FN void step(const Terms& terms, Ledger& ledger, const Order& order, const 
         if (ledger.position_lots == order.target_lots || ledger.fault != NO_FAULT) break;
         // Past the last level shown there is nothing, or a guess of unlimited size.
         const f64 next_size =
-            level < BOOK_DEPTH ? book->level_size[party(-side) * BOOK_DEPTH + level] : 0.0;
+            level < BOOK_DEPTH ? book->level_size[side_index(-side) * BOOK_DEPTH + level] : 0.0;
         if (level < BOOK_DEPTH) offer = level_offer(terms, order, *book, side, level);
         if (next_size == 0.0 || (offer.quote.exists && offer.lots == ANY_LOTS))
-          sink.outran(bar, order.target_lots, ledger.position_lots);
+          sink.book_exhausted(bar, order.target_lots, ledger.position_lots);
         if (next_size == 0.0 || !offer.quote.exists) break;
       }
     }

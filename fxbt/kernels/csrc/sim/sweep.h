@@ -1,8 +1,9 @@
-// A scan that keeps only running statistics, so a sweep's memory does not grow with its bars.
+// The sink of a sweep's scan. It keeps only running statistics, so a sweep's memory does not grow
+// with its bars.
 #pragma once
 #include "scan.h"
 
-// It starts as all zeros, but for `period_start`.
+// The statistics of one run. It starts as all zeros, but for `period_start`.
 struct RunStats {
   i64 fills, interventions, trips, winning_trips;
   f64 trip_gains, trip_losses;
@@ -12,12 +13,13 @@ struct RunStats {
   // Of period returns: sums of powers about the mean (Pebay 2008), and of squared losses.
   f64 period_start, periods, mean, m2, m3, m4, downside;
 
+  // The threads of a warp read the same rows, so `warm_cache` applies.
   static constexpr bool SHARES_ROWS = true;
 
-  FXBT_FN void on(i32) {}
+  FXBT_FN void select_leg(i32) {}
   FXBT_FN void intervene(i64, i64, i64, i64) { ++interventions; }
-  FXBT_FN void capped(const Bar&, i64, i64) { ++interventions; }
-  FXBT_FN void outran(const Bar&, i64, i64) { ++interventions; }
+  FXBT_FN void volume_capped(const Bar&, i64, i64) { ++interventions; }
+  FXBT_FN void book_exhausted(const Bar&, i64, i64) { ++interventions; }
   FXBT_FN void decided(i64, const Leg&, Action, f64) {}
 
   FXBT_FN void fill(const Fill& made) {
