@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,13 @@ from fxbt.kernels.records import as_bytes, record
 from fxbt.kernels.signatures import CUDA_SOURCES, SOURCES, signatures
 
 needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no macOS build")
+
+
+def test_source_names_are_unique_across_folders():
+    """NVRTC finds a header by its base name, so a second file of that name would hide the first."""
+    csrc = Path(nvrtc.__file__).with_name("csrc")
+    names = [path.name for path in csrc.rglob("*") if path.is_file()]
+    assert sorted(names) == sorted(SOURCES)
 
 
 @needs_nvrtc
@@ -27,8 +35,8 @@ def test_every_kernel_compiles(source, architecture):
     for kernel in kernels:
         assert f".text.{kernel}\0".encode() in code
         # The CPU divides the work of these two differently.
-        has_twin = hasattr(_cpu, kernel) or hasattr(_portable, kernel)
-        assert has_twin or source in ("forward.cu", "fast.cu")
+        runs_on_cpu = hasattr(_cpu, kernel) or hasattr(_portable, kernel)
+        assert runs_on_cpu or source in ("forward.cu", "fast.cu")
 
 
 @needs_nvrtc
