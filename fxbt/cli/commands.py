@@ -1,4 +1,4 @@
-"""Each command parses, calls the layers below, and prints."""
+"""The main commands. Each parses its arguments, calls the API and prints the result."""
 
 from dataclasses import asdict
 from pathlib import Path

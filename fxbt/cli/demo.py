@@ -1,4 +1,4 @@
-"""The whole pipeline on a made-up market whose edge is known to exist."""
+"""`fxbt demo`: trains, exports and backtests on a synthetic market with a planted edge."""
 
 import itertools
 import logging

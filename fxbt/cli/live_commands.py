@@ -46,11 +46,12 @@ def replay(live: bool, **arguments: Any) -> None:
     """Serve DATA to backtests until stopped, or publish it once as a live feed."""
     from fxbt.api.replay import ReplayRequest, publish, serve
 
-    own = {name: arguments.pop(name) for name in ("speed", "wait_for", "recovery")}
+    live_options = {name: arguments.pop(name) for name in ("speed", "wait_for", "recovery")}
     if live:
-        return publish(ReplayRequest(**arguments), say, **own)
-    for name in (name for name, value in own.items() if value is not None):
-        raise click.UsageError(f"--{name.replace('_', '-')} needs --live")
+        return publish(ReplayRequest(**arguments), say, **live_options)
+    for name, value in live_options.items():
+        if value is not None:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --live")
     serve(ReplayRequest(**arguments), say)
 
 

@@ -9,6 +9,7 @@ from fxbt.cli import commands
 from fxbt.cli import live_commands as live
 from fxbt.cli import study_commands as studies
 from fxbt.cli.data_commands import data
+from fxbt.cli.settings_command import settings
 from fxbt.cli.terminal import complain, log_to_stderr
 from fxbt.core.errors import InputError
 
@@ -16,11 +17,14 @@ from fxbt.core.errors import InputError
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="fxbt", message="fxbt %(version)s")
 def app() -> None:
-    """Train, export and backtest a Rainbow DQN trader. Start with: fxbt demo"""
+    """Train, export and backtest a Rainbow DQN trader. Start with: fxbt demo
+
+    Run 'fxbt settings' to list what --set and --config can change.
+    """
 
 
 for command in (
-    *(commands.demo, commands.doctor, data),
+    *(commands.demo, commands.doctor, settings, data),
     *(commands.train, commands.export, commands.backtest, commands.sweep),
     *(studies.walkforward, studies.tune),
     *(live.replay, live.paper, live.halt, live.verify, live.keygen),

@@ -17,7 +17,7 @@ def _assignments(
         if "=" not in item:
             raise click.BadParameter(f"{item!r} is not like KEY=VALUE")
     values = {key.strip(): value for key, _, value in (item.partition("=") for item in given)}
-    # A later --set wins, but a second --grid for a key would drop runs without a word.
+    # A later --set wins, but a second --grid for a key would silently drop runs.
     if option.name == "grid" and len(values) < len(given):
         raise click.BadParameter("a key is given twice")
     return values
@@ -26,7 +26,10 @@ def _assignments(
 def by_symbol(
     _: click.Context, __: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, list[str]]:
-    """ES=sma is for ES alone. A path that exists is never split, nor is sma:fast=5."""
+    """Groups values such as ES=sma by their symbol, and the others under "".
+
+    A path that exists is never split at its "=", and nor is a spec such as sma:fast=5.
+    """
     items: dict[str, list[str]] = {}
     for item in given:
         named = re.fullmatch(r"([A-Z0-9][A-Z0-9._-]*)=(.+)", item)
@@ -84,7 +87,7 @@ def settings(command: Command) -> Command:
             multiple=True,
             metavar="SECTION.KEY=VALUE",
             callback=_assignments,
-            help="Change one setting. Repeatable.",
+            help="Change one setting; 'fxbt settings' lists them. Repeatable.",
         ),
         click.option(
             "--config",

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def one_line(text: str) -> str:
-    """Messages quote users' files, whose control codes must not reach the terminal."""
+    """Replaces control codes with spaces, since a message may quote a user's file."""
     return "".join(char if char.isprintable() else " " for char in text)
 
 
@@ -58,7 +58,7 @@ def log_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def training_progress() -> Iterator[Callable[["Progress"], None]]:
-    """A bar on a terminal. In a log, one line for each validation."""
+    """A callback that draws a progress bar on a terminal, or else logs each validation."""
     from rich import progress
     from rich.console import Console
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from fxbt.core.errors import InputError
 
-# In the order of BarKind in bar_clock.h.
+# In the order of BarKind in kernels/csrc/data/bar_clock.h.
 BAR_KINDS = ("time", "tick", "volume", "dollar", "imbalance")
 _UNITS_NS = {
     "w": 7 * 86_400 * 10**9,
@@ -38,7 +38,7 @@ class BarRule:
 
 
 def bar_rule(text: str) -> BarRule | None:
-    """None for "auto"."""
+    """Parses a value of `data.bars`. Returns None for "auto"."""
     plain = re.sub(r"[\s_]", "", text).lower()
     if plain in ("auto", ""):
         return None

@@ -59,7 +59,7 @@ def checked(values: Mapping[str, Any], source: str = "") -> Layer:
             if key in ACCOUNT_WIDE or key == "instrument.symbol":
                 raise InputError(f"{prefix}{key} cannot be set for one instrument ({whole_key})")
         if key not in setting_types():
-            raise InputError(f"{prefix}unknown setting {whole_key}; {_nearest(key)}")
+            raise InputError(f"{prefix}unknown setting {whole_key}; {_unknown_key_hint(key)}")
         try:
             layer[scope + key] = _converted(value, setting_types()[key])
         except msgspec.ValidationError as error:
@@ -71,11 +71,12 @@ def checked(values: Mapping[str, Any], source: str = "") -> Layer:
 
 
 def plain_symbol(symbol: str) -> str:
-    """EUR/USD is eurusd."""
+    """A symbol in upper case with no separators, so that EUR/USD and eurusd compare equal."""
     return re.sub(r"[\s/_-]", "", symbol).upper()
 
 
 def scoped(layer: Layer, scope: str, symbol: str) -> Layer:
+    """The values under `scope.symbol.`, with that prefix removed from their keys."""
     prefix = f"{scope}.{plain_symbol(symbol)}."
     return {
         parts[3]: value
@@ -119,7 +120,7 @@ def resolve(*layers: Layer) -> Settings:
 
 
 def resolve_partial(*layers: Layer) -> Settings:
-    """For a look at settings that the data has yet to complete, such as with its lot size."""
+    """Like `resolve`, without the checks across settings, which may need the data's lot size."""
     sections: dict[str, dict[str, Any]] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -146,14 +147,15 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield f"{prefix}{key}", value
 
 
-def _nearest(key: str) -> str:
+def _unknown_key_hint(key: str) -> str:
+    listing = "'fxbt settings' lists them all"
     section, _, name = key.rpartition(".")
     same_name = [known for known in setting_types() if known.endswith(f".{name}")]
     if same_name:
-        return f"did you mean {same_name[0]}?"
+        return f"did you mean {same_name[0]}? ({listing})"
     siblings = [known for known in setting_types() if known.startswith(f"{section}.")]
     hint = suggestion(key, siblings or setting_types())
-    return hint if siblings or hint.endswith("?") else "see docs/reference/settings.md"
+    return f"{hint} ({listing})" if siblings or hint.endswith("?") else listing
 
 
 def _converted(value: Any, kind: Any) -> Any:
@@ -207,7 +209,7 @@ def as_toml(layer: Layer) -> str:
 
 
 def _toml_value(value: Any) -> str:
-    """JSON's numbers, strings and lists are TOML's too."""
+    """A value as TOML, which writes numbers, strings and lists as JSON does."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -227,8 +229,10 @@ def _check_together(settings: Settings) -> None:
     if settings.max_lots > MAX_LOTS:
         raise InputError(f"account.max_position is over {MAX_LOTS:.0e} lots: use a larger lot_size")
     train = settings.train
-    can_take_them = train.targets == "experienced" and settings.architecture.takes_auxiliary_losses
-    if train.aids and not can_take_them:
+    takes_auxiliary = (
+        train.targets == "experienced" and settings.architecture.takes_auxiliary_losses
+    )
+    if train.aids and not takes_auxiliary:
         unfit = (name for name, spec in ARCHITECTURES.items() if not spec.takes_auxiliary_losses)
         raise InputError(
             f"{train.aids[0]} needs train.targets = experienced, and is not for {', '.join(unfit)}"

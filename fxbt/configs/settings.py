@@ -1,4 +1,4 @@
-"""Every setting, with its type, range and default. docs/reference/settings.md explains them."""
+"""Every setting, with its type, range and default. meanings.toml says what each one means."""
 
 import math
 from fractions import Fraction
@@ -27,7 +27,7 @@ else:
 
 
 def exact(number: float) -> Fraction:
-    """The decimal that the user wrote, not the nearest binary fraction."""
+    """The number as the decimal that was typed: 0.1 is 1/10, not the nearest binary fraction."""
     return Fraction(repr(number))
 
 
@@ -107,7 +107,7 @@ FlowFeature = Literal[
     "trade_imbalance",
     "vpin",
 ]
-# In the order that flow_features.h writes them.
+# In the order that kernels/csrc/data/flow_features.h writes them.
 FLOW_FEATURES: tuple[str, ...] = get_args(FlowFeature)[1:]
 
 
@@ -181,6 +181,7 @@ class TrainSettings(Section, frozen=True):
 
     @property
     def aids(self) -> list[str]:
+        """The keys of the auxiliary training methods that are turned on."""
         names = "hindsight", "curiosity_weight", "iql_weight", "pretraining_updates"
         return [f"train.{name}" for name in names if getattr(self, name) not in ("off", 0)]
 
@@ -191,6 +192,7 @@ class PolicySettings(Section, frozen=True):
 
     @property
     def least_gap(self) -> float:
+        """The Q gap that a trade must reach, which is infinite for a model saved flat."""
         return math.inf if self.flat else self.min_q_gap
 
 

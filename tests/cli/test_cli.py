@@ -116,7 +116,12 @@ def test_cuda_with_no_gpu_is_an_error_not_a_fallback(synthetic_file):
 
 @pytest.mark.parametrize(
     "command",
-    ["--help", "data inspect DATA", "backtest DATA --strategy sma --device cpu --out OUT"],
+    [
+        "--help",
+        "settings",
+        "data inspect DATA",
+        "backtest DATA --strategy sma --device cpu --out OUT",
+    ],
 )
 def test_light_commands_never_import_torch(synthetic_file, tmp_path, command):
     arguments = ({"DATA": synthetic_file, "OUT": tmp_path}.get(w, w) for w in command.split())

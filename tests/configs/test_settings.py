@@ -1,12 +1,7 @@
-import re
-from pathlib import Path
-
-import msgspec
 import pytest
 
 from fxbt.configs.contracts import contract_layer
-from fxbt.configs.layers import checked, resolve, setting_types, user_layer
-from fxbt.configs.settings import Settings
+from fxbt.configs.layers import checked, resolve, user_layer
 from fxbt.core.errors import InputError
 
 
@@ -62,11 +57,3 @@ def test_bad_settings(values, message):
 def test_contract_tick_values(symbol, tick_value):
     instrument = resolve(contract_layer(symbol, {})).instrument
     assert instrument.tick * int(instrument.multiplier) == tick_value
-
-
-def test_the_manual_lists_every_setting_with_its_default():
-    manual = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text("utf-8")
-    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| (.*?) \|", manual, re.MULTILINE))
-    assert list(listed) == list(setting_types())
-    stated = {key: text.strip("`") for key, text in listed.items() if text.startswith("`")}
-    assert msgspec.to_builtins(resolve(checked(stated))) == msgspec.to_builtins(Settings())
