@@ -44,6 +44,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 
 def trial(market: Path, recipe: str, seed: int, device: str, settings: dict[str, Any]) -> str:
+    """Trains one recipe on one market, backtests it, and returns a line of results."""
     known, settings = market / "best.json", RECIPES[recipe] | settings
     best = json.loads(known.read_text())["net_pnl"] if known.exists() else 0
     config = [market / "market.toml", *settings.pop("config", [])]

@@ -12,7 +12,8 @@ import onnxruntime
 
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
 about = json.loads(session.get_modelmeta().custom_metadata_map["fxbt"])
-exposures, policy, actions = about["exposures"], *map(about["settings"].get, ("policy", "actions"))
+exposures = about["exposures"]
+policy, actions = about["settings"]["policy"], about["settings"]["actions"]
 
 table = np.genfromtxt(sys.argv[2], delimiter=",", names=True, deletechars="", ndmin=1)
 features = np.stack([table[name] for name in about["features"]], axis=1).astype(np.float32)
@@ -35,4 +36,7 @@ for by_level in q:
         continue
     held, order = best, orders[order_q.argmax() if order_q.size else 0]
     offset_ticks = offsets[urgency_q.argmax() if urgency_q.size else 0]
-    print(exposures[held], order, *([] if order == "market" else [offset_ticks]))
+    if order == "market":
+        print(exposures[held], order)
+    else:
+        print(exposures[held], order, offset_ticks)

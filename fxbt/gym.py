@@ -26,7 +26,10 @@ Info = dict[str, Any]
 
 
 class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
-    """All its episodes have one length, so they start and end together."""
+    """Many episodes on one instrument, stepped at once.
+
+    They all have one length, so they start and end together.
+    """
 
     def __init__(
         self,
@@ -48,9 +51,11 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
         )
         request.only_layer()
         (context,), (series,), warnings = read_markets(request)
-        own = context.settings
-        features, volatility_ticks = feature_stream(own.instrument, own.features).advance(series)
-        warming_bars = warm_up_bars(own.features)
+        resolved = context.settings
+        features, volatility_ticks = feature_stream(resolved.instrument, resolved.features).advance(
+            series
+        )
+        warming_bars = warm_up_bars(resolved.features)
         playable_bars = len(series) - warming_bars - 1
         if playable_bars < (episode_bars or 1):
             raise InputError(
@@ -64,19 +69,19 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
         series, volatility_ticks = series[warming_bars:], volatility_ticks[warming_bars:]
         self._features, self._close_ns = features[warming_bars:], series.bars["close_ns"]
-        self._markets = TrainingEnv(
-            Cpu(), [EnvLeg(own, series.bars, volatility_ticks, series.books)]
+        self._env = TrainingEnv(
+            Cpu(), [EnvLeg(resolved, series.bars, volatility_ticks, series.books)]
         )
         self._bars = int(episode_bars or playable_bars)
-        self._rollouts = Rollouts(self._markets, int(num_envs), 1)
-        money_per_tick = 2 * terms["money_per_halftick"].item() * own.max_lots
+        self._rollouts = Rollouts(self._env, int(num_envs), 1)
+        money_per_tick = 2 * terms["money_per_halftick"].item() * resolved.max_lots
         self._money_per_gain = money_per_tick * volatility_ticks.astype(np.float64)
-        self._lot_size, self._bars_left = own.instrument.lot_size, -1
+        self._lot_size, self._bars_left = resolved.instrument.lot_size, -1
 
-        space = self._markets.space
+        space = self._env.space
         self._sizes = np.array([size for size in space.branches if size])
         self._levels = np.eye(space.levels, dtype=np.float32)
-        self.exposures, self.feature_names = space.exposures, feature_names(own.features)
+        self.exposures, self.feature_names = space.exposures, feature_names(resolved.features)
         self.num_envs = int(num_envs)
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
         width = features.shape[1] + space.levels
@@ -96,7 +101,7 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
         table, self._bars_left = self._rollouts.table, self._bars
         table[SLOT] = self.np_random.integers(len(self._features) - self._bars, size=self.num_envs)
         table[HELD], table[POSITION_LOTS] = len(self._levels) // 2, 0
-        return self._seen(np.zeros(self.num_envs))
+        return self._observe(np.zeros(self.num_envs))
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         if self._bars_left < 0:
@@ -107,12 +112,13 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
             return observations, gains, is_over, is_over.copy(), info
         money_per_gain = self._money_per_gain[self._rollouts.table[SLOT]]
         gains[:] = self._rollouts.step(0, self._as_q(np.asarray(actions)))
-        self._markets.raise_on_fault()
+        self._env.raise_on_fault()
         self._bars_left -= 1
-        observations, info = self._seen(gains * money_per_gain)
+        observations, info = self._observe(gains * money_per_gain)
         return observations, gains, is_over, is_over | (self._bars_left == 0), info
 
     def _as_q(self, actions: Any) -> Any:
+        """Checks the actions, and encodes them as Q values whose best actions they are."""
         if actions.shape != self.action_space.shape or actions.dtype.kind not in "iu":
             raise InputError(f"actions must be whole numbers of shape {self.action_space.shape}")
         choices = actions.reshape(self.num_envs, -1).astype(np.int64)
@@ -122,7 +128,8 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
         np.put_along_axis(q, choices + self._sizes.cumsum() - self._sizes, 1, axis=1)
         return q
 
-    def _seen(self, pnl: Any) -> tuple[Any, Info]:
+    def _observe(self, pnl: Any) -> tuple[Any, Info]:
+        """Returns the observations and the info of every episode's current bar."""
         slots, held, lots = self._rollouts.table[[SLOT, HELD, POSITION_LOTS]]
         info = {"close_ns": self._close_ns[slots], "position": lots * self._lot_size, "pnl": pnl}
         masks = {f"_{key}": np.ones(self.num_envs, bool) for key in info}
@@ -130,6 +137,8 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
 
 class Single(gymnasium.Env[Any, Any]):
+    """One episode at a time, as a vector environment of size 1."""
+
     def __init__(self, data: Any, **options: Any) -> None:
         self._vector = vector = Vector(data, num_envs=1, **options)
         self.observation_space = vector.single_observation_space

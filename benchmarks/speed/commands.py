@@ -1,4 +1,4 @@
-"""Whole commands: start-up, and a year of NQ at its own size and at ten times that."""
+"""Times whole commands: start-up, and a year of NQ at its own size and at ten times that."""
 
 import json
 import os
@@ -28,6 +28,8 @@ print(time.perf_counter() - started_s, resource.getrusage(resource.RUSAGE_CHILDR
 
 
 class Command:
+    """An fxbt command. A call returns its JSON summary, and records its time and peak memory."""
+
     def __init__(self, *arguments: object, cache: Path | None = None) -> None:
         self.arguments = [sys.executable, "-m", "fxbt", *map(str, arguments)]
         self._environment = os.environ | ({"FXBT_CACHE": str(cache)} if cache else {})
@@ -68,7 +70,7 @@ def time_start_up(bench: Bench, folder: Path) -> None:
 
 
 def repeated(year: Path, times: int, out: Path) -> Path:
-    """Databento's CSV again every 52 weeks, with each contract renamed for its new year."""
+    """Repeats a Databento CSV every 52 weeks, with each contract renamed for its new year."""
     table, copies = pyarrow.csv.read_csv(year), []
     symbols = table["symbol"].combine_chunks().dictionary_encode()
     for later in range(times):
@@ -87,12 +89,21 @@ def repeated(year: Path, times: int, out: Path) -> Path:
 
 
 def time_year(bench: Bench, data: Path, folder: Path) -> None:
-    """Training starts with no compiled kernel. The first backtest reads the file afresh."""
+    """Times training and two backtests.
+
+    Training starts with no compiled kernel, and the first backtest reads the file afresh.
+    """
     common = data, "--instrument", "NQ", "--device", bench.device.name
     run, cache = folder / "run", folder / "cache"
     train = Command("train", *common, "--out", run, "--set=train.patience=0", cache=cache)
     backtest = Command(
-        *("backtest", *common, "--model", run, "--set=policy.flat=false", "--out", folder / "out"),
+        "backtest",
+        *common,
+        "--model",
+        run,
+        "--set=policy.flat=false",
+        "--out",
+        folder / "out",
         cache=cache,
     )
     print(f"{train()['updates']:,} updates: {train.time_s:.1f} s, {train.peak_mb:,.0f} MB")

@@ -20,7 +20,7 @@ from fxbt.train.learner import FIRST_BETA, MAX_GRADIENT_NORM, Learner
 
 
 class CompiledLearner(Learner):
-    """For the default recipe. Of the health statistics it keeps only the loss."""
+    """A learner for the default recipe only. Of the health statistics it keeps only the loss."""
 
     def __init__(self, device: Device, dataset: Dataset) -> None:
         super().__init__(device, dataset)
@@ -53,9 +53,9 @@ class CompiledLearner(Learner):
             self.target_builder.priorities.update(slots, errors, train.priority_exponent)
 
     def _forward(self, slots: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
-        """The logits leave before their bias, so that in bf16 they are half the size."""
+        """Runs both networks. The logits leave before their bias, so bf16 halves their size."""
         online_noise, target_noise = noise.chunk(2)
-        online, precision = self.online.drawn(online_noise), self.online.precision
+        online, precision = self.online.sampled(online_noise), self.online.precision
         levels = self.online.shape.levels
         units = self.online.encode(self._inputs[slots]).to(precision)
         hidden = ((units @ online.weight.to(precision).T).unsqueeze(1) + online.bias).relu()
@@ -67,7 +67,9 @@ class CompiledLearner(Learner):
             inputs_next = self._inputs[slots + 1]
             q = _logits(products, online.output_bias).softmax(-1).mul(online.support).sum(-1)
             q_next = online.logits(inputs_next, levels).softmax(-1).mul(online.support).sum(-1)
-            probabilities = self.target.drawn(target_noise).logits(inputs_next, levels).softmax(-1)
+            probabilities = (
+                self.target.sampled(target_noise).logits(inputs_next, levels).softmax(-1)
+            )
         return products, online.output_bias, q, q_next, probabilities
 
     def _losses(

@@ -1,4 +1,4 @@
-"""The reference network as it trades: the runtimes, and an agent's whole path."""
+"""Times the reference network as it trades: the runtimes, and an agent's path to the ledger."""
 
 from collections.abc import Callable
 from functools import partial
@@ -35,25 +35,26 @@ def trained(bench: Bench, dataset: Dataset, updates: int) -> tuple[Network, Mode
     learner = FusedLearner(bench.device, dataset)
     learner.update(updates)
     weights = learner.target.frozen(dataset.input_mean, dataset.input_scale)
-    return learner.target, Model(dataset.settings, weights, dataset.seen)
+    return learner.target, Model(dataset.settings, weights, dataset.provenance)
 
 
 def compiled_forward(
     network: Network, dataset: Dataset, precision: torch.dtype
 ) -> Callable[[Tensor], list[Tensor]]:
+    """Returns the baseline on a GPU: the same forward pass under torch.compile."""
     mean, scale = (torch.tensor(v).cuda() for v in (dataset.input_mean, dataset.input_scale))
-    drawn = network.drawn(mean.new_zeros(network.noise_size))
-    weight = drawn.output_weight.flatten(0, 1).to(precision)
+    head = network.sampled(mean.new_zeros(network.noise_size))
+    weight = head.output_weight.flatten(0, 1).to(precision)
     # cuBLAS is far slower on rows that are not a multiple of 8 long.
-    weight, bias = torch.nn.functional.pad(weight, (0, 0, 0, -len(weight) % 8)), drawn.output_bias
+    weight, bias = torch.nn.functional.pad(weight, (0, 0, 0, -len(weight) % 8)), head.output_bias
 
     @torch.compile(fullgraph=True, dynamic=False)
     def slab(features: Tensor) -> Tensor:
         units = ((features - mean) * scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
         for layer in network.layers:
             units = layer(units, precision)
-        shared = units.to(precision) @ drawn.weight.to(precision).T
-        products = (shared.unsqueeze(1) + drawn.bias).relu().to(precision) @ weight.T
+        shared = units.to(precision) @ head.weight.to(precision).T
+        products = (shared.unsqueeze(1) + head.bias).relu().to(precision) @ weight.T
         logits = products[..., : bias.numel()].unflatten(-1, bias.shape) + bias
         return (logits.softmax(-1) * network.support).sum(-1)
 

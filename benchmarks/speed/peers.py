@@ -76,7 +76,10 @@ def backtesting(path: str) -> Job:
 
 
 def rainbow(count: str) -> Job:
-    """The reference network's widths and outputs, but one held level for a sample, not five."""
+    """Returns a job of `count` updates of tianshou's Rainbow.
+
+    It has the reference network's widths and outputs, but one held level for a sample, not five.
+    """
     from gymnasium.spaces import Discrete
     from tianshou.algorithm import RainbowDQN
     from tianshou.algorithm.modelfree.c51 import C51Policy
@@ -125,7 +128,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     os.environ["TQDM_DISABLE"] = "1"
     is_once = sys.argv[1] == "--once"
-    name, *arguments = sys.argv[1 + is_once :]
+    name, *arguments = sys.argv[2:] if is_once else sys.argv[1:]
     job = globals()[name](*arguments)
     for _ in [""] if is_once else sys.stdin:
         print(float(job()), flush=True)

@@ -41,7 +41,7 @@ def _dataset(bars: int) -> Dataset:
 
 
 def dataset(values: dict[str, Any], bars: int = REPLAY_BARS) -> Dataset:
-    """With `bars` bars to train on, under these further settings."""
+    """Returns the reference dataset with `bars` bars to train on, under these further settings."""
     base = _dataset(bars)
     assert base.training[0].features.shape == (bars, FEATURES)
     context = base.contexts[0].with_settings(values)

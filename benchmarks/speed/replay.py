@@ -21,5 +21,5 @@ def run(bench: Bench) -> None:
         for bars, learner in zip(SIZES, learners, strict=True):
             entries[f"{bars:,} bars"] = partial(GraphedUpdate(learner.update), count)
         in_us = {name: time_s / count * 1e6 for name, time_s in race(entries, turns=3).items()}
-        assert not any(failure([each.reading()], each.online.shape.atoms) for each in learners)
+        assert not any(failure([each.read_stats()], each.online.shape.atoms) for each in learners)
         show(f"An update by the size of the replay, bf16, batch {batch}", in_us, "us")

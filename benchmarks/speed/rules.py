@@ -41,7 +41,7 @@ def backtest(data: object) -> dict[str, float]:
 
 
 def simulate(market: Market) -> float:
-    """From bars to fills and an equity curve, with no feed, baseline or summary."""
+    """Turns bars into fills and equity, with no feed, baseline or summary."""
     contexts = [InstrumentContext(market.info, market.info.settings(checked(SETTINGS)))]
     strategy = parse_strategy(STRATEGY).build(contexts[0], Cpu(), None, {})
     account = Backtester(Cpu(), *account_records(contexts))

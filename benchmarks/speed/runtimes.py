@@ -30,7 +30,7 @@ def tables(agent: Agent, chunks: list[Singles]) -> None:
 
 
 def one_bar_us(agent: Agent, features: Singles) -> float:
-    """As paper trading asks: from features on the host to the decision on the host."""
+    """Times one bar as paper trading runs it: from features on the host to a decision there."""
     row, times_s = features[:1].copy(), []
     repeatable = agent.repeatable(row)
     calls = repeatable[0] if repeatable else [lambda: Cpu.hosted(agent.table(row, 0).actions)]

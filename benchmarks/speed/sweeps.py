@@ -25,6 +25,7 @@ PEER_RUNS, PEER_BARS = 100, 100_000  # vectorbt holds over 100 bytes for each st
 
 
 def bare_arguments(bars: Records, grid: dict[str, range]) -> list[Records | int]:
+    """Returns the arguments of bare_sweep.c's function. The last one receives its results."""
     windows = np.array(list(itertools.product(*grid.values())))
     sums, results = np.r_[0, bars["close_ticks"].cumsum()], np.zeros_like(windows)
     return [bars["open_ticks"].copy(), sums, len(bars), windows, len(windows), COST_TICKS, results]
@@ -66,7 +67,14 @@ def time_cpu(bench: Bench, path: Path) -> None:
     arguments = bare_arguments(fxbt.load(path)._market.series.bars, grid)
     values = [ctypes.c_int64(a if isinstance(a, int) else a.ctypes.data) for a in arguments]
     command = Command(
-        *("sweep", path, "--strategy", "sma", "--device", "cpu", "--out", out),
+        "sweep",
+        path,
+        "--strategy",
+        "sma",
+        "--device",
+        "cpu",
+        "--out",
+        out,
         *(f"--grid={key}={v.start}:{v[-1]}:{v.step}" for key, v in grid.items()),
         *(f"--set={key}={value}" for key, value in SETTINGS.items()),
     )

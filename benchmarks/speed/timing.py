@@ -1,4 +1,4 @@
-"""How things are timed and shown."""
+"""Times the entries of a benchmark against each other, and prints the results."""
 
 import statistics
 import subprocess
@@ -17,6 +17,8 @@ Work = Callable[[], object]
 
 @dataclass(frozen=True)
 class Bench:
+    """The options of a benchmark run: the device, the peers' Python and a year of bars."""
+
     device: Device
     peers: str | None
     year: Path | None
@@ -27,7 +29,7 @@ class Bench:
 
     @contextmanager
     def peer(self, job: str, *arguments: object) -> Iterator[Callable[[], float]]:
-        """A job of peers.py, warmed up in its own process. Each call runs it once more."""
+        """Warms up a job of peers.py in its own process, and yields a call that runs it again."""
         command = [self.peers, Path(__file__).with_name("peers.py"), job, *arguments]
         with subprocess.Popen(
             list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -43,7 +45,10 @@ class Bench:
 
 
 def race(entries: Mapping[str, Work], turns: int = 7) -> dict[str, float]:
-    """Median seconds after a warm-up. Entries take turns, so that a busy spell slows them alike."""
+    """Returns each entry's median seconds, after a warm-up.
+
+    The entries take turns, so that a busy spell slows them all alike.
+    """
     times_s: dict[str, list[float]] = {name: [] for name in entries}
     for _ in range(1 + turns):
         for name, work in entries.items():
@@ -56,7 +61,7 @@ def race(entries: Mapping[str, Work], turns: int = 7) -> dict[str, float]:
 
 
 def show(title: str, figures: Mapping[str, float], unit: str) -> None:
-    """The last figure is ours, and each is also given as a multiple of that."""
+    """Prints the figures. The last is ours, and each is also given as a multiple of that."""
     print(title)
     *_, ours = figures.values()
     for name, figure in figures.items():
@@ -64,5 +69,5 @@ def show(title: str, figures: Mapping[str, float], unit: str) -> None:
 
 
 def rates(times_s: Mapping[str, float], items: int) -> dict[str, float]:
-    """Millions a second."""
+    """Converts times into millions of items a second."""
     return {name: items / time_s / 1e6 for name, time_s in times_s.items()}

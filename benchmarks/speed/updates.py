@@ -23,7 +23,10 @@ def state_of(learner: Learner, suffix: str) -> torch.Tensor:
 
 
 def checked(bench: Bench, precision: str, batch: int, *kinds: type[Learner]) -> list[Learner]:
-    """After one update, Adam's average is a tenth of the gradient."""
+    """Makes a learner of each kind, and checks that they agree after one update.
+
+    Adam's average is then a tenth of the gradient, so comparing it compares the gradients.
+    """
     dataset = reference.dataset({"train.batch": batch, "train.precision": precision})
     first, *others = learners = [kind(bench.device, dataset) for kind in kinds]
     for learner in learners:

@@ -52,6 +52,8 @@ class Provenance(Struct, frozen=True):
 
 
 class Metadata(Struct, frozen=True):
+    """The JSON that a model file or an ONNX file holds beside its weights."""
+
     version: int
     architecture: str
     feature_version: int
@@ -80,6 +82,8 @@ def network_shape(settings: Settings) -> NetworkShape:
 
 @dataclass(frozen=True)
 class Model:
+    """A trained network's weights, with its settings and what it was trained on."""
+
     settings: Settings
     weights: Weights
     provenance: Provenance
@@ -92,7 +96,7 @@ class Model:
         return [settings.instrument.symbol for settings in (self.settings, *self.others)]
 
     def on(self, symbol: str) -> "Model":
-        """With the settings of this instrument, if it is one of the model's own."""
+        """Returns the model with this instrument's settings, if it was trained on it."""
         own = (s for s in self.others if same_instrument(s.instrument.symbol, symbol))
         return replace(self, settings=next(own, self.settings), others=())
 
@@ -118,7 +122,10 @@ class Model:
         return digest_of(self.weights, self.shape.weight_shapes() if self.is_native else None)
 
     def with_settings(self, user: Layer, source: str) -> Layer:
-        """The model's settings with the user's on top, where the model allows a change."""
+        """Returns the model's settings with the user's on top.
+
+        It raises InputError if the user changes one that the weights depend on.
+        """
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
         own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
         own |= {f"data.{key}": value for key, value in _stored(self.settings)["data"].items()}
@@ -153,6 +160,7 @@ class Model:
 
 
 def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
+    """Returns the settings that a model file keeps, by section."""
     sections, usual = msgspec.to_builtins(settings), DataSettings()
     del sections["features"]["set"]  # the metadata names it once, for all instruments
     data = {k: v for k in _STORED_DATA if (v := sections["data"][k]) != getattr(usual, k)}
@@ -160,6 +168,7 @@ def _stored(settings: Settings) -> dict[str, dict[str, Any]]:
 
 
 def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Model:
+    """Builds a model from a file's metadata and tensors, and checks that they are intact."""
     if metadata_json is None:
         raise InputError(f"{source}: was not made by fxbt (it has no fxbt metadata)")
     metadata = MODEL_FORMAT.decode(metadata_json, Metadata, source)
@@ -188,7 +197,10 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
 
 
 def save_run(model: Model, run: Path) -> None:
-    """One file holds weights and settings, so no crash can leave them from different models."""
+    """Writes the model into a run's folder.
+
+    One file holds the weights and the settings, so no crash can leave them from different models.
+    """
     assert model.sample_features is not None
     tensors = {**model.weights, "sample_features": model.sample_features}
     write_bytes(run / MODEL_FILE, safetensors.numpy.save(tensors, {METADATA_KEY: model.metadata()}))
@@ -204,7 +216,7 @@ def load_run(run: Path) -> Model:
 
 
 def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """A safetensors file's arrays and metadata."""
+    """Returns a safetensors file's arrays and metadata."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -214,6 +226,6 @@ def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
 
 
 def digest_of(tensors: Weights, names: Iterable[str] | None = None) -> str:
-    """In the order of `names`, or else of the alphabet."""
+    """Returns the SHA-256 of the tensors, in the order of `names` or else alphabetically."""
     parts = (tensors[name].astype("<f4").tobytes() for name in names or sorted(tensors))
     return hashlib.sha256(b"".join(parts)).hexdigest()

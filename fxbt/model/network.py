@@ -1,4 +1,4 @@
-"""The branching Rainbow network, as it is trained."""
+"""The default network, a branching Rainbow DQN, in the torch form that is trained."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ HUBER_DELTA = 3.0  # in bar volatilities: wide, so that the loss on mean Q still
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, precision: torch.dtype) -> Tensor:
-    """Only the product is in low precision. Its bias, and all that follows, is in fp32."""
+    """A linear layer with only its product in `precision`. The bias and the result are fp32."""
     if precision == torch.float32:
         return functional.linear(x, weight, bias)
     product = functional.linear(x.to(precision), weight.to(precision))
@@ -28,6 +28,8 @@ def _uniform(generator: torch.Generator, bound: float, *shape: int) -> nn.Parame
 
 
 class TrunkLayer(nn.Module):
+    """A linear layer, followed by RMS normalisation and a ReLU."""
+
     def __init__(
         self, inputs: int, outputs: int, generator: torch.Generator, gain: float = 1.0
     ) -> None:
@@ -42,7 +44,10 @@ class TrunkLayer(nn.Module):
 
 
 class NoisyLayer(nn.Module):
-    """Factorised noise (Fortunato et al. 2018). The caller passes it: there is no train mode."""
+    """A linear layer's parameters with factorised noise (Fortunato et al. 2018).
+
+    The caller passes the noise, so there is no training mode.
+    """
 
     def __init__(self, inputs: int, outputs: int, generator: torch.Generator, sigma: float) -> None:
         super().__init__()
@@ -53,7 +58,7 @@ class NoisyLayer(nn.Module):
         self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma * inputs**-0.5))
 
     def forward(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight and bias under this noise."""
+        """Returns the weight and the bias under this noise."""
         noise_in, noise_out = noise[: self.inputs], noise[self.inputs :]
         return (
             torch.addcmul(self.weight, self.weight_sigma, noise_out.outer(noise_in)),
@@ -62,7 +67,7 @@ class NoisyLayer(nn.Module):
 
 
 class SampledNetwork(NamedTuple):
-    """The network under one draw of noise, with its head as two plain layers."""
+    """The network under one sample of noise, with its head as two plain layers."""
 
     network: "Network"
     weight: Tensor  # [head_width, width]
@@ -77,15 +82,16 @@ class SampledNetwork(NamedTuple):
     def logits(
         self, inputs: Tensor, actions: int | None = None, held: Tensor | None = None
     ) -> Tensor:
-        """[bars, levels, actions, atoms]: only the first `actions` and level `held`, if given."""
+        """Returns logits [bars, levels, actions, atoms].
+
+        With `actions`, only that many of the first actions are computed. With `held`, only each
+        bar's held level is.
+        """
         return self.head_logits(self.network.encode(inputs), actions, held)
 
     def head_logits(self, encoded: Tensor, actions: int | None, held: Tensor | None) -> Tensor:
-        weight, bias, precision = (
-            self.output_weight[:actions],
-            self.output_bias[:actions],
-            self.network.precision,
-        )
+        weight, bias = self.output_weight[:actions], self.output_bias[:actions]
+        precision = self.network.precision
         level_bias = self.bias
         if held is not None:
             # A product, because the gradient of an index is summed with atomics.
@@ -93,16 +99,18 @@ class SampledNetwork(NamedTuple):
             level_bias = is_held.float() @ level_bias
         shared = _linear(encoded, self.weight, None, precision)
         hidden = (shared.unsqueeze(1) + level_bias).relu()
-        return _linear(hidden, weight.flatten(0, 1), bias.flatten(), precision).unflatten(
-            -1, bias.shape
-        )
+        logits = _linear(hidden, weight.flatten(0, 1), bias.flatten(), precision)
+        return logits.unflatten(-1, bias.shape)
 
     def q(self, inputs: Tensor, actions: int | None = None, held: Tensor | None = None) -> Tensor:
         return self.logits(inputs, actions, held).softmax(-1) @ self.support
 
 
 class Network(nn.Module):
-    """The trunk runs once for a bar. Only the head runs once for each held level."""
+    """A trunk that encodes a bar, and a noisy, dueling, distributional head.
+
+    The trunk runs once for a bar. Only the head runs once for each held level.
+    """
 
     support: Tensor
 
@@ -146,6 +154,7 @@ class Network(nn.Module):
         return self._trunk + self._blocks
 
     def hidden_matrices(self) -> list[Tensor]:
+        """Returns the weights that `train.spectral_limit` applies to."""
         return [*(layer.weight for layer in self.layers), self.hidden.weight]
 
     def encode(self, x: Tensor) -> Tensor:
@@ -155,21 +164,25 @@ class Network(nn.Module):
             x = x + block(x, self.precision)
         return x
 
-    def drawn(self, noise: Tensor) -> SampledNetwork:
+    def sampled(self, noise: Tensor) -> SampledNetwork:
+        """Returns the network under this noise, which has `noise_size` elements."""
         weight, bias = self.hidden(noise[: self.hidden.noise_size])
         output = self.output(noise[self.hidden.noise_size :])
         return SampledNetwork(self, weight, bias + self.level_embedding, *map(self._duel, output))
 
     def _duel(self, rows: Tensor) -> Tensor:
-        """value + advantage - mean advantage is linear, so it is applied to the weights, once."""
+        """Folds the dueling combination into the output layer's weight or bias.
+
+        Value + advantage - mean advantage is linear, so it can be applied to the weights, once.
+        """
         rows = rows.unflatten(0, (-1, self.shape.atoms))
         value, advantages = rows[:1], rows[1:]
         return value + advantages - advantages.mean(0, keepdim=True)
 
     @torch.no_grad()
     def frozen(self, input_mean: NDArray[np.float32], input_scale: NDArray[np.float32]) -> Weights:
-        """The noise-free network with its normalisation, as every runtime takes it."""
-        head = self.drawn(self.support.new_zeros(self.noise_size))
+        """Returns the noise-free weights with this normalisation, as every runtime takes them."""
+        head = self.sampled(self.support.new_zeros(self.noise_size))
         tensors = {
             "head_weight": head.weight.T,
             "head_bias": head.bias,

@@ -1,4 +1,7 @@
-"""torch's fused Adam, by its function. Its class imports the compiler, which takes seconds."""
+"""The Adam optimiser, on torch's fused Adam function.
+
+`torch.optim.Adam` is avoided because it imports torch's compiler, which takes seconds.
+"""
 
 import torch
 from torch import Tensor
@@ -6,6 +9,8 @@ from torch.optim.adam import adam
 
 
 class Adam:
+    """Adam with its learning rate and all its state in tensors, so a CUDA graph can hold it."""
+
     def __init__(self, parameters: list[Tensor], learning_rate: Tensor) -> None:
         self._parameters, self._learning_rate = parameters, learning_rate
         self.state = {

@@ -1,4 +1,4 @@
-"""The plain update, with another architecture or with aids. One optimiser trains it all."""
+"""The autograd update, extended to the other architectures and to auxiliary losses."""
 
 from functools import partial
 from typing import Any
@@ -21,15 +21,18 @@ from fxbt.train.dataset import Dataset
 from fxbt.train.episodes import uniform
 from fxbt.train.targets import ExperiencedTargets, TargetBuilder, TrainingBatch
 
-_OWN_STREAM, _AID_STREAM = 1, 2
+_ARCHITECTURE_STREAM, _AUXILIARY_STREAM = 1, 2
 
 
 class Windows:
-    """Indexed like the inputs, but gives each bar with those before it, and zeros before any."""
+    """A view of the inputs that gives, for each slot, a window of bars that ends at it.
 
-    def __init__(self, inputs: Tensor, markets: TrainingEnv, bars: int) -> None:
+    Positions before the instrument's first bar are filled with zeros.
+    """
+
+    def __init__(self, inputs: Tensor, env: TrainingEnv, bars: int) -> None:
         self._inputs, self.device = inputs, inputs.device
-        self._firsts = torch.as_tensor(markets.first_slots(), device=self.device)
+        self._firsts = torch.as_tensor(env.first_slots(), device=self.device)
         self._offsets = torch.arange(1 - bars, 1, device=self.device)
 
     def __getitem__(self, slots: Tensor) -> Tensor:
@@ -38,6 +41,8 @@ class Windows:
 
 
 class CompositeLearner(AutogradLearner):
+    """Adds an architecture's own loss and any auxiliary losses. One optimiser trains them all."""
+
     def __init__(self, device: Device, dataset: Dataset) -> None:
         self._dataset = dataset
         super().__init__(device, dataset)
@@ -60,20 +65,23 @@ class CompositeLearner(AutogradLearner):
             ImplicitValue: train.iql_weight,
         }
         with architectures.seeded(train.seed):
-            self._aids: list[AuxiliaryLoss] = [
+            self._auxiliary_losses: list[AuxiliaryLoss] = [
                 kind(settings) for kind, is_on in wanted.items() if is_on
             ]
         # As parts of the network they share its optimiser, its target copy and its checkpoint.
-        network.aids = nn.ModuleList(self._aids)
+        # Checkpoints name their tensors after this attribute, so it cannot be renamed.
+        network.aids = nn.ModuleList(self._auxiliary_losses)
         return network
 
     def _new_target_builder(self, inputs: Tensor) -> TargetBuilder:
         window = getattr(self.online, "window", 0)
-        samples: Any = Windows(inputs, self._markets, window) if window else inputs
+        samples: Any = Windows(inputs, self._env, window) if window else inputs
         self._samples, target_builder = samples, super()._new_target_builder(samples)
         if isinstance(target_builder, ExperiencedTargets):
             target_builder.bonuses = [
-                partial(aid.bonus, inputs) for aid in self._aids if isinstance(aid, Curiosity)
+                partial(each.bonus, inputs)
+                for each in self._auxiliary_losses
+                if isinstance(each, Curiosity)
             ]
         return target_builder
 
@@ -83,40 +91,42 @@ class CompositeLearner(AutogradLearner):
             with torch.no_grad():
                 torch._foreach_copy_(self._target_parameters, self._parameters)
 
-    def _optional_losses(self, training_batch: TrainingBatch) -> Tensor | float:
-        total, replayed = super()._optional_losses(training_batch), training_batch.replayed
+    def _optional_losses(self, batch: TrainingBatch) -> Tensor | float:
+        total, transitions = super()._optional_losses(batch), batch.transitions
         online: Any = self.online
         target: Any = self.target
-        own_draws, aid_draws = (
-            partial(uniform, self._device, self._train.seed, stream, self._updates)
-            for stream in (_OWN_STREAM, _AID_STREAM)
-        )
+        draws = partial(uniform, self._device, self._train.seed)
         if isinstance(online, Rainbow):
-            held, moves = replayed.held if replayed else None, self._moves[training_batch.slots]
-            batch = LossInputs(
-                self._samples[training_batch.slots], held, training_batch.targets, moves, own_draws
+            loss_inputs = LossInputs(
+                inputs=self._samples[batch.slots],
+                held=transitions.held if transitions else None,
+                targets=batch.targets,
+                moves=self._moves[batch.slots],
+                uniform=partial(draws, _ARCHITECTURE_STREAM, self._updates),
             )
-            if (own := online.own_loss(batch)) is not None:
-                total = total + (own if own.ndim == 1 else per_bar(training_batch, own))
-        if replayed and isinstance(self.target_builder, ExperiencedTargets):
-            buffer = torch.as_tensor(self.target_builder.experience.buffer)
-            scene = AuxiliaryInputs(
-                replayed,
-                online,
-                target,
-                self._samples,
-                self._inputs,
-                buffer,
-                self._updates,
-                aid_draws,
+            if (extra := online.own_loss(loss_inputs)) is not None:
+                total = total + (extra if extra.ndim == 1 else per_bar(batch, extra))
+        if transitions and isinstance(self.target_builder, ExperiencedTargets):
+            given = AuxiliaryInputs(
+                transitions=transitions,
+                online=online,
+                target=target,
+                samples=self._samples,
+                inputs=self._inputs,
+                buffer=torch.as_tensor(self.target_builder.replay.buffer),
+                update=self._updates,
+                uniform=partial(draws, _AUXILIARY_STREAM, self._updates),
             )
-            for aid, twin in zip(self._aids, target.aids, strict=True):
-                total = total + aid.loss(scene, twin)
+            for auxiliary, target_copy in zip(self._auxiliary_losses, target.aids, strict=True):
+                total = total + auxiliary.loss(given, target_copy)
         return total
 
 
 def moves_ahead(dataset: Dataset, horizons_bars: tuple[int, ...]) -> np.ndarray:
-    """[slots, horizons]: each change of the close, in volatilities of its horizon."""
+    """Returns the change of the close over each horizon, as [slots, horizons].
+
+    The unit is the volatility over that horizon. A move that ends after the training bars is NaN.
+    """
     tables = []
     for part in dataset.training:
         close_ticks = part.series.bars["close_ticks"] + part.series.bars["adjust_ticks"]

@@ -1,4 +1,4 @@
-"""Steps that pull the weights back after each descent, and so before the next forward pass."""
+"""Constraints on the weights, applied between each optimiser step and the next forward pass."""
 
 import torch
 from torch import Tensor
@@ -6,10 +6,10 @@ from torch.nn.functional import normalize
 
 
 def shrink_inputs(weight: Tensor, amount: Tensor) -> None:
-    """The group lasso's proximal step: each input's weights lose `amount` of their length.
+    """Applies the group lasso's proximal step: each input's weights lose `amount` of their length.
 
-    The layer is normalised, so shrinking all of it would only raise its learning rate. Its length
-    is put back, and the inputs compete for that.
+    The layer is normalised, so shrinking all of it would only raise its learning rate. Its total
+    length is therefore restored, and the inputs compete for it.
     """
     lengths = weight.norm(dim=0)
     shrunk = (lengths - torch.minimum(amount, lengths.max() / 2)).clamp_min(0)

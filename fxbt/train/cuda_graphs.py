@@ -13,6 +13,8 @@ GRAPH_UPDATES = 10
 
 
 class GraphedUpdate:
+    """Wraps a learner's `update(count)`: runs it eagerly at first, then as captured graphs."""
+
     def __init__(self, update: Callable[[int], None]) -> None:
         self._update, self._eager_left = update, EAGER_UPDATES
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}

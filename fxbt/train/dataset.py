@@ -1,4 +1,4 @@
-"""Splits markets in time, and fits the normalisation on the earlier part alone."""
+"""Splits the bars into training and validation spans, and normalises by the training span alone."""
 
 import hashlib
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ MIN_SPAN_BARS = 16
 
 @dataclass(frozen=True)
 class DatasetPart:
-    """A span of one instrument."""
+    """One instrument's bars and features over one span."""
 
     context: InstrumentContext
     series: BarSeries
@@ -34,33 +34,39 @@ class DatasetPart:
 
 @dataclass(frozen=True)
 class Dataset:
+    """The training and validation parts of every instrument, with the input normalisation."""
+
     contexts: Sequence[InstrumentContext]
     training: list[DatasetPart]
     validation: list[DatasetPart]
     input_mean: Singles
     input_scale: Singles
-    seen: Provenance  # with no update yet
+    provenance: Provenance  # its `update` is 0 until a model is made
     warnings: list[str]
 
     @property
     def settings(self) -> Settings:
-        """The first instrument's. The others share its network, actions, features and training."""
+        """The first instrument's settings.
+
+        The others have the same network, actions, features and training settings.
+        """
         return self.contexts[0].settings
 
-    def markets(self, device: Device, values: Layer | None = None) -> TrainingEnv:
-        """The training bars on the device, under these other settings if any are given."""
+    def training_env(self, device: Device, values: Layer | None = None) -> TrainingEnv:
+        """Puts the training bars on the device as an environment. `values` overrides settings."""
         legs = [
             EnvLeg(
-                p.context.with_settings(values or {}).settings,
-                p.series.bars,
-                p.volatility_ticks,
-                p.series.books,
+                part.context.with_settings(values or {}).settings,
+                part.series.bars,
+                part.volatility_ticks,
+                part.series.books,
             )
-            for p in self.training
+            for part in self.training
         ]
         return TrainingEnv(device, legs)
 
     def training_inputs(self) -> Singles:
+        """Returns the normalised and clipped features of all training parts, end to end."""
         inputs = np.concatenate([part.features for part in self.training])
         inputs -= self.input_mean
         inputs *= self.input_scale
@@ -70,58 +76,55 @@ class Dataset:
 def split(
     contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], purge_bars: int = 0
 ) -> Dataset:
-    """At one moment for all, so that no instrument trains on what another is validated on.
+    """Splits every instrument's bars into a training span and a later validation span.
 
-    The last `purge_bars` before that moment are used for neither.
+    All are split at one moment, so that no instrument trains on what another is validated on. The
+    last `purge_bars` before that moment are used for neither.
     """
     check_alike(contexts)
     train, warnings = contexts[0].settings.train, []
     training: list[DatasetPart] = []
     validation: list[DatasetPart] = []
-    closes_ns = np.sort(np.concatenate([chunk.bars["close_ns"] for chunk in series]), kind="stable")
-    boundary_ns = closes_ns[
-        max(0, len(closes_ns) - round(len(closes_ns) * train.validation_share) - 1)
-    ]
-    for context, chunk in zip(contexts, series, strict=True):
+    closes_ns = np.sort(
+        np.concatenate([leg_series.bars["close_ns"] for leg_series in series]), kind="stable"
+    )
+    validation_bars = round(len(closes_ns) * train.validation_share)
+    boundary_ns = closes_ns[max(0, len(closes_ns) - validation_bars - 1)]
+    for context, leg_series in zip(contexts, series, strict=True):
         settings = context.settings
         warming_bars = warm_up_bars(settings.features)
-        features, volatility_ticks = feature_stream(settings.instrument, settings.features).advance(
-            chunk
-        )
-        boundary = int(np.searchsorted(chunk.bars["close_ns"], boundary_ns, "right"))
+        stream = feature_stream(settings.instrument, settings.features)
+        features, volatility_ticks = stream.advance(leg_series)
+        boundary = int(np.searchsorted(leg_series.bars["close_ns"], boundary_ns, "right"))
+        training_span = slice(warming_bars, max(0, boundary - purge_bars))
+        validation_span = slice(max(warming_bars, boundary), None)
         for parts, use, span, least in (
-            (
-                training,
-                "trained",
-                slice(warming_bars, max(0, boundary - purge_bars)),
-                max(MIN_SPAN_BARS, train.steps + 1),
-            ),
-            (validation, "validated", slice(max(warming_bars, boundary), None), MIN_SPAN_BARS),
+            (training, "trained", training_span, max(MIN_SPAN_BARS, train.steps + 1)),
+            (validation, "validated", validation_span, MIN_SPAN_BARS),
         ):
-            if len(chunk[span]) >= least:
+            if len(leg_series[span]) >= least:
                 parts.append(
-                    DatasetPart(context, chunk[span], features[span], volatility_ticks[span])
+                    DatasetPart(context, leg_series[span], features[span], volatility_ticks[span])
                 )
             else:
                 warnings.append(
                     f"{context.symbol} is not {use} on: it has too few bars in that span"
                 )
     if not (training and validation):
+        hint = "; data.bars can make finer ones" if contexts[0].info.bar_spec.bars else ""
         raise InputError(
             f"{len(closes_ns)} bars are too few to train on: features need {warming_bars} to warm "
-            f"up, then training and validation need {MIN_SPAN_BARS} each"
-            + "; data.bars can make finer ones"
-            * bool(contexts[0].info.bar_spec.bars)
+            f"up, then training and validation need {MIN_SPAN_BARS} each{hint}"
         )
-    first_open_ns = min(int(chunk.bars["open_ns"][0]) for chunk in series)
-    seen = Provenance(contexts[0].info.bar_ns, first_open_ns, int(closes_ns[-1]), update=0)
+    first_open_ns = min(int(leg_series.bars["open_ns"][0]) for leg_series in series)
+    provenance = Provenance(contexts[0].info.bar_ns, first_open_ns, int(closes_ns[-1]), update=0)
     pooled = [part.features for part in training]
     scaling = normalisation(pooled[0] if len(pooled) == 1 else np.concatenate(pooled))
-    return Dataset(contexts, training, validation, *scaling, seen, warnings)
+    return Dataset(contexts, training, validation, *scaling, provenance, warnings)
 
 
 def normalisation(features: Singles) -> tuple[Singles, Singles]:
-    """The mean, and one over the deviation. A feature that never varied is scaled to zero."""
+    """Returns each feature's mean, and one over its deviation, or zero if it never varied."""
     mean, deviation = features.mean(0, np.float64), features.std(0, np.float64)
     varies = (features.min(0) < features.max(0)) & (deviation > 1e-30)
     scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
@@ -129,7 +132,7 @@ def normalisation(features: Singles) -> tuple[Singles, Singles]:
 
 
 def series_sha256(series: BarSeries, columns: Sequence[str]) -> str:
-    """Of what training reads, so it is the same however the files were named or saved."""
+    """Hashes what training reads, so the hash is the same however the files were named or saved."""
     digest = hashlib.sha256()
     arrays = [series.bars[name] for name in series.bars.dtype.names or () if name != "contract"]
     arrays += [series.extra[name] for name in columns]
@@ -139,6 +142,7 @@ def series_sha256(series: BarSeries, columns: Sequence[str]) -> str:
 
 
 def check_alike(contexts: Sequence[InstrumentContext]) -> None:
+    """Raises InputError unless these instruments can share one model."""
     first = contexts[0]
     for other in contexts[1:]:
         where = f"{first.symbol} and {other.symbol} cannot train one model"

@@ -1,4 +1,4 @@
-"""Plays whole episodes from a table of choices, on the device and with no wait for it."""
+"""Plays whole episodes from a table of action values, on the device and without waiting for it."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,16 @@ from fxbt.kernels.rl.rollouts import BARS_LEFT, HELD, SLOT, Rollouts
 
 
 def uniform(device: Device, seed: int, stream: int, update: Tensor, count: int) -> Tensor:
-    """Between 0 and 1, as a pure function of its arguments. Each use has a `stream` of its own."""
+    """Returns `count` random numbers between 0 and 1, as a pure function of the arguments.
+
+    Each use of randomness passes a `stream` number of its own.
+    """
     factors = torch.as_tensor(draw_noise(device, seed ^ (stream << 48), update, count))
     return torch.special.ndtr(factors * factors.abs()).clamp(1e-7, 1 - 1e-7)
 
 
 class PlayedEpisodes(NamedTuple):
-    """Each is [episodes, bars]."""
+    """What happened in a batch of episodes. Each field is [episodes, bars]."""
 
     held: Tensor
     held_next: Tensor
@@ -28,23 +31,31 @@ class PlayedEpisodes(NamedTuple):
 
 
 class Episodes:
-    def __init__(self, markets: TrainingEnv, count: int, bars: int) -> None:
-        self._rollouts = rollouts = Rollouts(markets, count, bars)
+    """A batch of episodes of equal length, for PPO and for pre-training."""
+
+    def __init__(self, env: TrainingEnv, count: int, bars: int) -> None:
+        self._rollouts = rollouts = Rollouts(env, count, bars)
         self._table, self.count, self.bars = torch.as_tensor(rollouts.table), count, rollouts.bars
         place = self._table.device
         self._starts = torch.as_tensor(rollouts.starts, device=place)
         self._every = torch.arange(count * self.bars, device=place)
-        self._flat = markets.space.levels // 2
-        self._firsts = torch.as_tensor(markets.first_slots(), device=place)
+        self._flat = env.space.levels // 2
+        self._firsts = torch.as_tensor(env.first_slots(), device=place)
 
     def slots(self, draws: Tensor, before: int, after: int) -> Tensor:
-        """[episodes, before + bars + after]. Those before the first bar repeat it."""
+        """Turns uniform `draws` into each episode's slots, as [episodes, before + bars + after].
+
+        Positions before an instrument's first bar repeat that bar.
+        """
         starts = self._starts[(draws.double() * len(self._starts)).long()]
         offsets = torch.arange(-before, self.bars + after, device=starts.device)
         return torch.maximum(starts[:, None] + offsets, self._firsts[starts, None])
 
     def play(self, starts: Tensor, table: Tensor) -> PlayedEpisodes:
-        """From flat, by the best of table [episodes, bars, levels, actions]."""
+        """Plays each episode from flat, by the best actions in `table`.
+
+        `table` is [episodes, bars, levels, actions].
+        """
         rollouts, own = self._rollouts, self._every[: self.count]
         self._table.zero_()
         self._table[SLOT] = starts

@@ -1,6 +1,6 @@
-"""The update with counterfactual targets, with no autograd: some forty launches over flat buffers.
+"""The update for counterfactual targets, as some forty kernel launches over flat buffers.
 
-It computes what autograd.py does, and is tested against it.
+It uses no autograd. It computes what autograd.py does, and is tested against it.
 """
 
 from collections.abc import Callable
@@ -20,15 +20,18 @@ from fxbt.kernels.streams import SideStream
 from fxbt.model.network import HUBER_DELTA
 from fxbt.train import learner
 from fxbt.train.dataset import Dataset
-from fxbt.train.parameter_layout import flattened, pieces_of
+from fxbt.train.parameter_layout import flattened, parameter_tiles
 
 _TEAM, _LARGE_TEAM = 512, 1024
-# Each team of the optimiser adds up the gradient's norm for itself, so there must not be many.
+# A team is a block of threads. Each team of the optimiser adds up the gradient's norm for itself,
+# so there must not be many.
 _OPTIMISER_TEAMS = {"cuda": 528, "cpu": 32}
 _MAX_SHRINKERS = 16
 
 
-class _Draw(NamedTuple):
+class _Sample(NamedTuple):
+    """The random part of one update: its sampled bars, their weights and the network's noise."""
+
     update: Buffer
     slots: Buffer
     importances: Buffer
@@ -36,6 +39,8 @@ class _Draw(NamedTuple):
 
 
 class FusedLearner(learner.Learner):
+    """The default learner, whose forward pass, backward pass and optimiser are fxbt's kernels."""
+
     def __init__(self, device: Device, dataset: Dataset) -> None:
         super().__init__(device, dataset)
         train, shape, place = self._train, self.online.shape, device.name
@@ -60,9 +65,9 @@ class FusedLearner(learner.Learner):
         operands.support[: shape.atoms] = self.online.support
         self._pass = Pass(device, operands, train.batch)
         self._backward = Backward(self._pass)
-        plain, noisy = pieces_of(self.online, operands, self._backward)
-        self._pieces, self._plain_pieces = device.upload(stacked(plain + noisy)), len(plain)
-        self._squares = torch.zeros(len(self._pieces), device=place)
+        plain, noisy = parameter_tiles(self.online, operands, self._backward)
+        self._tiles, self._plain_tiles = device.upload(stacked(plain + noisy)), len(plain)
+        self._squares = torch.zeros(len(self._tiles), device=place)
         self._shrinkers = min(_MAX_SHRINKERS, shape.width) if place == "cuda" else 1
         self._parts = max(1, min(_LARGE_TEAM // shape.features, shape.width // 16))
         self._lengths = torch.zeros(self._shrinkers, 1 + self._parts, shape.features, device=place)
@@ -87,8 +92,8 @@ class FusedLearner(learner.Learner):
         ).tobytes()
         self._loss = record(
             "Loss",
-            orders=self._markets.space.branches[1],
-            branches=sum(map(bool, self._markets.space.branches)),
+            orders=self._env.space.branches[1],
+            branches=sum(map(bool, self._env.space.branches)),
             value_range=dataset.settings.network.value_range,
             discount=train.discount**train.steps,
             huber_weight=train.huber_weight,
@@ -98,73 +103,80 @@ class FusedLearner(learner.Learner):
             moment_weight=learner.MOMENT_WEIGHT,
             epoch_updates=learner.EPOCH_UPDATES,
         ).tobytes()
-        self._beside, self._sampler = SideStream(place, "beside"), SideStream(place, "sampler")
-        self._tape: list[Callable[[], None]] = []
+        self._side_stream = SideStream(place, "beside")
+        self._sampling_stream = SideStream(place, "sampler")
+        self._recorded_launches: list[Callable[[], None]] = []
 
     def update(self, count: int = 1) -> None:
-        # Where an update is all launches, replaying them saves the tenth that Python takes.
+        # When a CPU update is nothing but kernel launches, they are recorded once and replayed.
+        # That saves the tenth of the time that Python takes.
         if not self._pass.multiplies_by_kernel or self._train.spectral_limit:
             return self._run(count)
         assert isinstance(self._device, Cpu)
         for _ in range(count):
-            for launch in self._tape:
-                launch()
-            self._tape = self._tape or self._device.recorded(lambda: self._run(1))
+            if self._recorded_launches:
+                for launch in self._recorded_launches:
+                    launch()
+            else:  # recording runs the update too
+                self._recorded_launches = self._device.recorded(lambda: self._run(1))
 
     @torch.no_grad()
     def _run(self, count: int) -> None:
-        """Each sample but the first is drawn during the update before it. No result changes."""
+        """Runs `count` updates.
+
+        Each batch but the first is sampled during the update before it, which changes no result.
+        """
         device = self._device
         updates, betas = device.empty((count, 1), np.int64), device.empty((count, 1), np.float32)
-        paces = device.empty(count, DTYPES["AdamStep"])
+        planned_steps = device.empty(count, DTYPES["AdamStep"])
         self._pass.launch(
             "plan_updates",
             *(self._schedule, count, self._updates, self._adam_steps, self._learning_rate.view(1)),
-            *(updates, betas, paces),
+            *(updates, betas, planned_steps),
             threads=32,
             block=32,
         )
-        draws = [self._draw(updates[0], betas[0])]
+        samples = [self._sample(updates[0], betas[0])]
         for index in range(count):
-            self._forward(draws[index])
-            with self._sampler.fork():
-                self._review(draws[index])
+            self._forward(samples[index])
+            with self._sampling_stream.fork():
+                self._record_statistics(samples[index])
                 if index + 1 < count:
-                    draws.append(self._draw(updates[index + 1], betas[index + 1]))
-            self._find_gradients(draws[index])
-            self._descend(paces[index : index + 1])
-            self._sampler.join()
+                    samples.append(self._sample(updates[index + 1], betas[index + 1]))
+            self._compute_gradients(samples[index])
+            self._step_optimiser(planned_steps[index : index + 1])
+            self._sampling_stream.join()
 
-    def _draw(self, update: Buffer, beta: Buffer) -> _Draw:
+    def _sample(self, update: Buffer, beta: Buffer) -> _Sample:
         train = self._train
         slots, importances = self.target_builder.priorities.sample(
             train.batch, train.seed, update, beta
         )
         noise = draw_noise(self._device, train.seed, update, 2 * self.online.noise_size)
-        return _Draw(update, slots, importances, noise)
+        return _Sample(update, slots, importances, noise)
 
-    def _forward(self, draw: _Draw) -> None:
-        """Up to the gradient of the logits, which replaces them."""
+    def _forward(self, sample: _Sample) -> None:
+        """Runs the forward passes and the loss. The logits are overwritten by their gradient."""
         forward, operands, shape = self._pass, self._pass.operands, self.online.shape
-        markets, rows, bias = self._markets, len(self._gains), operands.vectors[-1]
-        with self._beside.fork():
+        env, rows, bias = self._env, len(self._gains), operands.vectors[-1]
+        with self._side_stream.fork():
             forward.by_row(
                 "gather_inputs",
                 *(operands.copies * forward.bars, shape.features),
-                *(self._inputs, draw.slots, raw(forward.inputs[0])),
+                *(self._inputs, sample.slots, raw(forward.inputs[0])),
             )
         forward.launch(
             "draw_weights",
-            *(self._pieces, len(self._pieces), *self._flat[:2], draw.noise, self.online.noise_size),
+            *(self._tiles, len(self._tiles), *self._flat[:2], sample.noise, self.online.noise_size),
             *(raw(operands.flat_matrices), operands.flat_vectors),
-            threads=len(self._pieces) * operands.copies * _TEAM // 2,
+            threads=len(self._tiles) * operands.copies * _TEAM // 2,
             block=_TEAM // 2,
         )
-        self._beside.join()
+        self._side_stream.join()
         forward.encode()
         forward.spread()
         forward.logits(self._logits)
-        with self._beside.fork():
+        with self._side_stream.fork():
             # Only the exposure branch is bootstrapped from.
             exposures = operands.matrices[-1][-2:, : self._logits_next.shape[2]]
             forward.multiply(forward.inputs[-1][-2:], exposures.mT, self._logits_next)
@@ -176,22 +188,22 @@ class FusedLearner(learner.Learner):
         forward.values(self._logits, self._q)
         self._device.launch(
             "counterfactual_returns",
-            *(*markets.arguments, markets.objective, markets.moments, draw.slots, rows, self._q),
+            *(*env.arguments, env.objective, env.moments, sample.slots, rows, self._q),
             *(self._gains, self._rewards, self._cells_next),
             threads=rows,
             block=64,
-            constants=(("HAS_BOOKS", int(markets.has_books)),),
+            constants=(("HAS_BOOKS", int(env.has_books)),),
         )
-        self._beside.join()
+        self._side_stream.join()
         forward.by_row(
             "descend_logits",
-            *(rows, shape.atoms, self._loss, bias, operands.support, self._q, draw.importances),
+            *(rows, shape.atoms, self._loss, bias, operands.support, self._q, sample.importances),
             *(self._rewards, self._cells_next, self._probabilities_next, raw(self._logits)),
             *(self._divergences, self._clipped),
         )
 
-    def _review(self, draw: _Draw) -> None:
-        """The health statistics, the priorities and the Sharpe reward's moments."""
+    def _record_statistics(self, sample: _Sample) -> None:
+        """Updates the health statistics, the priorities and the Sharpe reward's moments."""
         self._pass.launch(
             "review_samples",
             *(self._loss, self._q, self._gains, self._divergences, self._clipped, self._reviews),
@@ -199,39 +211,43 @@ class FusedLearner(learner.Learner):
         )
         self._pass.launch(
             "sum_reviews",
-            *(self._loss, self._reviews, draw.update, draw.slots, self._emphasis, self._errors),
+            *(self._loss, self._reviews, sample.update, sample.slots, self._emphasis, self._errors),
             *(self._health.sums, self._health.peaks, self._running_moments, self._moments),
             threads=len(self._reviews) * _TEAM,
             block=_TEAM,
         )
         self.target_builder.priorities.update(
-            draw.slots, self._errors, self._train.priority_exponent
+            sample.slots, self._errors, self._train.priority_exponent
         )
 
-    def _find_gradients(self, draw: _Draw) -> None:
+    def _compute_gradients(self, sample: _Sample) -> None:
+        """Runs the backward pass, and gathers its results into the flat gradient buffer."""
+
         def gather(noisy: bool) -> None:
-            own = slice(self._plain_pieces, None) if noisy else slice(self._plain_pieces)
-            pieces = self._pieces[own]
+            own = slice(self._plain_tiles, None) if noisy else slice(self._plain_tiles)
+            tiles = self._tiles[own]
             self._backward.join(noisy)
             self._pass.launch(
                 "gather_gradients",
-                *(pieces, len(pieces), raw(self._backward.flat), draw.noise),
+                *(tiles, len(tiles), raw(self._backward.flat), sample.noise),
                 *(self._gradients, self._squares[own]),
-                threads=len(pieces) * _TEAM,
+                threads=len(tiles) * _TEAM,
                 block=_TEAM,
             )
 
         self._backward.head(self._logits[0])
-        with self._beside.fork():
+        with self._side_stream.fork():
             gather(noisy=True)
         self._backward.trunk()
         gather(noisy=False)
-        self._beside.join()
+        self._side_stream.join()
 
-    def _descend(self, pace: Buffer) -> None:
-        train, pieces, count = self._train, len(self._pieces), len(self._gradients)
+    def _step_optimiser(self, adam_step: Buffer) -> None:
+        """Takes the Adam step, applies the constraints, and moves the target network."""
+        train, tiles, count = self._train, len(self._tiles), len(self._gradients)
         online, target = self._flat[:2]
-        # The average follows the constraints, so the last of them to move a weight takes it.
+        # The target network averages constrained weights, so the last step that changes a weight
+        # is the one that moves its target copy.
         rate = 0.0 if train.spectral_limit else float(train.target_rate)
         first = int(self.online.input_weight.storage_offset())
         shrunk = self.online.input_weight.numel() if self._shrinkage else 0
@@ -239,8 +255,8 @@ class FusedLearner(learner.Learner):
         share = _TEAM * -(-count // (_TEAM * teams))
         self._pass.launch(
             "step_parameters",
-            *(count, share, self._gradients, self._squares, pieces, learner.MAX_GRADIENT_NORM),
-            *(pace, rate, first, shrunk, self._unshrunk),
+            *(count, share, self._gradients, self._squares, tiles, learner.MAX_GRADIENT_NORM),
+            *(adam_step, rate, first, shrunk, self._unshrunk),
             *(*self._flat, self._health.sums, self._health.peaks),
             threads=-(-count // share) * _TEAM,
             block=_TEAM,
@@ -249,7 +265,8 @@ class FusedLearner(learner.Learner):
             rows = -(-len(self._unshrunk) // self._shrinkers)
             self._pass.launch(
                 "shrink_columns",
-                *(pace, self._shrinkage, rate, rows, self._parts, self._unshrunk, self._lengths),
+                *(adam_step, self._shrinkage, rate, rows, self._parts),
+                *(self._unshrunk, self._lengths),
                 *(online[first:], target[first:]),
                 threads=-(-len(self._unshrunk) // rows) * _LARGE_TEAM,
                 block=_LARGE_TEAM,

@@ -1,7 +1,7 @@
-"""Statistics of training, and what they say about it.
+"""Training statistics, and the checks on them that detect divergence.
 
-They are summed on the device with no float atomics, and so in one order, and are read back once in
-many updates.
+The statistics are summed on the device with no float atomics, and so in a fixed order. They are
+read back only once in many updates.
 """
 
 import math
@@ -19,7 +19,10 @@ _SCALARS = 7
 
 
 class TrainingStats(Struct, frozen=True):
-    """Means since the last reading, unless named otherwise. Values are in bar volatilities."""
+    """The statistics of the updates since the previous TrainingStats.
+
+    Each is a mean unless named otherwise. Values are in bar volatilities.
+    """
 
     update: int
     learning_rate: float
@@ -35,30 +38,35 @@ class TrainingStats(Struct, frozen=True):
     action_shares: dict[str, list[float]]
 
 
-class Observed(NamedTuple):
+class BatchOutputs(NamedTuple):
+    """The outputs of one batch that the statistics summarise."""
+
     q: Tensor
     chosen: Tensor  # [samples, cells, actions]
     clipped: Tensor
 
 
 class HealthMonitor:
+    """Accumulates the statistics on the device."""
+
     def __init__(self, space: ActionSpace, place: torch.device) -> None:
         self._space, self._one = space, torch.ones((), device=place)
         self.sums = torch.zeros(_SCALARS + space.size, dtype=torch.float64, device=place)
         self.peaks = torch.full((3,), -math.inf, device=place)
 
     def add(
-        self, training_batch: Observed, loss: Tensor, moments: Tensor, gradient_norm: Tensor
+        self, outputs: BatchOutputs, loss: Tensor, moments: Tensor, gradient_norm: Tensor
     ) -> None:
-        q = training_batch.q
+        q = outputs.q
         means = torch.stack(
-            [self._one, loss, *moments, q.mean(), training_batch.clipped.mean(), gradient_norm]
+            [self._one, loss, *moments, q.mean(), outputs.clipped.mean(), gradient_norm]
         )
-        self.sums += torch.cat([means, training_batch.chosen.mean((0, 1))])
+        self.sums += torch.cat([means, outputs.chosen.mean((0, 1))])
         lowest, highest = q.aminmax()
         torch.maximum(self.peaks, torch.stack([-lowest, highest, gradient_norm]), out=self.peaks)
 
     def read(self, update: int, learning_rate: float, is_sound: bool) -> TrainingStats:
+        """Returns the statistics and resets them. The loss is NaN unless `is_sound`."""
         _, loss, mean, square, q, clipped, norm, *shares = (self.sums / self.sums[0]).tolist()
         negated_lowest, highest, largest_norm = self.peaks.tolist()
         self.sums.zero_()
@@ -88,27 +96,33 @@ class HealthMonitor:
         return {"health.sums": self.sums, "health.peaks": self.peaks}
 
 
-def failure(readings: Sequence[TrainingStats], atoms: int) -> str | None:
-    """Why training cannot go on, if the latest reading shows that."""
-    latest = readings[-1]
+def failure(history: Sequence[TrainingStats], atoms: int) -> str | None:
+    """Returns why training cannot go on, or None if the latest statistics show no reason."""
+    latest = history[-1]
     if not math.isfinite(latest.loss + latest.q_mean + latest.gradient_norm + latest.reward_mean):
         return "its numbers are no longer finite"
-    if len(readings) > 2 and is_suspect(readings, atoms) and is_suspect(readings[:-1], atoms):
+    if len(history) > 2 and is_suspect(history, atoms) and is_suspect(history[:-1], atoms):
         return f"its loss has risen to {latest.loss:.3g}, which is worse than a blind guess"
     return None
 
 
-def is_suspect(readings: Sequence[TrainingStats], atoms: int) -> bool:
-    """An even guess at the atoms loses at most their logarithm. A poor start may lose more."""
-    return bool(readings) and math.log(atoms) < readings[-1].loss > 2 * min(
-        r.loss for r in readings
-    )
+def is_suspect(history: Sequence[TrainingStats], atoms: int) -> bool:
+    """Whether the latest loss is worse than a blind guess, and over twice the lowest so far.
+
+    A uniform guess at the atoms loses at most the logarithm of their number. A poor start may lose
+    more, which is why the loss must also have risen.
+    """
+    if not history:
+        return False
+    latest, lowest = history[-1].loss, min(stats.loss for stats in history)
+    return latest > math.log(atoms) and latest > 2 * lowest
 
 
-def support_warnings(reading: TrainingStats) -> list[str]:
-    if reading.clipped_mass < CLIPPED_WARNING:
+def support_warnings(stats: TrainingStats) -> list[str]:
+    """Warns if too much of the targets fell outside the range that the atoms cover."""
+    if stats.clipped_mass < CLIPPED_WARNING:
         return []
     return [
-        f"{reading.clipped_mass:.1%} of the targets' mass fell outside the support, which biases "
+        f"{stats.clipped_mass:.1%} of the targets' mass fell outside the support, which biases "
         "Q toward zero; raise network.value_range, or lower train.discount"
     ]

@@ -1,4 +1,4 @@
-"""All that an update reads and changes: the networks, the optimiser, the markets and the replay."""
+"""The base class of the Rainbow learners, which holds the state that they have in common."""
 
 import copy
 import math
@@ -21,7 +21,7 @@ from fxbt.train.health import HealthMonitor, TrainingStats
 from fxbt.train.targets import CounterfactualTargets, ExperiencedTargets, TargetBuilder
 
 MAX_GRADIENT_NORM = 10.0
-FIRST_BETA = 0.4
+FIRST_BETA = 0.4  # prioritised replay's importance exponent, which rises from this to 1
 # The differential Sharpe ratio's moments follow the gains with this weight, and the reward takes
 # them up only once an epoch, so that it does not shift under the network.
 MOMENT_WEIGHT, EPOCH_UPDATES = 0.01, 100
@@ -31,11 +31,13 @@ FEW_BARS = 400_000
 
 
 class Learner(ABC):
+    """Holds what an update reads and changes: the networks, optimiser, environment and replay."""
+
     def __init__(self, device: Device, dataset: Dataset) -> None:
         settings = dataset.settings
         self._device, self._train = device, settings.train
         train = settings.train
-        self._markets = markets = dataset.markets(device)
+        self._env = env = dataset.training_env(device)
         self._inputs = inputs = torch.as_tensor(device.upload(dataset.training_inputs()))
         place = inputs.device
         self._emphasis = torch.as_tensor(device.upload(_regime_emphasis(dataset)))
@@ -52,9 +54,9 @@ class Learner(ABC):
         self._adam = Adam(self._parameters, self._learning_rate)
         self._shrinkage = shrinkage(train, len(inputs), self.online.input_weight)
         self._updates = torch.zeros(1, dtype=torch.int64, device=place)
-        self._moments = torch.as_tensor(markets.moments)
+        self._moments = torch.as_tensor(env.moments)
         self._running_moments = self._moments.clone()
-        self._health = HealthMonitor(markets.space, place)
+        self._health = HealthMonitor(env.space, place)
 
     def _new_network(self, dataset: Dataset) -> Network:
         network, train = dataset.settings.network, self._train
@@ -64,33 +66,39 @@ class Learner(ABC):
 
     def _new_target_builder(self, inputs: Tensor) -> TargetBuilder:
         if self._train.targets == "experienced":
-            return ExperiencedTargets(self._markets, inputs)
+            return ExperiencedTargets(self._env, inputs)
         return CounterfactualTargets(
-            self._markets, inputs, self._emphasis**self._train.priority_exponent
+            self._env, inputs, self._emphasis**self._train.priority_exponent
         )
 
     def prepare(self) -> None:
-        """Any stage that comes before the first update."""
+        """Runs any stage that comes before the first update, such as pre-training."""
         return
 
     @abstractmethod
     def update(self, count: int = 1) -> None:
-        """Reads and writes only device memory, so that it can replay as a CUDA graph."""
+        """Runs `count` updates.
 
-    def reading(self) -> TrainingStats:
-        """The statistics since the last call. This waits for the device."""
-        self._markets.raise_on_fault()
+        It may read and write only device memory, so that it can be replayed as a CUDA graph.
+        """
+
+    def read_stats(self) -> TrainingStats:
+        """Returns the statistics since the last call. This waits for the device."""
+        self._env.raise_on_fault()
         weights_sum = torch.stack([weights.detach().sum() for weights in self._parameters]).sum()
         is_sound = math.isfinite(weights_sum) and not self.target_builder.priorities.refused()
         return self._health.read(int(self._updates), float(self._learning_rate), is_sound)
 
     def state(self) -> dict[str, Tensor]:
-        """All that an update depends on, as the live tensors. The count is the random state too."""
+        """Returns all that an update depends on, by checkpoint name.
+
+        These are the live tensors, not copies. The count of updates is the random state too.
+        """
         state = {
             "updates": self._updates,
             "moments": self._moments,
             "running_moments": self._running_moments,
-            "fault": self._markets.fault,
+            "fault": self._env.fault,
         }
         state |= network_state(self.online, self.target, self._adam)
         state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
@@ -99,29 +107,34 @@ class Learner(ABC):
 
 
 def network_state(online: nn.Module, target: nn.Module, adam: Adam) -> dict[str, Tensor]:
+    """Returns both networks' parameters and Adam's state, by checkpoint name."""
     state: dict[str, Tensor] = {}
     pairs = zip(online.named_parameters(), target.parameters(), strict=True)
-    for index, ((name, own), twin) in enumerate(pairs):
-        state |= {f"online.{name}": own.detach(), f"target.{name}": twin.detach()}
+    for index, ((name, own), target_copy) in enumerate(pairs):
+        state |= {f"online.{name}": own.detach(), f"target.{name}": target_copy.detach()}
         state |= {f"adam.{name}.{key}": each[index] for key, each in adam.state.items()}
     return state
 
 
 def shrinkage(train: TrainSettings, bars: int, input_weight: Tensor) -> float:
-    """Adam moves a weight by the rate times its gradient's signal over its noise.
+    """Returns the strength of the group lasso on the inputs, per unit of learning rate.
 
-    For an input that predicts nothing, that is about the root of the batch's share of the data.
+    Adam moves a weight by the rate times its gradient's signal over its noise. For an input that
+    predicts nothing, that ratio is about the root of the batch's share of the data.
     """
     chance = math.sqrt(train.batch / max(bars, FEW_BARS))
     return train.sparsity * chance * math.sqrt(len(input_weight))
 
 
 def _regime_emphasis(dataset: Dataset) -> Singles:
-    """1 in a quiet range, rising to 1 + train.regime_weight in a strong trend or after a break."""
+    """Returns a factor on each training bar's priority.
+
+    It is 1 in a quiet range, and rises to 1 + train.regime_weight in a strong trend or after a
+    break.
+    """
     names = feature_names(dataset.settings.features)
     columns = [names.index(name) for name in ("adx", "cusum_up", "cusum_down")]
     values = np.concatenate([part.features[:, columns] for part in dataset.training])
-    strength = (values / np.array([TRENDING_ADX, ALARMING_CUSUM, ALARMING_CUSUM], np.float32)).max(
-        axis=1
-    )
+    thresholds = np.array([TRENDING_ADX, ALARMING_CUSUM, ALARMING_CUSUM], np.float32)
+    strength = (values / thresholds).max(axis=1)
     return 1 + np.float32(dataset.settings.train.regime_weight) * np.minimum(strength, 1)

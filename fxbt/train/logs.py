@@ -1,4 +1,4 @@
-"""Where readings go as they are made: a JSONL file, and TensorBoard if it was asked for."""
+"""Logs training statistics as they come: to a JSONL file, and to TensorBoard if asked."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -14,10 +14,15 @@ from fxbt.train.validation import ValidationResult
 
 
 class Logs:
+    """The open logs of one run."""
+
     def __init__(
         self, folder: Path, earlier: Sequence[TrainingStats], update: int, tensorboard: bool
     ) -> None:
-        """What a killed run logged after its checkpoint at `update` is dropped, and comes again."""
+        """Starts the logs again from the checkpoint at `update`, whose statistics are `earlier`.
+
+        Whatever a killed run logged after that checkpoint is dropped, and will be logged again.
+        """
         self._path, self._board = folder / HEALTH_FILE, None
         if tensorboard:
             if not find_spec("tensorboard"):
@@ -27,13 +32,13 @@ class Logs:
             self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=update + 1)
         write_bytes(self._path, b"".join(map(_line, earlier)))
 
-    def add_reading(self, reading: TrainingStats) -> None:
+    def add_stats(self, stats: TrainingStats) -> None:
         try:
             with self._path.open("ab") as file:
-                file.write(_line(reading))
+                file.write(_line(stats))
         except OSError as error:
             raise StorageError(f"{self._path}: cannot write it: {error.strerror}") from None
-        values = msgspec.structs.asdict(reading)
+        values = msgspec.structs.asdict(stats)
         for branch, shares in values.pop("action_shares").items():
             values |= {f"{branch}/{index}": share for index, share in enumerate(shares)}
         self._plot(values.pop("update"), values)
@@ -53,8 +58,6 @@ class Logs:
             self._board.flush()
 
 
-def _line(reading: TrainingStats) -> bytes:
-    return (
-        msgspec.json.encode({"version": HEALTH_FORMAT.version} | msgspec.structs.asdict(reading))
-        + b"\n"
-    )
+def _line(stats: TrainingStats) -> bytes:
+    fields = {"version": HEALTH_FORMAT.version} | msgspec.structs.asdict(stats)
+    return msgspec.json.encode(fields) + b"\n"

@@ -1,4 +1,4 @@
-"""Where each parameter of the network goes in a pass, and where its gradient comes from."""
+"""Maps the network's parameters to the fused update's buffers of operands and gradients."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from fxbt.kernels.nn.layers import Operands
 from fxbt.kernels.records import Records, record
 from fxbt.model.network import Network
 
-PIECE_ELEMENTS = 1024
+TILE_ELEMENTS = 1024
 
 
 def flattened(tensors: Sequence[Tensor]) -> Tensor:
@@ -21,14 +21,18 @@ def flattened(tensors: Sequence[Tensor]) -> Tensor:
     return flat
 
 
-def pieces_of(
+def parameter_tiles(
     network: Network, operands: Operands, backward: Backward
 ) -> tuple[list[Records], list[Records]]:
-    """Of the trunk and of the noisy layers, for `flattened` parameters. See optimiser.h."""
-    shape, parts = network.shape, list[Records]()
+    """Returns the ParameterTile records of the trunk, and those of the noisy layers.
 
-    def add(mean: Tensor, drawn: Tensor, slopes: Tensor, /, **more: int) -> None:
-        parts.extend(_cut(mean, drawn, slopes, shape.atoms, more))
+    A tile tells the kernels where a few rows of a parameter go in a forward pass, and where their
+    gradient comes from. The parameters must already be `flattened`. See optimiser.h.
+    """
+    shape, tiles = network.shape, list[Records]()
+
+    def add(mean: Tensor, sampled: Tensor, gradients: Tensor, /, **more: int) -> None:
+        tiles.extend(_cut(mean, sampled, gradients, shape.atoms, more))
 
     for index, layer in enumerate(network.layers):
         add(layer.weight, operands.matrices[index], backward.matrices[index], is_operand=1)
@@ -36,7 +40,7 @@ def pieces_of(
         for row, vector in enumerate((layer.bias, layer.gain)):
             add(vector, operands.vectors[index][:, row], sums[:, row])
 
-    plain = len(parts)
+    plain = len(tiles)
     by_level = backward.vectors[-2][:, 0].unflatten(1, (shape.levels, -1))
     add(network.level_embedding, operands.vectors[-2][:, 1:], by_level)
     first_noise = 0
@@ -62,15 +66,18 @@ def pieces_of(
             sigma=int(noisy.bias_sigma.storage_offset()),
         )
         first_noise += noisy.noise_size
-    return parts[:plain], parts[plain:]
+    return tiles[:plain], tiles[plain:]
 
 
 def _cut(
-    mean: Tensor, drawn: Tensor, slopes: Tensor, atoms: int, fields: dict[str, int]
+    mean: Tensor, sampled: Tensor, gradients: Tensor, atoms: int, fields: dict[str, int]
 ) -> Iterator[Records]:
-    """`drawn` is [copies, rows, ...] and `slopes` [slices, rows, ...]."""
+    """Cuts one parameter into tiles of whole rows.
+
+    `sampled` is [copies, rows, ...], and `gradients` is [slices, rows, ...].
+    """
     rows, columns = atoms if fields.get("is_dueling") else len(mean), mean[0].numel()
-    step = max(1, PIECE_ELEMENTS // (mean.numel() // rows))
+    step = max(1, TILE_ELEMENTS // (mean.numel() // rows))
     common = {"sigma": -1, "column_noise": -1, "folds": 1} | fields
     for first in range(0, rows, step):
         yield record(
@@ -80,10 +87,10 @@ def _cut(
             rows=min(step, rows - first),
             columns=columns,
             mean=mean.storage_offset(),
-            drawn=drawn.storage_offset(),
-            copy_stride=drawn.stride(0),
-            row_stride=drawn.stride(1),
-            slopes=slopes.storage_offset(),
-            slices=len(slopes),
-            slice_stride=slopes.stride(0),
+            drawn=sampled.storage_offset(),
+            copy_stride=sampled.stride(0),
+            row_stride=sampled.stride(1),
+            slopes=gradients.storage_offset(),
+            slices=len(gradients),
+            slice_stride=gradients.stride(0),
         )

@@ -1,4 +1,4 @@
-"""Fits training to the device: its preset, the size of its buffer, and advice when memory ends."""
+"""Fits training to the device: picks a preset, sizes the buffer, and advises if memory runs out."""
 
 import os
 import re
@@ -18,7 +18,10 @@ MAX_AUTO_BUFFER = 1 << 23
 
 
 def profile_for(gpu_name: str, memory_bytes: int) -> str:
-    """By memory first, since a slice of a large card has its name."""
+    """Names the preset for a GPU.
+
+    Memory is checked first, since a slice of a large card has that card's name.
+    """
     if memory_bytes < SMALL_GPU_BYTES:
         return "rtx3050"
     if re.search(r"\b(G?H[12]00|H800|G?B[123]00)\b", gpu_name):
@@ -36,13 +39,14 @@ def profile_of(device: Device) -> str:
 
 
 def with_profile(layer: Layer, usual: str) -> Layer:
-    """The user's settings over those of the profile that they name, or else the `usual` one."""
+    """Returns the user's settings on top of the profile they name, or else the `usual` one."""
     name = layer.get("train.profile", "auto")
     name = usual if name == "auto" else name
     return user_layer([PRESETS / f"{name}.toml"]) | layer | {"train.profile": name}
 
 
 def free_bytes(device: Device) -> int:
+    """Estimates the memory that training may use on the device."""
     if device.name == "cuda":
         import torch
 
@@ -52,7 +56,7 @@ def free_bytes(device: Device) -> int:
 
 
 def buffer_size(train: TrainSettings, device: Device) -> int:
-    """Never more than training will collect."""
+    """Returns the replay buffer's size in transitions, never more than training will collect."""
     if 0 < train.buffer < train.episodes:
         raise InputError("train.buffer must be 0, or hold a step of each of train.episodes")
     affordable = int(BUFFER_SHARE * free_bytes(device)) // (TRANSITION.itemsize + 4)
@@ -62,6 +66,7 @@ def buffer_size(train: TrainSettings, device: Device) -> int:
 
 @contextmanager
 def memory_advice(device: Device) -> Iterator[None]:
+    """Turns an out-of-memory error into a ResourceError that says which settings to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

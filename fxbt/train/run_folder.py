@@ -1,4 +1,7 @@
-"""A run's folder: how it was started, and its checkpoint. docs/guides/training.md lists its files."""
+"""Reads and writes a run's folder: its manifest, its checkpoint and its logs.
+
+docs/guides/training.md lists the files.
+"""
 
 import hashlib
 import json
@@ -30,15 +33,18 @@ HEALTH_FORMAT = StoredFormat()  # of each line
 MANIFEST_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
 SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
 
-# These are about files, logs and other commands. What they change in the bars shows in the hash.
+# A resume may change these, which are about files, logs and other commands. Whatever they change
+# in the bars shows in the data's hash.
 _FREE_SETTINGS = ("data.", "feed.", "report.", "walkforward.", "tune.", "train.tensorboard")
 
 Arrays = dict[str, NDArray[Any]]
 
 
 class RunManifest(Struct, frozen=True):
+    """How a run was started, as stored in run.json. A resume is checked against it."""
+
     version: int
-    # As given, with the profile: a resume needs none of them again.
+    # The settings that the user gave, and the profile's, so that a resume need not repeat them.
     arguments: dict[str, Any]
     instruments: list[str]
     start: str | None
@@ -56,11 +62,12 @@ class RunManifest(Struct, frozen=True):
 
     @property
     def layer(self) -> Layer:
+        """The settings to resume with: the kept ones, under those that the user gave."""
         return checked(self.learning | self.arguments, MANIFEST_FILE)
 
 
 class TrainingLog(Struct, frozen=True):
-    """A run's summary and health readings, as its files hold them."""
+    """A run's summary and its health statistics, as its files hold them."""
 
     summary: TrainingSummary
     readings: list[dict[str, Any]]
@@ -76,7 +83,7 @@ def read_training_log(folder: Path) -> TrainingLog:
 
 
 def environment(device: str) -> dict[str, str]:
-    """What the last bit of the weights can depend on."""
+    """Describes the software and hardware that the last bit of the weights can depend on."""
     import torch
 
     found = {name: version(name) for name in ("fxbt", "torch", "numpy")}
@@ -87,7 +94,10 @@ def environment(device: str) -> dict[str, str]:
 
 
 def earlier_manifest(folder: Path, resume: bool) -> RunManifest | None:
-    """The record of the run to go on with, or None to start afresh. Nothing is overwritten."""
+    """Returns the manifest of the run to resume, or None to start afresh.
+
+    It raises InputError rather than let a model or a checkpoint be overwritten.
+    """
     has_checkpoint = (folder / CHECKPOINT_FILE).exists()
     if (folder / MODEL_FILE).exists() and not has_checkpoint:
         cause = ", and no checkpoint to resume from" if resume else ""
@@ -106,7 +116,10 @@ def earlier_manifest(folder: Path, resume: bool) -> RunManifest | None:
 
 
 def differences(earlier: RunManifest, now: RunManifest, folder: Path) -> list[str]:
-    """Refuses other data or settings, and warns of another environment."""
+    """Compares a resumed run with how it was started.
+
+    Other data or settings raise InputError. Another environment only gives the returned warnings.
+    """
     if list(earlier.settings) != list(now.settings):
         raise InputError(
             f"{folder}: was started on {list(earlier.settings)}, not {list(now.settings)}"
@@ -132,6 +145,7 @@ def differences(earlier: RunManifest, now: RunManifest, folder: Path) -> list[st
 
 
 def locked(folder: Path) -> AbstractContextManager[None]:
+    """Keeps other processes from training into the folder."""
     names = MANIFEST_FILE, CHECKPOINT_FILE, SUMMARY_FILE, HEALTH_FILE, MODEL_FILE
     return files.locked(folder, "training into", names)
 
@@ -147,6 +161,7 @@ def save_checkpoint(folder: Path, arrays: Arrays, progress: Struct) -> None:
 
 
 def load_checkpoint(folder: Path, kind: type[Stored]) -> tuple[Arrays, Stored] | None:
+    """Returns the checkpoint's arrays and its progress as a `kind`, or None if there is none."""
     if not (path := folder / CHECKPOINT_FILE).exists():
         return None
     arrays, metadata = read_tensors(path)

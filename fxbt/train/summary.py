@@ -8,6 +8,8 @@ from fxbt.engine.summary_types import Outcome
 
 
 class SpanSummary(Struct, frozen=True):
+    """The extent of the training bars, or of the validation bars."""
+
     start: str
     end: str
     bars: int
@@ -24,7 +26,10 @@ class ValidationFigures(Struct, frozen=True):
 
 
 class TrainingSummary(Struct, frozen=True, kw_only=True):
-    """The fields with defaults are absent from the earliest files of version 1."""
+    """The result of a run so far.
+
+    The fields with defaults are absent from the earliest files of version 1.
+    """
 
     version: int
     outcome: Outcome

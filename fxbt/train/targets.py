@@ -1,4 +1,7 @@
-"""The two ways to build targets. The learner does the rest alike for both."""
+"""The two ways to sample a batch and build its targets. The learner treats both alike.
+
+A slot is the index of a bar among all instruments' training bars, laid end to end.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -14,12 +17,12 @@ from fxbt.kernels.rl.replay_buffer import ReplayBuffer
 from fxbt.kernels.rl.targets import counterfactual_targets
 from fxbt.model.network import SampledNetwork
 
-# Priorities are relative to the batch's mean, so a new transition is drawn sooner than most.
+# Priorities are relative to the batch's mean, so a new transition is sampled sooner than most.
 NEW_PRIORITY = 2.0
 
 
 class Transitions(NamedTuple):
-    """Transitions from the buffer. The next state is `train.steps` later, or fewer."""
+    """Transitions from the replay buffer. The next state is `train.steps` bars later, or fewer."""
 
     picks: Tensor
     slots: Tensor
@@ -30,22 +33,28 @@ class Transitions(NamedTuple):
 
 
 class TrainingBatch(NamedTuple):
-    """A batch. Its cells are the held levels that it teaches: all of them, or the one held."""
+    """One update's samples, with the network's predictions and their targets.
 
-    picks: Tensor  # entries of the priorities
+    A sample has a cell for each held level that it trains: every level with counterfactual targets,
+    and only the level that was held with experienced ones.
+    """
+
+    picks: Tensor  # the samples' indices in the priorities
     slots: Tensor
-    weights: Tensor  # of importance
+    weights: Tensor  # importance weights, which correct for the priorities
     log_probabilities: Tensor  # [batch, cells, actions, atoms]
     q: Tensor  # [batch, cells, actions]
     targets: Tensor  # as log_probabilities, or one for all actions
-    taught: Tensor | None  # as q: each action's share of the loss. None is even shares
+    loss_shares: Tensor | None  # as q: each action's share of the loss. None is even shares
     chosen: Tensor  # as q: 1 for each branch's action that was taken, or would be
     gains: Tensor  # a sample of what the policy earns in a bar
-    clipped: Tensor
-    replayed: Transitions | None = None
+    clipped: Tensor  # the targets' mass that fell outside the support
+    transitions: Transitions | None = None  # only with experienced targets
 
 
 class TargetBuilder(Protocol):
+    """What a learner needs from a source of batches. `state` goes into the checkpoint."""
+
     priorities: Priorities
 
     def training_batch(
@@ -56,16 +65,18 @@ class TargetBuilder(Protocol):
 
 
 class CounterfactualTargets:
-    def __init__(self, markets: TrainingEnv, inputs: Tensor, first_priorities: Tensor) -> None:
-        self._markets, self._inputs, self._train = markets, inputs, markets.settings.train
-        is_slot = markets.bars_left >= self._train.steps
-        self.priorities = Priorities(markets.device, is_slot * first_priorities.cpu().numpy())
+    """Samples bars, and simulates every action from every held level to get their targets."""
+
+    def __init__(self, env: TrainingEnv, inputs: Tensor, first_priorities: Tensor) -> None:
+        self._env, self._inputs, self._train = env, inputs, env.settings.train
+        is_slot = env.bars_left >= self._train.steps
+        self.priorities = Priorities(env.device, is_slot * first_priorities.cpu().numpy())
         self._between = torch.arange(1, self._train.steps, device=inputs.device)
 
     def training_batch(
         self, online: SampledNetwork, target: SampledNetwork, update: Tensor, beta: Tensor
     ) -> TrainingBatch:
-        train, space, inputs = self._train, self._markets.space, self._inputs
+        train, space, inputs = self._train, self._env.space, self._inputs
         slots, weights = map(
             torch.as_tensor, self.priorities.sample(train.batch, train.seed, update, beta)
         )
@@ -79,7 +90,7 @@ class CounterfactualTargets:
             # Only the exposure branch is bootstrapped from.
             inputs_next = inputs[slots + train.steps]
             built = counterfactual_targets(
-                self._markets,
+                self._env,
                 slots,
                 q.detach(),
                 q_between.detach().view(train.batch, train.steps - 1, *q.shape[1:]),
@@ -94,7 +105,16 @@ class CounterfactualTargets:
             likely = _best(q.diagonal(0, 1, 2))[..., None] * chosen[..., : space.levels]
             own_gains = (likely * gains[..., : space.levels]).sum((1, 2))
         return TrainingBatch(
-            slots, slots, weights, log_probabilities, q, targets, None, chosen, own_gains, clipped
+            picks=slots,
+            slots=slots,
+            weights=weights,
+            log_probabilities=log_probabilities,
+            q=q,
+            targets=targets,
+            loss_shares=None,
+            chosen=chosen,
+            gains=own_gains,
+            clipped=clipped,
         )
 
     def state(self) -> dict[str, Buffer]:
@@ -102,38 +122,36 @@ class CounterfactualTargets:
 
 
 class ExperiencedTargets:
-    def __init__(self, markets: TrainingEnv, inputs: Tensor) -> None:
-        self._space, self._inputs, self._train = markets.space, inputs, markets.settings.train
-        self.experience = ReplayBuffer(markets)
+    """Classic experience replay: plays episodes, and learns from the actions that they took."""
+
+    def __init__(self, env: TrainingEnv, inputs: Tensor) -> None:
+        self._space, self._inputs, self._train = env.space, inputs, env.settings.train
+        self.replay = ReplayBuffer(env)
         self.bonuses: list[Callable[[Transitions], Tensor]] = []  # added to the rewards
-        self.priorities = Priorities(markets.device, np.zeros(len(self.experience.buffer)))
+        self.priorities = Priorities(env.device, np.zeros(len(self.replay.buffer)))
         self._new = torch.full((self._train.episodes,), NEW_PRIORITY, device=inputs.device)
 
     def training_batch(
         self, online: SampledNetwork, target: SampledNetwork, update: Tensor, beta: Tensor
     ) -> TrainingBatch:
-        train, experience, inputs, levels = (
-            self._train,
-            self.experience,
-            self._inputs,
-            self._space.levels,
-        )
+        train, replay, inputs = self._train, self.replay, self._inputs
+        levels = self._space.levels
         with torch.no_grad():
             # The episodes explore by this update's noise.
-            playing, held = map(torch.as_tensor, experience.start(update))
-            written, gains = experience.play(update, online.q(inputs[playing], held=held)[:, 0])
+            playing, held = map(torch.as_tensor, replay.start(update))
+            written, gains = replay.play(update, online.q(inputs[playing], held=held)[:, 0])
             self.priorities.update(written, self._new, 1.0)
 
             picks, weights = map(
                 torch.as_tensor, self.priorities.sample(train.batch, train.seed, update, beta)
             )
-            places, returns, taken = map(torch.as_tensor, experience.unroll(update, picks))
+            places, returns, taken = map(torch.as_tensor, replay.unroll(update, picks))
             slots, held, slots_next, held_next = places
-            replayed = Transitions(picks, slots, held, slots_next, held_next, taken)
+            transitions = Transitions(picks, slots, held, slots_next, held_next, taken)
             for bonus in self.bonuses:
-                returns[0] += bonus(replayed)
+                returns[0] += bonus(transitions)
             inputs_next = inputs[slots_next]
-            built = experience.targets(
+            built = replay.targets(
                 returns,
                 online.q(inputs_next, levels, held_next)[:, 0],
                 target.logits(inputs_next, levels, held_next).softmax(-1)[:, 0],
@@ -141,25 +159,26 @@ class ExperiencedTargets:
             targets, clipped = map(torch.as_tensor, built)
         log_probabilities = online.logits(inputs[slots], held=held).log_softmax(-1)
         q, chosen = log_probabilities.exp() @ online.support, taken[:, None]
-        taught = chosen / sum(map(bool, self._space.branches))
+        loss_shares = chosen / sum(map(bool, self._space.branches))
         return TrainingBatch(
-            picks,
-            slots,
-            weights,
-            log_probabilities,
-            q,
-            targets[:, None, None],
-            taught,
-            chosen,
-            torch.as_tensor(gains),
-            clipped,
-            replayed,
+            picks=picks,
+            slots=slots,
+            weights=weights,
+            log_probabilities=log_probabilities,
+            q=q,
+            targets=targets[:, None, None],
+            loss_shares=loss_shares,
+            chosen=chosen,
+            gains=torch.as_tensor(gains),
+            clipped=clipped,
+            transitions=transitions,
         )
 
     def state(self) -> dict[str, Buffer]:
-        experience = self.experience
-        return self.priorities.state() | {"episodes": experience.table, "buffer": experience.buffer}
+        replay = self.replay
+        return self.priorities.state() | {"episodes": replay.table, "buffer": replay.buffer}
 
 
 def _best(values: Tensor) -> Tensor:
+    """Marks the largest values along the last axis with 1, and the others with 0."""
     return (values == values.amax(-1, keepdim=True)).float()

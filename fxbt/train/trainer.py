@@ -1,4 +1,4 @@
-"""The training loop: it watches, validates and saves, and can go on from any checkpoint."""
+"""The training loop, which checks health, validates and saves, and resumes from any checkpoint."""
 
 import logging
 import time
@@ -63,16 +63,14 @@ class TrainerState(Struct):
 
 
 class Trainer:
+    """One training run in `folder`. It resumes from the folder's checkpoint if there is one."""
+
     def __init__(self, dataset: Dataset, device: Device, folder: Path, warnings: list[str]) -> None:
-        self._dataset, self._device, self._folder, self._warnings = (
-            dataset,
-            device,
-            folder,
-            warnings,
-        )
+        self._dataset, self._device = dataset, device
+        self._folder, self._warnings = folder, warnings
         self._train = dataset.settings.train
         self._learner = _learner_for(dataset.settings)(device, dataset)
-        self.state, self._kept = TrainerState(), dict[str, Any]()
+        self.state, self._kept_weights = TrainerState(), dict[str, Any]()
         if saved := load_checkpoint(folder, TrainerState):
             arrays, self.state = saved
             for name, tensor in self._learner.state().items():
@@ -81,7 +79,7 @@ class Trainer:
                         f"{folder / CHECKPOINT_FILE}: is from another run; {name} does not fit"
                     )
                 tensor.copy_(torch.from_numpy(arrays[name]))
-            self._kept = {
+            self._kept_weights = {
                 n.removeprefix("kept."): v for n, v in arrays.items() if n.startswith("kept.")
             }
             self._publish()  # a kill may have come between the checkpoint and these files
@@ -104,21 +102,21 @@ class Trainer:
         with deferred_interrupts() as interrupts, closing(logs):
             while not (self.is_finished or interrupts or is_cancelled()):
                 due = validate_at[bisect_right(validate_at, state.update)]
-                until_reading = READ_EVERY_UPDATES - state.update % READ_EVERY_UPDATES
+                until_stats = READ_EVERY_UPDATES - state.update % READ_EVERY_UPDATES
                 # On the CPU an update is slow enough that Ctrl-C should be heard after each.
-                count = min(due - state.update, until_reading) if is_cuda else 1
+                count = min(due - state.update, until_stats) if is_cuda else 1
                 update(count)
                 state.update += count
                 if state.update % READ_EVERY_UPDATES and state.update != due:
                     continue
-                reading = self._checked_reading(logs)
+                stats = self._checked_stats(logs)
                 state.learning_s += time.perf_counter() - started_s
                 if state.update == due:
-                    logs.add_validation(self._validate(reading))
+                    logs.add_validation(self._validate(stats))
                 if state.update == due or time.perf_counter() - saved_s > SAVE_EVERY_S:
                     self._save()
                     saved_s = time.perf_counter()
-                notify(self._progress(reading))
+                notify(self._progress(stats))
                 started_s = time.perf_counter()
             if not self.is_finished:
                 state.learning_s += time.perf_counter() - started_s
@@ -126,68 +124,73 @@ class Trainer:
                 log.warning("training was stopped; --resume goes on from its checkpoint")
                 raise_if_cancelled()
 
-    def _progress(self, reading: TrainingStats) -> Progress:
+    def _progress(self, stats: TrainingStats) -> Progress:
         state = self.state
-        figures = {"loss": reading.loss, "updates_per_s": state.update / state.learning_s}
+        figures = {"loss": stats.loss, "updates_per_s": state.update / state.learning_s}
         if state.validations:
             latest = state.validations[-1]
             figures |= {"validation_update": latest.update, "validation_pnl": latest.net_pnl}
         return Progress("train", state.update, self._train.updates, "updates", figures)
 
-    def _checked_reading(self, logs: Logs) -> TrainingStats:
-        reading, readings = self._learner.reading(), self.state.readings
-        logs.add_reading(reading)
-        if cause := health.failure([*readings, reading], self._dataset.settings.network.atoms):
+    def _checked_stats(self, logs: Logs) -> TrainingStats:
+        """Reads and logs the latest statistics, and raises DivergenceError on a divergence."""
+        stats, history = self._learner.read_stats(), self.state.readings
+        logs.add_stats(stats)
+        if cause := health.failure([*history, stats], self._dataset.settings.network.atoms):
             has_checkpoint = (self._folder / CHECKPOINT_FILE).exists()
             kept = "The last good checkpoint is kept. " if has_checkpoint else ""
             raise DivergenceError(
-                f"training diverged by update {reading.update:,}: {cause}. "
+                f"training diverged by update {stats.update:,}: {cause}. "
                 f"{kept}Start again with a lower train.learning_rate"
             )
-        readings.append(reading)
-        return reading
+        history.append(stats)
+        return stats
 
     def _is_sound(self) -> bool:
-        """A checkpoint must not replace a good one with a bad."""
+        """Whether the learner is fit to save: a bad checkpoint must not replace a good one."""
         weights = (v for name, v in self._learner.state().items() if name.startswith("online."))
         is_suspect = health.is_suspect(self.state.readings, self._dataset.settings.network.atoms)
         return not is_suspect and all(tensor.isfinite().all() for tensor in weights)
 
-    def _validate(self, reading: TrainingStats) -> ValidationResult:
+    def _validate(self, stats: TrainingStats) -> ValidationResult:
+        """Backtests the current weights, keeps them if they are chosen, and decides on stopping."""
         dataset, validations = self._dataset, self.state.validations
         # The target network is an average of recent weights, and steadier than the latest.
         weights = self._learner.target.frozen(dataset.input_mean, dataset.input_scale)
-        model = self._model(weights, reading.update, is_flat=False)
-        validations.append(
-            validation.backtest(model, dataset.validation, self._device, reading.loss)
-        )
+        model = self._model(weights, stats.update, is_flat=False)
+        validations.append(validation.backtest(model, dataset.validation, self._device, stats.loss))
         kept = validation.kept_validation(validations)
         if kept is validations[-1]:
-            self._kept = dict(weights)
+            self._kept_weights = dict(weights)
         is_stale = 0 < self._train.patience < len(validations) - validations.index(kept)
-        self.state.stopped_early = is_stale and reading.update < self._train.updates
+        self.state.stopped_early = is_stale and stats.update < self._train.updates
         return validations[-1]
 
     def _model(self, weights: Weights, update: int, is_flat: bool) -> Model:
         dataset = self._dataset
         features = dataset.validation[0].features
-        own, *others = (changed(h.settings, {"policy.flat": is_flat}) for h in dataset.contexts)
+        first, *others = (
+            changed(context.settings, {"policy.flat": is_flat}) for context in dataset.contexts
+        )
         sample = features[:: -(-len(features) // SAMPLE_BARS)].copy()
-        return Model(own, weights, replace(dataset.seen, update=update), sample, tuple(others))
+        return Model(
+            first, weights, replace(dataset.provenance, update=update), sample, tuple(others)
+        )
 
     def _save(self) -> None:
-        """The checkpoint goes first: the other files can be made again from it."""
+        """Writes the checkpoint, and then the other files, which can be made again from it."""
         if not (self.is_finished or self._is_sound()):
             return
         arrays = {name: tensor.cpu().numpy() for name, tensor in self._learner.state().items()}
-        arrays |= {f"kept.{name}": values for name, values in self._kept.items()}
+        arrays |= {f"kept.{name}": values for name, values in self._kept_weights.items()}
         save_checkpoint(self._folder, arrays, self.state)
         self._publish()
 
     def _publish(self) -> None:
+        """Writes the kept model and the summary, once there has been a validation."""
         if self.state.validations:
             summary = self.summary()
-            model = self._model(self._kept, summary.best.update, summary.kept == "flat")
+            model = self._model(self._kept_weights, summary.best.update, summary.kept == "flat")
             save_run(model, self._folder)
             write_json(self._folder / SUMMARY_FILE, summary)
 
@@ -196,7 +199,7 @@ class Trainer:
         best = validation.kept_validation(state.validations)
         beats_luck = validation.beats_luck(best, len(state.validations))
         may_trade = {"edge": beats_luck, "profit": best.net_pnl > 0, "nothing": True}[train.require]
-        reading = next(reading for reading in state.readings if reading.update == best.update)
+        stats = next(stats for stats in state.readings if stats.update == best.update)
         exposures = ActionSpace.of(dataset.settings).exposures
         return TrainingSummary(
             version=SUMMARY_FORMAT.version,
@@ -215,7 +218,7 @@ class Trainer:
             best=best.figures(),
             history=[result.figures() for result in state.validations],
             warnings=self._warnings
-            + health.support_warnings(reading)
+            + health.support_warnings(stats)
             + validation.collapse_warnings(best, exposures),
         )
 

@@ -1,4 +1,4 @@
-"""Backtests on the held-out bars, and which weights to keep."""
+"""Backtests a model on the held-out bars, and chooses which weights to keep."""
 
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -20,7 +20,7 @@ COLLAPSED_SHARE = 0.98
 
 
 class ValidationResult(ValidationFigures, frozen=True):
-    """With the detail that a checkpoint keeps, and that a summary leaves out."""
+    """A validation's figures, with the detail that a checkpoint keeps and a summary leaves out."""
 
     level_shares: list[float]  # of bars, by the exposure held
     # The profit in each of SEGMENTS equal parts of the span, for comparing two validations.
@@ -31,17 +31,15 @@ class ValidationResult(ValidationFigures, frozen=True):
 
 
 class _PrecomputedAgent:
-    """The agent, on features that are already made."""
+    """A strategy that runs the model on features that have already been computed."""
 
     def __init__(self, model: Model, device: Device, part: DatasetPart) -> None:
         self._model, self._device, self._features = model, device, part.features
         self._runtime = reference_runtime(model, device)
 
     def decide(self, chunk: BarSeries) -> ActionTable:
-        q, self._features = (
-            self._runtime(self._features[: len(chunk)]),
-            self._features[len(chunk) :],
-        )
+        q = self._runtime(self._features[: len(chunk)])
+        self._features = self._features[len(chunk) :]
         model = self._model
         return select_actions(self._device, model.space, q, model.settings.policy.min_q_gap)
 
@@ -49,17 +47,18 @@ class _PrecomputedAgent:
 def backtest(
     model: Model, parts: Sequence[DatasetPart], device: Device, loss: float
 ) -> ValidationResult:
-    """By the same kernels as `fxbt backtest`. Any rule may be on, so the CPU keeps the account."""
+    """Backtests the model on `parts`, with the same kernels as `fxbt backtest`.
+
+    The network runs on `device`. Any risk rule may be on, so the CPU keeps the account.
+    """
     history = run_backtest(
         [part.context for part in parts],
         [part.series.split(CHUNK_BARS) for part in parts],
         [_PrecomputedAgent(model, device, part) for part in parts],
         Cpu(),
     )
-    pnls, held = (
-        np.diff(history.equity),
-        np.concatenate([leg.chosen["held"] for leg in history.legs]),
-    )
+    pnls = np.diff(history.equity)
+    held = np.concatenate([leg.chosen["held"] for leg in history.legs])
     net_pnl, error = float(history.equity[-1] - history.equity[0]), float(np.linalg.norm(pnls))
     return ValidationResult(
         model.provenance.update,
@@ -73,9 +72,10 @@ def backtest(
 
 
 def kept_validation(results: Sequence[ValidationResult]) -> ValidationResult:
-    """The latest within a standard error of the most profitable: it has learned the most.
+    """Picks the latest validation that is within a standard error of the most profitable.
 
-    Simply taking the most profitable would let the noise of one span choose.
+    The latest has learned the most. Simply taking the most profitable would let the noise of one
+    span choose.
     """
     richest = max(results, key=lambda result: result.net_pnl)
 
@@ -87,11 +87,15 @@ def kept_validation(results: Sequence[ValidationResult]) -> ValidationResult:
 
 
 def beats_luck(result: ValidationResult, tried: int) -> bool:
-    """With no edge, the best of `tried` t-statistics passes at most 1 time in 20."""
+    """Whether the profit is significant, given that it is the best of `tried` validations.
+
+    With no edge, the best of that many t-statistics passes at most 1 time in 20.
+    """
     return result.t_statistic > NormalDist().inv_cdf(1 - 0.05 / tried)
 
 
 def collapse_warnings(result: ValidationResult, exposures: Sequence[float]) -> list[str]:
+    """Warns if the agent held one exposure on nearly every bar."""
     return [
         f"the agent collapsed to one action: it held an exposure of {exposure:g} on {share:.0%} "
         "of the held-out bars"

@@ -26,13 +26,13 @@ STORED_LEDGER = "72f0499519c1ee057664fc7d1031834684b436f54270576a433cafe2f42c598
 
 
 @pytest.fixture(scope="module")
-def exported(small_run, tmp_path_factory):
+def onnx_path(small_run, tmp_path_factory):
     return fxbt.export(small_run, out=tmp_path_factory.mktemp("onnx") / "model.onnx").path
 
 
 @pytest.mark.parametrize("bars", [1, 50])
-def test_the_file_alone_turns_raw_features_into_q_values(exported, small_run, bars):
-    session = onnxruntime.InferenceSession(exported.read_bytes())
+def test_the_file_alone_turns_raw_features_into_q_values(onnx_path, small_run, bars):
+    session = onnxruntime.InferenceSession(onnx_path.read_bytes())
     about, model = (
         json.loads(session.get_modelmeta().custom_metadata_map["fxbt"]),
         load_run(small_run.path),
@@ -46,24 +46,24 @@ def test_the_file_alone_turns_raw_features_into_q_values(exported, small_run, ba
     np.testing.assert_allclose(session.run(["q"], {"features": features})[0], expected, 0, 1e-4)
 
 
-def test_a_run_and_its_export_give_one_ledger(synthetic_file, small_run, exported, device_name):
+def test_a_run_and_its_export_give_one_ledger(synthetic_file, small_run, onnx_path, device_name):
     from_run = fxbt.backtest(synthetic_file, model=small_run, device="cpu")
-    from_file = fxbt.backtest(synthetic_file, model=exported, device=device_name)
+    from_file = fxbt.backtest(synthetic_file, model=onnx_path, device=device_name)
     assert from_file.summary["ledger_sha256"] == from_run.summary["ledger_sha256"]
-    by_onnx = fxbt.backtest(synthetic_file, model=exported, runtime="onnx", device=device_name)
+    by_onnx = fxbt.backtest(synthetic_file, model=onnx_path, runtime="onnx", device=device_name)
     assert by_onnx.summary["runtime"] == "onnx"
     assert (by_onnx.equity["position"] == from_run.equity["position"]).mean() > 0.999
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_a_half_precision_file_is_checked_and_keeps_exact_weights(
-    synthetic_file, small_run, exported, tmp_path, precision
+    synthetic_file, small_run, onnx_path, tmp_path, precision
 ):
     half = fxbt.export(small_run, out=tmp_path / "half.onnx", precision=precision)
     assert 1e-4 < half.summary["max_q_error"] < half.summary["q_tolerance"]
     digests = {
         fxbt.backtest(synthetic_file, model=each, device="cpu").summary["ledger_sha256"]
-        for each in (half, exported)
+        for each in (half, onnx_path)
     }
     assert len(digests) == 1
     if precision == "bf16":
@@ -74,13 +74,13 @@ def test_a_half_precision_file_is_checked_and_keeps_exact_weights(
         assert summary["runtime_checks"][0]["max_q_error"] > 1e-4
 
 
-def test_the_example_decides_as_fxbt_does(small_run, exported, tmp_path):
+def test_the_example_decides_as_fxbt_does(small_run, onnx_path, tmp_path):
     model, cpu = load_run(small_run.path), Cpu()
     names, rows = json.loads(model.metadata())["features"], model.sample_features
     np.savetxt(tmp_path / "x.csv", rows[:, ::-1], "%.9g", ",", header=",".join(names[::-1]))
     example = Path(__file__).parents[2] / "examples" / "decide.py"
     assert "fxbt" not in re.findall(r"(?:import|from) (\w+)", example.read_text())
-    command = [sys.executable, example, exported, tmp_path / "x.csv"]
+    command = [sys.executable, example, onnx_path, tmp_path / "x.csv"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     q = make_runtime("onnx", model, cpu)(rows)
@@ -123,8 +123,8 @@ def retouched(proto):
         (lambda proto: proto.graph.initializer.pop(0), "input_mean is missing"),
     ],
 )
-def test_a_wrong_onnx_file_is_refused(exported, synthetic_file, tmp_path, change, message):
-    change(proto := onnx.load(exported))
+def test_a_wrong_onnx_file_is_refused(onnx_path, synthetic_file, tmp_path, change, message):
+    change(proto := onnx.load(onnx_path))
     onnx.save(proto, tmp_path / "other.onnx")
     with pytest.raises(InputError, match=message):
         fxbt.backtest(synthetic_file, model=tmp_path / "other.onnx")

@@ -50,14 +50,14 @@ def compare(device, dataset):
     reference, fused = AutogradLearner(Cpu(), dataset), FusedLearner(device, dataset)
     # From a state with some history, and from the same one, since rounding would grow.
     reference.update(3)
-    reference.reading()
+    reference.read_stats()
     for name, tensor in fused.state().items():
         tensor.copy_(reference.state()[name])
     before = {name: tensor.clone() for name, tensor in reference.state().items()}
     reference.update()
     fused.update()
 
-    expected, found = asdict(reference.reading()), asdict(fused.reading())
+    expected, found = asdict(reference.read_stats()), asdict(fused.read_stats())
     shares = [sum(r.pop("action_shares").values(), []) for r in (found, expected)]  # noqa: RUF017
     np.testing.assert_allclose(*shares, atol=1e-3)
     assert found == pytest.approx(expected, rel=1e-3, abs=1e-5)
@@ -73,10 +73,10 @@ def compare(device, dataset):
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_update_matches_autograd(device, make_dataset, case):
-    reading = compare(device, make_dataset(**CASES[case]))
+    stats = compare(device, make_dataset(**CASES[case]))
     if case == "clipped":
-        assert reading["clipped_mass"] > 0.1
-        assert reading["gradient_norm"] > 10
+        assert stats["clipped_mass"] > 0.1
+        assert stats["gradient_norm"] > 10
 
 
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS[:-1])

@@ -56,7 +56,7 @@ def test_folded_weights_equal_a_textbook_noisy_dueling_head():
     inputs, noise = (
         torch.randn(size, generator=generator) for size in ((3, 4), (network.noise_size,))
     )
-    trunk, drawn, held = network.encode(inputs), network.drawn(noise), torch.tensor([4, 0, 2])
+    trunk, head, held = network.encode(inputs), network.sampled(noise), torch.tensor([4, 0, 2])
 
     def noisy(layer, x, noise):
         noise_in, noise_out = noise[: layer.inputs], noise[layer.inputs :]
@@ -67,15 +67,15 @@ def test_folded_weights_equal_a_textbook_noisy_dueling_head():
     outputs = noisy(network.output, hidden, noise[14:]).reshape(3, 5, 12, 7)
     value, advantages = outputs[:, :, :1], outputs[:, :, 1:]
     expected = value + advantages - advantages.mean(2, keepdim=True)
-    torch.testing.assert_close(drawn.logits(inputs), expected)
-    torch.testing.assert_close(drawn.logits(inputs, 5), expected[:, :, :5])
-    torch.testing.assert_close(drawn.logits(inputs, held=held)[:, 0], expected[range(3), held])
+    torch.testing.assert_close(head.logits(inputs), expected)
+    torch.testing.assert_close(head.logits(inputs, 5), expected[:, :, :5])
+    torch.testing.assert_close(head.logits(inputs, held=held)[:, 0], expected[range(3), held])
 
 
 def test_a_frozen_network_is_the_noise_free_one_with_its_normalisation():
     network = Network(NetworkShape(1, 8, 6, 3, 9, 7, blocks=2), 12.0, seed=0)
     weights = network.frozen(*normalisation(np.float32([[8], [12]])))
-    expected = network.drawn(torch.zeros(network.noise_size)).q(torch.ones(1, 1)).detach()
+    expected = network.sampled(torch.zeros(network.noise_size)).q(torch.ones(1, 1)).detach()
     np.testing.assert_allclose(
         Forward(Cpu(), network.shape, weights)(np.float32([[12]])), expected, 0, 1e-5
     )
@@ -113,60 +113,59 @@ def test_an_update_moves_the_target_a_fraction_and_reprioritises_its_sample(
     assert np.count_nonzero((values != 1 << 16) & (values != 0)) == 33
 
 
-def test_online_and_target_noise_differ_and_are_redrawn(make_learner, monkeypatch):
-    seen, head = [], Network.drawn
-    monkeypatch.setattr(Network, "drawn", lambda self, n: seen.append(n[0].item()) or head(self, n))
+def test_online_and_target_noise_differ_and_are_resampled(make_learner, monkeypatch):
+    seen, head = [], Network.sampled
+    monkeypatch.setattr(
+        Network, "sampled", lambda self, n: seen.append(n[0].item()) or head(self, n)
+    )
     learner = make_learner(Cpu(), AutogradLearner)
     learner.update()
     learner.update()
     assert len(set(seen)) == 4
 
 
-def test_a_nan_shows_in_the_reading_and_never_in_the_priorities(device_name, make_learner):
+def test_a_nan_shows_in_the_stats_and_never_in_the_priorities(device_name, make_learner):
     learner = make_learner(pick_device(device_name))
     learner.online.level_embedding.data[0, 0] = np.nan
     learner.update()
-    assert "finite" in failure([learner.reading()], 21)
+    assert "finite" in failure([learner.read_stats()], 21)
     assert set(learner.state()["priorities"].tolist()) == {0, 1 << 16}
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=["plain", "every term", "experienced"])
-def test_a_reading_is_the_mean_of_its_lessons(device_name, make_learner, monkeypatch, recipe):
-    learner, lessons = make_learner(pick_device(device_name), AutogradLearner, **recipe), []
-    teach = learner.target_builder.training_batch
+def test_the_stats_are_the_means_of_their_batches(device_name, make_learner, monkeypatch, recipe):
+    learner, batches = make_learner(pick_device(device_name), AutogradLearner, **recipe), []
+    build_batch = learner.target_builder.training_batch
     monkeypatch.setattr(
         learner.target_builder,
         "training_batch",
-        lambda *a: lessons.append(teach(*a)) or lessons[-1],
+        lambda *a: batches.append(build_batch(*a)) or batches[-1],
     )
     for count in (2, 3):
-        lessons.clear()
+        batches.clear()
         for _ in range(count):
             learner.update()
-        reading = learner.reading()
+        stats = learner.read_stats()
     q, gains, chosen, clipped = (
-        torch.stack([getattr(training_batch, name) for training_batch in lessons])
-        .detach()
-        .cpu()
-        .numpy()
+        torch.stack([getattr(batch, name) for batch in batches]).detach().cpu().numpy()
         for name in ("q", "gains", "chosen", "clipped")
     )
     found = [
-        reading.q_mean,
-        reading.q_min,
-        reading.q_max,
-        reading.reward_mean,
-        reading.reward_deviation,
-        reading.clipped_mass,
+        stats.q_mean,
+        stats.q_min,
+        stats.q_max,
+        stats.reward_mean,
+        stats.reward_deviation,
+        stats.clipped_mass,
     ]
     np.testing.assert_allclose(
         found, [q.mean(), q.min(), q.max(), gains.mean(), gains.std(), clipped.mean()], 1e-4, 1e-6
     )
     np.testing.assert_allclose(
-        np.concatenate(list(reading.action_shares.values())), chosen.mean((0, 1, 2)), 1e-5
+        np.concatenate(list(stats.action_shares.values())), chosen.mean((0, 1, 2)), 1e-5
     )
-    assert [sum(shares) for shares in reading.action_shares.values()] == pytest.approx([1] * 3)
-    assert (reading.update, 0 < reading.gradient_norm <= reading.gradient_norm_max) == (5, True)
+    assert [sum(shares) for shares in stats.action_shares.values()] == pytest.approx([1] * 3)
+    assert (stats.update, 0 < stats.gradient_norm <= stats.gradient_norm_max) == (5, True)
 
 
 def test_cql_is_each_branchs_surprise_at_its_action():
@@ -194,7 +193,7 @@ def test_sparsity_takes_from_weak_inputs_and_keeps_the_layers_length():
     torch.testing.assert_close(weight, torch.tensor([[2.4, 0, 0], [3.2, 1, 0]]) * length / 17**0.5)
 
 
-def test_trending_bars_are_drawn_more_often(synthetic_file):
+def test_trending_bars_are_sampled_more_often(synthetic_file):
     dataset = dataset_of(load(synthetic_file), train={"regime_weight": 3, "priority_exponent": 1})
     adx = dataset.training[0].features[:-1, feature_names(dataset.settings.features).index("adx")]
     priorities = FusedLearner(Cpu(), dataset).state()["priorities"][: len(adx)].numpy() / 2**16
@@ -227,7 +226,7 @@ def test_a_cuda_update_matches_the_cpus(make_learner, recipe):
     cpu, cuda = make_learner(Cpu(), **recipe), make_learner(pick_device("cuda"), **recipe)
     cpu.update()
     cuda.update()
-    assert cuda.reading().loss == pytest.approx(cpu.reading().loss, rel=1e-4)
+    assert cuda.read_stats().loss == pytest.approx(cpu.read_stats().loss, rel=1e-4)
     for on_cpu, on_cuda in zip(cpu.online.parameters(), cuda.online.parameters(), strict=True):
         assert (on_cuda.grad.cpu() - on_cpu.grad).norm() < 1e-3 * on_cpu.grad.norm()
 

@@ -37,10 +37,10 @@ def test_draws_are_uniform_and_each_stream_and_update_has_its_own(device):
 def test_an_episode_earns_what_the_backtest_of_its_table_does(synthetic_file, device_name):
     costs = {"fee_per_unit": 0.1, "spread_ticks": 1}
     dataset = dataset_of(load(synthetic_file), account={"max_position": 2}, costs=costs)
-    (part,), markets = dataset.training, dataset.markets(pick_device(device_name))
-    space, starts = markets.space, torch.tensor([0, 500, len(part.series) - 41])
+    (part,), env = dataset.training, dataset.training_env(pick_device(device_name))
+    space, starts = env.space, torch.tensor([0, 500, len(part.series) - 41])
     table = normal(3, 40, space.levels, space.size)
-    played = Episodes(markets, 3, 40).play(starts.to(device_name), table.to(device_name))
+    played = Episodes(env, 3, 40).play(starts.to(device_name), table.to(device_name))
     script = torch.stack([branch.argmax(-1) for branch in table.split(space.branches, -1)], -1)
     for start, own, gains in zip(starts, script.numpy(), played.gains.cpu().numpy(), strict=True):
         leg = part.context, part.series.bars[start : start + 41], np.r_[own, own[:1]], space

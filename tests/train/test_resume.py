@@ -243,7 +243,7 @@ def test_stored_checkpoints_resume(tmp_path, device_name, targets):
         {"AA": bars, "BB": bars}, out=out, resume=True, device=device_name, progress=seen.append
     )
     assert [progress.done for progress in seen if progress.stage == "train"] == [40]
-    assert [trial["update"] for trial in run.summary["history"]] == [20, 40]
+    assert [result["update"] for result in run.summary["history"]] == [20, 40]
     assert fxbt.backtest(bars, model=run, instrument="BB").summary["bars"] == 3000
 
 

@@ -43,14 +43,14 @@ def test_earns_most_of_what_the_best_rule_earns(shared, tmp_path, device_name):
     assert earned >= 0.9 * json.loads((tmp_path / "best.json").read_text())["net_pnl"]
 
 
-def scripted_trials(monkeypatch, *trials):
-    """Each is a profit, and the standard error of its difference from the others."""
-    models, script = [], iter(trials)
+def scripted_validations(monkeypatch, *results):
+    """Scripts each validation as a profit, and the standard error of its gap from the others."""
+    models, script = [], iter(results)
 
     def backtest(model, *_):
         models.append(model)
         profit, error = next(script)
-        stretches = profit / 100 + error / 10 * np.resize([1, -1], 100)
+        segments = profit / 100 + error / 10 * np.resize([1, -1], 100)
         return ValidationResult(
             model.provenance.update,
             0,
@@ -58,7 +58,7 @@ def scripted_trials(monkeypatch, *trials):
             2,
             profit,
             [0.2] * model.space.levels,
-            stretches.tolist(),
+            segments.tolist(),
         )
 
     monkeypatch.setattr(validation, "backtest", backtest)
@@ -69,7 +69,7 @@ def scripted_trials(monkeypatch, *trials):
 def test_later_weights_are_kept_unless_clearly_worse(
     synthetic_file, tmp_path, monkeypatch, error, kept
 ):
-    models = scripted_trials(monkeypatch, (-5, 0), (-1, 0), (-3, error))
+    models = scripted_validations(monkeypatch, (-5, 0), (-1, 0), (-3, error))
     run = fxbt.train(
         synthetic_file, out=tmp_path, config="smoke", settings={"train.validations": 3}
     )
@@ -83,7 +83,7 @@ def test_later_weights_are_kept_unless_clearly_worse(
 
 
 def test_training_stops_when_validation_stays_worse(synthetic_file, tmp_path, monkeypatch):
-    scripted_trials(monkeypatch, *[(profit, 0) for profit in (5, 4, 9, 8, 7, 99)])
+    scripted_validations(monkeypatch, *[(profit, 0) for profit in (5, 4, 9, 8, 7, 99)])
     settings = {"train.validations": 10, "train.patience": 2}
     summary = fxbt.train(synthetic_file, out=tmp_path, config="smoke", settings=settings).summary
     assert [summary[key] for key in ("updates", "stopped_early", "finished")] == [25, True, True]
@@ -95,7 +95,7 @@ def test_training_stops_when_validation_stays_worse(synthetic_file, tmp_path, mo
     [("edge", 1, "flat"), ("edge", 3, "model"), ("profit", 1, "model"), ("profit", -1, "flat")],
 )
 def test_flat_is_a_candidate(synthetic_file, tmp_path, monkeypatch, require, profit, kept):
-    scripted_trials(monkeypatch, (profit, 0), (profit, 0))
+    scripted_validations(monkeypatch, (profit, 0), (profit, 0))
     run = fxbt.train(
         synthetic_file, out=tmp_path, config="smoke", settings={"train.require": require}
     )
@@ -112,7 +112,7 @@ def test_flat_is_a_candidate(synthetic_file, tmp_path, monkeypatch, require, pro
 def test_a_model_with_no_edge_does_not_silence_a_vote(
     synthetic_file, small_run, tmp_path, monkeypatch
 ):
-    scripted_trials(monkeypatch, (-1, 0), (-1, 0))
+    scripted_validations(monkeypatch, (-1, 0), (-1, 0))
     settings = SYNTHETIC | {"train.require": "edge"}
     idle = fxbt.train(synthetic_file, out=tmp_path, config="smoke", settings=settings)
     for models, trades in (([idle, small_run, small_run], True), ([small_run, idle, idle], False)):

@@ -16,7 +16,10 @@ _SEEDING = Lock()
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """torch's layers draw their first weights from its one global generator."""
+    """Seeds torch's global generator for a block, and restores it afterwards.
+
+    torch's layers draw their first weights from that one generator, so threads take turns.
+    """
     import torch
 
     with _SEEDING, torch.random.fork_rng(devices=[]):
@@ -25,7 +28,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def build(settings: Settings) -> "Architecture":
-    """An untrained network of the class that configs/architectures.py names."""
+    """Returns an untrained network of the class that configs/architectures.py names."""
     assert settings.architecture.network, "the default network is not one of these"
     network_class = pkgutil.resolve_name(f"{__name__}.{settings.architecture.network}")
     with seeded(settings.train.seed):

@@ -10,7 +10,10 @@ HEADS = 4
 
 
 class LatestAttention(nn.Module):
-    """Only the latest bar's output is used, and it may see the whole window."""
+    """Self-attention for the last bar of a window, from [samples, window, width].
+
+    Only that bar's output is used, and it may see the whole window, so no mask is needed.
+    """
 
     def __init__(self, width: int, window: int, shares_values: bool = False) -> None:
         super().__init__()
@@ -27,14 +30,16 @@ class LatestAttention(nn.Module):
         # Keys and values are linear in the bars, so they are applied once rather than to each.
         probe = torch.einsum("shk,hkw->shw", query, self.key.weight.unflatten(0, (HEADS, -1)))
         scores = probe @ windows.transpose(1, 2) * query.shape[-1] ** -0.5
-        seen = (scores + self.lag_bias).softmax(-1) @ windows
+        attended = (scores + self.lag_bias).softmax(-1) @ windows
         if self._shares_values:
-            return self.output(self.value(seen.mean(1)))
-        values = torch.einsum("shw,hvw->shv", seen, self.value.weight.unflatten(0, (HEADS, -1)))
+            return self.output(self.value(attended.mean(1)))
+        values = torch.einsum("shw,hvw->shv", attended, self.value.weight.unflatten(0, (HEADS, -1)))
         return self.output(values.flatten(1) + self.value.bias)
 
 
 class AttentionNet(Windowed):
+    """Rainbow with one transformer block as its encoder."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         width = self.width

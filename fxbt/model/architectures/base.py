@@ -1,4 +1,4 @@
-"""The seams: how an architecture decides, and what it offers the Rainbow learner."""
+"""The base classes of the architectures: how one decides, and what the Rainbow learner needs."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,15 +12,19 @@ from fxbt.kernels.nn.forward import INPUT_LIMIT, Weights
 from fxbt.model.artifact import network_shape
 from fxbt.model.network import Network
 
+# From inputs, the number of actions wanted and the held levels, as in `SampledNetwork.logits`.
 Logits = Callable[[Tensor, int | None, Tensor | None], Tensor]
 
 
 class Architecture(nn.Module):
-    """It sees only the market, so it gives every held level's values at once."""
+    """A network that turns features into Q values, and may carry a state between bars.
+
+    It sees only the market, not the position, so it gives every held level's values at once.
+    """
 
     input_mean: Tensor
     input_scale: Tensor
-    state_size = 0  # of what it remembers between bars. All zeros is the start
+    state_size = 0  # the length of the state that it carries between bars, which starts as zeros
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -29,27 +33,33 @@ class Architecture(nn.Module):
         self.register_buffer("input_scale", torch.ones(self.shape.features))
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """From consecutive bars' raw features to Q [bars, levels, actions], and the next state."""
+        """Maps consecutive bars' raw features to Q [bars, levels, actions] and the next state."""
         return self.advance(self.normalised(features), state)
 
     def normalised(self, features: Tensor) -> Tensor:
         return ((features - self.input_mean) * self.input_scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
 
     def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Does the work of `forward`, on inputs that are already normalised."""
         raise NotImplementedError
 
     def variable_weights(self, features: Tensor) -> Tensor | None:
-        """[bars, features], if the network weighs its inputs explicitly."""
+        """Returns the weights [bars, features] of the inputs, if the network has explicit ones."""
         return None
 
     def frozen(self, input_mean: Singles, input_scale: Singles) -> Weights:
+        """Returns a copy of the weights to store in a model, with this normalisation."""
+        # The auxiliary losses' parameters, under `aids`, are only for training.
         own = {name: v for name, v in self.state_dict().items() if not name.startswith("aids.")}
         weights = {name: tensor.cpu().numpy().copy() for name, tensor in own.items()}
         return weights | {"input_mean": input_mean, "input_scale": input_scale}
 
 
 class QFunction(NamedTuple):
-    """What the teachers ask of a network under one draw of noise, as `Drawn` answers it."""
+    """A network under one sample of noise, with the interface of `SampledNetwork`.
+
+    It is all that the target builders need from a network.
+    """
 
     compute: Logits
     support: Tensor
@@ -64,17 +74,17 @@ class QFunction(NamedTuple):
 
 
 class LossInputs(NamedTuple):
-    """What an architecture's own loss may use."""
+    """What an architecture's `own_loss` may use."""
 
     inputs: Tensor
-    held: Tensor | None  # None if every level is taught
+    held: Tensor | None  # None if every held level is trained
     targets: Tensor  # [batch, cells, actions or 1, atoms]
     moves: Tensor  # [batch, horizons]: what the price did next. NaN beyond the training bars
     uniform: Callable[[int], Tensor]
 
 
 class Rainbow(Architecture):
-    """The default network, as `core`, with another encoder before it or other heads on it."""
+    """Wraps the default network as `core`, so that a subclass can add an encoder or other heads."""
 
     window = 0  # the bars in a training sample. 0 is one bar, with no axis for time
     horizons_bars: tuple[int, ...] = ()
@@ -103,29 +113,35 @@ class Rainbow(Architecture):
         return self.core.hidden_matrices()
 
     def read(self, inputs: Tensor) -> Tensor:
-        """The encoder's seam: from training samples to the trunk's inputs."""
+        """Turns training samples into the trunk's inputs. An encoder overrides this."""
         return inputs
 
     def encode(self, inputs: Tensor) -> Tensor:
         return self.core.encode(self.read(inputs))
 
-    def drawn(self, noise: Tensor) -> QFunction:
-        head = self.core.drawn(noise)
+    def sampled(self, noise: Tensor) -> QFunction:
+        head = self.core.sampled(noise)
         return QFunction(lambda x, *only: head.logits(self.read(x), *only), self.support)
 
     def own_loss(self, batch: LossInputs) -> Tensor | None:
-        """For each sample, or for each of its cells and actions."""
+        """Returns the architecture's extra loss, if it has one.
+
+        It is either one value for each sample, or one for each of a sample's cells and actions.
+        """
         return None
 
     def no_noise(self) -> Tensor:
         return self.support.new_zeros(self.noise_size)
 
     def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        return self.drawn(self.no_noise()).q(inputs), state
+        return self.sampled(self.no_noise()).q(inputs), state
 
 
 class Encoded(Rainbow):
-    """With an encoder of recent bars. Its first layer is the one that `train.sparsity` thins."""
+    """A Rainbow with an encoder of recent bars before its trunk.
+
+    The encoder's first layer is the one that `train.sparsity` thins.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.width = settings.network.encoder_width
@@ -138,16 +154,16 @@ class Encoded(Rainbow):
         return self.embedding.weight
 
     def stream(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """What `read` gives, for each of these consecutive bars."""
+        """Encodes consecutive bars as `read` does each one's window, and returns the next state."""
         raise NotImplementedError
 
     def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         encoded, state = self.stream(inputs, state)
-        return self.core.drawn(self.no_noise()).q(encoded), state
+        return self.core.sampled(self.no_noise()).q(encoded), state
 
 
 class Windowed(Encoded):
-    """It sees a fixed window, so its state is the bars before this one."""
+    """An encoder of a fixed window of bars. Its state is the inputs of the bars before this one."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -157,7 +173,7 @@ class Windowed(Encoded):
         return self.embedding(inputs)
 
     def mix(self, windows: Tensor) -> Tensor:
-        """From [samples, window, width] to the last bar's [samples, width]."""
+        """Reduces embedded windows [samples, window, width] to the last bar's [samples, width]."""
         raise NotImplementedError
 
     def read(self, inputs: Tensor) -> Tensor:
@@ -165,9 +181,7 @@ class Windowed(Encoded):
 
     def stream(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         bars = torch.cat([state.view(self.window - 1, -1), inputs])
-        firsts, ahead = (
-            torch.arange(n, device=bars.device) for n in (inputs.shape[0], self.window)
-        )
-        return self.mix(self.embed(bars)[firsts[:, None] + ahead]), bars[
-            1 - self.window :
-        ].flatten()
+        firsts = torch.arange(inputs.shape[0], device=bars.device)
+        ahead = torch.arange(self.window, device=bars.device)
+        encoded = self.mix(self.embed(bars)[firsts[:, None] + ahead])
+        return encoded, bars[1 - self.window :].flatten()

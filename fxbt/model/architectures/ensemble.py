@@ -16,12 +16,14 @@ DIVERSITY_WEIGHT = 0.1
 
 
 class EnsembleNet(ManyHeads):
+    """Rainbow with several bootstrapped value heads on one trunk."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, settings.network.heads)
         self._veto, self._huber_weight = settings.network.veto, settings.train.huber_weight
 
-    def drawn(self, noise: Tensor) -> QFunction:
-        """The mixture of the heads gives the targets, and the priorities."""
+    def sampled(self, noise: Tensor) -> QFunction:
+        """Returns the mixture of the heads, which gives the targets and the priorities."""
         heads = self.every_head(noise)
         return QFunction(lambda *given: _mixture(heads(*given).log_softmax(-1)), self.support)
 
@@ -29,7 +31,8 @@ class EnsembleNet(ManyHeads):
         logs = self.every_head(self.no_noise())(batch.inputs, None, batch.held).log_softmax(-1)
         # Each head takes a random half of the batch, at twice the weight.
         shares = 2.0 * (batch.uniform(logs.shape[:2].numel()) < 0.5).view(*logs.shape[:2], 1, 1)
-        # Were only the mixture's mean held, the heads' could drift apart and veto every trade.
+        # If only the mixture's mean were trained, the heads' means could drift apart and veto
+        # every trade.
         q = logs.exp() @ self.support
         misses = huber_loss(q, (batch.targets @ self.support).expand_as(q), "none", HUBER_DELTA)
         errors = self._huber_weight * misses - (batch.targets * logs).sum(-1)
@@ -45,14 +48,18 @@ def _mixture(logs: Tensor) -> Tensor:
 
 
 def diversity(logs: Tensor) -> Tensor:
-    """Each head's KL divergence from the mixture."""
+    """Returns each head's KL divergence from the mixture."""
     return (logs.exp() * (logs - _mixture(logs))).sum(-1)
 
 
 def vetoed(q: Tensor, veto: float) -> Tensor:
-    """The heads' mean, less `veto` deviations of what they think each trade gains over holding."""
+    """Returns the heads' mean Q, with a penalty on the trades that they disagree about.
+
+    The penalty is `veto` standard deviations, across heads, of what a trade gains over holding. `q`
+    is [heads, bars, levels, actions].
+    """
     levels, actions = q.shape[2:]
-    context = (q * torch.eye(levels, actions, device=q.device)).sum(-1, keepdim=True)
-    gains = q[..., :levels] - context
+    q_hold = (q * torch.eye(levels, actions, device=q.device)).sum(-1, keepdim=True)
+    gains = q[..., :levels] - q_hold
     deviations = ((gains - gains.mean(0)).square().sum(0) / (len(q) - 1)).sqrt()
     return q.mean(0) - veto * torch.nn.functional.pad(deviations, (0, actions - levels))

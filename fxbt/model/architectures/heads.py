@@ -1,4 +1,4 @@
-"""Several whole value heads on one trunk."""
+"""Several complete value heads on one trunk, for the ensemble and regime architectures."""
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,8 @@ class Head(Network):
 
 
 class ManyHeads(Rainbow):
+    """A Rainbow with `count` value heads, of which the first is the core's own."""
+
     def __init__(self, settings: Settings, count: int) -> None:
         super().__init__(settings)
         self._others = [Head(self.core, settings, number) for number in range(1, count)]
@@ -26,9 +28,11 @@ class ManyHeads(Rainbow):
         self.noise_size = count * self.core.noise_size
 
     def every_head(self, noise: Tensor) -> Logits:
-        """Gives [heads, samples, cells, actions, atoms]."""
+        """Returns a function that gives logits [heads, samples, cells, actions, atoms]."""
         networks = [self.core, *self._others]
-        heads = [n.drawn(own) for n, own in zip(networks, noise.chunk(len(networks)), strict=True)]
+        heads = [
+            n.sampled(own) for n, own in zip(networks, noise.chunk(len(networks)), strict=True)
+        ]
 
         def logits(inputs: Tensor, actions: int | None, held: Tensor | None) -> Tensor:
             encoded = self.encode(inputs)

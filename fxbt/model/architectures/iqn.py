@@ -1,4 +1,4 @@
-"""An implicit-quantile head (Dabney et al. 2018) beside the categorical one, which teaches it.
+"""An implicit-quantile head (Dabney et al. 2018) that learns from the categorical head's targets.
 
 Actions are chosen by its conditional value at risk: the mean of the worst `network.tail_share`.
 """
@@ -16,6 +16,8 @@ COSINES, TRAINING_QUANTILES, CHOOSING_QUANTILES = 16, 8, 8
 
 
 class IqnNet(Rainbow):
+    """Rainbow with an implicit-quantile head, which makes the decisions."""
+
     frequencies: Tensor
     tail: Tensor
 
@@ -33,7 +35,10 @@ class IqnNet(Rainbow):
         self.register_buffer("tail", settings.network.tail_share * middles[None])
 
     def quantiles(self, inputs: Tensor, fractions: Tensor, held: Tensor | None = None) -> Tensor:
-        """[samples, cells, actions, fractions], from fractions [samples or 1, fractions]."""
+        """Returns the quantiles of the return, as [samples, cells, actions, fractions].
+
+        `fractions` is [samples or 1, fractions].
+        """
         waves, levels = (fractions[..., None] * self.frequencies).cos(), self.level_embedding[None]
         if held is not None:
             levels = one_hot(held, self.shape.levels).float()[:, None] @ self.level_embedding
@@ -44,7 +49,10 @@ class IqnNet(Rainbow):
         return (value + advantages - advantages.mean(-1, keepdim=True)).transpose(2, 3)
 
     def own_loss(self, batch: LossInputs) -> Tensor:
-        """Its gradient is the quantile loss's, with each atom's mass spread evenly about it."""
+        """Returns a surrogate whose gradient is that of the quantile loss.
+
+        Each atom's mass in the targets is taken to be spread evenly about it.
+        """
         samples, count, support = len(batch.inputs), TRAINING_QUANTILES, self.support
         strata = torch.arange(count, device=support.device)
         fractions = (strata + batch.uniform(samples * count).view(samples, count)) / count
@@ -58,6 +66,7 @@ class IqnNet(Rainbow):
 
 
 def share_below(probabilities: Tensor, support: Tensor, values: Tensor) -> Tensor:
+    """Returns the distribution's mass below each value, with each atom's spread evenly about it."""
     places = ((values - support[0]) / (support[1] - support[0]) + 0.5).nan_to_num()
     atoms = places.floor().clamp(0, len(support) - 1).long()
     beyond = (1 - (places - atoms)).clamp(0, 1)

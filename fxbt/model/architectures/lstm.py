@@ -8,6 +8,8 @@ _ONNX_GATES = (0, 3, 1, 2)
 
 
 class Lstm(nn.Module):
+    """One LSTM layer, whose hidden and cell states travel as one tensor."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.cell, self._width = nn.LSTM(width, width, batch_first=True), width

@@ -1,6 +1,7 @@
 """A selective state-space block (Mamba-2, Dao and Gu 2024).
 
-Each head keeps S = decay S + step x B', and answers S C. The step, x, B and C come from the bar.
+Each head keeps a memory S = decay S + step x B', and outputs S C. The step, x, B and C are
+computed from the bar.
 """
 
 import math
@@ -20,6 +21,8 @@ LEAST_DECAY = 4.0
 
 
 class _Terms(NamedTuple):
+    """The terms of the recurrence for each bar of a chunk."""
+
     x: Tensor  # [samples, bars, heads, head width]
     b: Tensor  # [samples, bars, state width]
     c: Tensor
@@ -28,6 +31,11 @@ class _Terms(NamedTuple):
 
 
 class Mamba2Net(Encoded):
+    """Rainbow with one Mamba-2 block as its encoder.
+
+    Its state is the convolution's latest inputs (the tail), followed by each head's memory.
+    """
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         width, self._mixed = self.width, self.width + 2 * STATE_WIDTH
@@ -42,19 +50,19 @@ class Mamba2Net(Encoded):
         self.state_size = self._tail_size + width * STATE_WIDTH
 
     def read(self, inputs: Tensor) -> Tensor:
-        """A chunk at a time, with only the state passed on."""
+        """Encodes training windows a chunk at a time, passing on only the state."""
         embedded, samples = self.embedding(inputs), len(inputs)
-        tail, memory = self._unpacked(inputs.new_zeros(samples, self.state_size))
+        tail, memory = self._split_state(inputs.new_zeros(samples, self.state_size))
         for chunk in embedded.split(CHUNK_BARS, 1):
             terms, tail = self._terms(chunk, tail)
-            memory = self._absorbed(terms, memory)
-        answers = (memory * terms.c[:, -1, None, None]).sum(-1)
-        return self._finished(embedded[:, -1], answers, terms.x[:, -1])
+            memory = self._next_memory(terms, memory)
+        readouts = (memory * terms.c[:, -1, None, None]).sum(-1)
+        return self._block_output(embedded[:, -1], readouts, terms.x[:, -1])
 
     def stream(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The recurrence, unrolled over these bars into one product. Its cost is their square."""
+        """Unrolls the recurrence over these bars into one product, at a cost of their square."""
         embedded = self.embedding(inputs)
-        tail, memory = self._unpacked(state[None])
+        tail, memory = self._split_state(state[None])
         terms, tail = self._terms(embedded[None], tail)
         x, b, c, steps, log_decays = (each[0] for each in terms)
         order, by_head = torch.arange(inputs.shape[0], device=inputs.device), log_decays.T
@@ -62,10 +70,10 @@ class Mamba2Net(Encoded):
         decays = (by_head[:, :, None] - by_head[:, None]).clamp_max(0).exp() * is_past
         within = (decays * (c @ b.T)) @ (x * steps[..., None]).transpose(0, 1)
         carried = (c @ memory[0].transpose(1, 2)) * by_head.exp()[..., None]
-        encoded = self._finished(embedded, (within + carried).transpose(0, 1), x)
-        return encoded, torch.cat([tail.flatten(), self._absorbed(terms, memory).flatten()])
+        encoded = self._block_output(embedded, (within + carried).transpose(0, 1), x)
+        return encoded, torch.cat([tail.flatten(), self._next_memory(terms, memory).flatten()])
 
-    def _unpacked(self, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _split_state(self, state: Tensor) -> tuple[Tensor, Tensor]:
         tail, memory = state[:, : self._tail_size], state[:, self._tail_size :]
         return (
             tail.unflatten(1, (-1, self._mixed)),
@@ -83,12 +91,14 @@ class Mamba2Net(Encoded):
         terms = _Terms(x.unflatten(-1, (HEADS, -1)), b, c, steps, log_decays)
         return terms, padded[:, 1 - CONVOLUTION_BARS :]
 
-    def _absorbed(self, terms: _Terms, memory: Tensor) -> Tensor:
+    def _next_memory(self, terms: _Terms, memory: Tensor) -> Tensor:
+        """Returns the memory after all the bars of `terms`."""
         whole = terms.log_decays[:, -1]
         weights = (whole[:, None] - terms.log_decays).exp() * terms.steps
         added = (terms.x * weights[..., None]).flatten(2).transpose(1, 2) @ terms.b
         return memory * whole.exp()[..., None, None] + added.unflatten(1, (HEADS, -1))
 
-    def _finished(self, embedded: Tensor, answers: Tensor, x: Tensor) -> Tensor:
-        gated = (answers + self.skip * x).flatten(1) * functional.silu(self.gate(embedded))
+    def _block_output(self, embedded: Tensor, readouts: Tensor, x: Tensor) -> Tensor:
+        """Applies the skip connection, the gate, the norm and the residual connection."""
+        gated = (readouts + self.skip * x).flatten(1) * functional.silu(self.gate(embedded))
         return embedded + self.output(self.norm(gated))

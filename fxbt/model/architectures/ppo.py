@@ -12,6 +12,8 @@ FIRST_HOLDING_LOGIT = 3.0
 
 
 class PpoNet(Architecture):
+    """The network that train/ppo.py trains. Its state is the LSTM's."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         shape, width = self.shape, settings.network.encoder_width
@@ -25,7 +27,10 @@ class PpoNet(Architecture):
         self.state_size = 2 * width
 
     def tables(self, inputs: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits [episodes, bars, levels, actions], values [episodes, bars, levels], the state."""
+        """Returns the actor's logits, the critic's values and the next state.
+
+        The logits are [episodes, bars, levels, actions], and the values [episodes, bars, levels].
+        """
         embedded = self.embedding(inputs)
         remembered, state = self.lstm(embedded, state)
         hidden = self.hidden(embedded + remembered)

@@ -12,12 +12,14 @@ TRENDING_ADX, VOLATILE_CUSUM = 0.25, 4.0
 
 
 class RegimeNet(ManyHeads):
+    """Rainbow with three heads. Fixed thresholds on a bar's features choose which one it uses."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings, 3)
         self._places = {name: place for place, name in enumerate(feature_names(settings.features))}
 
     def regimes(self, inputs: Tensor) -> Tensor:
-        """[3, samples], with a 1 for each sample's regime."""
+        """Returns each sample's regime, one-hot, as [3, samples]."""
 
         def reaches(name: str, level: float) -> Tensor:
             place = self._places[name]
@@ -29,12 +31,11 @@ class RegimeNet(ManyHeads):
         trending = reaches("adx", TRENDING_ADX)
         return torch.stack([trending & ~volatile, ~trending & ~volatile, volatile]).float()
 
-    def drawn(self, noise: Tensor) -> QFunction:
+    def sampled(self, noise: Tensor) -> QFunction:
         heads = self.every_head(noise)
 
         def logits(inputs: Tensor, actions: int | None, held: Tensor | None) -> Tensor:
-            return (heads(inputs, actions, held) * self.regimes(inputs)[..., None, None, None]).sum(
-                0
-            )
+            by_head = heads(inputs, actions, held)
+            return (by_head * self.regimes(inputs)[..., None, None, None]).sum(0)
 
         return QFunction(logits, self.support)

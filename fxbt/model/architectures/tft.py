@@ -13,6 +13,8 @@ QUANTILES = (0.1, 0.5, 0.9)
 
 
 class GatedSum(nn.Module):
+    """A gated skip connection, followed by layer normalisation."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.gate, self.norm = nn.Linear(width, 2 * width), nn.LayerNorm(width)
@@ -32,7 +34,10 @@ class GatedResidual(nn.Module):
 
 
 class TftNet(Windowed):
-    """A variable's own transform is linear, where the paper gives each a network."""
+    """Rainbow with a TFT encoder, which also learns to forecast quantiles of the price's moves.
+
+    Each variable's own transform is linear, where the paper gives each a network.
+    """
 
     horizons_bars = (1, 5, 20)
     quantiles: Tensor
@@ -60,7 +65,7 @@ class TftNet(Windowed):
         return self.feed_forward(self.after_attention(local[:, -1], self.attention(local)))
 
     def forecast(self, inputs: Tensor) -> Tensor:
-        """[samples, horizons, quantiles], in volatilities of each horizon."""
+        """Returns the moves [samples, horizons, quantiles], in volatilities of each horizon."""
         return self.forecaster(self.read(inputs)).unflatten(-1, (-1, len(QUANTILES)))
 
     def own_loss(self, batch: LossInputs) -> Tensor:

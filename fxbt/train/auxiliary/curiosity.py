@@ -11,19 +11,23 @@ from fxbt.train.targets import Transitions
 
 
 class Curiosity(AuxiliaryLoss):
+    """A forward model of the next state, whose error is both its loss and a reward bonus."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         state = self.shape.features + self.shape.levels
         self.model = small_network(state + self.shape.actions, self.shape.head_width, state)
 
-    def surprise(self, inputs: Tensor, seen: Transitions) -> Tensor:
-        """The squared error in the next features and the next held level."""
-        before = torch.cat([inputs[seen.slots], self.levels(seen.held), seen.taken], -1)
-        after = torch.cat([inputs[seen.slots_next], self.levels(seen.held_next)], -1)
+    def surprise(self, inputs: Tensor, transitions: Transitions) -> Tensor:
+        """Returns the model's squared error in the next features and the next held level."""
+        before = torch.cat(
+            [inputs[transitions.slots], self.levels(transitions.held), transitions.taken], -1
+        )
+        after = torch.cat([inputs[transitions.slots_next], self.levels(transitions.held_next)], -1)
         return (self.model(before) - after).square().mean(-1)
 
-    def bonus(self, inputs: Tensor, seen: Transitions) -> Tensor:
-        return self._train.curiosity_weight * self.surprise(inputs, seen)
+    def bonus(self, inputs: Tensor, transitions: Transitions) -> Tensor:
+        return self._train.curiosity_weight * self.surprise(inputs, transitions)
 
-    def loss(self, scene: AuxiliaryInputs, twin: Any) -> Tensor:
-        return self.surprise(scene.inputs, scene.replayed)
+    def loss(self, given: AuxiliaryInputs, target_copy: Any) -> Tensor:
+        return self.surprise(given.inputs, given.transitions)

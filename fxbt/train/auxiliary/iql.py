@@ -19,6 +19,8 @@ def expectile_loss(errors: Tensor) -> Tensor:
 
 
 class ImplicitValue(AuxiliaryLoss):
+    """A state-value head, fitted to the target network's Q of the actions that were taken."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.head = small_network(self.shape.width + self.shape.levels, self.shape.head_width, 1)
@@ -26,11 +28,14 @@ class ImplicitValue(AuxiliaryLoss):
     def value(self, encoded: Tensor, held: Tensor) -> Tensor:
         return self.head(torch.cat([encoded, self.levels(held)], -1))[:, 0]
 
-    def loss(self, scene: AuxiliaryInputs, twin: Any) -> Tensor:
-        seen, levels = scene.replayed, self.shape.levels
-        samples = scene.samples[seen.slots]
+    def loss(self, given: AuxiliaryInputs, target_copy: Any) -> Tensor:
+        transitions, levels = given.transitions, self.shape.levels
+        samples = given.samples[transitions.slots]
         with torch.no_grad():
-            quiet = scene.target.drawn(scene.inputs.new_zeros(scene.target.noise_size))
-            q = (quiet.q(samples, levels, seen.held)[:, 0] * seen.taken[:, :levels]).sum(-1)
-        value = self.value(scene.online.encode(samples), seen.held)
+            noise_free = given.target.sampled(given.inputs.new_zeros(given.target.noise_size))
+            q = (
+                noise_free.q(samples, levels, transitions.held)[:, 0]
+                * transitions.taken[:, :levels]
+            ).sum(-1)
+        value = self.value(given.online.encode(samples), transitions.held)
         return self._train.iql_weight * expectile_loss(q - value)

@@ -28,7 +28,7 @@ _STREAM = 5
 
 
 class Trajectories(NamedTuple):
-    """Each is [episodes, bars]."""
+    """A batch of the expert's episodes. Each field is [episodes, bars]."""
 
     slots: Tensor
     held: Tensor
@@ -37,6 +37,8 @@ class Trajectories(NamedTuple):
 
 
 class DecisionTransformer(nn.Module):
+    """A causal transformer over three tokens for each bar: return-to-go, state and action."""
+
     def __init__(self, shape: NetworkShape) -> None:
         super().__init__()
         self._levels = shape.levels
@@ -49,11 +51,17 @@ class DecisionTransformer(nn.Module):
         )
         self.chooser = nn.Linear(WIDTH, shape.levels)
 
-    def forward(self, encoded: Tensor, seen: Trajectories) -> Tensor:
-        """Logits of each bar's exposure, from its return-to-go, its state and all before them."""
-        held, taken = (one_hot(each, self._levels).float() for each in (seen.held, seen.exposures))
+    def forward(self, encoded: Tensor, trajectories: Trajectories) -> Tensor:
+        """Returns the logits of each bar's exposure.
+
+        They depend on that bar's return-to-go and state, and on all the bars before it.
+        """
+        held, taken = (
+            one_hot(each, self._levels).float()
+            for each in (trajectories.held, trajectories.exposures)
+        )
         triples = [
-            self.of_return(seen.returns_to_go[..., None] / BARS**0.5),
+            self.of_return(trajectories.returns_to_go[..., None] / BARS**0.5),
             self.of_state(torch.cat([encoded, held], -1)),
             self.of_action(taken),
         ]
@@ -67,9 +75,9 @@ class DecisionTransformer(nn.Module):
 
 
 def expert_trajectories(dataset: Dataset, device: Device) -> Iterator[Trajectories]:
-    """A new batch each time, played through the simulator."""
-    settings, markets = dataset.settings, dataset.markets(device, {"train.steps": 1})
-    episodes, space = Episodes(markets, EPISODES, BARS), markets.space
+    """Yields batches of the expert's episodes without end, each played through the simulator."""
+    settings, env = dataset.settings, dataset.training_env(device, {"train.steps": 1})
+    episodes, space = Episodes(env, EPISODES, BARS), env.space
     column = feature_names(settings.features).index(MOMENTUM)
     momentum = torch.as_tensor(device.upload(dataset.training_inputs()[:, column]))
     levels, cells = torch.arange(space.levels, device=momentum.device), EPISODES * episodes.bars
@@ -77,11 +85,11 @@ def expert_trajectories(dataset: Dataset, device: Device) -> Iterator[Trajectori
         update = levels.new_full((1,), number)
         draws = uniform(device, settings.train.seed, _STREAM, update, EPISODES + cells)
         slots = episodes.slots(draws[:EPISODES], 0, 0)
-        lean, luck = (
-            momentum[slots][..., None],
-            draws[EPISODES:].view(EPISODES, -1, 1) / MISTAKE_SHARE,
+        signal = momentum[slots][..., None]
+        luck = draws[EPISODES:].view(EPISODES, -1, 1) / MISTAKE_SHARE
+        wanted = torch.where(
+            signal > BAND, space.levels - 1, torch.where(signal < -BAND, 0, levels)
         )
-        wanted = torch.where(lean > BAND, space.levels - 1, torch.where(lean < -BAND, 0, levels))
         wanted = torch.where(luck < 1, (luck * space.levels).long(), wanted)
         played = episodes.play(slots[:, 0], one_hot(wanted, space.size).float())
         exposures = played.taken[..., : space.levels].argmax(-1)
@@ -89,15 +97,19 @@ def expert_trajectories(dataset: Dataset, device: Device) -> Iterator[Trajectori
 
 
 def pretrain(network: Any, samples: Any, dataset: Dataset, device: Device) -> DecisionTransformer:
+    """Trains the encoder of `network` in place, and returns the transformer it was trained in."""
     train = dataset.settings.train
     with seeded(train.seed):
         transformer = DecisionTransformer(network.shape).to(samples.device)
     adam = None
-    for seen in islice(expert_trajectories(dataset, device), train.pretraining_updates):
-        encoded = network.encode(samples[seen.slots.flatten()]).unflatten(0, seen.slots.shape)
+    for trajectories in islice(expert_trajectories(dataset, device), train.pretraining_updates):
+        encoded = network.encode(samples[trajectories.slots.flatten()]).unflatten(
+            0, trajectories.slots.shape
+        )
         network.zero_grad()
         transformer.zero_grad()
-        cross_entropy(transformer(encoded, seen).flatten(0, 1), seen.exposures.flatten()).backward()
+        logits = transformer(encoded, trajectories)
+        cross_entropy(logits.flatten(0, 1), trajectories.exposures.flatten()).backward()
         if adam is None:  # the first gradient shows which parameters are the encoder's
             every = (*network.parameters(), *transformer.parameters())
             rate = torch.tensor(LEARNING_RATE, device=samples.device)

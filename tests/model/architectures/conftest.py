@@ -13,7 +13,7 @@ from tests.helpers import SYNTHETIC, make_settings
 PRESETS = [name for name in ARCHITECTURES if name != "rainbow"]
 REMEMBERING = {"attention", "mamba2", "tft", "ppo"}
 NARROW = SYNTHETIC | {"network.encoder_width": 16, "train.episode_bars": 16}
-EVERY_AID = {
+EVERY_AUXILIARY_LOSS = {
     "train.targets": "experienced",
     "train.hindsight": "future",
     "train.curiosity_weight": 0.1,

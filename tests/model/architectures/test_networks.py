@@ -159,16 +159,15 @@ def test_disagreement_vetoes_a_trade_that_the_mean_favours():
     ("adx", "cusum_up", "cusum_down", "head"),
     [(0.4, 1, 1, "core"), (0.1, 1, 3, "others.0"), (0.4, 5, 0, "others.1"), (0, 0, 6, "others.1")],
 )
-def test_a_bar_uses_and_teaches_only_its_regimes_head(adx, cusum_up, cusum_down, head):
+def test_a_bar_uses_and_trains_only_its_regimes_head(adx, cusum_up, cusum_down, head):
     net, names = network("regime"), feature_names(make_settings().features)
     net.input_mean.fill_(0.3)
     net.input_scale.fill_(0.7)
     given = {"adx": adx, "cusum_up": cusum_up, "cusum_down": cusum_down}
-    net(torch.tensor([[given.get(name, 0.0) for name in names]]), torch.zeros(0))[
-        0
-    ].sum().backward()
-    taught = [n for n, p in net.named_parameters() if n.endswith("output.weight") and p.grad.any()]
-    assert taught == [f"{head}.output.weight"]
+    q, _ = net(torch.tensor([[given.get(name, 0.0) for name in names]]), torch.zeros(0))
+    q.sum().backward()
+    trained = [n for n, p in net.named_parameters() if n.endswith("output.weight") and p.grad.any()]
+    assert trained == [f"{head}.output.weight"]
 
 
 def test_tft_forecasts_each_horizons_quantiles_and_weighs_the_variable_that_tells():
@@ -189,7 +188,7 @@ def test_tft_forecasts_each_horizons_quantiles_and_weighs_the_variable_that_tell
     assert net.variable_weights(later.inputs[:, -1]).mean(0).argmax() == 3
 
 
-def test_a_forecast_is_never_taught_from_held_out_bars(synthetic_file):
+def test_a_forecast_is_never_trained_on_held_out_bars(synthetic_file):
     dataset = dataset_of(load(synthetic_file))
     (part,), moves = dataset.training, moves_ahead(dataset, (1, 20))
     assert np.isnan(moves).sum(0).tolist() == [1, 20] and np.isnan(moves[-20:, 1]).all()

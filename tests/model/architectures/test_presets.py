@@ -23,7 +23,7 @@ from fxbt.live.journal import wal
 from fxbt.model.artifact import load_run
 from tests.helpers import load
 from tests.live.harness import running, verified
-from tests.model.architectures.conftest import EVERY_AID, NARROW, PRESETS, REMEMBERING
+from tests.model.architectures.conftest import EVERY_AUXILIARY_LOSS, NARROW, PRESETS, REMEMBERING
 from tests.model.test_model_files import fixed_market
 from tests.study.conftest import tasks  # noqa: F401
 from tests.train.test_resume import crash_at, outcome
@@ -104,8 +104,12 @@ def test_later_bars_change_no_earlier_fill(trained, preset, synthetic_file):
 
 @pytest.mark.parametrize(
     ("name", "more"),
-    [*((name, {}) for name in PRESETS), ("cpu", EVERY_AID), ("attention", EVERY_AID)],
-    ids=[*PRESETS, "aids", "attention-with-aids"],
+    [
+        *((name, {}) for name in PRESETS),
+        ("cpu", EVERY_AUXILIARY_LOSS),
+        ("attention", EVERY_AUXILIARY_LOSS),
+    ],
+    ids=[*PRESETS, "auxiliary", "attention-with-auxiliary"],
 )
 def test_resuming_changes_no_bit(synthetic_file, tmp_path, device_name, name, more):
     """On a GPU, this also holds its graph to its eager updates, which fall on other numbers."""
