@@ -1,4 +1,4 @@
-"""What `fxbt export` writes, and how each format is checked first."""
+"""The formats that `fxbt export` writes, and the check that each must pass first."""
 
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from fxbt.core.errors import InputError, suggestion
 from fxbt.export.onnx_file import to_onnx
 from fxbt.export.runtimes import DeviceRuntime, make_runtime
 from fxbt.export.tensorrt_build import installed
-from fxbt.export.verify import PRECISIONS, q_tolerance, verified
+from fxbt.export.verify import PRECISIONS, q_tolerance, verify_runtime
 from fxbt.kernels.device import Cpu, cuda_obstacle, pick_device
 from fxbt.model.artifact import Model
 
@@ -40,7 +40,7 @@ _Exported = tuple[bytes, dict[str, Any]]
 
 
 def exported(model: Model, kind: str, precision: str, path: Path) -> tuple[bytes, ExportSummary]:
-    """The content of the file to write at `path`, and its summary."""
+    """Returns the checked content of the file to write at `path`, and its summary."""
     formats = {"onnx": _onnx, "tensorrt": _tensorrt}
     for name, given, known in (("format", kind, formats), ("precision", precision, PRECISIONS)):
         if given not in known:
@@ -66,15 +66,17 @@ def exported(model: Model, kind: str, precision: str, path: Path) -> tuple[bytes
 def _onnx(model: Model, graph: bytes, precision: str) -> _Exported:
     cpu = Cpu()
     if precision != "bf16":
-        return graph, asdict(
-            verified(model, make_runtime("onnx", model, cpu, graph), cpu, precision)
-        )
-    plain: Any = ReferenceEvaluator(graph)  # ONNX Runtime has no bf16 products on the CPU
-    check = verified(model, lambda x: plain.run(["q"], {"features": x})[0], cpu, precision)
+        runtime = make_runtime("onnx", model, cpu, graph)
+        return graph, asdict(verify_runtime(model, runtime, cpu, precision))
+    evaluator: Any = ReferenceEvaluator(graph)  # ONNX Runtime has no bf16 products on the CPU
+    check = verify_runtime(
+        model, lambda x: evaluator.run(["q"], {"features": x})[0], cpu, precision
+    )
     return graph, asdict(check)
 
 
 def _tensorrt(model: Model, graph: bytes, precision: str) -> _Exported:
+    """Builds an engine, and verifies it if there is a GPU to run it on."""
     about = {"built_with": installed().name}
     if obstacle := cuda_obstacle():
         return installed().build(graph), about | {"gpu": None, "unverified_because": obstacle}
@@ -83,6 +85,8 @@ def _tensorrt(model: Model, graph: bytes, precision: str) -> _Exported:
     device, checks = pick_device("cuda"), []
     engine = engine_for(
         graph,
-        lambda new: checks.append(verified(model, DeviceRuntime(new, device), device, precision)),
+        lambda new: checks.append(
+            verify_runtime(model, DeviceRuntime(new, device), device, precision)
+        ),
     )
     return engine.plan, about | {"gpu": gpu_name()} | asdict(checks[-1])

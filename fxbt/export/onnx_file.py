@@ -1,4 +1,4 @@
-"""A model as one self-describing ONNX file, and back.
+"""Writes a model as one self-describing ONNX file, and reads it back.
 
 The default network's graph is written by hand. It needs no torch, and its initializers keep
 their names, so the `native` runtime can take its weights from the same file.
@@ -20,12 +20,15 @@ from fxbt.model.artifact import METADATA_KEY, Model, digest_of, model_from
 
 OPSET, IR_VERSION = 18, 8
 PRECISION_KEY = "precision"
-_KEPT, _TENSORS_KEY = "fxbt/", "tensors_sha256"
+_WEIGHTS_PREFIX, _TENSORS_KEY = "fxbt/", "tensors_sha256"
 _HALVES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 
 
 def to_onnx(model: Model, precision: str = "fp32") -> bytes:
-    """`precision` is that of the matrix products. All else, the stored weights too, is fp32."""
+    """Returns the content of the model's ONNX file.
+
+    `precision` is that of the matrix products. All else is fp32, including the stored weights.
+    """
     if not model.is_native:
         return _traced_file(model)
     shape, single = model.shape, onnx.TensorProto.FLOAT
@@ -87,13 +90,17 @@ def to_onnx(model: Model, precision: str = "fp32") -> bytes:
 
 
 def _traced_file(model: Model) -> bytes:
-    """The exporter folds and renames the weights, so the file also keeps them as they were."""
-    from fxbt.export.traced import traced
+    """Returns the ONNX file of an architecture other than the default, by torch's exporter.
 
-    proto = traced(model, OPSET)
+    The exporter folds and renames the weights, so the file also keeps them as they were.
+    """
+    from fxbt.export.traced import trace_to_onnx
+
+    proto = trace_to_onnx(model, OPSET)
     proto.producer_name, proto.producer_version = "fxbt", version("fxbt")
     proto.graph.initializer.extend(
-        numpy_helper.from_array(values, _KEPT + name) for name, values in model.weights.items()
+        numpy_helper.from_array(values, _WEIGHTS_PREFIX + name)
+        for name, values in model.weights.items()
     )
     about = {METADATA_KEY: model.metadata(), PRECISION_KEY: "fp32"}
     helper.set_model_props(proto, about | {_TENSORS_KEY: digest_of(_tensors(proto))})
@@ -101,7 +108,7 @@ def _traced_file(model: Model) -> bytes:
 
 
 def _tensors(proto: onnx.ModelProto) -> dict[str, Any]:
-    """Only inline ones: a stranger's file must not make us open other files."""
+    """Returns the graph's inline tensors only: a stranger's file must not make us open others."""
     return {
         tensor.name: numpy_helper.to_array(tensor)
         for tensor in proto.graph.initializer
@@ -110,11 +117,13 @@ def _tensors(proto: onnx.ModelProto) -> dict[str, Any]:
 
 
 def precision_of(graph: bytes) -> str:
+    """Returns the precision of the matrix products that an ONNX file states."""
     stated = {e.key: e.value for e in onnx.load_model_from_string(graph).metadata_props}
     return stated[PRECISION_KEY] if stated.get(PRECISION_KEY) in _HALVES else "fp32"
 
 
 def load_onnx(path: Path) -> tuple[Model, bytes]:
+    """Returns the model in an exported ONNX file, and the file's content."""
     content = read_bytes(path)
     if content[1:4] == b"trt":
         raise InputError(
@@ -130,5 +139,9 @@ def load_onnx(path: Path) -> tuple[Model, bytes]:
     if _TENSORS_KEY in metadata:
         if metadata[_TENSORS_KEY] != digest_of(tensors):
             raise FormatError(f"{path}: its weights are damaged or were changed after export")
-        tensors = {n.removeprefix(_KEPT): v for n, v in tensors.items() if n.startswith(_KEPT)}
+        tensors = {
+            n.removeprefix(_WEIGHTS_PREFIX): v
+            for n, v in tensors.items()
+            if n.startswith(_WEIGHTS_PREFIX)
+        }
     return model_from(metadata.get(METADATA_KEY), tensors, path), content

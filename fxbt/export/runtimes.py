@@ -1,4 +1,4 @@
-"""The ways to turn features into Q values."""
+"""The runtimes: the interchangeable ways to turn a model's features into Q values."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from fxbt.core.arrays import Buffer, Singles
 from fxbt.core.errors import FormatError, InputError, ResourceError, suggestion
 from fxbt.export import tensorrt_build
 from fxbt.export.streaming import session_runtime, torch_runtime
-from fxbt.export.verify import Runtime, verified
+from fxbt.export.verify import Runtime, verify_runtime
 from fxbt.kernels.device import Cpu, Device, cuda_obstacle, pick_device
 from fxbt.kernels.nn.forward import Forward
 from fxbt.model.artifact import Model
@@ -27,10 +27,12 @@ class DeviceRuntime:
 
 
 def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) -> Device:
+    """Picks the device for a runtime, given the user's `--device` choice."""
     if runtime != "tensorrt":
         return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
     tensorrt_build.installed()
-    if obstacle := "--device cpu was given" if choice == "cpu" else cuda_obstacle():
+    obstacle = "--device cpu was given" if choice == "cpu" else cuda_obstacle()
+    if obstacle:
         raise ResourceError(
             f"--runtime tensorrt needs a GPU, but {obstacle}; --runtime native runs anywhere"
         )
@@ -38,7 +40,7 @@ def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) ->
 
 
 def runtime_name(given: str | None, model: Model, graph: bytes | None = None) -> str:
-    """The runtime that was asked for, if it covers the model, or else the model's usual one."""
+    """Returns the runtime asked for, which must cover the model, or else the model's usual one."""
     covering = model.settings.architecture.runtimes
     if given is None:
         # Running an ONNX file as it is saves importing torch.
@@ -54,12 +56,15 @@ def runtime_name(given: str | None, model: Model, graph: bytes | None = None) ->
 
 
 def reference_runtime(model: Model, device: Device) -> Runtime:
-    """The one that others are checked against. Make one for each run of consecutive bars."""
+    """Makes the runtime that the others are checked against.
+
+    It may carry a state, so make a new one for each run of consecutive bars.
+    """
     return make_runtime(runtime_name(None, model), model, device)
 
 
 def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = None) -> Runtime:
-    """`graph` is the ONNX file that the model came from, if it came from one."""
+    """Makes the named runtime. `graph` is the ONNX file that the model came from, if any."""
     if runtime_name(name, model) == "torch":
         return torch_runtime(model, device)
     if name == "native":
@@ -82,7 +87,7 @@ def make_runtime(name: str, model: Model, device: Device, graph: bytes | None = 
     from fxbt.export.tensorrt_engine import engine_for
 
     engine = engine_for(
-        graph, lambda new: verified(model, DeviceRuntime(new, device), device, precision)
+        graph, lambda new: verify_runtime(model, DeviceRuntime(new, device), device, precision)
     )
     return DeviceRuntime(engine, device)
 

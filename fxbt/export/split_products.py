@@ -14,6 +14,7 @@ _TF32_BITS = np.uint32(0xFFFFE000)
 
 
 def with_split_products(graph: bytes) -> bytes:
+    """Rewrites each product with a constant fp32 weight as one product of the split operands."""
     proto = onnx.load_model_from_string(graph)
     singles = {
         tensor.name: tensor

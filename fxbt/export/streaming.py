@@ -19,13 +19,14 @@ Step = Callable[[Singles, Singles], tuple[Singles, Singles]]
 
 
 class StatefulRuntime:
-    """It must be given each bar once, in order."""
+    """A runtime that carries the network's state. It must be given each bar once, in order."""
 
     def __init__(self, step: Step, state_size: int, device: Device) -> None:
         self._step, self._device = step, device
         self.state = np.zeros(state_size, np.float32)
 
     def restarted(self) -> "StatefulRuntime":
+        """Returns a runtime of the same network, with a fresh state."""
         return StatefulRuntime(self._step, len(self.state), self._device)
 
     def __call__(self, features: Singles) -> Buffer:
@@ -36,6 +37,7 @@ class StatefulRuntime:
 def _in_calls(
     model: Model, call: Callable[[Any, Any], Sequence[Any]], features: Any, state: Any
 ) -> tuple[list[Any], Any]:
+    """Runs the bars in calls of bounded size. Returns each call's Q, and the last state."""
     call_bars, parts = model.settings.architecture.call_bars, []
     for first in range(0, len(features), call_bars):
         q, state = call(features[first : first + call_bars], state)
@@ -44,6 +46,7 @@ def _in_calls(
 
 
 def module_of(model: Model) -> "Architecture":
+    """Builds the model's torch module, with its weights loaded, for inference."""
     import torch
 
     module = architectures.build(model.settings)
@@ -71,7 +74,7 @@ def torch_runtime(model: Model, device: Device) -> StatefulRuntime:
 
 
 def session_runtime(model: Model, session: Any, device: Device) -> StatefulRuntime:
-    """Of an ONNX Runtime session, which has a state only if its network remembers."""
+    """Wraps an ONNX Runtime session, whose graph has a state only if its network needs one."""
     size = sum(given.shape[0] for given in session.get_inputs() if given.name == "state")
 
     def call(features: Singles, state: Singles) -> Sequence[Singles]:

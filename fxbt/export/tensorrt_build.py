@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from fxbt.core.errors import ResourceError
 from fxbt.kernels.device import cuda_obstacle
 
-# The profiles, in order, by the most bars that each takes. Memory grows with the second.
+# The most bars that each optimisation profile takes, in order. Memory grows with the second.
 PROFILE_BARS = (1, 16_384)
 OLDEST = {"TensorRT": (10, 13), "TensorRT-RTX": (1, 4)}
 INSTALL = (
@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 
 class TensorRt:
-    """TensorRT or TensorRT-RTX. They share the calls that we make."""
+    """The installed TensorRT or TensorRT-RTX library. They share the calls that we make."""
 
     def __init__(self, api: Any, product: str) -> None:
         self.api, self.is_rtx = api, product == "TensorRT-RTX"
@@ -44,11 +44,15 @@ class TensorRt:
                 elif severity == api.ILogger.WARNING:
                     log.debug("TensorRT: %s", message)
 
-        # TensorRT keeps the first logger for the life of the process, as `installed` keeps us.
+        # TensorRT keeps the first logger for the life of the process, so `installed` caches this
+        # object.
         self.logger = Collector()
 
     def must(self, doing: str, call: Callable[..., Result], *arguments: Any) -> Result:
-        """TensorRT reports failure as None or False, and gives the reason to its logger."""
+        """Makes a TensorRT call, and raises ResourceError with the reason if it fails.
+
+        TensorRT reports failure as None or False, and gives the reason to its logger.
+        """
         self._errors.clear()
         try:
             result = call(*arguments)
@@ -61,6 +65,7 @@ class TensorRt:
         raise ResourceError(f"{self.name} cannot {doing}: {reasons}")
 
     def build(self, graph: bytes) -> bytes:
+        """Returns a serialised engine for the ONNX graph."""
         api = self.api
         if not self.is_rtx and (obstacle := cuda_obstacle()):
             raise ResourceError(
@@ -90,7 +95,10 @@ class TensorRt:
 
 @cache
 def installed() -> TensorRt:
-    """With both, the one that can build here: only TensorRT-RTX can without a GPU."""
+    """Imports TensorRT or TensorRT-RTX, once for the process.
+
+    If both are installed, it prefers one that can build here: only TensorRT-RTX can without a GPU.
+    """
     for module in sorted(_MODULES, key=lambda name: name == "tensorrt" and bool(cuda_obstacle())):
         try:
             return TensorRt(importlib.import_module(module), _MODULES[module])

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    """From features to Q, both on the GPU."""
+    """A loaded engine, which maps features to Q. Both are on the GPU."""
 
     def __init__(self, tensorrt: TensorRt, plan: bytes) -> None:
         self.plan, self._tensorrt = plan, tensorrt
@@ -26,7 +26,7 @@ class Engine:
             tuple(self._engine.get_tensor_shape(name))[1:] for name in ("features", "q")
         )
         # On the default stream, TensorRT would wait for the whole device at each call.
-        self._branch = SideStream("cuda", "tensorrt")
+        self._side_stream = SideStream("cuda", "tensorrt")
         self._profiles: dict[int, _Profile] = {}
 
     def __call__(self, features: torch.Tensor) -> torch.Tensor:
@@ -38,14 +38,14 @@ class Engine:
         # TensorRT-RTX would also compile anew for each size.
         padded = torch.nn.functional.pad(features, (0, 0, 0, -bars % step))
         q = padded.new_empty((len(padded), *self._q_shape))
-        with self._branch.fork():
+        with self._side_stream.fork():
             if index not in self._profiles:
                 self._profiles[index] = _Profile(
                     self._tensorrt, self._engine, index, self._features
                 )
             for rows, answers in zip(padded.split(step), q.split(step), strict=True):
                 self._profiles[index].enqueue(rows, answers)
-        self._branch.join()
+        self._side_stream.join()
         return q[:bars]
 
 
@@ -82,7 +82,7 @@ def gpu_name() -> str:
 
 
 def engine_for(graph: bytes, check: Callable[[Engine], object]) -> Engine:
-    """The cached engine if it loads and passes `check`, and otherwise a new one that does."""
+    """Returns the cached engine if it loads and passes `check`, or else builds one that does."""
     tensorrt = installed()
     cached = CachedEngine(graph, gpu_name(), tensorrt.name)
     if plan := cached.read():

@@ -1,4 +1,4 @@
-"""The ONNX graph of an architecture other than the default, by torch's exporter."""
+"""Makes the ONNX graph of an architecture other than the default, with torch's exporter."""
 
 import logging
 import warnings
@@ -13,6 +13,8 @@ from fxbt.model.artifact import Model
 
 
 class _Stateless(nn.Module):
+    """Wraps a network that has no state, so that its graph takes only the features."""
+
     def __init__(self, network: Architecture) -> None:
         super().__init__()
         self.network = network
@@ -21,10 +23,11 @@ class _Stateless(nn.Module):
         return self.network(features, features.new_zeros(0))[0]
 
 
-def traced(model: Model, opset: int) -> onnx.ModelProto:
+def trace_to_onnx(model: Model, opset: int) -> onnx.ModelProto:
+    """Returns the model's graph, which takes any number of bars, without fxbt's metadata."""
     network = module_of(model)
     count = 2 if network.state_size else 1
-    # The exporter takes a size of 0 or 1 for fixed, and two equal sizes for one.
+    # The exporter treats a size of 0 or 1 as fixed, and two equal sizes as the same dimension.
     example = torch.zeros(97, model.shape.features), torch.zeros(network.state_size)
     chatty = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in chatty]
@@ -48,7 +51,7 @@ def traced(model: Model, opset: int) -> onnx.ModelProto:
     assert program is not None
     proto = program.model_proto
     graph = proto.graph
-    # They hold stack traces, with the paths of this machine.
+    # The exporter's annotations hold stack traces, with the paths of this machine.
     for part in (
         graph,
         *graph.node,

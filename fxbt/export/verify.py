@@ -1,4 +1,4 @@
-"""Checks other runtimes against `native`: before they are used or written, and as they run."""
+"""Checks runtimes against the reference one: before they are used or exported, and as they run."""
 
 from collections.abc import Callable
 
@@ -17,9 +17,9 @@ Q_TOLERANCE = 1e-4
 # Rounding moves probability among the atoms, so its effect on Q grows with their range.
 _SHARE_OF_RANGE = {"fp16": 0.0005, "bf16": 0.005}
 PRECISIONS = ("fp32", *_SHARE_OF_RANGE)
-# Of each call's bars, evenly spaced.
+# The most bars of one call that are audited. They are evenly spaced.
 AUDITED_BARS = 512
-# Paper trading makes a call for every bar, without end.
+# The most calls that are kept. Paper trading makes a call for every bar, without end.
 AUDITED_CALLS = 4096
 _LONE_BARS = 16
 
@@ -36,13 +36,14 @@ class Agreement(Struct, frozen=True):
 
 
 def q_tolerance(model: Model, precision: str) -> float:
+    """Returns the largest error in Q that a runtime of this precision is allowed."""
     if precision == "fp32":
         return Q_TOLERANCE
     return _SHARE_OF_RANGE[precision] * float(model.weights["support"][-1])
 
 
 def agreement(model: Model, features: Singles, q: Singles, device: Device) -> Agreement:
-    """Decisions are counted for every bar and held level."""
+    """Compares `q` with the reference runtime's. Decisions count for every bar and held level."""
     if model.is_native:
         q_native = device.download(
             Forward(device, model.shape, model.weights)(device.upload(features))
@@ -57,8 +58,11 @@ def agreement(model: Model, features: Singles, q: Singles, device: Device) -> Ag
     )
 
 
-def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> Agreement:
-    """The agreement on the model's sample rows. The first few go alone, as in paper trading."""
+def verify_runtime(model: Model, runtime: Runtime, device: Device, precision: str) -> Agreement:
+    """Checks a runtime on the model's sample rows, and raises InputError if its Q is too far off.
+
+    The first few rows are run one at a time, as in paper trading.
+    """
     features = model.sample_features
     if features is None:  # an ONNX file has none, but says how they are spread
         draws = np.random.default_rng(0).standard_normal((AUDITED_BARS, model.shape.features))
@@ -76,7 +80,7 @@ def verified(model: Model, runtime: Runtime, device: Device, precision: str) -> 
 
 
 class AuditedRuntime:
-    """A runtime that keeps a sample of what it was given and what it answered."""
+    """Wraps a runtime, and keeps a sample of its inputs and outputs to check afterwards."""
 
     def __init__(self, model: Model, runtime: Runtime, device: Device) -> None:
         self._model, self.runtime, self._device = model, runtime, device
@@ -89,6 +93,7 @@ class AuditedRuntime:
         return q
 
     def note(self, features: Singles, q: Buffer) -> None:
+        """Adds one call to the sample, which is thinned by half whenever it grows too large."""
         if self._calls % self._every == 0:
             self._samples.append((features.copy(), Cpu.hosted(q).copy()))
         if len(self._samples) > AUDITED_CALLS:

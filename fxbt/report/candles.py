@@ -1,4 +1,7 @@
-"""Prices with the fills on them. The axis counts candles, so closed markets leave no gaps."""
+"""Candlestick charts with the fills on them.
+
+The axis counts candles rather than time, so a closed market leaves no gap.
+"""
 
 from typing import Any
 
@@ -13,7 +16,10 @@ READABLE_FILLS, CROWDED_MARKERS = 12, 60
 
 
 def close_up(sample: ReportSample, fills: Records) -> Records | None:
-    """The latest window with about as many fills as can be read. Profit plays no part."""
+    """Picks the window of bars to show in detail, or None if there is no need or none fits.
+
+    It is the latest one with about as many fills as can be read. Profit plays no part.
+    """
     times_ns = np.sort(fills["open_ns"])
 
     def distance(window: Records) -> float:
@@ -28,7 +34,7 @@ def close_up(sample: ReportSample, fills: Records) -> Records | None:
 def candle_figure(
     sample: ReportSample, candles: Records, fills: Records, may_hide: bool = False
 ) -> Figure:
-    """With `may_hide`, markers that would bury the candles start hidden."""
+    """Charts the candles and fills. With `may_hide`, markers that would bury them start hidden."""
     tick, count = sample.context.settings.instrument.tick, len(candles)
     unit = "s" if np.median(candles["close_ns"] - candles["open_ns"]) < 60e9 else "m"
     times = np.datetime_as_string(candles["open_ns"].astype("M8[ns]"), unit)  # type: ignore[call-overload]
@@ -40,7 +46,7 @@ def candle_figure(
     is_hidden = may_hide and len(fills) > 3 * CROWDED_MARKERS
 
     def markers(name: str, own: Records, symbol: str, colour: str) -> dict[str, Any]:
-        """One for each candle, at the mean price of its fills."""
+        """Returns one marker for each candle with fills, at their mean price."""
         place = np.searchsorted(candles["open_ns"], own["open_ns"], "right") - 1
         lots = np.abs(own["lots"]).astype(float)
         counts, traded, paid = (

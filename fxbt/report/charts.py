@@ -23,7 +23,7 @@ Figure = dict[str, Any]
 
 
 def layout(height: int, **own: Any) -> dict[str, Any]:
-    """The common style, under a chart's `own` parts."""
+    """Returns a Plotly layout in the common style, with the chart's `own` entries on top."""
     axis: dict[str, Any] = {
         "gridcolor": GRID,
         "zerolinecolor": MUTED,
@@ -43,13 +43,13 @@ def layout(height: int, **own: Any) -> dict[str, Any]:
 
 
 def extremes(values: Floats, max_points: int = MAX_POINTS) -> Ints:
-    """Indices that thin a series but keep its ends and every stretch's lowest and highest."""
+    """Returns indices that thin a series, but keep its ends and each bucket's low and high."""
     if len(values) <= max_points:
         return np.arange(len(values))
     width = -(-2 * len(values) // max_points)
-    stretches = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
-    firsts = np.arange(len(stretches)) * width
-    lows, highs = firsts + stretches.argmin(1), firsts + stretches.argmax(1)
+    buckets = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
+    firsts = np.arange(len(buckets)) * width
+    lows, highs = firsts + buckets.argmin(1), firsts + buckets.argmax(1)
     return np.unique(np.r_[0, lows, highs, len(values) - 1])
 
 
@@ -60,6 +60,10 @@ def history_figure(
     seeds: Sequence[Floats] = (),
     bounds_ns: Sequence[int] = (),
 ) -> Figure:
+    """Charts equity, drawdown and position over time, with a dotted line at each of `bounds_ns`.
+
+    With several instruments, the lowest panel shows each one's profit instead of the position.
+    """
     history = results.history
 
     def line(name: str, values: Floats, axis: str, colour: str, **style: Any) -> dict[str, Any]:
@@ -130,17 +134,23 @@ def history_figure(
 
 
 def _readable_position(position: Floats) -> tuple[Floats, str]:
-    """Thousands of flips in a few pixels would paint a solid band, so long runs show the mean."""
+    """Returns the position to plot, and its axis title.
+
+    Thousands of flips in a few pixels would paint a solid band, so long runs show a mean.
+    """
     if np.count_nonzero(np.diff(position)) <= MAX_POINTS // 8:
         return position, "Position"
     width = -(-len(position) // (MAX_POINTS // 8))
-    stretch = np.arange(len(position)) // width
-    means = np.bincount(stretch, position) / np.bincount(stretch)
-    return means[stretch], f"Position, mean<br>of {width:,} bars"
+    bucket = np.arange(len(position)) // width
+    means = np.bincount(bucket, position) / np.bincount(bucket)
+    return means[bucket], f"Position, mean<br>of {width:,} bars"
 
 
 def heat_map(table: pa.Table, keys: list[str]) -> Figure:
-    """Sharpe over the first two keys that vary. A cell is the best run over any other keys."""
+    """Charts a sweep's Sharpe ratio over the first two keys that vary.
+
+    A cell shows the best run over any other keys.
+    """
     varied = [key for key in keys if len(table[key].unique()) > 1] or keys[:1]
     coded = [table[key].combine_chunks().dictionary_encode() for key in varied[:2]]
     # Wider axes are binned, so that the page stays small.

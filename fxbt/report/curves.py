@@ -10,13 +10,13 @@ from fxbt.report.charts import INK, MAX_POINTS, MUTED, SERIES, Figure, layout
 from fxbt.train.run_folder import TrainingLog
 from fxbt.train.summary import ValidationFigures
 
-Records = Sequence[dict[str, Any]]
-
+Rows = Sequence[dict[str, Any]]
 
 SHOWN_FOLDS = 10
 
 
-def line(records: Records, key: str, colour: str = INK, most: int = MAX_POINTS) -> dict[str, Any]:
+def line(records: Rows, key: str, colour: str = INK, most: int = MAX_POINTS) -> dict[str, Any]:
+    """Returns a trace of `key` against the update, thinned to at most `most` points."""
     records = records[:: -(-len(records) // most)]
     return {
         "name": key.replace("_", " "),
@@ -29,7 +29,7 @@ def line(records: Records, key: str, colour: str = INK, most: int = MAX_POINTS) 
 
 
 def fold_curves(folds: Sequence[TrainingLog]) -> Figure:
-    """Of the latest folds."""
+    """Charts the held-out profit and the loss of the latest SHOWN_FOLDS folds."""
     panels: dict[str, list[dict[str, Any]]] = {"Held-out profit": [], "Loss": []}
     shown = list(enumerate(folds, 1))[-SHOWN_FOLDS:]
     for (number, fold), colour in zip(shown, cycle((INK, *SERIES))):
@@ -41,30 +41,34 @@ def fold_curves(folds: Sequence[TrainingLog]) -> Figure:
 
 
 def learning_curves(
-    readings: Records,
+    stats: Rows,
     validations: Sequence[ValidationFigures],
     exposures: Sequence[float],
     is_brief: bool = False,
 ) -> Figure:
+    """Charts one run's statistics by update. `is_brief` keeps only the profit and the loss."""
     labels = [f"{exposure:+.3g}" if exposure else "0" for exposure in exposures]
     shares = [
-        {"update": r["update"], **dict(zip(labels, r["action_shares"]["exposure"], strict=True))}
-        for r in readings
+        {
+            "update": row["update"],
+            **dict(zip(labels, row["action_shares"]["exposure"], strict=True)),
+        }
+        for row in stats
     ]
     panels = {
         "Held-out profit": [line(to_builtins(validations), "net_pnl")],
-        "Loss": [line(readings, "loss")],
-        "Reward a bar": [line(readings, "reward_mean")],
+        "Loss": [line(stats, "loss")],
+        "Reward a bar": [line(stats, "reward_mean")],
         "Q: mean, lowest and highest": [
-            line(readings, "q_mean"),
-            *(line(readings, key, MUTED) for key in ("q_min", "q_max")),
+            line(stats, "q_mean"),
+            *(line(stats, key, MUTED) for key in ("q_min", "q_max")),
         ],
         "Gradient norm: mean and highest": [
-            line(readings, "gradient_norm"),
-            line(readings, "gradient_norm_max", MUTED),
+            line(stats, "gradient_norm"),
+            line(stats, "gradient_norm_max", MUTED),
         ],
-        "Clipped mass": [line(readings, "clipped_mass")],
-        "Learning rate": [line(readings, "learning_rate")],
+        "Clipped mass": [line(stats, "clipped_mass")],
+        "Learning rate": [line(stats, "learning_rate")],
         "Exposure chosen, share": [
             line(shares, label, colour) | {"stackgroup": "shares", "showlegend": True}
             for label, colour in zip(labels, cycle(SERIES))
@@ -74,6 +78,7 @@ def learning_curves(
 
 
 def _panelled(panels: dict[str, list[dict[str, Any]]]) -> Figure:
+    """Lays out the traces in titled panels, two to a row."""
     rows = len(panels) // 2
     look = layout(
         60 + 210 * rows,

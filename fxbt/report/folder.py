@@ -14,10 +14,7 @@ from fxbt.core.files import replacing
 from fxbt.core.summaries import as_json
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
-from fxbt.engine.summary_types import (
-    BacktestSummary,
-    SweepSummary,
-)
+from fxbt.engine.summary_types import BacktestSummary, SweepSummary
 from fxbt.report.page import backtest_page, sweep_page
 from fxbt.report.sampling import ReportSample
 from fxbt.report.sections import BacktestView
@@ -59,15 +56,16 @@ def write_sweep(
 def write_files(
     folder: Path, files: Mapping[str, pa.Table | bytes], page: str, summary: Struct
 ) -> None:
+    """Writes the files, the report and the summary as drafts, and then moves them into place."""
     names = (*files, REPORT_FILE, "summary.json")
     with replacing(*(folder / name for name in names)) as (*drafts, report, figures):
         for (name, content), draft in zip(files.items(), drafts, strict=True):
             if isinstance(content, bytes):
                 draft.write_bytes(content)
+            elif name.endswith(".csv"):
+                _write_csv(content, draft)
             else:
-                (_write_csv if name.endswith(".csv") else pyarrow.parquet.write_table)(
-                    content, draft
-                )
+                pyarrow.parquet.write_table(content, draft)
         report.write_text(page, encoding="utf-8", errors="replace")
         figures.write_text(as_json(summary) + "\n", encoding="utf-8")
 
@@ -80,6 +78,7 @@ def _write_csv(table: pa.Table, path: Path) -> None:
 
 
 def _cells(column: pa.ChunkedArray) -> list[Any]:
+    """Returns a column's values as they are written to CSV."""
     if pa.types.is_timestamp(column.type):
         time_ns = column.cast(pa.int64()).to_numpy()
         times = time_ns.view("M8[ns]").astype("M8[ns]" if np.any(time_ns % 10**9) else "M8[s]")

@@ -1,4 +1,4 @@
-"""The pieces of a page. Each escapes the text that it is given, and returns HTML."""
+"""The building blocks of a page. Each escapes the text that it is given, and returns HTML."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,9 +8,7 @@ from pathlib import Path
 from string import Template
 
 from fxbt.engine.account import InstrumentContext
-from fxbt.engine.summary_types import (
-    LedgerSummary,
-)
+from fxbt.engine.summary_types import LedgerSummary
 from fxbt.report import wording
 from fxbt.report.charts import Figure
 
@@ -33,7 +31,10 @@ def document(
     contexts: Sequence[InstrumentContext],
     *notes: str,
 ) -> str:
-    """The first part of `body` comes before the warnings."""
+    """Returns a whole page.
+
+    The first part of `body` comes before the warnings, and `notes` are added to the assumptions.
+    """
     from plotly.offline import get_plotlyjs
 
     per_year = heading.periods_per_year
@@ -64,6 +65,7 @@ def ledger_heading(summary: LedgerSummary, title: str, verdict: str, outcome: st
 
 
 def tagged(tag: str, texts: Iterable[str]) -> str:
+    """Wraps each text in its own element."""
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
@@ -86,6 +88,7 @@ def chart(figure: Figure) -> str:
 
 
 def figures(shown: Mapping[str, str]) -> str:
+    """Returns a definition list of named figures."""
     items = (f"<div>{tagged('dt', [k])}{tagged('dd', [v])}</div>" for k, v in shown.items())
     return f"<dl>{''.join(items)}</dl>"
 
@@ -95,11 +98,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def framed(header: Sequence[str], rows_html: Iterable[str], kind: str = "numbers") -> str:
+    """Returns a table of rows that are already HTML, and so are not escaped."""
     lines = "".join(f"<tr>{row}</tr>" for row in (tagged("th", header), *rows_html))
     return f'<div class="wide"><table class="{kind}">{lines}</table></div>'
 
 
 def share_bars(caption: str, shares: Mapping[str, float]) -> str:
+    """Returns a table with a horizontal bar for each share."""
     rows = "".join(
         f'<tr>{tagged("th", [name])}<td class="track"><div style="width:{share:.2%}"></div></td>'
         f"<td>{share:.1%}</td></tr>"

@@ -7,14 +7,8 @@ import pyarrow as pa
 
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
-from fxbt.engine.summary_types import (
-    BacktestSummary,
-    SweepSummary,
-)
-from fxbt.live.summary import (
-    EmptyPaperSummary,
-    PaperSummary,
-)
+from fxbt.engine.summary_types import BacktestSummary, SweepSummary
+from fxbt.live.summary import EmptyPaperSummary, PaperSummary
 from fxbt.report import markup, wording
 from fxbt.report.charts import heat_map, history_figure
 from fxbt.report.curves import learning_curves
@@ -42,6 +36,7 @@ def backtest_page(
 
 
 def empty_page(summary: EmptyPaperSummary) -> str:
+    """Returns the page of a paper session that saw no bar."""
     verdict = wording.backtest_verdict(summary)
     return document(
         Heading(summary.title, "No bars", verdict, summary.outcome, summary.warnings), [], []
@@ -77,21 +72,23 @@ def sweep_page(
 
 def training_page(
     summary: TrainingSummary,
-    readings: Sequence[dict[str, Any]],
+    stats: Sequence[dict[str, Any]],
     contexts: Sequence[InstrumentContext],
     exposures: Sequence[float],
 ) -> str:
     rows = [
         [
-            f"{trial.update:,} (kept)" if trial == summary.best else f"{trial.update:,}",
-            *(f"{trial.loss:.4f}", wording.money(trial.net_pnl, "+")),
-            *(f"{trial.t_statistic:.1f}", f"{trial.fills:,}"),
+            f"{result.update:,} (kept)" if result == summary.best else f"{result.update:,}",
+            f"{result.loss:.4f}",
+            wording.money(result.net_pnl, "+"),
+            f"{result.t_statistic:.1f}",
+            f"{result.fills:,}",
         ]
-        for trial in summary.history
+        for result in summary.history
     ]
     body = [
         "",
-        chart(learning_curves(readings, summary.history, exposures)),
+        chart(learning_curves(stats, summary.history, exposures)),
         section(
             "Held-out bars", markup.table(["Update", "Loss", "Net profit", "t", "Fills"], rows)
         ),

@@ -1,4 +1,4 @@
-"""What a network pays attention to, and what it does about it."""
+"""Charts of which features a network depends on, and which exposures it chooses."""
 
 from html import escape
 from typing import Any
@@ -22,24 +22,30 @@ _PLAIN: dict[str, Any] = {"showgrid": False, "zeroline": False}
 
 
 def importances(model: Model, rows: Singles) -> Floats:
-    """How far shuffling each feature moves the value of long over short, as shares of 1."""
+    """Returns each feature's permutation importance, as shares that add up to 1.
+
+    It is how far shuffling the feature moves the value of going long over going short.
+    """
     rows = rows[: max(MIN_ROWS, MAX_SHUFFLED_ROWS // rows.shape[1])]
     order = np.random.default_rng(0).permutation(len(rows))
 
-    def lean(features: Singles) -> Singles:
+    def long_over_short(features: Singles) -> Singles:
         q = reference_runtime(model, Cpu())(features)
         return q[:, :, model.space.levels - 1] - q[:, :, 0]
 
-    usual, moved = lean(rows), np.zeros(rows.shape[1])
+    usual, moved = long_over_short(rows), np.zeros(rows.shape[1])
     for feature in range(len(moved)):
         shuffled = rows.copy()
         shuffled[:, feature] = rows[order, feature]
-        moved[feature] = np.abs(lean(shuffled) - usual).mean()
+        moved[feature] = np.abs(long_over_short(shuffled) - usual).mean()
     return moved / (moved.sum() or 1)
 
 
 def policy_map(model: Model, rows: Singles, feature: int, gap: float) -> tuple[Floats, Floats]:
-    """Each bin's mean value of the feature, and the mean exposure chosen [held level, bin]."""
+    """Bins the rows by one feature, to show how the policy responds to it.
+
+    Returns each bin's mean value of the feature, and the mean exposure chosen [held level, bin].
+    """
     cpu, values = Cpu(), rows[:, feature]
     q = reference_runtime(model, cpu)(rows)
     actions = cpu.download(select_actions(cpu, model.space, q, gap).actions, ACTION)
@@ -52,6 +58,7 @@ def policy_map(model: Model, rows: Singles, feature: int, gap: float) -> tuple[F
 
 
 def policy_figures(model: Model, rows: Singles, gap: float) -> tuple[Figure, Figure]:
+    """Returns the policy map of the most important feature, and the chart of importances."""
     names = [_label(name) for name in feature_names(model.settings.features)]
     shares = importances(model, rows)
     leader = int(shares.argmax())
@@ -78,6 +85,7 @@ def policy_figures(model: Model, rows: Singles, gap: float) -> tuple[Figure, Fig
 
 
 def variable_weights_figure(model: Model, rows: Singles) -> Figure | None:
+    """Charts the network's own weights of its inputs, if it has any."""
     if model.is_native:
         return None
     import torch
@@ -87,6 +95,7 @@ def variable_weights_figure(model: Model, rows: Singles) -> Figure | None:
 
 
 def _ranking(model: Model, shares: Floats) -> Figure:
+    """Charts the features with the largest shares as bars."""
     names = feature_names(model.settings.features)
     ranked = np.argsort(-shares, kind="stable")[:SHOWN_FEATURES]
     bars = {

@@ -1,4 +1,4 @@
-"""What a report needs of an instrument's bars, gathered as they pass and bounded in size."""
+"""Samples an instrument's bars for the report as they stream past, in bounded memory."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 
 class ReportSample:
-    """Each part doubles its stride when it outgrows its limit."""
+    """What a report shows of one instrument: candles, close-up windows and feature rows.
+
+    Each of these doubles its stride when it outgrows its limit.
+    """
 
     def __init__(
         self,
@@ -34,14 +37,15 @@ class ReportSample:
         self.candles, self.candle_bars = np.zeros(0, BAR), 1
         self.windows: list[Records] = []  # runs of whole bars, spread over the span
         self.rows: Singles | None = None  # of the model's features, evenly spaced
-        self._seen, self._window_step = 0, WINDOW_BARS
+        self._bars_seen, self._window_step = 0, WINDOW_BARS
         self._window_starts: list[int] = []
         self._row_indices = np.zeros(0, np.int64)
-        self._features = model and feature_stream(
-            model.settings.instrument, model.settings.features
+        self._features = (
+            feature_stream(model.settings.instrument, model.settings.features) if model else None
         )
 
     def watching(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:
+        """Passes the chunks through, and samples each on the way."""
         for chunk in chunks:
             self._add(chunk)
             yield chunk
@@ -53,7 +57,7 @@ class ReportSample:
     def _add(self, chunk: BarSeries) -> None:
         if not len(chunk):
             return
-        end = self._seen + len(chunk)
+        end = self._bars_seen + len(chunk)
         self._add_candles(chunk.bars, end)
         while end > MAX_WINDOWS * self._window_step:
             self._window_step *= 2
@@ -62,12 +66,12 @@ class ReportSample:
             for start, window in zip(self._window_starts, self.windows, strict=True)
             if start % self._window_step == 0
         }
-        for first in range(-self._seen % self._window_step, len(chunk), self._window_step):
-            kept[self._seen + first] = chunk.bars[first : first + WINDOW_BARS].copy()
+        for first in range(-self._bars_seen % self._window_step, len(chunk), self._window_step):
+            kept[self._bars_seen + first] = chunk.bars[first : first + WINDOW_BARS].copy()
         self._window_starts, self.windows = list(kept), list(kept.values())
         if self._features:
             self._add_rows(self._features.advance(chunk)[0], end)
-        self._seen = end
+        self._bars_seen = end
 
     def _add_candles(self, bars: Records, end: int) -> None:
         before = self.candle_bars
@@ -75,23 +79,26 @@ class ReportSample:
             self.candle_bars *= 2
         width = self.candle_bars
         firsts = np.arange(len(self.candles)) * before
-        new_firsts = np.unique(np.r_[0, np.arange(-self._seen % width, len(bars), width)])
-        groups = np.r_[firsts, self._seen + new_firsts] // width
+        new_firsts = np.unique(np.r_[0, np.arange(-self._bars_seen % width, len(bars), width)])
+        groups = np.r_[firsts, self._bars_seen + new_firsts] // width
         both = np.concatenate([self.candles, _merged(bars, new_firsts)])
         self.candles = _merged(both, np.flatnonzero(np.diff(groups, prepend=-1)))
 
     def _add_rows(self, features: Singles, end: int) -> None:
         assert self.model
         wanted = sampled_bars(self.model, end)
-        new = wanted[wanted >= self._seen]
+        new = wanted[wanted >= self._bars_seen]
         kept = np.isin(self._row_indices, wanted)
         earlier = features[:0] if self.rows is None else self.rows[kept]
-        self.rows = np.concatenate([earlier, features[new - self._seen]])
+        self.rows = np.concatenate([earlier, features[new - self._bars_seen]])
         self._row_indices = np.r_[self._row_indices[kept], new]
 
 
 def sampled_bars(model: Model, count: int) -> Ints:
-    """Evenly spaced, and in whole runs for a network that may remember."""
+    """Returns the evenly spaced indices, among `count` bars, whose features the report keeps.
+
+    For a network that may carry a state, they come in runs of consecutive bars.
+    """
     run, step = 1 if model.is_native else RUN_BARS, 1
     while count > MAX_ROWS * step:
         step *= 2
@@ -100,6 +107,7 @@ def sampled_bars(model: Model, count: int) -> Ints:
 
 
 def _merged(bars: Records, firsts: Records) -> Records:
+    """Merges bars into candles, of which each starts at one of the indices `firsts`."""
     candles, lasts = bars[firsts], bars[np.r_[firsts[1:], len(bars)] - 1]
     candles["close_ns"], candles["close_ticks"] = lasts["close_ns"], lasts["close_ticks"]
     candles["high_ticks"] = np.maximum.reduceat(bars["high_ticks"], firsts)
@@ -110,6 +118,7 @@ def _merged(bars: Records, firsts: Records) -> Records:
 def report_samples(
     specs: Sequence[StrategySpec], contexts: Sequence[InstrumentContext]
 ) -> list[ReportSample]:
+    """Makes an empty sample for each instrument, with its model and training log if it has them."""
     samples = []
     for file, context in zip((spec.first_file for spec in specs), contexts, strict=True):
         training_log = None

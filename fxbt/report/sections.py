@@ -8,10 +8,7 @@ import numpy as np
 
 from fxbt.core.arrays import Floats, Ints
 from fxbt.engine.results import Results
-from fxbt.engine.summary_types import (
-    InstrumentSummary,
-    LedgerSummary,
-)
+from fxbt.engine.summary_types import InstrumentSummary, LedgerSummary
 from fxbt.kernels.records import Records
 from fxbt.report import markup, wording
 from fxbt.report.candles import candle_figure, close_up
@@ -47,10 +44,10 @@ class BacktestView:
     samples: Sequence[ReportSample]
 
 
-def details(shown: BacktestView) -> list[str]:
-    """All that follows the equity curve."""
-    history, summary = shown.results.history, shown.summary
-    samples = shown.samples[:DETAILED_INSTRUMENTS]
+def details(view: BacktestView) -> list[str]:
+    """Returns the sections that follow the equity curve."""
+    history, summary = view.results.history, view.summary
+    samples = view.samples[:DETAILED_INSTRUMENTS]
     parts = [
         _prices(sample, history.fills[history.fill_legs == leg])
         for leg, sample in enumerate(samples)
@@ -68,19 +65,23 @@ def details(shown: BacktestView) -> list[str]:
             section(f"Actions on {symbol}", f'<div class="row">{bars}</div>'),
             _policy(sample),
         ]
-    if len(shown.samples) > len(samples):
+    if len(view.samples) > len(samples):
         note = f"Prices and actions are shown for the first {len(samples)} instruments only."
         parts.append(markup.tagged("p", [note]))
-    if learned := next((g for g in samples if g.training_log and g.training_log.readings), None):
-        assert learned.training_log and learned.model
-        trials, exposures = learned.training_log.summary.history, learned.model.space.exposures
-        curves = learning_curves(learned.training_log.readings, trials, exposures, is_brief=True)
+    trained = (each for each in samples if each.training_log and each.training_log.readings)
+    if first := next(trained, None):
+        assert first.training_log and first.model
+        log, exposures = first.training_log, first.model.space.exposures
+        curves = learning_curves(log.readings, log.summary.history, exposures, is_brief=True)
         parts.append(section("Learning", chart(curves), note="By update, as the model trained."))
     return parts
 
 
 def monthly_returns(close_ns: Ints, equity: Floats, unit: str = "M") -> dict[int, float]:
-    """By months since 1970, or by years. A close at midnight belongs to the day that it ends."""
+    """Returns each month's return, keyed by months since 1970, or each year's if `unit` is "Y".
+
+    A close at midnight belongs to the day that it ends.
+    """
     first, last = (close_ns[[0, -1]] - 1).astype("M8[ns]").astype(f"M8[{unit}]")
     periods = np.arange(first, last + np.timedelta64(1, unit))  # type: ignore[call-overload]
     ends = np.r_[
@@ -89,7 +90,7 @@ def monthly_returns(close_ns: Ints, equity: Floats, unit: str = "M") -> dict[int
     returns, start = {}, 0
     for period, end in zip(periods.view(np.int64).tolist(), ends, strict=True):
         opening = equity[max(start - 1, 0)]
-        # A return on nothing means nothing.
+        # A return is undefined once the account is wiped out.
         if end > start and opening > 0:
             returns[period] = float(equity[end - 1] / opening - 1)
         start = end
@@ -152,10 +153,10 @@ def _policy(sample: ReportSample) -> str:
     saved_flat = (
         " It was saved flat: this is what it would do." if sample.model.settings.policy.flat else ""
     )
-    weighed, more = variable_weights_figure(sample.model, sample.rows), []
-    if weighed:
+    weights_figure, more = variable_weights_figure(sample.model, sample.rows), []
+    if weights_figure:
         note = "The mean weight that the network's variable selection gave each feature."
-        more.append(section("Variable weights", chart(weighed), note=note))
+        more.append(section("Variable weights", chart(weights_figure), note=note))
     return markup.side_by_side(
         section(
             "Policy map",

@@ -15,11 +15,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
 from fxbt.kernels.records import CAUSES
 from fxbt.live.history import SessionHistory
-from fxbt.live.summary import (
-    EmptyPaperSummary,
-    PaperSummary,
-    SessionFigures,
-)
+from fxbt.live.summary import EmptyPaperSummary, PaperSummary, SessionFigures
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
 from fxbt.report.page import empty_page
@@ -46,10 +42,11 @@ def write_session(
     summary: PaperSummary,
     specs: Sequence[StrategySpec],
 ) -> None:
+    """Writes the session's bars and decisions, and the files that a backtest would."""
     for context, series in zip(recorded.contexts, recorded.series, strict=True):
         symbol = "-" + re.sub(r"[^\w.]", "_", context.symbol)
         name = f"bars{symbol}.parquet" if len(recorded.contexts) > 1 else "bars.parquet"
-        write_prepared(Market(_readable(context), series), None, folder / name)
+        write_prepared(Market(_saved_info(context), series), None, folder / name)
     samples = report_samples(specs, recorded.contexts)
     for sample, series in zip(samples, recorded.series, strict=True):
         sample.add_all(series)
@@ -58,8 +55,11 @@ def write_session(
     )
 
 
-def _readable(context: InstrumentContext) -> MarketInfo:
-    """With the instrument as it was traded, and contracts that a reader will take for its own."""
+def _saved_info(context: InstrumentContext) -> MarketInfo:
+    """Returns the market information to save with the bars, so that fxbt can read them back.
+
+    It has the instrument as it was traded, and contract names that a reader will match to it.
+    """
     names, symbol = context.info.contracts, context.symbol
     if not all(same_instrument(name, symbol) for name in names):
         root = re.sub(r"[^A-Z0-9]", "", symbol.upper())
@@ -70,6 +70,7 @@ def _readable(context: InstrumentContext) -> MarketInfo:
 def write_empty(
     folder: Path, settings: Settings, figures: SessionFigures | None
 ) -> EmptyPaperSummary:
+    """Writes and returns the summary of a session that saw no bar."""
     summary = EmptyPaperSummary(
         final_equity=settings.account.cash,
         warnings=["no bar closed before the session ended"],
@@ -82,6 +83,7 @@ def write_empty(
 def session_warnings(
     figures: SessionFigures, recorded: SessionHistory, trader: Trader
 ) -> list[str]:
+    """Returns warnings about the feed's faults, the bars that were blocked, and the strategies."""
     warnings = [
         f"{text}: {count:,}" for key, text in _COUNTED.items() if (count := getattr(figures, key))
     ]

@@ -19,11 +19,7 @@ from fxbt.report.sections import BacktestView, details
 from fxbt.report.study_wording import BASELINE_NAMES
 from fxbt.report.wording import money, number
 from fxbt.study.out_of_sample import whole_test
-from fxbt.study.summary import (
-    CurveFigures,
-    TuningSummary,
-    WalkForwardSummary,
-)
+from fxbt.study.summary import CurveFigures, TuningSummary, WalkForwardSummary
 from fxbt.study.walkforward import WalkForwardTest
 from fxbt.study.workers.task import RUN_FILES
 
@@ -57,22 +53,26 @@ def _write(
     folder: Path,
     walk: WalkForwardTest,
     summary: WalkForwardSummary | TuningSummary,
-    found: WalkForwardSummary,
+    tested: WalkForwardSummary,
     verdict: str,
     opening: Sequence[str],
     files: Mapping[str, Any],
 ) -> None:
+    """Writes a study's report, its ledger and the last fold's model.
+
+    `tested` is the summary of `walk`. For a search, that is the test on the final span.
+    """
     body = [
         *opening,
         _equity(walk),
-        *_tables(found),
-        *details(BacktestView(walk.results, found, _glimpses(walk))),
+        *_tables(tested),
+        *details(BacktestView(walk.results, tested, _report_samples(walk))),
     ]
     curves = fold_curves([run.training_log for run in walk.trained])
     body.append(section("Learning", chart(curves), note="By update, as each fold's model trained."))
     outcome, contexts = _OUTCOMES[summary.verdict], walk.study_data.contexts
     page = markup.document(
-        markup.ledger_heading(found, found.title, verdict, outcome),
+        markup.ledger_heading(tested, tested.title, verdict, outcome),
         body,
         contexts,
         *_assumptions(walk),
@@ -97,7 +97,7 @@ def _equity(walk: WalkForwardTest) -> str:
     return chart(history_figure(walk.results, "Agent", named, seeds[:SHOWN_SEEDS], bounds_ns))
 
 
-def _tables(found: WalkForwardSummary) -> list[str]:
+def _tables(tested: WalkForwardSummary) -> list[str]:
     def runs(first: str, rows: Mapping[str, CurveFigures | WalkForwardSummary]) -> str:
         return markup.table(
             [first, "Net profit", "Sharpe", "Max drawdown"],
@@ -112,10 +112,10 @@ def _tables(found: WalkForwardSummary) -> list[str]:
             ),
         )
 
-    baselines = {BASELINE_NAMES[name]: run for name, run in found.baselines.items()}
+    baselines = {BASELINE_NAMES[name]: run for name, run in tested.baselines.items()}
     seeds = {
-        f"{run.seed} (shown)" if run.seed == found.seed else str(run.seed): run
-        for run in found.by_seed
+        f"{run.seed} (shown)" if run.seed == tested.seed else str(run.seed): run
+        for run in tested.by_seed
     }
     regimes = markup.table(
         ["Regime", "Share of bars", "Net profit", "t"],
@@ -126,7 +126,7 @@ def _tables(found: WalkForwardSummary) -> list[str]:
                 money(row.net_pnl, "+"),
                 number(row.t_statistic, ".1f"),
             ]
-            for row in found.by_regime
+            for row in tested.by_regime
         ),
     )
     folds = markup.table(
@@ -149,22 +149,23 @@ def _tables(found: WalkForwardSummary) -> list[str]:
                 f"{fold.fills:,}",
                 *(money(pnl, "+") for pnl in (fold.net_pnl, fold.ridge_pnl, fold.buy_and_hold_pnl)),
             ]
-            for index, fold in enumerate(found.by_fold, 1)
+            for index, fold in enumerate(tested.by_fold, 1)
         ),
     )
-    costs = {f"{run.multiple}x": run for run in found.by_costs}
+    costs = {f"{run.multiple}x": run for run in tested.by_costs}
     of_trading = section("Higher costs", runs("Costs", costs)), section("Regimes", regimes)
     return [
         section("Folds", folds),
         markup.side_by_side(
-            section("Baselines", runs("", {"Agent": found, **baselines})),
+            section("Baselines", runs("", {"Agent": tested, **baselines})),
             section("Seeds", runs("Seed", seeds)),
-            *(of_trading if found.fills else ()),
+            *(of_trading if tested.fills else ()),
         ),
     ]
 
 
-def _glimpses(walk: WalkForwardTest) -> list[ReportSample]:
+def _report_samples(walk: WalkForwardTest) -> list[ReportSample]:
+    """Samples every tested bar for the prices, and only the last fold for the policy's charts."""
     study_data, samples = walk.study_data, []
     for context, tested, (features, _), last in zip(
         study_data.contexts,
@@ -188,7 +189,9 @@ def _search(summary: TuningSummary, trials: pa.Table) -> str:
         ["Trial", "Sharpe", "Net profit", *keys],
         (
             [
-                *(str(row["trial"]), f"{row['sharpe']:.2f}", money(row["net_pnl"], "+")),
+                str(row["trial"]),
+                f"{row['sharpe']:.2f}",
+                money(row["net_pnl"], "+"),
                 *("as given" if row[key] is None else str(row[key]) for key in keys),
             ]
             for row in complete[:SHOWN_TRIALS]
@@ -228,13 +231,13 @@ def _trials_figure(summary: TuningSummary, rows: Sequence[dict[str, Any]]) -> Fi
 
 
 def _assumptions(walk: WalkForwardTest) -> list[str]:
-    settings, found = walk.study_data.settings.walkforward, walk.summary
+    settings, tested = walk.study_data.settings.walkforward, walk.summary
     has_books = any(context.info.bar_spec.has_books for context in walk.study_data.contexts)
     return [
         f"The window is {settings.window}. Each model is normalised, trained and chosen on its "
         f"fold's past, with a purge of {settings.purge_bars:,} bars and an embargo of "
         f"{settings.embargo_bars:,}. The account carries over from fold to fold.",
-        f"Figures are of seed {found.seed}, the median of {len(found.by_seed)} by profit. "
+        f"Figures are of seed {tested.seed}, the median of {len(tested.by_seed)} by profit. "
         "The policy map and feature importance are of its last fold.",
         "The deflated Sharpe knows only of the tries counted here. Add those that you made before "
         "with walkforward.earlier_trials.",
@@ -243,5 +246,5 @@ def _assumptions(walk: WalkForwardTest) -> list[str]:
         "A bar is volatile if the volatility before it is in the top quarter, and otherwise "
         "trending if the ADX is 25 or more.",
         BUY_AND_HOLD,
-        f"Ledger SHA-256: {found.ledger_sha256}",
+        f"Ledger SHA-256: {tested.ledger_sha256}",
     ]

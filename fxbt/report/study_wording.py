@@ -11,13 +11,13 @@ BASELINE_NAMES = {
 }
 
 
-def _result(found: WalkForwardSummary) -> str:
-    if not found.fills:
-        are_flat = all(fold.kept == "flat" for fold in found.by_fold)
+def _result(summary: WalkForwardSummary) -> str:
+    if not summary.fills:
+        are_flat = all(fold.kept == "flat" for fold in summary.by_fold)
         return "stayed flat, since its training showed no edge" if are_flat else "stayed flat"
-    ratio = "" if found.sharpe is None else f", with a Sharpe ratio of {found.sharpe:.2f}"
-    gained = "made" if found.net_pnl > 0 else "lost"
-    return f"{gained} {money(abs(found.net_pnl))} after costs{ratio}"
+    ratio = "" if summary.sharpe is None else f", with a Sharpe ratio of {summary.sharpe:.2f}"
+    gained = "made" if summary.net_pnl > 0 else "lost"
+    return f"{gained} {money(abs(summary.net_pnl))} after costs{ratio}"
 
 
 def walk_verdict(summary: WalkForwardSummary) -> str:
@@ -62,6 +62,7 @@ def search_figures(summary: TuningSummary) -> dict[str, str]:
 
 
 def model_note(summary: WalkForwardSummary, verdict: str) -> str:
+    """Says where the last fold's model is, and whether it is fit to trade."""
     note = f"The last fold's model is {summary.model}"
     if summary.by_fold[-1].kept == "flat":
         return f"{note}. It stays flat, as its training showed no edge."

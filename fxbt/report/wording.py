@@ -15,32 +15,34 @@ if TYPE_CHECKING:
     from fxbt.export.formats import ExportSummary
 
 _ALWAYS_SHOWN = (
-    *("account.max_position", "costs.fee_per_unit", "costs.fee_rate"),
-    *("costs.spread_ticks", "costs.slippage_ticks"),
+    "account.max_position",
+    "costs.fee_per_unit",
+    "costs.fee_rate",
+    "costs.spread_ticks",
+    "costs.slippage_ticks",
 )
 
 
 def money(amount: float, sign: str = "") -> str:
-    """To the cent, unless that would show a small amount (in bitcoin, say) as zero."""
+    """Formats an amount to the cent, unless that would show it as zero (in bitcoin, say)."""
     sign = sign if amount else ""
     return f"{amount:{sign}.4g}" if 0 < abs(amount) < 1 else f"{amount:{sign},.2f}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Formats a count with its noun, as in "1 bar" or "1,200 bars"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def terms_in_force(context: InstrumentContext) -> str:
+    """Describes the instrument and its costs, and any account or risk setting that was changed."""
     settings, bar_spec = context.settings, context.info.bar_spec
     instrument, costs = settings.instrument, settings.costs
     spread = (
         f"as quoted after {bar_spec.latency_ms:g} ms" if bar_spec.has_books else costs.spread_ticks
     )
-    made = (
-        f" Bars: {bar_spec.bars}{f', of {bar_spec.price}s' if bar_spec.price else ''}."
-        if bar_spec.bars
-        else ""
-    )
+    price = f", of {bar_spec.price}s" if bar_spec.price else ""
+    made = f" Bars: {bar_spec.bars}{price}." if bar_spec.bars else ""
     others = [
         f"{key} {value:,.12g}"
         for key in setting_types()
@@ -126,7 +128,7 @@ def number(value: float | None, form: str) -> str:
 
 
 def run_figures(run: LedgerSummary | SweepRun) -> dict[str, str]:
-    """What a backtest and a sweep's run both have."""
+    """Formats the figures that a backtest and a sweep's run both have."""
     return {
         "Net profit": money(run.net_pnl, "+"),
         "Sharpe": number(run.sharpe, ".2f"),
@@ -138,7 +140,7 @@ def run_figures(run: LedgerSummary | SweepRun) -> dict[str, str]:
 
 
 def row_figures(row: dict[str, Any]) -> dict[str, str]:
-    """`run_figures` of a row in a sweep's table."""
+    """Returns `run_figures` for a row of a sweep's table."""
     return run_figures(msgspec.convert(row, SweepRun))
 
 
@@ -176,19 +178,21 @@ def session_figures(paper: SessionFigures) -> dict[str, str]:
     }
 
 
-def audit_verdict(found: AuditSummary) -> str:
-    covered = f"{counted(found.bars, 'bar')} and {counted(found.fills, 'fill')}"
-    if not found.equal:
-        where = f", first at {found.first_difference}" if found.first_difference else ""
+def audit_verdict(summary: AuditSummary) -> str:
+    covered = f"{counted(summary.bars, 'bar')} and {counted(summary.fills, 'fill')}"
+    if not summary.equal:
+        where = f", first at {summary.first_difference}" if summary.first_difference else ""
         return f"The ledgers DIFFER{where}: the journal of {covered} is not what a backtest gives."
-    verdict = f"The ledgers are equal, over {covered}: {found.ledger_sha256}"
-    if found.blocked_bars:
-        blocked = counted(found.blocked_bars, "bar")
+    verdict = f"The ledgers are equal, over {covered}: {summary.ledger_sha256}"
+    if summary.blocked_bars:
+        blocked = counted(summary.blocked_bars, "bar")
         verdict += f" The backtest repeated the session's blocks on {blocked}."
     return verdict
 
 
 class CoversBars(Protocol):
+    """Any summary that states its first and last times and its number of bars."""
+
     @property
     def start(self) -> str: ...
 

@@ -1,4 +1,4 @@
-"""Cuts time into folds: a past to learn from, a gap, and a stretch to be tested on."""
+"""Cuts time into folds. Each has a past to learn from, a gap, and a span to be tested on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from fxbt.train.dataset import MIN_SPAN_BARS
 
 @dataclass(frozen=True)
 class TimeRange:
-    """The bars that close after one time, and by another."""
+    """The bars that close after `after_ns`, and no later than `until_ns`."""
 
     after_ns: int
     until_ns: int
@@ -30,6 +30,8 @@ class TimeRange:
 
 @dataclass(frozen=True)
 class Fold:
+    """The bars that one model learns from, and the later ones that it is tested on."""
+
     past: TimeRange
     test: TimeRange
 
@@ -48,7 +50,10 @@ class StudyData:
 
     @cached_property
     def features(self) -> list[tuple[Singles, Singles]]:
-        """With the volatility. A row depends on no later bar, so all folds can share them."""
+        """Each instrument's features and volatility in ticks.
+
+        A row depends on no later bar, so all folds can share them.
+        """
         return [
             feature_stream(context.settings.instrument, context.settings.features).advance(chunk)
             for context, chunk in zip(self.contexts, self.series, strict=True)
@@ -58,7 +63,9 @@ class StudyData:
         return [time_range.of(close_ns) for close_ns in self.leg_closes_ns]
 
     def chunks(self, time_range: TimeRange) -> list[BarSeries]:
-        return [chunk[own] for chunk, own in zip(self.series, self.slices(time_range), strict=True)]
+        return [
+            chunk[span] for chunk, span in zip(self.series, self.slices(time_range), strict=True)
+        ]
 
     def until(self, until_ns: int) -> "StudyData":
         return StudyData(
@@ -66,14 +73,14 @@ class StudyData:
         )
 
     def with_settings(self, values: Layer) -> "StudyData":
-        """For settings that change neither the bars nor the features."""
+        """Returns the same data under other settings, which must not change bars or features."""
         other = StudyData([context.with_settings(values) for context in self.contexts], self.series)
         other.features = self.features
         return other
 
 
 def fold_bounds(study_data: StudyData) -> list[int]:
-    """The closes that cut all after the first past into equal stretches."""
+    """Returns the close times that cut all after the first fold's past into equal test spans."""
     closes_ns, walk = study_data.closes_ns, study_data.settings.walkforward
     ends = np.linspace(len(closes_ns) * walk.train_share, len(closes_ns), walk.folds + 1)
     if ends[1] - ends[0] < 2 or ends[0] < 1:
@@ -82,7 +89,10 @@ def fold_bounds(study_data: StudyData) -> list[int]:
 
 
 def make_folds(study_data: StudyData, bounds_ns: Sequence[int], first_past_ns: int) -> list[Fold]:
-    """A rolling past has as many bars as the one that is tested from `first_past_ns`."""
+    """Makes a fold for each pair of consecutive bounds, and checks that each has enough bars.
+
+    With a rolling window, every past is as long as that of a fold tested from `first_past_ns`.
+    """
     closes_ns, settings = study_data.closes_ns, study_data.settings
     walk, share = settings.walkforward, settings.train.validation_share
     gap = walk.purge_bars + walk.embargo_bars

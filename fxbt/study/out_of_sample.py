@@ -1,4 +1,4 @@
-"""One backtest over all the test stretches, in which each fold's decisions take over in turn."""
+"""Runs one backtest over all the test spans, in which each fold's decisions take over in turn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,24 +25,28 @@ LEAD_BARS = 1024
 FoldDecisions = Sequence[Records]
 
 
-class _Replay:
-    def __init__(self, context: InstrumentContext, decided: Records) -> None:
-        self._space, self._left = ActionSpace.of(context.settings), decided
+class _PrecomputedStrategy:
+    """A strategy that hands out decisions that were made beforehand."""
+
+    def __init__(self, context: InstrumentContext, decisions: Records) -> None:
+        self._space, self._remaining = ActionSpace.of(context.settings), decisions
 
     def decide(self, chunk: BarSeries) -> Decisions:
-        own, self._left = self._left[: len(chunk)], self._left[len(chunk) :]
+        own, self._remaining = self._remaining[: len(chunk)], self._remaining[len(chunk) :]
         return ActionTable(self._space, as_bytes(own.reshape(-1))) if own.ndim > 1 else own
 
 
 def backtest_decisions(
-    contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], decided: FoldDecisions
+    contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], decisions: FoldDecisions
 ) -> History:
-    strategies = [_Replay(*leg) for leg in zip(contexts, decided, strict=True)]
+    """Backtests decisions that were made beforehand, on the CPU."""
+    strategies = [_PrecomputedStrategy(*leg) for leg in zip(contexts, decisions, strict=True)]
     streams = [chunk.split(CHUNK_BARS) for chunk in series]
     return run_backtest(contexts, streams, strategies, Cpu(), max(map(len, series)))
 
 
 def whole_test(folds: Sequence[Fold]) -> TimeRange:
+    """Returns the range from the first fold's test to the end of the last one's."""
     return TimeRange(folds[0].test.after_ns, folds[-1].test.until_ns)
 
 
@@ -52,16 +56,19 @@ def joined_backtest(
     by_fold: Sequence[FoldDecisions],
     contexts: Sequence[InstrumentContext] | None = None,
 ) -> History:
-    """The account and its position carry over from fold to fold, as they would in trading."""
-    decided = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
+    """Backtests all folds' decisions as one run. `contexts` replaces the study's own.
+
+    The account and its position carry over from fold to fold, as they would in trading.
+    """
+    decisions = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
     return backtest_decisions(
-        contexts or study_data.contexts, study_data.chunks(whole_test(folds)), decided
+        contexts or study_data.contexts, study_data.chunks(whole_test(folds)), decisions
     )
 
 
 def agent_actions(study_data: StudyData, fold: Fold, model: Model) -> FoldDecisions:
-    """What the network would do, whether or not its training showed an edge."""
-    cpu, decided = Cpu(), []
+    """Returns the network's actions on the fold's test, whether or not training showed an edge."""
+    cpu, decisions = Cpu(), []
     gap, lead_bars = model.settings.policy.min_q_gap, 0 if model.is_native else LEAD_BARS
     for (features, _), own in zip(study_data.features, study_data.slices(fold.test), strict=True):
         forward = reference_runtime(model, cpu)
@@ -70,23 +77,26 @@ def agent_actions(study_data: StudyData, fold: Fold, model: Model) -> FoldDecisi
         parts = np.split(features[own], range(CHUNK_BARS, own.stop - own.start, CHUNK_BARS))
         tables = [select_actions(cpu, model.space, forward(part), gap).actions for part in parts]
         actions = cpu.download(np.concatenate(tables), ACTION)
-        decided.append(actions.reshape(-1, model.space.levels))
-    return decided
+        decisions.append(actions.reshape(-1, model.space.levels))
+    return decisions
 
 
-def as_deployed(decided: FoldDecisions, model: Model) -> FoldDecisions:
-    """A model that was saved flat closes what the one before it left open."""
+def as_deployed(decisions: FoldDecisions, model: Model) -> FoldDecisions:
+    """Returns the decisions as the saved model would trade them.
+
+    A model that was saved flat only closes what the one before it left open.
+    """
     if not model.settings.policy.flat:
-        return decided
+        return decisions
     space, leaving = model.space, np.zeros(model.space.levels, ACTION)
     leaving["held"], leaving["exposure"] = range(space.levels), space.levels // 2
     leaving["order"] = space.orders.index("market") if "market" in space.orders else 0
-    return [np.tile(leaving, (len(actions), 1)) for actions in decided]
+    return [np.tile(leaving, (len(actions), 1)) for actions in decisions]
 
 
 @dataclass(frozen=True)
 class Periods:
-    """A backtest by the periods that its ratios use."""
+    """A backtest's returns over the periods that its ratios use."""
 
     ends: Ints
     per_year: float
@@ -98,4 +108,5 @@ class Periods:
         return cls(ends, per_year, metrics.period_returns(history.equity, ends))
 
     def changes(self, equity: Floats) -> Floats:
+        """Returns the change of an equity curve over each period."""
         return np.diff(equity[np.r_[0, self.ends]])

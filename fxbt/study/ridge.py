@@ -18,31 +18,31 @@ _SLAB_BARS = 1 << 16
 
 
 def ridge_exposures(study_data: StudyData, fold: Fold) -> FoldDecisions:
+    """Returns the baseline's exposures on the fold's test, for each instrument."""
     return [_exposures(study_data, fold, leg) for leg in range(len(study_data.contexts))]
 
 
-def banded(forecast: Floats, band: float) -> Floats:
-    """Takes the forecast's side when it leaves the band, and keeps that side inside it."""
+def banded_exposures(forecast: Floats, band: float) -> Floats:
+    """Turns a forecast into exposures: its sign outside the band, and the last side inside it."""
     side = np.sign(forecast) * (np.abs(forecast) > band)
     return side[np.maximum.accumulate(np.where(side != 0, np.arange(len(side)), 0))]
 
 
 def _exposures(study_data: StudyData, fold: Fold, leg: int) -> Floats:
-    """Fitted on the agent's training bars, and chosen by its profit on the validation bars."""
+    """Returns one instrument's exposures on the fold's test.
+
+    The forecasts are fitted on the agent's training bars. The horizon, penalty and band are chosen
+    by profit on its validation bars, and if none profits there, the baseline stays flat.
+    """
     context, series = study_data.contexts[leg], study_data.series[leg]
     features, volatility_ticks = study_data.features[leg]
-    past, test, settings = (
-        study_data.slices(fold.past)[leg],
-        study_data.slices(fold.test)[leg],
-        context.settings,
-    )
+    past, test = study_data.slices(fold.past)[leg], study_data.slices(fold.test)[leg]
+    settings = context.settings
     boundary = past.stop - round((past.stop - past.start) * settings.train.validation_share)
     # A bar's target ends within the training span.
     end = boundary - settings.walkforward.purge_bars - max(HORIZONS_BARS) - 1
-    bars, held_out = (
-        np.arange(past.start + warm_up_bars(settings.features), end),
-        slice(boundary, past.stop),
-    )
+    bars = np.arange(past.start + warm_up_bars(settings.features), end)
+    held_out = slice(boundary, past.stop)
     flat = np.zeros(test.stop - test.start)
     if min(len(bars), past.stop - boundary) < MIN_SPAN_BARS:
         return flat
@@ -62,8 +62,12 @@ def _exposures(study_data: StudyData, fold: Fold, leg: int) -> Floats:
     deviations = np.sqrt(np.einsum("if,ij,jf->f", fits, gram, fits).clip(0))
     forecasts, best, best_pnl = inputs(features[held_out]) @ fits, None, 0.0
     for fit, band in product(range(len(deviations)), BANDS):
-        exposures = banded(forecasts[:, fit], band * deviations[fit])
+        exposures = banded_exposures(forecasts[:, fit], band * deviations[fit])
         equity = backtest_decisions([context], [series[held_out]], [exposures]).equity
         if equity[-1] - equity[0] > best_pnl:
             best, best_pnl = (fit, band * deviations[fit]), equity[-1] - equity[0]
-    return flat if best is None else banded(inputs(features[test]) @ fits[:, best[0]], best[1])
+    return (
+        flat
+        if best is None
+        else banded_exposures(inputs(features[test]) @ fits[:, best[0]], best[1])
+    )

@@ -1,4 +1,7 @@
-"""Optuna's advice on what to try and what to give up. It depends on the recorded trials alone."""
+"""Uses Optuna to choose the settings to try, and the trials to prune.
+
+Its choices depend on the recorded trials alone, so a resumed search makes the same ones.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -27,6 +30,8 @@ _STATES = {
 
 
 class Sampler:
+    """An in-memory Optuna study, rebuilt from the trials so far."""
+
     def __init__(self, space: Space, trials: Sequence[Trial], seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._space = space
@@ -44,14 +49,19 @@ class Sampler:
         self._study.add_trials(map(self._frozen, trials))
 
     def next_values(self) -> dict[str, Any]:
-        drawn = self._study.ask(self._distributions).params
+        sampled = self._study.ask(self._distributions).params
         return {
-            key: _rounded(drawn[key], values) if isinstance(values, Range) else values[drawn[key]]
+            key: _rounded(sampled[key], values)
+            if isinstance(values, Range)
+            else values[sampled[key]]
             for key, values in self._space.items()
         }
 
     def would_prune(self, trial: Trial) -> bool:
-        """By its latest figure: the pruner would otherwise forgive it for one good fold."""
+        """Whether to give up a running trial.
+
+        Only its latest figure counts, or the pruner would forgive it for one good fold.
+        """
         latest = {len(trial.sharpes) - 1: trial.sharpes[-1]}
         running = create_trial(state=TrialState.RUNNING, intermediate_values=latest)
         return self._study.pruner.prune(self._study, running)
@@ -80,7 +90,7 @@ def _distribution(values: Range | list[Any]) -> BaseDistribution:
 
 
 def _rounded(value: float, within: Range) -> float:
-    """So that 0.30000000000000004 is the 0.3 that a step meant, and a config is readable."""
+    """Rounds a sampled value, so that a config is readable and 0.30000000000000004 is 0.3."""
     if isinstance(value, int):
         return value
     digits = 12 if within.step else 4

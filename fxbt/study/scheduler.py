@@ -27,29 +27,34 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainedRun:
+    """A finished task, as read back from its folder."""
+
     folder: Path
     model: Model
     training_log: TrainingLog
 
 
 class Scheduler:
+    """Trains models on a pool of workers, and caches each run in the study's folder."""
+
     def __init__(self, pool: LocalPool | RayPool, folder: Path) -> None:
-        self._pool, self._threads, self._folder = (
-            pool,
-            ThreadPoolExecutor(pool.slots),
-            folder / RUNS_FOLDER,
-        )
+        self._pool, self._folder = pool, folder / RUNS_FOLDER
+        self._threads = ThreadPoolExecutor(pool.slots)
         self.device, self.is_stopped = pool.device, False
         self._locks: dict[str, Lock] = {}
 
     def profile(self) -> str:
-        """That of the workers' device, which this machine may not have."""
+        """Returns the training profile of the workers' device, which this machine may not have."""
         return "cpu" if self.device == "cpu" else self._pool.run(device_profile, self.device)
 
     def fit(self, study_data: StudyData) -> None:
-        """Call it before the first task."""
+        """Limits the local workers to what memory allows. Call it before the first task."""
         if isinstance(self._pool, LocalPool):
-            arrays = (a for c in study_data.series for a in (c.bars, c.books, *c.extra.values()))
+            arrays = (
+                array
+                for series in study_data.series
+                for array in (series.bars, series.books, *series.extra.values())
+            )
             self._pool.fit(sum(array.nbytes for array in arrays if array is not None))
         log.info("Training on %s, up to %d tasks at once.", self.device, self._pool.slots)
 
@@ -61,14 +66,15 @@ class Scheduler:
     def submit(
         self, study_data: StudyData, fold: Fold, seed: int, label: str = ""
     ) -> "Future[TrainedRun]":
-        legs = zip(study_data.contexts, study_data.chunks(fold.past), strict=True)
+        """Starts training on the fold's past. A `label` is logged when the training ends."""
         values: dict[str, Any] = {"train.seed": seed, "train.tensorboard": False}
-        contexts, series = zip(
-            *((h.with_settings(values), c) for h, c in legs if len(c)), strict=True
-        )
-        return self._threads.submit(self._trained, Task(contexts, series, self.device), label)
+        pasts = zip(study_data.contexts, study_data.chunks(fold.past), strict=True)
+        legs = [(context.with_settings(values), past) for context, past in pasts if len(past)]
+        contexts, series = zip(*legs, strict=True)
+        return self._threads.submit(self._load_or_train, Task(contexts, series, self.device), label)
 
-    def _trained(self, task: Task, label: str) -> TrainedRun:
+    def _load_or_train(self, task: Task, label: str) -> TrainedRun:
+        """Returns the task's run from the cache, training it first if it is absent or damaged."""
         folder = self._folder / (key := task.key())
         with self._locks.setdefault(key, Lock()):  # two trials may have the same settings
             if (folder / MODEL_FILE).exists():
@@ -94,6 +100,7 @@ def _read(folder: Path) -> TrainedRun:
 def open_scheduler(
     folder: Path, device: str, jobs: int | None, cluster: str | None
 ) -> Iterator[Scheduler]:
+    """Yields a scheduler on local workers or on a Ray cluster, and stops it afterwards."""
     require_device_choice(device)
     if jobs is not None and jobs < 1:
         raise InputError("--jobs must be at least 1")

@@ -1,4 +1,7 @@
-"""Runs a search's trials a batch at a time, so that workers and kills do not change its course."""
+"""Runs the trials of a search for settings.
+
+Trials are chosen a batch at a time, so neither the number of workers nor a kill changes them.
+"""
 
 import logging
 import math
@@ -26,9 +29,7 @@ from fxbt.study.sampler import Sampler
 from fxbt.study.scheduler import Scheduler
 from fxbt.study.space import Space
 from fxbt.study.statistics import CSCV_BLOCKS
-from fxbt.study.summary import (
-    SearchFigures,
-)
+from fxbt.study.summary import SearchFigures
 from fxbt.study.trials import Study, Trial
 from fxbt.study.walkforward import median_seed, seeds_of
 from fxbt.study.workers.task import StudyAbortedError
@@ -37,7 +38,11 @@ log = logging.getLogger(__name__)
 
 
 class Search:
-    """`base` and what `data_for` returns both end where the final span begins."""
+    """A search over the bars before the final, held-out span.
+
+    `data_for` gives the data under a trial's settings. Both it and `base` end where the final span
+    begins.
+    """
 
     def __init__(
         self, base: StudyData, data_for: Callable[[Layer], StudyData], scheduler: Scheduler
@@ -49,6 +54,7 @@ class Search:
         self._blocks_ns = tested_ns[np.arange(1, CSCV_BLOCKS) * len(tested_ns) // CSCV_BLOCKS]
 
     def run(self, study: Study, space: Space, folder: Path) -> None:
+        """Runs trials until there are `tune.trials`, saving the study around each batch."""
         tune, seed, trials = self._settings.tune, self._settings.train.seed, study.trials
         while True:
             if not any(trial.state == "running" for trial in trials):
@@ -60,7 +66,7 @@ class Search:
                 return
             sampler, threads = Sampler(space, trials, seed), ThreadPoolExecutor(len(batch))
             try:
-                running = [threads.submit(self._attempt, trial, sampler) for trial in batch]
+                running = [threads.submit(self._run_trial, trial, sampler) for trial in batch]
                 for done, pending in enumerate(running, len(trials) - len(batch) + 1):
                     result_of(pending)
                     report("tune", done, max(tune.trials, len(trials)), "trials")
@@ -69,51 +75,51 @@ class Search:
                 threads.shutdown(wait=False)
             study.save(folder)
 
-    def _attempt(self, trial: Trial, sampler: Sampler) -> None:
+    def _run_trial(self, trial: Trial, sampler: Sampler) -> None:
+        """Runs one trial, and marks it failed if its settings cause an error."""
         try:
-            self._walk(trial, sampler)
+            self._walk_forward(trial, sampler)
             outcome = f"{trial.state}, with Sharpe {trial.sharpes[-1]:.2f}"
         except (StudyAbortedError, StorageError):
             raise  # neither says anything about this trial's settings
         except (InputError, RuntimeError, MemoryError) as error:
             if self._scheduler.is_stopped:
                 raise
-            trial.state, trial.error = (
-                "failed",
-                (str(error).strip() or repr(error)).splitlines()[-1],
-            )
+            trial.state = "failed"
+            trial.error = (str(error).strip() or repr(error)).splitlines()[-1]
             outcome = f"failed: {trial.error}"
         log.info("Trial %d: %s.", trial.number, outcome)
 
-    def _walk(self, trial: Trial, sampler: Sampler) -> None:
+    def _walk_forward(self, trial: Trial, sampler: Sampler) -> None:
+        """Trains and tests a trial fold by fold, until it is pruned or complete."""
         study_data = self._data_for(checked(trial.values))
         folds = make_folds(study_data, self.bounds_ns, self.bounds_ns[0])
         seeds = seeds_of(study_data, self._settings.tune.seeds)
-        decided: dict[int, list[FoldDecisions]] = {seed: [] for seed in seeds}
+        decisions: dict[int, list[FoldDecisions]] = {seed: [] for seed in seeds}
         for count, fold in enumerate(folds, 1):
             for seed, pending in [(s, self._scheduler.submit(study_data, fold, s)) for s in seeds]:
                 model = pending.result().model
-                decided[seed].append(as_deployed(agent_actions(study_data, fold, model), model))
+                decisions[seed].append(as_deployed(agent_actions(study_data, fold, model), model))
             histories = {
-                seed: joined_backtest(study_data, folds[:count], decided[seed]) for seed in seeds
+                seed: joined_backtest(study_data, folds[:count], decisions[seed]) for seed in seeds
             }
             history = histories[median_seed(histories)]
             trial.net_pnl = float(history.equity[-1] - history.equity[0])
             if history.equity.min() <= 0:
                 raise InputError(f"it lost all its cash in fold {count}")
             periods = Periods.of(history, study_data.contexts)
-            found = statistics.moments(periods.returns)
-            trial.sharpes.append(found.sharpe * math.sqrt(periods.per_year) if found else 0.0)
+            moments = statistics.moments(periods.returns)
+            trial.sharpes.append(moments.sharpe * math.sqrt(periods.per_year) if moments else 0.0)
             if count < len(folds) and sampler.would_prune(trial):
                 trial.state = "pruned"
                 return
         blocks = np.searchsorted(self._blocks_ns, history.close_ns[periods.ends])
         trial.block_sums = statistics.block_sums(periods.returns, blocks, CSCV_BLOCKS).tolist()
-        trial.state, trial.moments, trial.periods_per_year = "complete", found, periods.per_year
+        trial.state, trial.moments, trial.periods_per_year = "complete", moments, periods.per_year
 
 
 def best_of(trials: Sequence[Trial]) -> Trial:
-    """Of equals, the earliest."""
+    """Returns the complete trial with the highest Sharpe ratio, or the earliest of equals."""
     complete = [trial for trial in trials if trial.state == "complete"]
     if not complete:
         raise InputError(f"all {len(trials)} trials failed. The first: {trials[0].error}")
@@ -121,9 +127,9 @@ def best_of(trials: Sequence[Trial]) -> Trial:
 
 
 def search_figures(trials: Sequence[Trial], earlier_trials: int) -> SearchFigures:
-    """Every trial counts as a try, even if it was pruned or failed."""
+    """Summarises a search. Every trial counts as a try, even if it was pruned or failed."""
     best, tries = best_of(trials), len(trials) + earlier_trials
-    found, annual = best.moments, math.sqrt(best.periods_per_year or 1)
+    moments, annual = best.moments, math.sqrt(best.periods_per_year or 1)
     sums = np.array([trial.block_sums for trial in trials if trial.state == "complete"])
     has_periods = sums[..., 0].sum(1).min() >= 2 * CSCV_BLOCKS
     states = Counter(trial.state for trial in trials)
@@ -135,8 +141,8 @@ def search_figures(trials: Sequence[Trial], earlier_trials: int) -> SearchFigure
         best_trial=best.number,
         best={k: list(v) if isinstance(v, tuple) else v for k, v in best.values.items()},
         net_pnl=best.net_pnl,
-        sharpe=found.sharpe * annual if found else None,
-        sharpe_by_luck=found.by_luck(tries) * annual if found else None,
-        deflated_sharpe=plain(found.deflated(tries)) if found else None,
+        sharpe=moments.sharpe * annual if moments else None,
+        sharpe_by_luck=moments.by_luck(tries) * annual if moments else None,
+        deflated_sharpe=plain(moments.deflated(tries)) if moments else None,
         pbo=plain(statistics.overfitting_probability(sums)) if has_periods else None,
     )

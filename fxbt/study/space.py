@@ -13,13 +13,17 @@ from fxbt.core.errors import InputError
 DEFAULT_SPACE = Path(__file__).with_name("space.toml")
 # Trials that differed in these could not be compared.
 _FIXED = (
-    *("tune.", "report.", "feed.", "paper.", "instrument.symbol"),
+    "tune.",
+    "report.",
+    "feed.",
+    "paper.",
+    "instrument.symbol",
     *(f"walkforward.{name}" for name in ("folds", "train_share", "seeds", "earlier_trials")),
 )
 
 
 class Range(Struct, frozen=True, forbid_unknown_fields=True):
-    """Whole numbers if the setting takes only those."""
+    """The bounds of a numeric setting. They are whole numbers if the setting takes only those."""
 
     low: int | float
     high: int | float
@@ -31,7 +35,10 @@ Space = dict[str, Range | list[Any]]
 
 
 def search_space(given: Any, user: Layer) -> Space:
-    """From a file or a dict. The default one leaves alone what the user has set."""
+    """Reads a space from a file or a dict, or the default one if `given` is None.
+
+    The default space leaves out the settings that the user has set.
+    """
     if given is None:
         space = _parsed(read_toml(DEFAULT_SPACE), "")
         space = {key: values for key, values in space.items() if key not in user}
@@ -45,6 +52,7 @@ def search_space(given: Any, user: Layer) -> Space:
 
 
 def _parsed(table: Mapping[str, Any], source: str, prefix: str = "") -> Space:
+    """Flattens nested tables into a space with dotted keys."""
     space: Space = {}
     for name, given in table.items():
         key = f"{prefix}{name}"
@@ -59,6 +67,8 @@ def _parsed(table: Mapping[str, Any], source: str, prefix: str = "") -> Space:
 
 
 def _values(key: str, given: Any, source: str) -> tuple[str, Range | list[Any]]:
+    """Checks one setting's list or range, and returns it with the setting's full name."""
+
     def setting(value: Any) -> tuple[str, Any]:
         if isinstance(value, Mapping):
             raise InputError(f"{source}: {key} has a table among its values")
@@ -86,4 +96,5 @@ def _values(key: str, given: Any, source: str) -> tuple[str, Range | list[Any]]:
     ):
         if is_wrong:
             raise InputError(f"{source}: {key} {cause}")
-    return name, Range(low, high, stated.log, stated.step and type(low)(stated.step))
+    step = None if stated.step is None else type(low)(stated.step)
+    return name, Range(low, high, stated.log, step)

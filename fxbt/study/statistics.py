@@ -1,4 +1,7 @@
-"""How sure a Sharpe ratio is. Ratios here are per period, and NaN where undefined."""
+"""Statistics of how far a Sharpe ratio can be trusted.
+
+Ratios here are per period, and NaN where they are undefined.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,28 +20,32 @@ CSCV_BLOCKS = 16
 
 
 class Moments(Struct, frozen=True):
+    """The moments of a series of returns, which set the uncertainty of its Sharpe ratio."""
+
     periods: int
     sharpe: float
     skew: float
     kurtosis: float  # 3 for a normal
 
     def above(self, benchmark: float) -> float:
-        """The probabilistic Sharpe ratio."""
+        """Returns the probabilistic Sharpe ratio: the chance of truly beating `benchmark`."""
         return probabilistic_sharpe(self.sharpe, benchmark, self.periods, self.skew, self.kurtosis)
 
     def by_luck(self, trials: int) -> float:
-        """The best of `trials` independent ratios with no edge, whose variance is 1 / (T - 1).
+        """Returns the expected best of `trials` independent ratios with no edge.
 
-        The spread of the trials' own ratios would not do: flat or pruned ones would shrink it.
+        Their variance is taken to be 1 / (T - 1). The spread of the trials' own ratios would not
+        do, since flat or pruned ones would shrink it.
         """
         return expected_best_sharpe(trials, 1 / (self.periods - 1))
 
     def deflated(self, trials: int) -> float:
+        """Returns the deflated Sharpe ratio: the chance of beating the best of `trials` by luck."""
         return self.above(self.by_luck(trials))
 
 
 def moments(returns: Floats) -> Moments | None:
-    """None for returns that never vary."""
+    """Returns the moments of the returns, or None if they never vary."""
     if len(returns) < 2 or returns.std(ddof=1) <= ROUNDING:
         return None
     scores = (returns - returns.mean()) / returns.std()
@@ -47,11 +54,12 @@ def moments(returns: Floats) -> Moments | None:
 
 
 def block_periods(periods: int) -> int:
+    """Returns the bootstrap's block length: the cube root of the number of periods."""
     return max(1, round(periods ** (1 / 3)))
 
 
-def bootstrapped(values: Floats) -> tuple[Floats, Floats]:
-    """The 95% intervals of the Sharpe ratio and of the sum, by a circular block bootstrap."""
+def bootstrap_intervals(values: Floats) -> tuple[Floats, Floats]:
+    """Returns the 95% intervals of the Sharpe ratio and of the sum, by circular block bootstrap."""
     periods, length = len(values), block_periods(len(values))
     blocks = -(-periods // length)
     wrapped = np.r_[0, values, values[: length - 1]]
@@ -59,14 +67,14 @@ def bootstrapped(values: Floats) -> tuple[Floats, Floats]:
     by_start = running[:, length:] - running[:, :-length]
     random = np.random.default_rng(0)
     draws = (by_start[:, random.integers(periods, size=blocks)] for _ in range(BOOTSTRAP_DRAWS))
-    sums, squares = np.array([drawn.sum(1) for drawn in draws]).T
+    sums, squares = np.array([draw.sum(1) for draw in draws]).T
     tails = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
     sharpes = _sharpes(blocks * length, sums, squares)
     return np.quantile(sharpes, tails), np.quantile(sums * periods / (blocks * length), tails)
 
 
 def timing_t(pnls: Floats, market_pnls: Floats) -> float:
-    """The t-statistic of the profit that a fixed holding of the market does not explain."""
+    """Returns the t-statistic of the profit that simply holding the market does not explain."""
     design = np.c_[np.ones(len(pnls)), market_pnls / (np.abs(market_pnls).max() or 1)]
     inverse = np.linalg.pinv(design)
     fit = inverse @ pnls
@@ -77,15 +85,16 @@ def timing_t(pnls: Floats, market_pnls: Floats) -> float:
 
 
 def block_sums(returns: Floats, blocks: Sequence[int] | np.ndarray, count: int) -> Floats:
-    """[count, 3]: each block's periods, sum and sum of squares."""
+    """Returns each block's number of periods, sum and sum of squares, as [count, 3]."""
     return np.stack([np.bincount(blocks, returns**power, count) for power in range(3)], axis=1)
 
 
 def overfitting_probability(sums: Floats) -> float:
-    """By combinatorially symmetric cross-validation (Bailey, Borwein, Lopez de Prado and Zhu).
+    """Returns the probability of backtest overfitting, from `sums` [trials, blocks, 3].
 
-    `sums` is [trials, blocks, 3]. It is how often the best trial on half of the blocks is below the
-    median on the rest. Ties share their ranks, and the median itself counts as half.
+    It is how often the best trial on half of the blocks is below the median on the rest, by
+    combinatorially symmetric cross-validation (Bailey, Borwein, Lopez de Prado and Zhu). Ties share
+    their ranks, and the median itself counts as half.
     """
     trials, blocks, _ = sums.shape
     if trials < 2 or blocks < 2 or np.all(sums == sums[0]):
@@ -100,7 +109,7 @@ def overfitting_probability(sums: Floats) -> float:
 
 
 def _sharpes(periods: Floats | int, sums: Floats, squares: Floats) -> Floats:
-    """Returns that never vary count as 0, like staying flat."""
+    """Returns Sharpe ratios from sums. Returns that never vary count as 0, like staying flat."""
     with np.errstate(all="ignore"):
         deviation = np.sqrt((squares - sums**2 / periods) / (periods - 1))
         return np.where(deviation > ROUNDING, sums / periods / deviation, 0.0)

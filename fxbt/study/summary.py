@@ -32,6 +32,8 @@ class CurveFigures(Struct, frozen=True, kw_only=True):
 
 
 class FoldFigures(Struct, frozen=True, kw_only=True):
+    """One fold's spans and results. Its model learned from `seen_start` to `seen_end`."""
+
     seen_start: str
     seen_end: str
     start: str
@@ -47,6 +49,8 @@ class FoldFigures(Struct, frozen=True, kw_only=True):
 
 
 class RegimeFigures(Struct, frozen=True, kw_only=True):
+    """The out-of-sample profit in one market regime."""
+
     regime: str
     share_of_bars: float
     net_pnl: float
@@ -73,6 +77,8 @@ class OutOfSampleFigures(LedgerSummary, frozen=True, kw_only=True):
 
 
 class WalkForwardSummary(OutOfSampleFigures, frozen=True, kw_only=True):
+    """The result of `fxbt walkforward`: the out-of-sample figures, and the verdict on them."""
+
     verdict: Verdict
     reasons: list[Reason]
     title: str
@@ -82,6 +88,8 @@ class WalkForwardSummary(OutOfSampleFigures, frozen=True, kw_only=True):
 
 
 class SearchFigures(Struct, frozen=True, kw_only=True):
+    """The counts of a search's trials, and the figures of its best one."""
+
     trials: int
     complete: int
     pruned: int
@@ -96,7 +104,10 @@ class SearchFigures(Struct, frozen=True, kw_only=True):
 
 
 class _SearchVerdict(SearchFigures, frozen=True):
-    """These are not keyword-only, so msgspec puts them before the fields of SearchFigures."""
+    """The first fields of a TuningSummary.
+
+    They are not keyword-only, so msgspec puts them before the fields of SearchFigures.
+    """
 
     version: int
     title: str
@@ -108,6 +119,8 @@ class _SearchVerdict(SearchFigures, frozen=True):
 
 
 class TuningSummary(_SearchVerdict, frozen=True, kw_only=True):
+    """The result of `fxbt tune`: the search, and its best settings' test on the final span."""
+
     search_start: str
     search_end: str
     config: str

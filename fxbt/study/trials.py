@@ -23,7 +23,7 @@ class Trial(Struct):
     number: int
     values: dict[str, Any]
     state: Literal["running", "complete", "pruned", "failed"] = "running"
-    sharpes: list[float] = []  # annual, of all its test stretches up to each fold
+    sharpes: list[float] = []  # annual, of all its test spans up to each fold
     net_pnl: float | None = None
     error: str = ""
     moments: Moments | None = None
@@ -32,6 +32,8 @@ class Trial(Struct):
 
 
 class Study(Struct):
+    """The content of study.json: how a search was started, and its trials so far."""
+
     version: int
     arguments: dict[str, Any]
     space: dict[str, Any]
@@ -43,6 +45,8 @@ class Study(Struct):
         write_json(folder / STUDY_FILE, self)
 
     def table(self) -> pa.Table:
+        """Returns a row for each trial, as trials.csv has them."""
+
         def shown(value: Any) -> Any:
             return ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
 
@@ -63,13 +67,17 @@ class Study(Struct):
 
 
 def earlier_study(folder: Path) -> Study | None:
+    """Returns the study that the folder already holds, if any."""
     if not (path := folder / STUDY_FILE).exists():
         return None
     return STUDY_FORMAT.decode(read_bytes(path), Study, path)
 
 
 def continued(earlier: Study | None, now: Study, folder: Path) -> Study:
-    """Trials are comparable only on the same data, settings and space."""
+    """Returns the earlier study to go on with, or `now` if there is none.
+
+    Trials are comparable only on the same data, settings and space, so any change is refused.
+    """
     now = msgspec.json.decode(msgspec.json.encode(now), type=Study)  # as it will be read back
     if earlier is None:
         return now

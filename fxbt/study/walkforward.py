@@ -22,18 +22,14 @@ from fxbt.study.folds import Fold, StudyData
 from fxbt.study.out_of_sample import Periods, agent_actions, as_deployed, joined_backtest
 from fxbt.study.ridge import ridge_exposures
 from fxbt.study.scheduler import Scheduler, TrainedRun
-from fxbt.study.summary import (
-    CurveFigures,
-    FoldFigures,
-    OutOfSampleFigures,
-)
+from fxbt.study.summary import CurveFigures, FoldFigures, OutOfSampleFigures
 
 COST_MULTIPLES = (1, 2, 3)
 
 
 @dataclass(frozen=True)
 class WalkForwardTest:
-    """All but `curves` are of the median seed."""
+    """A finished walk-forward test. All its fields but `curves` are of the median seed."""
 
     study_data: StudyData
     folds: Sequence[Fold]
@@ -48,14 +44,17 @@ def seeds_of(study_data: StudyData, count: int) -> list[int]:
 
 
 def median_seed(histories: Mapping[int, History]) -> int:
-    """By profit. Of an even number, the lower of the middle two."""
+    """Returns the seed with the median profit. Of an even number, it is the lower middle one."""
     return sorted(histories, key=lambda seed: histories[seed].equity[-1])[(len(histories) - 1) // 2]
 
 
 def walk_forward(
     study_data: StudyData, folds: Sequence[Fold], scheduler: Scheduler, choices: int
 ) -> WalkForwardTest:
-    """`choices` is how many sets of settings have been tested on these bars, this one included."""
+    """Trains a model for each fold and seed, and tests them beside the baselines.
+
+    `choices` is how many sets of settings have been tested on these bars, this one included.
+    """
     seeds = seeds_of(study_data, study_data.settings.walkforward.seeds)
     # The longest first, so that no worker is left with one at the end.
     pending = {
@@ -70,22 +69,26 @@ def walk_forward(
         result_of(training)
         report("walkforward", done, len(pending), "trainings")
     trained = {seed: [pending[seed, i].result() for i in range(len(folds))] for seed in seeds}
-    ungated, decided, histories = {}, {}, {}
+    ungated, decisions, histories = {}, {}, {}
     for seed, runs in trained.items():
         ungated[seed] = [
-            agent_actions(study_data, f, r.model) for f, r in zip(folds, runs, strict=True)
+            agent_actions(study_data, fold, run.model)
+            for fold, run in zip(folds, runs, strict=True)
         ]
-        decided[seed] = [as_deployed(a, r.model) for a, r in zip(ungated[seed], runs, strict=True)]
-        histories[seed] = joined_backtest(study_data, folds, decided[seed])
+        decisions[seed] = [
+            as_deployed(actions, run.model)
+            for actions, run in zip(ungated[seed], runs, strict=True)
+        ]
+        histories[seed] = joined_backtest(study_data, folds, decisions[seed])
     seed = median_seed(histories)
     history, contexts = histories[seed], study_data.contexts
     results, periods = Results(history, contexts), Periods.of(history, contexts)
 
     def figures(equity: Floats, **more: int) -> CurveFigures:
-        found = statistics.moments(metrics.period_returns(equity, periods.ends))
+        moments = statistics.moments(metrics.period_returns(equity, periods.ends))
         return CurveFigures(
             net_pnl=float(equity[-1] - equity[0]),
-            sharpe=found.sharpe * math.sqrt(periods.per_year) if found else None,
+            sharpe=moments.sharpe * math.sqrt(periods.per_year) if moments else None,
             max_drawdown=metrics.max_drawdown(equity),
             **more,
         )
@@ -98,7 +101,10 @@ def walk_forward(
         others["ungated"] = joined_backtest(study_data, folds, ungated[seed])
     costly = (
         joined_backtest(
-            study_data, folds, decided[seed], [with_costs_times(h, multiple) for h in contexts]
+            study_data,
+            folds,
+            decisions[seed],
+            [with_costs_times(context, multiple) for context in contexts],
         )
         for multiple in COST_MULTIPLES
     )
@@ -135,16 +141,16 @@ def _with_confidence(
     summary: OutOfSampleFigures, history: History, periods: Periods
 ) -> OutOfSampleFigures:
     """Adds the statistics that say how far the result could be luck, where they are defined."""
-    if not (found := statistics.moments(periods.returns)):
+    if not (moments := statistics.moments(periods.returns)):
         return summary
     pnls, market_pnls = map(periods.changes, (history.equity, history.buy_and_hold_equity))
-    sharpes = statistics.bootstrapped(periods.returns)[0] * math.sqrt(periods.per_year)
+    sharpes = statistics.bootstrap_intervals(periods.returns)[0] * math.sqrt(periods.per_year)
     return replace(
         summary,
-        probabilistic_sharpe=metrics.plain(found.above(0)),
-        deflated_sharpe=metrics.plain(found.deflated(summary.trials)),
+        probabilistic_sharpe=metrics.plain(moments.above(0)),
+        deflated_sharpe=metrics.plain(moments.deflated(summary.trials)),
         sharpe_interval=sharpes.tolist(),
-        net_pnl_interval=statistics.bootstrapped(pnls)[1].tolist(),
+        net_pnl_interval=statistics.bootstrap_intervals(pnls)[1].tolist(),
         timing_t=statistics.timing_t(pnls, market_pnls),
     )
 
@@ -152,8 +158,8 @@ def _with_confidence(
 def _fold_figures(
     study_data: StudyData, fold: Fold, run: TrainedRun, history: History, ridge: History
 ) -> FoldFigures:
-    own, seen = fold.test.of(history.close_ns), run.model.provenance
-    before, last = max(own.start - 1, 0), own.stop - 1
+    span, provenance = fold.test.of(history.close_ns), run.model.provenance
+    before, last = max(span.start - 1, 0), span.stop - 1
     start_ns = min(int(chunk.bars["open_ns"][0]) for chunk in study_data.chunks(fold.test))
     filled_ns = history.fills["open_ns"]
 
@@ -161,11 +167,11 @@ def _fold_figures(
         return float(equity[last] - equity[before])
 
     return FoldFigures(
-        seen_start=iso(seen.first_open_ns),
-        seen_end=iso(seen.last_close_ns),
+        seen_start=iso(provenance.first_open_ns),
+        seen_end=iso(provenance.last_close_ns),
         start=iso(start_ns),
         end=iso(history.close_ns[last]),
-        bars=own.stop - own.start,
+        bars=span.stop - span.start,
         validation_t=run.training_log.summary.best.t_statistic,
         kept=run.training_log.summary.kept,
         fills=int(np.sum((filled_ns >= fold.test.after_ns) & (filled_ns < fold.test.until_ns))),

@@ -67,7 +67,7 @@ def test_markers_are_the_fills(tmp_path):
 
 
 @pytest.mark.parametrize("chunk_bars", [777, 65_536])
-def test_a_glimpse_is_the_same_however_the_bars_arrive(small_run, chunk_bars):
+def test_a_report_sample_is_the_same_however_the_bars_arrive(small_run, chunk_bars):
     market = fxbt.load(synthetic_bars(70_001, 0, 0))._market
     model, series = load_run(small_run.path), market.series
     seen = sampling.ReportSample(InstrumentContext(market.info, model.settings), model)
@@ -159,7 +159,9 @@ def test_in_a_browser_every_chart_draws_and_users_text_stays_text(tmp_path):
     options = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
     command = [browser, *options.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
     command += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "report.html").as_uri()]
-    drawn = Elements(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
-    assert drawn.tags.count(("div", "chart js-plotly-plot")) == len(charts(report(tmp_path))) == 7
-    assert not {"img", "a"} & {tag for tag, _ in drawn.tags}
-    assert f"Tuning on {HOSTILE}" in drawn.texts and column in drawn.texts
+    rendered = Elements(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
+    assert (
+        rendered.tags.count(("div", "chart js-plotly-plot")) == len(charts(report(tmp_path))) == 7
+    )
+    assert not {"img", "a"} & {tag for tag, _ in rendered.tags}
+    assert f"Tuning on {HOSTILE}" in rendered.texts and column in rendered.texts

@@ -56,7 +56,7 @@ def test_the_bootstrap_covers_the_truth_when_returns_are_dependent():
     random, covered = np.random.default_rng(0), []
     for _ in range(40):
         returns = 0.1 + np.convolve(random.normal(size=1002), np.ones(3) / 3**0.5, "valid")
-        (low, high), (least, most) = statistics.bootstrapped(returns)
+        (low, high), (least, most) = statistics.bootstrap_intervals(returns)
         covered.append((low < 0.1 < high, least < 100 < most, high - low))
     sharpes, sums, width = np.mean(covered, axis=0)
     assert min(sharpes, sums) >= 0.8

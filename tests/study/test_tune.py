@@ -144,7 +144,7 @@ def test_every_trial_counts_toward_the_deflated_sharpe():
     assert search.search_figures([best], 39).deflated_sharpe == among.deflated_sharpe
 
 
-def test_the_advisor_closes_in_and_keeps_to_the_space():
+def test_the_sampler_closes_in_and_keeps_to_the_space():
     space = search_space(
         {
             "train": {

@@ -13,7 +13,7 @@ from fxbt.data.features.pipeline import feature_stream
 from fxbt.data.synthetic import synthetic_bars
 from fxbt.model.artifact import load_run
 from fxbt.study import walkforward as walking
-from fxbt.study.ridge import banded
+from fxbt.study.ridge import banded_exposures
 from fxbt.train.dataset import split
 from tests.helpers import MINUTE_NS
 from tests.live.harness import replayed, tapes_of
@@ -221,7 +221,7 @@ def test_a_run_folder_is_not_overwritten_by_mistake(market, small_run, tmp_path)
 
 def test_the_band_keeps_the_last_side():
     forecast = np.array([0.1, 2, 0.5, -0.9, -1.1, 0, 3])
-    assert banded(forecast, 1).tolist() == [0, 1, 1, 1, -1, -1, 1]
+    assert banded_exposures(forecast, 1).tolist() == [0, 1, 1, 1, -1, -1, 1]
 
 
 @pytest.mark.gpu

@@ -19,7 +19,7 @@ from fxbt.study.workers.task import StudyAbortedError
 from fxbt.train.profiles import free_bytes
 
 ATTEMPTS = 3
-# One makes features or validates on the CPU while the other has the GPU.
+# One worker makes features or validates on the CPU while the other has the GPU.
 WORKERS_PER_GPU = 2
 # A worker holds PyTorch, and several copies of a task's bars and features.
 _IDLE_BYTES, _COPIES = 1 << 29, 4
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class _Worker:
+    """One child process, which is started on its first call and again after it is stopped."""
+
     def __init__(self, gpu: str) -> None:
         self._gpu = gpu
         self._process: Any = None
@@ -48,6 +50,7 @@ class _Worker:
         return pickle.load(process.stdout)
 
     def stop(self) -> int | None:
+        """Ends the process, and returns its exit status if there was one."""
         process, self._process = self._process, None
         if process is None:
             return None
@@ -60,28 +63,31 @@ class _Worker:
 
 
 class LocalPool:
+    """Runs calls in worker processes on this machine, `slots` at a time."""
+
     def __init__(self, device: str, jobs: int | None) -> None:
         self.device = device_name(device)
         gpus = _visible_gpus() if self.device == "cuda" else [""]
         wanted = WORKERS_PER_GPU * len(gpus) if self.device == "cuda" else Cpu().workers
         self.slots, self._least = jobs or wanted, jobs or len(gpus)
         self._workers = [_Worker(gpus[slot % len(gpus)]) for slot in range(self.slots)]
-        self._offer()
+        self._reset_idle()
         self._is_closed = False
 
     def fit(self, task_bytes: int) -> None:
         """Retires the workers that memory has no room for, unless their number was given."""
         affordable = free_bytes(Cpu()) // (_IDLE_BYTES + _COPIES * task_bytes)
         self.slots = max(self._least, min(self.slots, affordable))
-        self._offer()
+        self._reset_idle()
 
-    def _offer(self) -> None:
+    def _reset_idle(self) -> None:
+        """Makes the first `slots` workers the idle ones."""
         self._idle: LifoQueue[_Worker] = LifoQueue()
         for worker in reversed(self._workers[: self.slots]):
             self._idle.put(worker)
 
     def run(self, call: Callable[[Any], Any], argument: Any) -> Any:
-        """Waits for the answer. Any thread may call it."""
+        """Returns `call(argument)` from a worker, retrying if that dies. Any thread may call it."""
         worker = self._idle.get()
         try:
             for attempt in range(ATTEMPTS):

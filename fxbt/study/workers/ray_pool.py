@@ -16,6 +16,8 @@ CONNECT_TIMEOUT_S = 10
 
 
 class RayPool:
+    """Runs calls on a Ray cluster, `slots` at a time."""
+
     def __init__(self, address: str, device: str, jobs: int | None) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
@@ -45,7 +47,7 @@ class RayPool:
         self._remote = self._ray.remote(max_retries=ATTEMPTS - 1, max_calls=0, **needs)(_call)
 
     def run(self, call: Callable[[Any], Any], argument: Any) -> Any:
-        """Waits for the answer. Any thread may call it."""
+        """Returns `call(argument)` from a worker, retrying if that dies. Any thread may call it."""
         errors = self._ray.exceptions
         pending = self._remote.remote(call, argument, version("fxbt"))
         try:
@@ -75,6 +77,7 @@ class RayPool:
 
 
 def _call(call: Callable[[Any], Any], argument: Any, wanted: str) -> Any:
+    """Runs on a node: makes the call, if the node has the `wanted` version of fxbt."""
     if (own := version("fxbt")) != wanted:
         raise StudyAbortedError(
             f"{socket.gethostname()} has fxbt {own}; install {wanted} on every node"
@@ -83,7 +86,10 @@ def _call(call: Callable[[Any], Any], argument: Any, wanted: str) -> Any:
 
 
 def _require_listener(address: str) -> None:
-    """Ray would try a wrong address for many minutes, and takes `local` to start a new cluster."""
+    """Raises ResourceError unless something listens at the address.
+
+    Ray itself would try a wrong address for many minutes, and takes `local` to start a new cluster.
+    """
     if address == "auto":
         return
     try:

@@ -27,7 +27,7 @@ _NOT_FOR_TRAINING = ("feed", "paper", "report", "walkforward", "tune")
 
 @dataclass(frozen=True)
 class Task:
-    """It holds no bar from after its fold's past, so it cannot learn from one."""
+    """One model to train. It holds no bar from after its fold's past, so cannot learn from one."""
 
     contexts: Sequence[InstrumentContext]
     series: Sequence[BarSeries]
@@ -38,16 +38,17 @@ class Task:
         return self.contexts[0].settings.walkforward.purge_bars
 
     def key(self) -> str:
-        """Equal for tasks that would train the same model."""
+        """Returns a hash that is equal for tasks that would train the same model."""
         parts: list[object] = [self.device, self.purge_bars]
-        for context, chunk in zip(self.contexts, self.series, strict=True):
+        for context, series in zip(self.contexts, self.series, strict=True):
             sections = msgspec.to_builtins(context.settings)
             parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
-            parts += [series_sha256(chunk, input_columns(context.settings.features))]
+            parts += [series_sha256(series, input_columns(context.settings.features))]
         return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:20]
 
 
 def train_task(task: Task) -> dict[str, bytes]:
+    """Trains in a temporary folder, and returns the content of each of RUN_FILES."""
     import torch
 
     from fxbt.train.trainer import Trainer
@@ -64,7 +65,8 @@ def train_task(task: Task) -> dict[str, bytes]:
     with memory_advice(device), tempfile.TemporaryDirectory(prefix="fxbt-") as name:
         if (train := contexts[0].settings.train).targets == "experienced":
             contexts = [
-                h.with_settings({"train.buffer": buffer_size(train, device)}) for h in contexts
+                context.with_settings({"train.buffer": buffer_size(train, device)})
+                for context in contexts
             ]
         dataset = split(contexts, task.series, task.purge_bars)
         with monitored(stop_if_orphaned, None):
