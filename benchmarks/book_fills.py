@@ -32,7 +32,8 @@ Fills = dict[tuple[int, int, int | None], int]  # the price in ticks, by bar, si
 
 
 def our_fills(market: Market) -> Fills:
-    context, fills = InstrumentContext(market.info, resolve({"instrument.tick_size": 1.0})), {}
+    context = InstrumentContext(market.info, resolve({"instrument.tick_size": 1.0}))
+    fills = {}
     for bar in range(len(market.series) - 1):
         batch = batch_of([context], [market.series[bar : bar + 2]])
         for side, offset in ORDERS:
@@ -114,7 +115,9 @@ def main() -> None:
     for rule in ("1s", "10s", "1m"):
         layer = {"data.bars": rule, "data.latency_ms": LATENCY_NS / 1e6}
         market = load_market(find_sources([path]), layer)
-        ours, theirs, outcomes = our_fills(market), their_fills(events, market), Counter()
+        ours = our_fills(market)
+        theirs = their_fills(events, market)
+        outcomes = Counter()
         for key in ((bar, *order) for bar in range(len(market.series) - 2) for order in ORDERS):
             prices = ours.get(key), theirs.get(key)
             outcomes[

@@ -34,7 +34,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 
 def medians_s(*works: Callable[[], object]) -> list[float]:
-    """Taken in turns, so that a busy machine slows each alike."""
+    """The median time of each of `works`. They take turns, so a busy machine slows each alike."""
     times_s = np.empty((8, len(works)))
     for turn, index in np.ndindex(times_s.shape):
         started_s = time.perf_counter()
@@ -44,7 +44,7 @@ def medians_s(*works: Callable[[], object]) -> list[float]:
 
 
 def repeat(source: Path, events: int, path: Path) -> tuple[int, int]:
-    """Returns how many copies and events were written."""
+    """Writes copies of `source` to `path`, and returns how many copies and events that made."""
     content = pa.input_stream(source).read()
     start = 8 + int.from_bytes(content[4:8], "little")
     schema = dbn.Metadata.decode(content[:start]).schema

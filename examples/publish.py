@@ -1,9 +1,10 @@
-"""A live feed in plain pyzmq: it does not import fxbt. docs/reference/live-feed.md has the protocol.
+"""A live feed in plain pyzmq: it does not import fxbt.
 
 python examples/publish.py tcp://127.0.0.1:5555 [BARS] [SECONDS_BETWEEN]
 fxbt paper --feed tcp://127.0.0.1:5555 --strategy sma --out results/paper --exit-at-end
 
 It makes up minute bars. Put your own source in place of `made_up_bars`.
+docs/reference/live-feed.md has the protocol.
 """
 
 import json
@@ -19,14 +20,16 @@ MARKET = {"kind": "bars", "bar_ns": MINUTE_NS, "instrument": {"tick_size": 0.25}
 
 
 def made_up_bars(count: int) -> Iterator[dict]:
-    dice, price, open_ns = random.Random(0), 100.0, 1_704_205_800 * 10**9
+    rng, price, open_ns = random.Random(0), 100.0, 1_704_205_800 * 10**9
     for index in range(count):
-        path = [price := price + 0.25 * dice.randint(-2, 2) for _ in range(4)]
+        path = [price := price + 0.25 * rng.randint(-2, 2) for _ in range(4)]
         prices = {"open": path[0], "high": max(path), "low": min(path), "close": path[-1]}
         yield {"type": "bar", "time": open_ns + index * MINUTE_NS, **prices, "volume": 10}
 
 
 class Feed:
+    """A publisher of one topic, which keeps every message so that it can send it again."""
+
     def __init__(self, endpoint: str) -> None:
         context = zmq.Context.instance()
         self.out, self.requests = context.socket(zmq.XPUB), context.socket(zmq.ROUTER)
@@ -46,7 +49,8 @@ class Feed:
         until_s = time.monotonic() + seconds
         while True:
             if time.monotonic() >= self.beat_s:
-                self.beat_s, recovery = time.monotonic() + 1, self.requests.last_endpoint.decode()
+                self.beat_s = time.monotonic() + 1
+                recovery = self.requests.last_endpoint.decode()
                 beat = {"type": "heartbeat", "seq": len(self.sent), "end": self.has_ended}
                 beat |= self.head | {"market": MARKET, "recovery": recovery}
                 self.out.send_multipart([TOPIC, json.dumps(beat).encode()])

@@ -83,7 +83,7 @@ class Scripted:
 
 
 def run_scripts(device, legs, chunk_bars=10**6, imposed=None):
-    """Each leg is (holding, bars, script, space)."""
+    """Each leg is (context, bars, script, space)."""
     return run_backtest(
         [context for context, *_ in legs],
         [BarSeries(bars, {}).split(chunk_bars) for _, bars, *_ in legs],

@@ -11,12 +11,15 @@ from fxbt.core.files import cache_folder
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     name: str
     works: bool
     detail: str  # when it does not work: why, and what to do
 
 
 def examine() -> list[Finding]:
+    """Runs every check, and reports a failure as a finding and not as an error."""
     reinstall = "reinstall fxbt with pip, which needs a C++17 compiler"
     checks: list[tuple[str, Callable[[], str], str]] = [
         ("cpu", _cpu, reinstall),
@@ -53,12 +56,14 @@ def _small_q(runtime: str, device_name: str) -> Any:
         name: 0.2 * random.standard_normal(size, np.float32)
         for name, size in shape.weight_shapes().items()
     }
-    device, model = pick_device(device_name), Model(Settings(), weights, Provenance(0, 0, 0, 0))
+    device = pick_device(device_name)
+    model = Model(Settings(), weights, Provenance(0, 0, 0, 0))
     features = random.standard_normal((33, shape.features), np.float32)
     return device.download(make_runtime(runtime, model, device)(features))
 
 
 def _agrees(runtime: str, device_name: str, tolerance: float) -> None:
+    """Raises unless a runtime's Q values are within `tolerance` of the native CPU's."""
     error = abs(_small_q(runtime, device_name) - _small_q("native", "cpu")).max()
     if not error <= tolerance:
         raise RuntimeError(f"Q values differ from the CPU's by {error:g}")

@@ -34,9 +34,10 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def session_view() -> Iterator[SessionView]:
+    """Yields a function that shows a session: a dashboard on a terminal, and otherwise a log."""
     console = Console(stderr=True)
     if not sys.stderr.isatty() or console.is_dumb_terminal:
-        yield _Lines()
+        yield _LogView()
         return
     live, drawn_s = Live(console=console, auto_refresh=False, redirect_stdout=False), 0.0
 
@@ -118,7 +119,9 @@ def _latency(health: SessionHealth) -> str:
     return f"Latency: median {found.p50_us:,.0f} us, 99th percentile {found.p99_us:,.0f} us"
 
 
-class _Lines:
+class _LogView:
+    """Logs orders and fills at a limited rate, and the session's status once a minute."""
+
     def __init__(self) -> None:
         self._room, self._seq = float(BURST_LINES), 0
         self._shown_s = self._status_s = time.monotonic()
@@ -147,9 +150,9 @@ def _described(notice: orders.OrderNotice | orders.FillNotice) -> str:
     start = f"{iso(notice.time)} {notice.symbol}"
     if isinstance(notice, orders.FillNotice):
         return f"{start} filled {_units(notice.quantity)} at {notice.price:.12g} ({notice.reason})"
-    notes = [notice.reason, "late"] if notice.late else [notice.reason]
-    notes += [] if math.isnan(notice.q_gap) else [f"Q gap {notice.q_gap:.3f}"]
+    details = [notice.reason, "late"] if notice.late else [notice.reason]
+    details += [] if math.isnan(notice.q_gap) else [f"Q gap {notice.q_gap:.3f}"]
     return (
         f"{start} {notice.order_type} order {_units(notice.quantity)} "
-        f"to {_units(notice.target)} ({', '.join(notes)})"
+        f"to {_units(notice.target)} ({', '.join(details)})"
     )

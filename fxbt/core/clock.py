@@ -9,5 +9,6 @@ EARLIEST_NS, LATEST_NS = (
 
 
 def iso(time_ns: int | np.integer) -> str:
+    """A time as ISO 8601 text in UTC, with no trailing zeros in its fraction of a second."""
     text = str(np.datetime64(int(time_ns), "ns"))
     return text.rstrip("0").removesuffix(".") + "Z"

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
+    """The root of fxbt's caches: FXBT_CACHE if it is set, or else the XDG cache folder."""
     if chosen := os.environ.get("FXBT_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fxbt"
@@ -78,6 +79,7 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes a file atomically, making its folder if need be."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file to write")
     make_folder(path.parent)

@@ -21,6 +21,8 @@ Migration = Callable[[Fields], Fields]
 
 @dataclass(frozen=True)
 class StoredFormat:
+    """One file format that fxbt writes, with the migrations from each of its older versions."""
+
     damaged: str = "is damaged"  # how a message says that a file does not fit the format
     migrations: list[Migration] = field(default_factory=list)  # the first is from version 1 to 2
 
@@ -30,6 +32,7 @@ class StoredFormat:
         return 1 + len(self.migrations)
 
     def require_readable(self, version: object, source: object) -> int:
+        """Returns `version` if this fxbt can read it, and raises FormatError otherwise."""
         if type(version) is not int or version < 1:
             raise FormatError(f"{source}: {self.damaged}: it has version {version!r}")
         if version > self.version:

@@ -43,6 +43,7 @@ _cancel: ContextVar[CancelEvent | None] = ContextVar("cancel", default=None)
 
 @contextmanager
 def monitored(progress: ProgressCallback | None, cancel: CancelEvent | None) -> Iterator[None]:
+    """Sends the progress of the enclosed code to `progress`, and lets `cancel` stop it."""
     if progress is not None and not callable(progress):
         raise TypeError("progress must be a function that takes an fxbt.Progress")
     if cancel is not None and not callable(getattr(cancel, "is_set", None)):
@@ -67,13 +68,16 @@ def raise_if_cancelled() -> None:
 
 
 def notify(progress: Progress) -> None:
-    """For a loop that has work to save first, and so asks `is_cancelled` itself."""
+    """Passes progress to the caller without checking for cancellation.
+
+    It is for a loop that has work to save first, and so asks `is_cancelled` itself.
+    """
     if callback := _callback.get():
         callback(progress)
 
 
 def report(stage: str, done: int, total: int | None, unit: str) -> None:
-    """Tells the caller, and raises CancelledError if the caller wants to stop."""
+    """Passes progress to the caller, and raises CancelledError if the caller wants to stop."""
     notify(Progress(stage, done, total, unit))
     raise_if_cancelled()
 

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Yields whether one has come. Only the main thread can hear of them."""
+    """Catches Ctrl-C and SIGTERM, and yields a function that says whether either has come.
+
+    Only the main thread receives signals, so on another the answer is always no.
+    """
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     # A handler that was set from C cannot be put back.
@@ -28,7 +31,10 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[list[int]]:
-    """Yields the signals received, and raises the first on the way out. A second is not held."""
+    """Holds back Ctrl-C or SIGTERM until the block ends, and then raises it.
+
+    It yields the list of signals received. A second signal is not held back.
+    """
     received: list[int] = []
     numbers = (
         (signal.SIGINT, signal.SIGTERM)

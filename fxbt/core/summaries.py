@@ -10,7 +10,7 @@ Wider = TypeVar("Wider", bound=Struct)
 
 
 def as_dict(summary: Struct) -> dict[str, Any]:
-    """With the fields in the order that they are declared."""
+    """A summary as plain dicts and lists, with the fields in the order they are declared."""
     return msgspec.to_builtins(summary)
 
 
