@@ -63,7 +63,7 @@ def _race(folder: Path, model: Path, bars: int, pause_s: float) -> None:
     messages = [player.message(close_ns) for close_ns in market.series.bars["close_ns"]]
 
     def heartbeat(seq: int) -> list[bytes]:
-        beat = protocol.Heartbeat(stream=1, seq=seq, market=tape.market, end=seq == bars)
+        beat = protocol.Heartbeat(stream=1, seq=seq, market=tape.description, end=seq == bars)
         return [b"SYN", protocol.encode(beat)]
 
     loops, papers = {name: _Loop() for name in ("pyzmq echo", *POLICIES)}, {}
@@ -81,7 +81,7 @@ def _race(folder: Path, model: Path, bars: int, pause_s: float) -> None:
     time.sleep(1)
 
     def run_only(running: str) -> None:
-        """One that spins would take a core from the others."""
+        """Pauses every other session, since one that spins would take a core from this one."""
         for name, paper in papers.items():
             paper.process.send_signal(signal.SIGCONT if name == running else signal.SIGSTOP)
         time.sleep(0.05)

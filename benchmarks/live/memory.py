@@ -20,7 +20,7 @@ def run(folder: Path) -> None:
     expected = fxbt.backtest(Bars(market), model=model, device="cpu").summary["ledger_sha256"]
     tape = bar_tape(market)
     server = StreamServer(
-        rig.LOOPBACK, ServerKeys(), {"SYN": Topic(DiskRetransmitBuffer(), tape.market)}, 1
+        rig.LOOPBACK, ServerKeys(), {"SYN": Topic(DiskRetransmitBuffer(), tape.description)}, 1
     )
     paper, player = rig.Paper(server.endpoint, model, folder / "paper"), Player(tape, 1)
     server.wait_for(1)
@@ -31,7 +31,7 @@ def run(folder: Path) -> None:
         for close_ns in market.series.bars["close_ns"][first:sent].tolist():
             server.send(b"SYN", player.message(close_ns))
         while server.acknowledged < sent:
-            assert paper.orders()
+            paper.orders()  # raises if the session has died
             time.sleep(0.1)
         resident_mb = int(statm.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
         print(f"  after {sent:>10,} messages: {resident_mb:.1f} MB", flush=True)

@@ -42,6 +42,8 @@ def agent(folder: Path) -> Path:
 
 
 class Paper:
+    """`fxbt paper` in a subprocess, with its log in a file beside `out`."""
+
     def __init__(self, feed: str, model: Path, out: Path, *more: str) -> None:
         self._log = out.with_suffix(".log")
         arguments = ["--feed", feed, "--model", model, "--out", out, "--exit-at-end", "--json"]

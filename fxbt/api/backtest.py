@@ -52,40 +52,70 @@ def backtest(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> Backtest:
-    """Backtest models or strategies on one account, on `data` or on replay servers."""
+    """Backtest models or strategies on one account, on `data` or on replay servers.
+
+    The result has a `summary` dict, and the DataFrames `fills`, `equity`, `trades` and
+    `interventions`. Each instrument needs a `model` or a `strategy`.
+
+    Args:
+        data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
+            result of `fxbt.load`. For several instruments, it may be a dict by symbol.
+        feed: In place of `data`, the endpoint of an `fxbt replay` for each instrument.
+        model: A run or an ONNX file, a list of them to vote, or a dict by symbol.
+        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, or a dict
+            by symbol.
+        runtime: What runs a model's network. By default it is native, where that covers the model.
+        out: A folder for the report and tables. Without it, nothing is written.
+        instrument: The symbol to use, such as NQ, or a list of them.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        device: cpu, cuda or auto.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
+    """
     layer = user_layer(listed(config), settings)
     request = MarketRequest(data, feed, instrument, layer, start, end)
-    specs = request.choose(model, strategy, runtime)
+    specs = request.strategy_specs(model, strategy, runtime)
     # With no network to run, a GPU has nothing to do in parallel.
     has_model = any(spec.space for spec in specs)
-    place = device_for(runtime, device, gains_from_gpu=has_model)
+    compute_device = device_for(runtime, device, gains_from_gpu=has_model)
     with monitored(progress, cancel), ExitStack() as stack:
-        feeds = open_feeds(request, stack, specs, [spec.columns for spec in specs])
-        contexts, strategies = [own.context for own in feeds], []
+        sources = open_feeds(request, stack, specs, [spec.columns for spec in specs])
+        contexts, strategies = [source.context for source in sources], []
         streams: list[Iterable[BarSeries]] = []
-        for spec, own in zip(specs, feeds, strict=True):
-            series = own.series() if spec.needs_history else None
-            strategies.append(spec.build(own.context, place, series, {}))
-            streams.append(own.chunks() if series is None else series.split(CHUNK_BARS))
+        for spec, source in zip(specs, sources, strict=True):
+            series = source.series() if spec.needs_history else None
+            strategies.append(spec.build(source.context, compute_device, series, {}))
+            streams.append(source.chunks() if series is None else series.split(CHUNK_BARS))
         folder, samples = output_folder(out), []
         if folder:
             samples = report_samples(specs, contexts)
-            streams = [s.watching(stream) for s, stream in zip(samples, streams, strict=True)]
+            streams = [
+                sample.watching(stream) for sample, stream in zip(samples, streams, strict=True)
+            ]
         warnings = request.announce(contexts)
-        expected_bars = max(own.client.bars for own in feeds)
+        expected_bars = max(source.client.bars for source in sources)
         # A feed says how many bars it has, but not how many of them are within a span.
-        total_bars = sum(own.client.bars for own in feeds) if request.span == Span() else None
+        total_bars = (
+            sum(source.client.bars for source in sources) if request.span == Span() else None
+        )
         streams = _reported(streams, total_bars)
-        account_device = Cpu() if device == "auto" and not _scans_in_parallel(contexts) else place
+        account_device = (
+            Cpu() if device == "auto" and not _scans_in_parallel(contexts) else compute_device
+        )
         history = run_backtest(contexts, streams, strategies, account_device, expected_bars)
 
     results = Results(history, contexts)
     figures = summarise(results, [spec.space for spec in specs])
-    for spec, own, leg in zip(specs, feeds, history.legs, strict=True):
-        caveats = spec.caveats(own.context, leg.open_ns, leg.close_ns) + spec.remarks(leg)
-        warnings += warn(own.client.warnings + caveats, own.context, len(feeds))
+    for spec, source, leg in zip(specs, sources, history.legs, strict=True):
+        caveats = spec.caveats(source.context, leg.open_ns, leg.close_ns) + spec.result_warnings(
+            leg
+        )
+        warnings += warn(source.client.warnings + caveats, source.context, len(sources))
     warnings += warn(figures.warnings)
-    run = describe_run(specs, contexts, place.name, warnings)
+    run = describe_run(specs, contexts, compute_device.name, warnings)
     summary = widened(figures, BacktestSummary, **asdict(run))
     if folder:
         write_backtest(folder, results, summary, samples)

@@ -12,7 +12,14 @@ from fxbt.model.artifact import MODEL_FILE, load_run
 def export(
     run: PathName, *, out: PathName, format: str = "onnx", precision: str = "fp32"
 ) -> Export:
-    """Write the model in the folder `run` as ONNX or a TensorRT engine, checking that it agrees."""
+    """Write a trained model as ONNX or a TensorRT engine, checking that it agrees.
+
+    Args:
+        run: A run's folder, or the result of `fxbt.train`.
+        out: The file to write.
+        format: onnx or tensorrt.
+        precision: That of the matrix products: fp32, fp16 or bf16.
+    """
     from fxbt.export.formats import exported
 
     folder, path = Path(run).expanduser(), Path(out).expanduser()

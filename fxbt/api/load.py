@@ -26,7 +26,22 @@ def load(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> Bars:
-    """Read and roll one instrument's bars, from paths or a pandas, Polars or Arrow table."""
+    """Read and roll one instrument's bars, to pass as `data` to other calls.
+
+    The result's `bars` is a DataFrame. It keeps its instrument, but not account, costs or risk
+    settings.
+
+    Args:
+        data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
+            result of `fxbt.load`.
+        instrument: The symbol to use, such as NQ.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
+    """
     request = MarketRequest(
         data, None, instrument, user_layer(listed(config), settings), start, end
     )

@@ -1,4 +1,4 @@
-"""From a user's arguments to a paper-trading session, and from its journal to its outputs."""
+"""`fxbt.paper`: set up or resume a paper-trading session, run it, and write its outputs."""
 
 import logging
 import time
@@ -78,8 +78,11 @@ class PaperRequest:
     device: str
 
 
-class _Alarms:
-    """Warnings of a feed. A replayed journal's were given at the time, and a flood is thinned."""
+class _FeedWarnings:
+    """Logs a feed's warnings, and only some of them when there is a flood.
+
+    It is off while a journal is replayed, since those warnings were given at the time.
+    """
 
     def __init__(self) -> None:
         self.is_on, self._last_s, self._in_a_row = False, 0.0, 0
@@ -115,7 +118,34 @@ def paper(
     cancel: CancelEvent | None = None,
     _show: SessionView = lambda _: None,
 ) -> Backtest:
-    """Trade a live feed on a simulated account, until it is stopped or the feed ends."""
+    """Trade a live feed on a simulated account, until it is stopped or the feed ends.
+
+    Ctrl-C or SIGTERM stops it in good order. The result is like a backtest's.
+
+    Args:
+        feed: The endpoint of a live publisher, or a list of them.
+        out: A folder for the session's journal, report and tables.
+        model: A run or an ONNX file, a list of them to vote, or a dict by symbol.
+        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, or a dict
+            by symbol.
+        runtime: What runs a model's network. By default it is native, where that covers the model.
+        resume: Go on with the session in `out`.
+        exit_at_end: Return when the feed ends, and do not wait for it to start again.
+        warm_up: Earlier data for the strategy to see first, in any form that `fxbt.backtest` takes.
+            It is not traded.
+        orders: The endpoint to publish orders and fills at. By default it is a free loopback port.
+        metrics: A port, or HOST:PORT, to serve Prometheus metrics at.
+        insecure: Allow binding beyond loopback without keys.
+        instrument: The symbol to use, such as NQ, or a list of them.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        device: cpu, cuda or auto.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it during the session stops it as Ctrl-C
+            does.
+    """
     given = PaperRequest(
         feeds=listed(feed),
         model=model,
@@ -139,19 +169,21 @@ def paper(
 
 
 def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionView) -> Backtest:
+    """Starts or resumes a session, and runs it until it ends or `stopped` returns true."""
     folder, feed = given.folder, resolve_partial(given.layer).feed
     if not given.feeds:
         raise InputError("give --feed, the endpoint of a live publisher")
     request = MarketRequest(
         None, given.feeds, given.instrument, given.layer, given.start, given.end
     )
-    keys, own_keys = ClientKeys.each(feed, len(given.feeds)), ServerKeys.of(feed, given.insecure)
+    keys = ClientKeys.each(feed, len(given.feeds))
+    own_keys = ServerKeys.of(feed, given.insecure)
     own_keys.permitted(given.orders)
     address = None if given.metrics is None else metrics_address(given.metrics, given.insecure)
     with locked(folder, "trading in", [wal.JOURNAL_FILE, wal.SNAPSHOT_FILE]):
-        earlier, size = _earlier(folder, given.resume)
+        earlier, size = _earlier_session(folder, given.resume)
         runtime = given.runtime or (earlier and earlier.runtime) or None
-        specs = request.choose(given.model, given.strategy, runtime)
+        specs = request.strategy_specs(given.model, given.strategy, runtime)
         # For one bar, a GPU takes longer to start than a CPU does to finish.
         device = device_for(runtime, given.device, gains_from_gpu=False)
         layers, span = _layers(request, specs, earlier, folder), request.span
@@ -170,22 +202,26 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             )
             if topics is None:
                 return Backtest(None, write_empty(folder, resolve_partial(layers[0]), None))
-            alarms = _Alarms()
+            feed_warnings = _FeedWarnings()
             legs = [
-                session_header.handler_for(*topic, spec, layer, span, alarms)
+                session_header.handler_for(*topic, spec, layer, span, feed_warnings)
                 for topic, spec, layer in zip(topics, specs, layers, strict=True)
             ]
             contexts = [leg.feed_spec.context for leg in legs]
             check_account(contexts)
             stream = earlier.stream if earlier else new_stream()
-            legs_setup = list(map(session_header.leg_header, legs, (m for _, m in topics), specs))
+            descriptions = [description for _, description in topics]
+            leg_headers = list(map(session_header.leg_header, legs, descriptions, specs))
             now = session_header.SessionHeader(
-                stream, runtime or "", span.start_ns, span.end_ns, legs_setup
+                stream, runtime or "", span.start_ns, span.end_ns, leg_headers
             )
             if earlier:
                 session_header.require_same(folder, earlier, now)
             tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, specs)
-            strategies = [c.build_live(h, device) for c, h in zip(specs, contexts, strict=True)]
+            strategies = [
+                spec.build_live(context, device)
+                for spec, context in zip(specs, contexts, strict=True)
+            ]
             trader = Trader(legs, strategies, stream)
             session = PaperSession(folder, title_of(specs, contexts), trader, subscriber)
             if earlier:
@@ -206,17 +242,21 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
                 log.info(f"Metrics are at http://{address[0]}:{port}/metrics")
             for leg, tape in enumerate(tapes):
                 session.warm_up(leg, tape)
-            alarms.is_on, none = True, np.zeros(0, np.int64)
+            feed_warnings.is_on = True
+            no_bars = np.zeros(0, np.int64)
             seen = trader.counters.bars + trader.counters.warm_up_bars
             for spec, context in zip(specs, contexts, strict=True):
-                warn(spec.caveats(context, none, none, seen), context, len(legs))
+                warn(spec.caveats(context, no_bars, no_bars, seen), context, len(legs))
             log.info(f"Orders and fills go out at {server.endpoint}")
             session.run(given.exit_at_end, stopped, show)
-        return _outcome(folder, session, specs, device.name, warnings)
+        return _session_result(folder, session, specs, device.name, warnings)
 
 
 def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> AuditSummary:
-    """`model` and `strategy` are needed only if they are no longer where they were."""
+    """Backtests the feed that a session's journal recorded, and compares the ledgers.
+
+    `model` and `strategy` are needed only if they are no longer where they were.
+    """
     stored, _ = session_header.read_header(folder)
     symbols = [leg.symbol for leg in stored.legs]
     if not (model or strategy):
@@ -225,19 +265,20 @@ def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> Audi
         if not all(leg.identity.models or leg.identity.strategy for leg in stored.legs):
             raise InputError(f"{folder}: was traded by a Python class; name it with --strategy")
     request = MarketRequest(None, "the journal", list(filter(None, symbols)), {}, None, None)
-    specs = request.choose(model, strategy, stored.runtime or None)
+    specs = request.strategy_specs(model, strategy, stored.runtime or None)
     span = Span(stored.start_ns, stored.end_ns)
     legs = [
-        session_header.handler_for(leg.topic, leg.market, spec, layer, span, _Alarms())
+        session_header.handler_for(leg.topic, leg.market, spec, layer, span, _FeedWarnings())
         for leg, spec, layer in zip(
             stored.legs, specs, _layers(request, specs, stored, folder), strict=True
         )
     ]
-    place = device_for(stored.runtime, device, gains_from_gpu=False)
-    return audit(folder, legs, specs, place)
+    compute_device = device_for(stored.runtime, device, gains_from_gpu=False)
+    return audit(folder, legs, specs, compute_device)
 
 
-def _earlier(folder: Path, resume: bool) -> tuple[session_header.SessionHeader | None, int]:
+def _earlier_session(folder: Path, resume: bool) -> tuple[session_header.SessionHeader | None, int]:
+    """The header of the session to resume and where it ends, or (None, 0) to start anew."""
     if not (folder / wal.JOURNAL_FILE).exists():
         return None, 0
     stored = session_header.read_header(folder)
@@ -255,7 +296,7 @@ def _layers(
     earlier: session_header.SessionHeader | None,
     folder: Path,
 ) -> list[Layer]:
-    """On a resume, what is not given again is as it was."""
+    """Each instrument's settings. On a resume, what is not given again is as it was."""
     layers = request.layers()
     if earlier is None:
         return [spec.with_settings(layer) for spec, layer in zip(specs, layers, strict=True)]
@@ -272,42 +313,41 @@ def _warm_ups(
     legs: Sequence[FeedHandler],
     specs: Sequence[StrategySpec],
 ) -> list[Tape]:
-    request, tapes = (
-        MarketRequest(given.warm_up, None, live.symbols, given.layer, None, given.start),
-        [],
-    )
+    """Reads each instrument's warm-up data, as bars like those of its feed."""
+    request = MarketRequest(given.warm_up, None, live.symbols, given.layer, None, given.start)
+    tapes = []
     for leg, spec in zip(legs, specs, strict=True):
-        info, instrument = leg.feed_spec.context.info, leg.feed_spec.context.settings.instrument
+        info = leg.feed_spec.context.info
+        instrument = leg.feed_spec.context.settings.instrument
         usual = "auto" if info.bar_ns % 10**6 else f"{info.bar_ns // 10**6}ms"
         like_the_feed = {
             "instrument.tick_size": instrument.tick_size,
             "data.bars": info.bar_spec.bars or usual,
         }
         tapes.append(bar_tape(request.market(leg.feed_spec.layer | like_the_feed, spec.columns)))
-        leg.decoder_for(tapes[-1].market, True)
+        leg.decoder_for(tapes[-1].description, True)
     return tapes
 
 
-def _outcome(
+def _session_result(
     folder: Path,
     session: PaperSession,
     specs: Sequence[StrategySpec],
     device: str,
     warnings: list[str],
 ) -> Backtest:
+    """Reads the journal back, writes the session's outputs and returns its result."""
     trader, figures = session.trader, session.figures()
     recorded = SessionHistory.read(folder, [leg.feed_spec for leg in trader.legs])
     if not recorded.legs:
         return Backtest(None, write_empty(folder, trader.contexts[0].settings, figures))
-    history, contexts = (
-        recorded.history(trader.account.terms, trader.account.legs),
-        recorded.contexts,
-    )
+    history = recorded.history(trader.account.terms, trader.account.legs)
+    contexts = recorded.contexts
     results, specs = Results(history, contexts), [specs[leg] for leg in recorded.legs]
     ledger = summarise(results, [spec.space for spec in specs])
     for spec, context, leg in zip(specs, contexts, history.legs, strict=True):
         caveats = spec.caveats(context, leg.open_ns, leg.close_ns, figures.warm_up_bars)
-        warnings += warn(caveats + spec.remarks(leg), context, len(contexts))
+        warnings += warn(caveats + spec.result_warnings(leg), context, len(contexts))
     warnings += warn(ledger.warnings + session_warnings(figures, recorded, trader))
     run = asdict(describe_run(specs, contexts, device, warnings))
     run["title"] = f"Paper trading: {run['title']}"

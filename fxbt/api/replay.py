@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ReplayRequest:
+    """The arguments of `fxbt replay`."""
+
     data: Any
     bind: str
     insecure: bool
@@ -32,7 +34,7 @@ class ReplayRequest:
     end: str | None
 
     def keys(self) -> ServerKeys:
-        """Checked before the files are read, which may take long."""
+        """The server's keys. Call it before the files are read, which may take long."""
         keys = ServerKeys.of(
             resolve_partial(user_layer(self.config, self.settings)).feed, self.insecure
         )
@@ -41,8 +43,16 @@ class ReplayRequest:
 
 
 def serve(given: ReplayRequest, say: Callable[[str], None]) -> None:
-    keys, names = given.keys(), ("instrument", "config", "settings", "start", "end")
-    market = load(given.data, **{name: getattr(given, name) for name in names})._market
+    """Serves the data to backtests until Ctrl-C or SIGTERM."""
+    keys = given.keys()
+    market = load(
+        given.data,
+        instrument=given.instrument,
+        config=given.config,
+        settings=given.settings,
+        start=given.start,
+        end=given.end,
+    )._market
     server = ReplayServer(market, given.bind, keys)
     with stop_requests() as stopped:
         say(f"Serving {len(market.series):,} bars at {server.endpoint} (Ctrl-C stops)")
@@ -56,11 +66,14 @@ def publish(
     wait_for: int | None,
     recovery: str | None,
 ) -> None:
-    keys, layer, speed = given.keys(), user_layer(given.config, given.settings), speed or 1.0
+    """Publishes the data as a live feed, at `speed` times market time."""
+    keys = given.keys()
+    layer = user_layer(given.config, given.settings)
+    speed = speed or 1.0
     request = MarketRequest(given.data, None, given.instrument, layer, given.start, given.end)
     found = tapes(request)
     replay = LiveReplay(found, given.bind, keys, recovery)
-    what = ", ".join(f"{tape.topic} ({tape.market.kind})" for tape in found)
+    what = ", ".join(f"{tape.topic} ({tape.description.kind})" for tape in found)
     pace = "as fast as it can" if speed == math.inf else f"at {speed:g} times market time"
     waiting = f", once {wait_for} have subscribed" if wait_for else ""
     with stop_requests() as stopped:
@@ -73,6 +86,7 @@ def tapes(request: MarketRequest) -> list[Tape]:
 
 
 def _tape(request: MarketRequest, layer: Layer) -> Tape:
+    """An instrument's events if they can be published as they are, and otherwise its bars."""
     market = request.market(layer, None)
     warn(market.info.warnings)
     if events := read_events(find_sources(request.items(layer)), layer):

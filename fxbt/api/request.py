@@ -43,6 +43,7 @@ BySymbol = dict[str, list[Any]]
 
 
 def listed(given: Any) -> list[Any]:
+    """An argument that may be None, one item or several, as a list."""
     if given is None:
         return []
     is_one = isinstance(given, str | PathLike) or is_table(given) or not isinstance(given, Sequence)
@@ -50,13 +51,14 @@ def listed(given: Any) -> list[Any]:
 
 
 def by_symbol(given: Any) -> BySymbol:
+    """An argument that may be a dict by symbol, as lists by symbol. "" stands for any symbol."""
     items = given.items() if isinstance(given, Mapping) else [("", given)]
     return {symbol: listed(value) for symbol, value in items if listed(value)}
 
 
 @dataclass(frozen=True)
 class InstrumentFeed:
-    """One instrument, ready to run."""
+    """One instrument's open feed, with the columns and span to read from it."""
 
     context: InstrumentContext
     client: HistoryClient
@@ -81,9 +83,9 @@ class MarketRequest:
             raise InputError("give either data files or --feed")
         self.span = Span(*parse_span(start, end, resolve_partial(layer).data.timezone))
         self.symbols: list[str] = []
-        self._name(*listed(instrument), *self._data)
+        self._add_symbols(*listed(instrument), *self._data)
 
-    def _name(self, *symbols: str) -> None:
+    def _add_symbols(self, *symbols: str) -> None:
         for symbol in symbols:
             for known in self.symbols:
                 if different_expiries(known, symbol):
@@ -94,8 +96,11 @@ class MarketRequest:
             if symbol and not any(same_instrument(symbol, known) for known in self.symbols):
                 self.symbols.append(symbol)
 
-    def choose(self, model: Any, strategy: Any, runtime: str | None) -> list[StrategySpec]:
-        """A strategy for each instrument. Models and strategies may name more instruments."""
+    def strategy_specs(self, model: Any, strategy: Any, runtime: str | None) -> list[StrategySpec]:
+        """Assigns a strategy to each instrument.
+
+        Models and strategies may name more instruments.
+        """
         strategies = by_symbol(strategy)
         files = {
             symbol: [ModelFile(Path(path).expanduser()) for path in paths]
@@ -106,19 +111,19 @@ class MarketRequest:
         if runtime not in (None, "native") and not files:
             raise InputError(f"--runtime {runtime} runs a model, and none was given")
         was_named = bool(self.symbols)
-        self._name(*files, *strategies)
+        self._add_symbols(*files, *strategies)
         loose = files.pop("", [])
         trained_on = dict.fromkeys(symbol for file in loose for symbol in file.model.symbols)
         if not was_named and (self.symbols or len(trained_on) > 1):
-            self._name(*map(instrument_of, trained_on))
+            self._add_symbols(*map(instrument_of, trained_on))
 
         specs: list[StrategySpec] = []
         unused: list[Any] = [*loose, *strategies.get("", [])]
         for symbol in self.symbols or [""]:
             is_alone = len(self.symbols) < 2
-            models = _own(files, symbol)
+            models = _given_for(files, symbol)
             models += [f for f in loose if is_alone or f.serves(symbol)]
-            rules = _own(strategies, symbol) or ([] if models else strategies.get("", []))
+            rules = _given_for(strategies, symbol) or ([] if models else strategies.get("", []))
             if not (rules or models):
                 raise InputError(f"{symbol} has no model or strategy; add --strategy {symbol}=SPEC")
             if len(rules) + bool(models) > 1:
@@ -150,10 +155,12 @@ class MarketRequest:
 
     def items(self, layer: Layer) -> list[Any]:
         """The data that was given for this instrument, or else for any."""
-        return _own(self._data, layer.get("instrument.symbol", "")) or self._data.get("", [])
+        return _given_for(self._data, layer.get("instrument.symbol", "")) or self._data.get("", [])
 
     def market(self, layer: Layer, columns: Sequence[str] | None) -> Market:
-        own, items = _own(self._data, layer.get("instrument.symbol", "")), self.items(layer)
+        """Loads the market of the instrument that `layer` names. None takes every column."""
+        own = _given_for(self._data, layer.get("instrument.symbol", ""))
+        items = self.items(layer)
         if not items:
             raise InputError(f"no data was given for {layer['instrument.symbol']}")
         loaded = [item._market for item in items if isinstance(item, Bars)]
@@ -167,7 +174,10 @@ class MarketRequest:
     def open(
         self, stack: ExitStack, layers: Sequence[Layer], columns: Sequence[Sequence[str] | None]
     ) -> list[InstrumentFeed]:
-        """Every instrument is read through ZeroMQ, from a server of our own if need be."""
+        """Opens a feed for each instrument, which `stack` closes.
+
+        Every instrument is read through ZeroMQ, from a server of our own if it was given as data.
+        """
         endpoints = self._endpoints or [
             stack.enter_context(embedded_replay(self.market(*wanted)))
             for wanted in zip(layers, columns, strict=True)
@@ -182,7 +192,7 @@ class MarketRequest:
             timeout_s = resolve_partial(layer).feed.timeout_s
             client = stack.enter_context(open_feed(endpoint, timeout_s, own))
             source = endpoint if self._endpoints else "the loaded data"
-            client.warnings += client.info.unmet(layer, source)
+            client.warnings += client.info.check_settings(layer, source)
             context = InstrumentContext(client.info, client.info.settings(layer))
             names = client.columns if wanted is None else wanted
             feeds.append(InstrumentFeed(context, client, names, self.span))
@@ -196,7 +206,7 @@ class MarketRequest:
         warnings = []
         for context in contexts:
             log.info(terms_in_force(context))
-            costs, notes = context.settings.costs, list(context.info.warnings)
+            costs, messages = context.settings.costs, list(context.info.warnings)
             has_books = context.info.bar_spec.has_books
             paid = (
                 costs.fee_per_unit
@@ -205,12 +215,12 @@ class MarketRequest:
                 or (costs.spread_ticks and not has_books)
             )
             if not (paid or any(key.startswith("costs.") for key in swept)):
-                notes.append(
+                messages.append(
                     f"costs {'beyond the spread ' if has_books else ''}are 0, "
                     "so results are better than real trading would give; "
                     "name a known contract with --instrument, or set the costs.* settings"
                 )
-            warnings += warn(notes, context, len(contexts))
+            warnings += warn(messages, context, len(contexts))
         traded = {plain_symbol(context.symbol) for context in contexts}
         for symbol in sorted(scoped_symbols(self._layer, "portfolio") - traded):
             warnings += warn([f"the settings under portfolio.{symbol} match no instrument here"])
@@ -223,6 +233,7 @@ def open_feeds(
     specs: Sequence[StrategySpec],
     columns: Sequence[Sequence[str] | None],
 ) -> list[InstrumentFeed]:
+    """Opens the request's feeds, under the settings that each strategy brings."""
     layers = [
         spec.with_settings(layer) for spec, layer in zip(specs, request.layers(), strict=True)
     ]
@@ -230,7 +241,10 @@ def open_feeds(
 
 
 def output_folder(out: PathName | None) -> Path | None:
-    """Made before the run, so that a folder that cannot be written does not waste one."""
+    """Makes the folder `out`, if one is given.
+
+    Call it before the run, so that a folder that cannot be written does not waste one.
+    """
     folder = None if out is None else Path(out).expanduser()
     if folder:
         make_folder(folder)
@@ -248,7 +262,7 @@ def describe_run(
     device: str,
     warnings: list[str],
 ) -> RunDescription:
-    """Call it after the run: it also warns of a runtime that changed any decisions."""
+    """Describes a finished run, and warns of a runtime that changed any decisions."""
     runtime = ", ".join(dict.fromkeys(spec.runtime for spec in specs if spec.space)) or "native"
     checks = [check for spec in specs for check in spec.runtime_checks()]
     differences = [runtime_difference(c, runtime) for c in checks if c.decisions_differing]
@@ -261,7 +275,7 @@ def describe_run(
     )
 
 
-def _own(items: BySymbol, symbol: str) -> list[Any]:
+def _given_for(items: BySymbol, symbol: str) -> list[Any]:
     return [
         item for key, own in items.items() if key and same_instrument(key, symbol) for item in own
     ]
@@ -270,6 +284,7 @@ def _own(items: BySymbol, symbol: str) -> list[Any]:
 def warn(
     warnings: Sequence[str], about: InstrumentContext | None = None, among: int = 1
 ) -> list[str]:
+    """Logs warnings and returns them. Each names its instrument if that is `among` several."""
     named = [f"{about.symbol}: {text}" if about and among > 1 else text for text in warnings]
     for warning in named:
         log.warning(warning)

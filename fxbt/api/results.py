@@ -40,6 +40,8 @@ class BarsSummary(Struct, frozen=True, kw_only=True):
 
 
 class _Result(Generic[Summary]):
+    """The base of all results. `summary` is the dict that --json prints."""
+
     def __init__(self, summary: Summary) -> None:
         self._summary = summary  # for fxbt's own use; users have the dict
         self.summary = as_dict(summary)
@@ -93,7 +95,7 @@ class Bars(_Result[BarsSummary]):
 
 
 class _SavedResult(_Result[Summary]):
-    """Usable as a path."""
+    """A result that was written to `path`, and can be passed wherever a path is taken."""
 
     def __init__(self, path: Path, summary: Summary) -> None:
         super().__init__(summary)
@@ -104,8 +106,11 @@ class _SavedResult(_Result[Summary]):
 
 
 class Run(_SavedResult[TrainingSummary]):
+    """A finished training run. Pass it as a `model`, or to `fxbt.export`."""
+
     @cached_property
     def history(self) -> "pd.DataFrame":
+        """A row for each validation during training."""
         return pa.Table.from_pylist(self.summary["history"]).to_pandas()
 
     def _headline(self) -> str:
@@ -116,11 +121,18 @@ class Run(_SavedResult[TrainingSummary]):
 
 
 class Export(_SavedResult["ExportSummary"]):
+    """An exported model's file."""
+
     def _headline(self) -> str:
         return wording.export_verdict(self._summary)
 
 
 class Backtest(_Result[LedgerSummary | EmptyPaperSummary]):
+    """The result of a backtest or a paper session.
+
+    docs/reference/outputs.md explains its tables.
+    """
+
     def __init__(self, results: Results | None, summary: LedgerSummary | EmptyPaperSummary) -> None:
         super().__init__(summary)
         self._found = results  # None for a paper session in which no bar closed
@@ -133,18 +145,22 @@ class Backtest(_Result[LedgerSummary | EmptyPaperSummary]):
 
     @cached_property
     def fills(self) -> "pd.DataFrame":
+        """A row for each fill."""
         return self._results.fills_table().to_pandas()
 
     @cached_property
     def equity(self) -> "pd.DataFrame":
+        """The account's position and equity at each close."""
         return self._results.equity_table().to_pandas()
 
     @cached_property
     def trades(self) -> "pd.DataFrame":
+        """A row for each round trip that has ended."""
         return self._results.trades_table().to_pandas()
 
     @cached_property
     def interventions(self) -> "pd.DataFrame":
+        """A row for each time that a limit or a risk rule overrode the strategy."""
         return self._results.interventions_table().to_pandas()
 
     def _headline(self) -> str:
@@ -160,12 +176,15 @@ class Backtest(_Result[LedgerSummary | EmptyPaperSummary]):
 
 
 class Sweep(_Result[SweepSummary]):
+    """The result of a sweep."""
+
     def __init__(self, table: pa.Table, summary: SweepSummary) -> None:
         super().__init__(summary)
         self._runs = table
 
     @cached_property
     def results(self) -> "pd.DataFrame":
+        """A row for each run, with its values from the grid and its figures."""
         return self._runs.to_pandas()
 
     def _headline(self) -> str:
@@ -177,7 +196,7 @@ class Sweep(_Result[SweepSummary]):
 
 
 class WalkForward(Backtest):
-    """Its tables are of the joined test stretches."""
+    """The result of a walk-forward test. Its tables cover the folds' test periods, joined."""
 
     _summary: WalkForwardSummary
 
@@ -194,6 +213,8 @@ class WalkForward(Backtest):
 
 
 class Tuning(_Result[TuningSummary]):
+    """The result of a search. `config` and `model` are the paths of the best settings and model."""
+
     def __init__(self, table: pa.Table, summary: TuningSummary, model: Path, config: Path) -> None:
         super().__init__(summary)
         self._trials, self.model, self.config = table, model, config

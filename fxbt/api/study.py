@@ -1,4 +1,4 @@
-"""From a user's arguments to a finished walk-forward test or search, and the files of each."""
+"""`fxbt.walkforward` and `fxbt.tune`: run a walk-forward test or a search, and write its files."""
 
 import hashlib
 import logging
@@ -48,6 +48,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StudyOptions:
+    """Where a study writes its files and runs its trainings."""
+
     folder: Path
     device: str
     jobs: int | None
@@ -69,7 +71,26 @@ def walkforward(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> WalkForward:
-    """Train on each fold's past, test on what follows, and say whether there is an edge."""
+    """Train on each fold's past, test on what follows, and say whether there is an edge.
+
+    The result is like a backtest's, over the joined test periods. It also has the DataFrame `folds`
+    and the path `model`.
+
+    Args:
+        data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
+            result of `fxbt.load`. For several instruments, it may be a dict by symbol.
+        out: A folder for the report, tables and model.
+        instrument: The symbol to use, such as NQ, or a list of them.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        device: cpu, cuda or auto.
+        jobs: How many tasks run at once. By default, one for each core or two for each GPU.
+        cluster: The address of a Ray cluster to train on.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
+    """
     layer = user_layer(listed(config), settings)
     request = TrainRequest(data, listed(instrument), layer, start, end)
     with monitored(progress, cancel):
@@ -94,7 +115,27 @@ def tune(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> Tuning:
-    """Search `space` by walk-forward tests, then test the best settings on a final span."""
+    """Search for settings by walk-forward tests, then test the best on a final span.
+
+    The result has a `summary` dict, the DataFrame `trials`, and the paths `config` and `model`.
+    This needs Optuna.
+
+    Args:
+        data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
+            result of `fxbt.load`. For several instruments, it may be a dict by symbol.
+        out: The study's folder. A study that is already there is continued.
+        space: The settings to search and their ranges, as a file or a dict.
+        instrument: The symbol to use, such as NQ, or a list of them.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        device: cpu, cuda or auto.
+        jobs: How many tasks run at once. By default, one for each core or two for each GPU.
+        cluster: The address of a Ray cluster to train on.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
+    """
     layer = user_layer(listed(config), settings)
     request = TrainRequest(data, listed(instrument), layer, start, end)
     with monitored(progress, cancel):
@@ -114,7 +155,7 @@ def _run_walkforward(request: TrainRequest, options: StudyOptions) -> WalkForwar
         walk = walk_forward(
             study_data, folds, scheduler, 1 + study_data.settings.walkforward.earlier_trials
         )
-        summary = _judged(walk, "Walk-forward test", scheduler, options.folder, warnings)
+        summary = _with_verdict(walk, "Walk-forward test", scheduler, options.folder, warnings)
         studies.write_walk(options.folder, walk, summary)
     return WalkForward(walk.results, summary, options.folder / studies.MODEL_FOLDER)
 
@@ -161,7 +202,9 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
         final = read(values := checked(best.values))
         folds = make_folds(final, [holdout_ns, int(final.closes_ns[-1])], search.bounds_ns[0])
         walk = walk_forward(final, folds, scheduler, len(study.holdout_trials))
-        holdout = _judged(walk, "Tuning", scheduler, folder, warnings + _search_warnings(study))
+        holdout = _with_verdict(
+            walk, "Tuning", scheduler, folder, warnings + _search_warnings(study)
+        )
         found = search_figures(study.trials, whole.settings.walkforward.earlier_trials)
         reasons = [verdict.search_reason(found), *holdout.reasons]
         summary = widened(
@@ -189,6 +232,7 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
 
 @contextmanager
 def _scheduler_in(options: StudyOptions) -> Iterator[Scheduler]:
+    """Locks the study's folder, and opens the scheduler that runs its trainings."""
     for folder in (options.folder, options.folder / studies.MODEL_FOLDER):
         if (folder / CHECKPOINT_FILE).exists():
             raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
@@ -215,10 +259,10 @@ def _sha256(study_data: StudyData) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
-def _judged(
+def _with_verdict(
     walk: WalkForwardTest, kind: str, scheduler: Scheduler, folder: Path, warnings: list[str]
 ) -> WalkForwardSummary:
-    """The test's figures with their verdict."""
+    """Adds a verdict, a title and warnings to a test's figures."""
     figures, reasons = walk.summary, verdict.walk_reasons(walk.summary)
     return widened(
         figures,

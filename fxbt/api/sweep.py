@@ -57,49 +57,77 @@ def sweep(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> Sweep:
-    """Backtest every combination in `grid`, whose keys are settings or strategy parameters."""
+    """Backtest every combination of some strategy parameters and settings.
+
+    The result has a `summary` dict, and the DataFrame `results` with a row for each run.
+
+    Args:
+        data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
+            result of `fxbt.load`. For several instruments, it may be a dict by symbol.
+        grid: The values to try for each key, as a list or as text like 5:50:5 (low, high and step).
+            A key is a strategy's parameter, or an account, costs, risk or policy setting.
+        model: A run or an ONNX file, a list of them to vote, or a dict by symbol.
+        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, or a dict
+            by symbol.
+        runtime: What runs a model's network. By default it is native, where that covers the model.
+        out: A folder for the report and table. Without it, nothing is written.
+        instrument: The symbol to use, such as NQ, or a list of them.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        device: cpu, cuda or auto.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
+    """
     values, layer = parse_grid(grid), user_layer(listed(config), settings)
     request = MarketRequest(data, None, instrument, layer, start, end)
-    specs, place = request.choose(model, strategy, runtime), device_for(runtime, device)
+    specs = request.strategy_specs(model, strategy, runtime)
+    compute_device = device_for(runtime, device)
     outer, inner = strategy_keys(values, specs)
     with monitored(progress, cancel):
         with ExitStack() as stack:
             feeds = open_feeds(request, stack, specs, [spec.columns_for(values) for spec in specs])
-            contexts, series = [feed.context for feed in feeds], [feed.series() for feed in feeds]
+            contexts = [feed.context for feed in feeds]
+            series = [feed.series() for feed in feeds]
         folder = output_folder(out)
         warnings = request.announce(contexts, list(values))
         for spec, feed, chunk in zip(specs, feeds, series, strict=True):
             caveats = spec.caveats(feed.context, chunk.bars["open_ns"], chunk.bars["close_ns"])
             warnings += warn(feed.client.warnings + caveats, feed.context, len(feeds))
-        groups = variant_groups(values, specs, contexts, series, place)
-        table, figures = run_sweep(contexts, series, values, outer + inner, groups, place)
+        groups = variant_groups(values, specs, contexts, series, compute_device)
+        table, figures = run_sweep(contexts, series, values, outer + inner, groups, compute_device)
 
     warnings += warn(figures.warnings)
-    run = describe_run(specs, contexts, place.name, warnings)
+    run = describe_run(specs, contexts, compute_device.name, warnings)
     summary = widened(figures, SweepSummary, **asdict(run))
     if folder:
         best = None
         if summary.best:
             row = int(np.nanargmax(table["sharpe"].to_numpy()))
-            best = _run_of(combination(values, row), specs, contexts, series, place)
+            best = _rerun(combination(values, row), specs, contexts, series, compute_device)
         write_sweep(folder, table, summary, contexts, best)
     return Sweep(table, summary)
 
 
-def _run_of(
+def _rerun(
     values: Mapping[str, Any],
     specs: Sequence[StrategySpec],
     contexts: Sequence[InstrumentContext],
     series: Sequence[BarSeries],
     device: Device,
 ) -> BacktestView:
-    """One run of a sweep again, with its whole history."""
-    contexts = [h.with_settings({k: v for k, v in values.items() if "." in k}) for h in contexts]
+    """Backtests one run of a sweep again, to get its whole history for the report."""
+    settings = {key: value for key, value in values.items() if "." in key}
+    contexts = [context.with_settings(settings) for context in contexts]
     strategies = [
         spec.build(context, device, bars, {k: values[k] for k in spec.parameters if k in values})
         for spec, context, bars in zip(specs, contexts, series, strict=True)
     ]
     samples = report_samples(specs, contexts)
-    streams = [g.watching(s.split(CHUNK_BARS)) for g, s in zip(samples, series, strict=True)]
+    streams = [
+        sample.watching(bars.split(CHUNK_BARS))
+        for sample, bars in zip(samples, series, strict=True)
+    ]
     results = Results(run_backtest(contexts, streams, strategies, Cpu()), contexts)
     return BacktestView(results, summarise(results, [spec.space for spec in specs]), samples)

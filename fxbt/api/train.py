@@ -1,4 +1,4 @@
-"""From a user's arguments to a finished run: its data, its record, its trainer and its report."""
+"""`fxbt.train`: read the data, record the run's manifest, train an agent and write its report."""
 
 import logging
 from collections.abc import Sequence
@@ -48,7 +48,10 @@ class TrainRequest:
     end: str | None
 
     def resuming(self, earlier: RunManifest) -> "TrainRequest":
-        """What is not given again is as it was, even where a later fxbt has other defaults."""
+        """The request for resuming a run.
+
+        What is not given again is as it was, even where a later fxbt has other defaults.
+        """
         layer = earlier.layer | self.layer
         return TrainRequest(
             self.data,
@@ -80,12 +83,32 @@ def train(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> Run:
-    """Train an agent on `data` and save it in the folder `out`, or go on with the run there."""
+    """Train an agent on `data` and save it in a folder, or go on with the run there.
+
+    The result has a `summary` dict and the DataFrame `history`, and can be passed as a `model`.
+
+    Args:
+        data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
+            result of `fxbt.load`. For several instruments, it may be a dict by symbol.
+        out: The run's folder.
+        instrument: The symbol to use, such as NQ, or a list of them.
+        config: A preset's name or a TOML file of settings, or a list of them.
+        settings: Settings that override `config`, nested or with dotted keys.
+        start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
+            2023-06-01T14:30.
+        device: cpu, cuda or auto.
+        seed: Short for the setting train.seed.
+        resume: Go on from the checkpoint in `out`. Settings that are not given again stay as they
+            were.
+        progress: A function that is called with an `fxbt.Progress` as the work goes on.
+        cancel: A `threading.Event` or the like. Setting it saves a checkpoint, and then raises
+            `fxbt.CancelledError`.
+    """
     seeded = {**(settings or {}), **({} if seed is None else {"train.seed": seed})}
-    layer, place = user_layer(listed(config), seeded), pick_device(device)
+    layer, compute_device = user_layer(listed(config), seeded), pick_device(device)
     request = TrainRequest(data, listed(instrument), layer, start, end)
     with monitored(progress, cancel):
-        return _run_training(request, Path(out).expanduser(), place, resume)
+        return _run_training(request, Path(out).expanduser(), compute_device, resume)
 
 
 def _run_training(request: TrainRequest, folder: Path, device: Device, resume: bool) -> Run:
@@ -100,7 +123,8 @@ def _run_training(request: TrainRequest, folder: Path, device: Device, resume: b
             size = 0 if train.buffer or not earlier else earlier.learning["train.buffer"]
             sized = {"train.buffer": size or buffer_size(train, device)}
             contexts = [context.with_settings(sized) for context in contexts]
-        dataset, manifest = split(contexts, series), _manifest(request, contexts, series, device)
+        dataset = split(contexts, series)
+        manifest = _manifest(request, contexts, series, device)
         warnings = markets.announce(contexts) + warn(warnings + dataset.warnings)
         with run_folder.locked(folder):
             # Read again, as another process may have been here since.
@@ -116,7 +140,8 @@ def _run_training(request: TrainRequest, folder: Path, device: Device, resume: b
             done = f"from update {trainer.state.update:,} " if trainer.state.update else ""
             log.info("Training %son %s, with the profile %s.", done, device.name, train.profile)
             trainer.run()
-            summary, exposures = trainer.summary(), ActionSpace.of(dataset.settings).exposures
+            summary = trainer.summary()
+            exposures = ActionSpace.of(dataset.settings).exposures
             readings = msgspec.to_builtins(trainer.state.readings)
             page = training_page(summary, readings, contexts, exposures)
             write_bytes(folder / REPORT_FILE, page.encode(errors="replace"))
@@ -132,8 +157,8 @@ def read_markets(
     with ExitStack() as stack:
         columns = [input_columns(resolve_partial(layer).features) for layer in layers]
         feeds = request.open(stack, layers, columns)
-        offered = [feed.client.columns for feed in feeds]
-        common = [name for name in offered[0] if all(name in own for own in offered)]
+        available = [feed.client.columns for feed in feeds]
+        common = [name for name in available[0] if all(name in own for own in available)]
         contexts = [feed.context.with_resolved_auto(common) for feed in feeds]
         series = [
             replace(feed, columns=input_columns(context.settings.features)).series()
@@ -150,6 +175,7 @@ def _manifest(
     series: Sequence[BarSeries],
     device: Device,
 ) -> RunManifest:
+    """Records the run's arguments, resolved settings and data, for a resume to compare."""
     settings = {
         context.settings.instrument.symbol: {
             key: value_of(context.settings, key) for key in setting_types()

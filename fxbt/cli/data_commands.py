@@ -28,23 +28,24 @@ def inspect(
 ) -> None:
     """Describe the files in DATA as fxbt reads them, before rolls or resampling."""
     from fxbt.configs.layers import user_layer
+    from fxbt.core.summaries import as_dict
     from fxbt.data.ingest.inspection import inspect_files
     from fxbt.data.readers.sources import find_sources
 
     if len(instrument) > 1:
         raise click.UsageError("inspect takes one --instrument, or none for all")
     named = {"instrument.symbol": instrument[0]} if instrument else {}
-    facts = inspect_files(find_sources(data), user_layer(config, settings | named))
+    summary = inspect_files(find_sources(data), user_layer(config, settings | named))
     if as_json:
-        return say_json(facts)
-    for warning in facts.pop("warnings"):
+        return say_json(as_dict(summary))
+    for warning in summary.warnings:
         complain("warning", warning)
-    symbols = facts["symbols"]
-    facts["symbols"] = ", ".join(symbols[:10]) + f" and {len(symbols) - 10} more" * (
-        len(symbols) > 10
-    )
-    facts |= facts.pop("counts")
-    say_table({name: "none" if value in (None, "") else value for name, value in facts.items()})
+    symbols = ", ".join(summary.symbols[:10])
+    if len(summary.symbols) > 10:
+        symbols += f" and {len(summary.symbols) - 10} more"
+    rows = as_dict(summary) | {"symbols": symbols} | summary.counts
+    del rows["counts"], rows["warnings"]
+    say_table({name: "none" if value in (None, "") else value for name, value in rows.items()})
 
 
 @data.command()
@@ -67,7 +68,8 @@ def prepare(out: Path | None, as_json: bool, **arguments: Any) -> None:
     from fxbt.report.wording import span_covered
 
     loaded = fxbt.load(**arguments)
-    market, layer = loaded._market, user_layer(arguments["config"], arguments["settings"])
+    market = loaded._market
+    layer = user_layer(arguments["config"], arguments["settings"])
     context = InstrumentContext(market.info, market.info.settings(layer))
     features = context.with_resolved_auto(list(market.series.extra)).settings.features
     if out:
@@ -93,26 +95,28 @@ def cache(context: click.Context, as_json: bool) -> None:
 @options.as_json
 def list_cache(as_json: bool) -> None:
     """Show each entry, the most recently used first."""
+    from fxbt.core.summaries import as_dict
     from fxbt.data.ingest.cache import list_entries
 
     listed = list_entries()
     if as_json:
-        return say_json(listed)
-    total_mb = sum(entry["bytes"] for entry in listed["entries"]) / 1e6
-    say(f"{len(listed['entries']):,} entries, {total_mb:,.1f} MB, in {listed['folder']}", bold=True)
-    for entry in listed["entries"]:
-        size = f"{entry['bytes'] / 1e6:9,.1f} MB {entry['rows']:12,} bars"
-        say(f"  {entry['last_used']} {size}  {entry['made_from']} {entry['bars']}".rstrip())
+        return say_json(as_dict(listed))
+    total_mb = sum(entry.bytes for entry in listed.entries) / 1e6
+    say(f"{len(listed.entries):,} entries, {total_mb:,.1f} MB, in {listed.folder}", bold=True)
+    for entry in listed.entries:
+        size = f"{entry.bytes / 1e6:9,.1f} MB {entry.rows:12,} bars"
+        say(f"  {entry.last_used} {size}  {entry.made_from} {entry.bars}".rstrip())
 
 
 @cache.command("clear")
 @options.as_json
 def clear_cache(as_json: bool) -> None:
     """Delete every entry. Each is rebuilt when it is next needed."""
+    from fxbt.core.summaries import as_dict
     from fxbt.data.ingest.cache import clear_entries
 
     cleared = clear_entries()
     if as_json:
-        return say_json(cleared)
-    total_mb = cleared["bytes"] / 1e6
-    say(f"Removed {cleared['removed']:,} entries, {total_mb:,.1f} MB, from {cleared['folder']}")
+        return say_json(as_dict(cleared))
+    total_mb = cleared.bytes / 1e6
+    say(f"Removed {cleared.removed:,} entries, {total_mb:,.1f} MB, from {cleared.folder}")

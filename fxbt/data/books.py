@@ -1,4 +1,7 @@
-"""What an order meets in each bar: in prices as files are read, and then in ticks."""
+"""Order books, one for each bar: what an order sent at the previous close would meet.
+
+Readers give them in prices (RAW_BOOK), and the simulator takes them in ticks (BOOK).
+"""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -22,7 +25,7 @@ RAW_BOOK = np.dtype(
     ]
 )
 RAW_BOOK_NUMBERS = RAW_BOOK.itemsize // 8
-# Times these, a higher price is a more eager one for both parties.
+# A price times its side's sign is higher the more aggressive it is, for buyers and sellers alike.
 SIDES = np.array([1, -1])
 _LEVEL_SIDES = np.repeat(SIDES, BOOK_DEPTH)
 BEST = slice(None, None, BOOK_DEPTH)
@@ -31,7 +34,10 @@ _SNAP_BARS = 4096
 
 
 def quoted_bars(rows: RawBars) -> RawBars:
-    """Bars of the mid, from bid bars in time order and the ask bars that are stated beside them."""
+    """Combines bid bars and ask bars into mid-price bars, each with a one-level book.
+
+    `rows` are the bids, in time order, and the asks are in `rows.stated`.
+    """
     bids, asks = rows.prices, rows.stated["asks"].T
     absent = np.isnan(asks)
     refuse(
@@ -51,19 +57,21 @@ def quoted_bars(rows: RawBars) -> RawBars:
         prices=(bids + asks) / 2,
         extra=rows.extra | {"book_bid": bids[3], "book_ask": asks[3]},
         stated={"books": books},
-        format_info=rows.format_info.made(BarSpec(price="mid", latency_ms=0.0)),
+        format_info=rows.format_info.with_bar_spec(BarSpec(price="mid", latency_ms=0.0)),
     )
 
 
 def quoted_prices(books: Records) -> Floats:
-    """These show the tick, which mids and trades inside the spread do not."""
+    """The quoted prices to infer a tick from. Mids and trades inside the spread would mislead."""
     columns = [books["level_price"][:, at] for at in (0, 1, BOOK_DEPTH, BOOK_DEPTH + 1)]
     prices = np.concatenate([np.unique(c) for c in (*columns, books["touch"], books["offered"])])
     return prices[np.isfinite(prices)]
 
 
 def snap_books(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]:
-    """The books in ticks, and which had a level off the grid.
+    """Converts books from prices to ticks.
+
+    The books in ticks, and which had a level off the grid.
 
     Books are most of a market's memory, so the result overwrites `raw` unless that is read-only.
     """
@@ -76,7 +84,7 @@ def snap_books(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]
 
 
 def _snapped(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]:
-    """Rounding never favours an order."""
+    """Converts one block of books to ticks. Rounding never favours an order."""
     books = np.zeros(len(raw), BOOK)
     eager, off_grid = floored(raw["level_price"] * _LEVEL_SIDES, tick)
     shown = (np.abs(eager) < MAX_TICKS) & (raw["level_size"] > 0)
@@ -104,7 +112,7 @@ def _snapped(raw: Records, tick: Fraction, depth: int) -> tuple[Records, Mask]:
 
 
 def priced_books(books: Records, tick: Fraction) -> Records:
-    """The inverse of `snap_books`."""
+    """Converts books from ticks back to prices: the inverse of `snap_books`."""
     raw, crossed = np.empty(len(books), RAW_BOOK), books["crossed_ticks"]
     raw["touch"] = scaled(books["touch_ticks"], tick)
     raw["level_size"], raw["spare_size"] = books["level_size"], books["spare_size"]

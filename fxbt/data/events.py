@@ -1,4 +1,4 @@
-"""Trades, quotes and orders, a batch at a time."""
+"""Market events (trades, quotes and changes to a book), held a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ ORDER_ACTIONS = "TACMR"
 
 
 class EventCapabilities(NamedTuple):
-    """What a file of events can tell."""
+    """What a source of events contains, which decides the bars and features that it can give."""
 
     kind: str  # trades, quotes, book or other
     depth: int = 0  # levels of the book, shown or rebuilt
@@ -30,7 +30,9 @@ class EventCapabilities(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
-    form: EventCapabilities
+    """A batch of events, with the levels of the book that each one shows."""
+
+    capabilities: EventCapabilities
     records: Records  # of EVENT
     levels: Floats  # [events, bids and asks, levels shown, price and size]
     symbols: list[str]  # by each record's `symbol`. A name may come twice
@@ -47,10 +49,12 @@ class Events:
 
 
 def no_levels(count: int) -> Floats:
+    """The `levels` of `count` events that show no book."""
     return np.empty((count, 2, 0, 2))
 
 
 def joined_events(parts: Sequence[Events]) -> Events:
+    """Concatenates batches. Levels that a shallower batch lacks are NaN."""
     records = stacked([np.ascontiguousarray(part.records) for part in parts]).copy()
     levels = np.full((len(records), 2, max(part.levels.shape[2] for part in parts), 2), np.nan)
     symbols: list[str] = []
@@ -60,23 +64,27 @@ def joined_events(parts: Sequence[Events]) -> Events:
         records["symbol"][own] += len(symbols)
         levels[own, :, : part.levels.shape[2]] = part.levels
         symbols += part.symbols
-    return Events(parts[0].form, records, levels, symbols)
+    return Events(parts[0].capabilities, records, levels, symbols)
 
 
 def runs_backward(events: Events) -> bool:
+    """Whether the events mostly run from newest to oldest."""
     steps_ns = np.diff(events.time_ns)
     return bool(np.count_nonzero(steps_ns < 0) > np.count_nonzero(steps_ns > 0))
 
 
 def in_time_order(events: Events) -> Events:
-    """A file that runs newest first has the events of one moment reversed too."""
+    """Sorts events by time. A file that runs newest first has its ties reversed too."""
     if runs_backward(events):
         events = events.take(slice(None, None, -1))
     return events.take(np.argsort(events.time_ns, kind="stable"))
 
 
 def merged(trades: Iterator[Events], books: Iterator[Events]) -> Iterator[Events]:
-    """Two streams as one. At equal times the trade is first, as it is what changed the book."""
+    """Merges a stream of trades and a stream of books by time.
+
+    At equal times the trade is first, as it is what changed the book.
+    """
     traded, shown = next(trades, None), next(books, None)
     while traded is not None and shown is not None:
         # Running maxima, so that jitter leaves each stream in its own order.

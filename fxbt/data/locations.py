@@ -1,4 +1,7 @@
-"""Where a row came from, as one integer. It holds no path, so it survives a file's renaming."""
+"""Origins: the source and line that a row came from, packed into one integer.
+
+An origin holds the source's index and not its path, so it survives a file's renaming.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +11,7 @@ _NUMBER_BITS = 40
 
 
 def first_origin(source: int, unit: str = "line") -> int:
-    """Add a line's number, counted from 1. As it is, it stands for the whole source."""
+    """The origin that stands for a whole source. Add a line's number, from 1, to get a row's."""
     return (source * len(_UNITS) + _UNITS.index(unit)) << _NUMBER_BITS
 
 
@@ -17,6 +20,7 @@ def source_of(origin: int) -> int:
 
 
 def place(sources: Sequence[str], origin: int) -> str:
+    """An origin as text for a message, such as `bars.csv, line 12`."""
     kind, number = divmod(origin, 1 << _NUMBER_BITS)
     name = sources[source_of(origin)]
     return f"{name}, {_UNITS[kind % len(_UNITS)]} {number}" if number else name
@@ -29,10 +33,10 @@ class DataWarning(NamedTuple):
     origin: int | None = None
 
 
-def worded(remarks: Sequence[DataWarning], sources: Sequence[str]) -> list[str]:
-    """A folder of like files gives each remark once."""
+def format_warnings(warnings: Sequence[DataWarning], sources: Sequence[str]) -> list[str]:
+    """The warnings as sentences that say where. One that many files share is given once."""
     about: dict[str, list[int]] = {}
-    for text, origin in dict.fromkeys(remarks):
+    for text, origin in dict.fromkeys(warnings):
         about.setdefault(text, []).extend([] if origin is None else [origin])
     lines = []
     for text, origins in about.items():

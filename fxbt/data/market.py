@@ -22,7 +22,7 @@ CHUNK_BARS = 65_536
 
 @dataclass(frozen=True)
 class Span:
-    """Bars that open at or after the start and before the end."""
+    """A range of time. It selects the bars that open at or after the start and before the end."""
 
     start_ns: int = EARLIEST_NS
     end_ns: int = LATEST_NS
@@ -60,13 +60,13 @@ class BarSeries:
 
 
 def bar_kind(rule: str, bar_ns: int) -> str:
-    """Equal for like bars, whether a file gave them or fxbt made them."""
+    """A label for a kind of bar, which is the same whether a file gave it or fxbt built it."""
     return f"{bar_ns / 1e9:g} s" if BarSpec(rule).is_by_time else rule
 
 
 @dataclass(frozen=True)
 class MarketInfo:
-    """What the bars are. A feed sends this first."""
+    """Describes a market's bars: their instrument, contracts and length. A feed sends it first."""
 
     instrument: Instrument
     known_contract: str  # whose typical costs apply; "" if none
@@ -80,7 +80,7 @@ class MarketInfo:
         return bar_kind(self.bar_spec.bars, self.bar_ns)
 
     def settings(self, layer: Layer) -> Settings:
-        """The market's own settings under those that the model and the user chose."""
+        """Resolves the settings: those in `layer` override the contract's and the market's own."""
         symbol = layer.get("instrument.symbol") or self.instrument.symbol
         named = symbols.known_contract(layer.get("instrument.symbol", ""), "", layer)
         return resolve(
@@ -92,8 +92,12 @@ class MarketInfo:
             scoped(layer, "portfolio", symbol),
         )
 
-    def unmet(self, layer: Layer, source: str) -> list[str]:
-        """Warnings of data settings that these bars were not made with. Other bars are an error."""
+    def check_settings(self, layer: Layer, source: str) -> list[str]:
+        """Checks that these bars are the ones that `layer` asks for.
+
+        Another instrument, expiry or kind of bar is an error. It returns warnings of other data
+        settings that the bars were not made with.
+        """
         served, symbol = self.instrument.symbol, layer.get("instrument.symbol", "")
         if served and symbol and not symbols.same_instrument(served, symbol):
             raise InputError(f"{source}: has no bars of {symbol}, only of {served}")
@@ -125,5 +129,7 @@ class MarketInfo:
 
 @dataclass(frozen=True)
 class Market:
+    """One instrument's whole series of bars, with its description."""
+
     info: MarketInfo
     series: BarSeries

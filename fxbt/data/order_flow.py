@@ -33,15 +33,18 @@ _NEEDS = {
 
 
 def measures_for(features: Iterable[str]) -> list[str]:
+    """The columns that these order-flow features read."""
     needed = {name for feature in features if feature != "auto" for name in _NEEDS[feature][0]}
     return [name for name in MEASURES if name in needed]
 
 
 def features_from(columns: Collection[str]) -> tuple[str, ...]:
+    """The order-flow features that can be computed from these columns."""
     return tuple(name for name in FLOW_FEATURES if set(_NEEDS[name][0]) <= set(columns))
 
 
 def require_measures(wanted: Collection[str], columns: Collection[str], source: str) -> None:
+    """Raises if a `wanted` measure is not in `columns`, naming the features that need it."""
     missing = set(wanted) - set(columns)
     lacking = {
         name: need
@@ -55,19 +58,24 @@ def require_measures(wanted: Collection[str], columns: Collection[str], source: 
         )
 
 
-def measured(built: Records, watched: Records, form: EventCapabilities) -> dict[str, Floats]:
-    """Only what this form of data can show, so that no measure is zero for lack of data."""
+def measured(
+    built: Records, samples: Records, capabilities: EventCapabilities
+) -> dict[str, Floats]:
+    """Each bar's order-flow measures, as columns by name.
+
+    Only those that this kind of data can show are given, so that none is zero for lack of data.
+    """
     columns: dict[str, Floats] = {}
-    if form.depth:
-        columns |= zip(_TOUCH, watched["best"].T, strict=True)
-    if form.depth and form.has_level_sizes:
-        columns |= zip(_SIZES, watched["best_size"].T, strict=True)
-        columns["flow_ofi"] = watched["ofi"]
-        if form.depth > 1:
-            columns |= zip(_DEPTHS, watched["depth"].T, strict=True)
-            columns |= zip(_REACHES, watched["reach"].T, strict=True)
-            columns["flow_deep_ofi"] = watched["deep_ofi"]
-    if form.has_trade_sizes:
+    if capabilities.depth:
+        columns |= zip(_TOUCH, samples["best"].T, strict=True)
+    if capabilities.depth and capabilities.has_level_sizes:
+        columns |= zip(_SIZES, samples["best_size"].T, strict=True)
+        columns["flow_ofi"] = samples["ofi"]
+        if capabilities.depth > 1:
+            columns |= zip(_DEPTHS, samples["depth"].T, strict=True)
+            columns |= zip(_REACHES, samples["reach"].T, strict=True)
+            columns["flow_deep_ofi"] = samples["deep_ofi"]
+    if capabilities.has_trade_sizes:
         columns |= zip(_TRADES, (built["bought"], built["sold"]), strict=True)
     # A level with no size stated was taken to be endless.
     return {name: np.where(np.isfinite(values), values, np.nan) for name, values in columns.items()}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
@@ -36,20 +37,22 @@ class BarSpec(Struct, frozen=True):
 
 
 class FormatInfo(Struct, frozen=True):
-    """What a format says about all its bars. Most say nothing."""
+    """What a file's format says about all its bars. Most formats say nothing."""
 
     bar_ns: int | None = None
     stamp: str | None = None
-    bar_spec: BarSpec = BarSpec()
+    bar_spec: BarSpec = msgspec.field(default=BarSpec(), name="making")
     depth: int = 0  # the levels that its books can show
     known_contract: str = ""
 
-    def made(self, bar_spec: BarSpec) -> "FormatInfo":
+    def with_bar_spec(self, bar_spec: BarSpec) -> "FormatInfo":
         return structs.replace(self, bar_spec=bar_spec)
 
 
 @dataclass(frozen=True)
 class RawBars:
+    """A table of bars as they were read, in which each row remembers where it came from."""
+
     stamp_ns: Ints
     prices: Floats  # [4, rows], in the order of PRICES
     volume: Floats  # NaN where the file has none
@@ -64,7 +67,7 @@ class RawBars:
     stated: dict[str, NDArray[Any]] = field(default_factory=dict)
     # The instrument settings that the files themselves give, by symbol.
     specs: dict[str, Layer] = field(default_factory=dict)
-    remarks: list[DataWarning] = field(default_factory=list)
+    warnings: list[DataWarning] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.stamp_ns)
@@ -94,26 +97,29 @@ class RawBars:
         return (high < self.prices.max(axis=0)) | (low > self.prices.min(axis=0))
 
     def warn(self, flagged: Mask, what: str) -> int:
+        """Counts the flagged bars and, if there are any, adds the warning "N of M bars `what`"."""
         if count := int(np.count_nonzero(flagged)):
             text = f"{count:,} of {len(self):,} bars {what}"
-            self.remarks.append(DataWarning(text, int(self.origins[np.argmax(flagged)])))
+            self.warnings.append(DataWarning(text, int(self.origins[np.argmax(flagged)])))
         return count
 
 
 def refuse(flagged: Mask, locate: Locate, cause: Callable[[int], str]) -> None:
-    """Raise for the first flagged row, if there is one."""
+    """Raises InputError for the first flagged row, if there is one, saying where and why."""
     if flagged.any():
         row = int(np.argmax(flagged))
         raise InputError(f"{locate(row)}: {cause(row)}")
 
 
 def commonest_gap_ns(stamp_ns: Ints) -> int | None:
+    """The most frequent step between distinct times, or None if there is only one time."""
     gaps_ns = np.diff(np.sort(stamp_ns, kind="stable"))
     lengths_ns, counts = np.unique(gaps_ns[gaps_ns > 0], return_counts=True)
     return int(lengths_ns[counts.argmax()]) if len(counts) else None
 
 
 def joined(parts: Sequence[RawBars]) -> RawBars:
+    """Concatenates tables of like bars. An extra column is kept only if all of them have it."""
     first = parts[0]
     if len(parts) == 1:
         return first
@@ -149,5 +155,5 @@ def joined(parts: Sequence[RawBars]) -> RawBars:
         timed.format_info,
         {name: np.concatenate([part.stated[name] for part in parts]) for name in first.stated},
         {symbol: spec for part in parts for symbol, spec in part.specs.items()},
-        [remark for part in parts for remark in part.remarks],
+        [warning for part in parts for warning in part.warnings],
     )

@@ -62,7 +62,8 @@ class SessionClock:
     def at(self, time_ns: int) -> tuple[int, int]:
         if not self._found[1] <= time_ns < self._until_ns:
             day, start_ns = (int(v[0]) for v in sessions(self._session, np.array([time_ns])))
-            self._found, self._until_ns = (day, start_ns), _start_ns(self._session, day + 1)
+            self._found = (day, start_ns)
+            self._until_ns = _start_ns(self._session, day + 1)
         return self._found
 
 
@@ -88,12 +89,18 @@ def period_starts(session: SessionName, length_ns: int, time_ns: Ints) -> Ints:
 
 
 def session_length_ns(session: SessionName) -> int:
-    """Clocks change on Sunday mornings, when no session that follows them is open."""
+    """The length of a session, which never varies.
+
+    Clocks change on Sunday mornings, when no session that follows them is open.
+    """
     return HOURS[session].length_h * 3600 * SECOND_NS
 
 
 def nominal_bars_per_year(session: SessionName, bar_ns: int) -> float:
-    """From the calendar, not the data, since sizing may not know how many bars are to come."""
+    """How many bars a year has by the calendar.
+
+    The data is not used, since sizing may not know how many bars are to come.
+    """
     if bar_ns > DAY_NS:
         return HOURS["utc"].days_per_year * DAY_NS / bar_ns
     return HOURS[session].days_per_year * max(1, session_length_ns(session) / bar_ns)

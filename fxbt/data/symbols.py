@@ -20,10 +20,12 @@ _FRONT = r"([A-Z0-9]+)(?:=F|\.FUT)|([A-Z0-9]+)\d!|[/@]([A-Z0-9]+)"
 
 
 def is_outright(symbol: str) -> bool:
+    """Whether a symbol names one expiry of a future, as NQH3 does."""
     return re.fullmatch(_OUTRIGHT, symbol) is not None
 
 
 def is_continuous(symbol: str) -> bool:
+    """Whether a symbol is one of Databento's continuous contracts, such as NQ.v.0."""
     return re.fullmatch(_CONTINUOUS, symbol) is not None
 
 
@@ -52,7 +54,7 @@ def same_instrument(first: str, second: str) -> bool:
 
 
 def different_expiries(first: str, second: str) -> bool:
-    """NQ may mean NQH3, but NQM3 does not."""
+    """Whether two symbols are different expiries of one future. NQ may mean NQH3, but NQM3 not."""
     both = is_outright(first.upper()) and is_outright(second.upper())
     return both and same_instrument(first, second) and not same_symbol(first, second)
 
@@ -70,7 +72,7 @@ def known_contract(wanted: str, found: str, user: Layer) -> str:
 
 
 def spec_of(symbol: str, specs: Mapping[str, Layer]) -> Layer:
-    """What definitions say of this contract, or else of another expiry of it."""
+    """The settings that the files' definitions give this contract, or else another expiry of it."""
     alike = (spec for name, spec in specs.items() if symbol and same_instrument(name, symbol))
     return specs.get(symbol) or next(alike, {})
 
@@ -78,7 +80,11 @@ def spec_of(symbol: str, specs: Mapping[str, Layer]) -> Layer:
 def identified(
     user: Layer, found: str, specs: Mapping[str, Layer], otherwise: str = ""
 ) -> tuple[str, Layer]:
-    """The known contract, and the user's settings over its own over the files' definitions."""
+    """Identifies the market that a file calls `found`. Returns its known contract and settings.
+
+    The user's settings override the known contract's, which override the files' definitions.
+    `otherwise` is the known contract to use if the names suggest none.
+    """
     wanted = user.get("instrument.symbol", "")
     known = known_contract(wanted, found, user) or otherwise
     layer = spec_of(found, specs) | contract_layer(known, user) | user
@@ -86,7 +92,10 @@ def identified(
 
 
 def expiry_months(symbol: str, time_ns: Ints) -> Ints:
-    """Months since 1970. NQH3 is the next March that ends in 3, so the name recurs each decade."""
+    """The expiry that a symbol means at each time, in months since 1970.
+
+    NQH3 is the next March of a year that ends in 3, so the name recurs each decade.
+    """
     match = re.fullmatch(_OUTRIGHT, symbol)
     assert match
     years = time_ns.astype("M8[ns]").astype("M8[Y]").astype(np.int64) + 1970
@@ -114,9 +123,12 @@ def select_instrument(
 def chosen_symbols(
     symbols: Sequence[str], wanted: str, source: str, must_be_named: bool = False
 ) -> list[str]:
+    """The symbols that belong to `wanted`, or to the only instrument there is. Otherwise raises."""
     names = {symbol: instrument_of(symbol) for symbol in symbols if not is_spread(symbol)}
     found = sorted(set(names.values()))
-    listed = ", ".join(repr(name) for name in found[:8]) + ", ..." * (len(found) > 8)
+    listed = ", ".join(repr(name) for name in found[:8])
+    if len(found) > 8:
+        listed += ", ..."
     if not found:
         raise InputError(f"{source}: holds only spreads, which fxbt does not trade")
     kept = [

@@ -17,7 +17,7 @@ def synthetic_bars(count: int, seed: int, edge: float) -> pa.Table:
     The column `decoy` looks just like it and predicts nothing.
     """
     random = np.random.default_rng(seed)
-    signal, decoy = _wandering(random, count), _wandering(random, count)
+    signal, decoy = _autoregressive(random, count), _autoregressive(random, count)
     steps = random.normal(0, PATH_POINTS**-0.5, (count, PATH_POINTS))
     steps[1:, 1:] += edge * signal[:-1, None] / (PATH_POINTS - 1)
     path = np.rint(80_000 + SIGMA_TICKS * steps.cumsum()).reshape(steps.shape) * TICK_SIZE
@@ -36,7 +36,7 @@ def synthetic_bars(count: int, seed: int, edge: float) -> pa.Table:
     )
 
 
-def _wandering(random: np.random.Generator, count: int) -> Floats:
+def _autoregressive(random: np.random.Generator, count: int) -> Floats:
     """An autoregressive series of unit variance."""
     decay = SIGNAL_MEMORY ** np.arange(400)
     return np.convolve(random.normal(size=count + 399), decay / np.linalg.norm(decay), "valid")

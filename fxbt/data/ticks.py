@@ -1,4 +1,4 @@
-"""Between prices and integer ticks."""
+"""Converts between prices and whole ticks, and infers a tick size from prices."""
 
 import math
 from fractions import Fraction
@@ -13,7 +13,10 @@ MAX_DIGITS = 12
 
 
 def scaled(counts: Ints, unit: Fraction) -> Floats:
-    """counts x unit. Dividing last gives 1.17035, where multiplying gives 1.1703500000000002."""
+    """Multiplies counts by a unit such as a tick or a lot.
+
+    Dividing last gives 1.17035, where multiplying gives 1.1703500000000002.
+    """
     product = np.multiply(counts, float(unit.numerator), dtype=np.float64)
     return product if unit.denominator == 1 else product / float(unit.denominator)
 
@@ -50,6 +53,7 @@ def infer_tick(prices: Floats) -> float:
 
 
 def _decimals(values: Floats, tolerance: float, most: int) -> int | None:
+    """The fewest decimal places, up to `most`, that write every value, or None."""
     for decimals in range(most + 1):
         counts = values * 10**decimals
         if np.all(np.abs(counts - np.rint(counts)) <= tolerance * counts):

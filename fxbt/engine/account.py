@@ -28,7 +28,10 @@ class InstrumentContext:
         return InstrumentContext(self.info, changed(self.settings, values))
 
     def with_resolved_auto(self, columns: Sequence[str]) -> "InstrumentContext":
-        """With what `auto` came to on this data, so that a model can ask for the same again."""
+        """Replaces each `auto` setting with its value on this data, which has these `columns`.
+
+        A model stores the result, so that it can ask for the same bars and features again.
+        """
         bar_spec, values = self.info.bar_spec, dict[str, object]()
         if self.settings.features.order_flow == ("auto",):
             values["features.order_flow"] = features_from(columns)
@@ -37,7 +40,7 @@ class InstrumentContext:
         if bar_spec.latency_ms:
             values["data.latency_ms"] = bar_spec.latency_ms
         if bar_spec.price == "mid" and "flow_bought" in columns:
-            values["data.price"] = "mid"  # with trades at hand, that was a choice
+            values["data.price"] = "mid"  # with trades at hand, the user must have asked for mids
         return self.with_settings(values)
 
     def require_volume(self, has_volume: bool) -> None:
@@ -46,14 +49,16 @@ class InstrumentContext:
 
 
 def account_session(contexts: Sequence[InstrumentContext]) -> SessionName:
-    """What a day is for the account: its instruments' session if they share one."""
+    """The session that defines the account's day: its instruments' if they share one, else UTC."""
     kinds = {context.settings.instrument.session for context in contexts}
     return kinds.pop() if len(kinds) == 1 else "utc"
 
 
 def check_account(contexts: Sequence[InstrumentContext]) -> None:
+    """Raises unless the instruments agree on their currency and on account-wide settings."""
     priced = [context for context in contexts if context.settings.instrument.currency]
-    for key, members in (("instrument.currency", priced), *((k, contexts) for k in ACCOUNT_WIDE)):
+    must_agree = [("instrument.currency", priced)] + [(key, list(contexts)) for key in ACCOUNT_WIDE]
+    for key, members in must_agree:
         values = {context.symbol: value_of(context.settings, key) for context in members}
         if len(set(values.values())) > 1:
             listed = ", ".join(f"{symbol} has {value}" for symbol, value in values.items())
@@ -61,11 +66,13 @@ def check_account(contexts: Sequence[InstrumentContext]) -> None:
 
 
 def account_records(contexts: Sequence[InstrumentContext]) -> tuple[Records, Records]:
-    """Each instrument's terms and limits."""
-    all_terms, all_limits = stacked([terms(context.settings) for context in contexts]), []
+    """The kernels' Terms (prices and costs) and Limits (risk rules), for each instrument."""
+    all_terms = stacked([terms(context.settings) for context in contexts])
+    all_limits = []
     for context, money_per_halftick in zip(contexts, all_terms["money_per_halftick"], strict=True):
         settings, bar_ns = context.settings, context.info.bar_ns
-        session, lead_ns = settings.instrument.session, settings.risk.flatten_minutes * 60 * 10**9
+        session = settings.instrument.session
+        lead_ns = settings.risk.flatten_minutes * 60 * 10**9
         if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(session):
             raise InputError(f"risk.flatten_minutes leaves no bar of {context.symbol} to trade in")
         risk = settings.risk

@@ -32,7 +32,10 @@ def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[list[BarSeries]]
 def batch_of(
     contexts: Sequence[InstrumentContext], chunks: Sequence[BarSeries], by_session: bool = True
 ) -> BarBatch:
-    """Fills only what the scan will read. `by_session` says whether a rule looks at sessions."""
+    """Lays out one chunk for each instrument as the simulator's input, in order of close time.
+
+    It fills only what the scan will read. `by_session` says whether a rule looks at sessions.
+    """
     parts = [chunk.bars for chunk in chunks]
     bars, counts = stacked(parts), [len(part) for part in parts]
     rows, books = np.zeros(len(bars), ROW), np.zeros(0, BOOK)

@@ -1,4 +1,4 @@
-"""The engine's loop: for each chunk, decide and then step."""
+"""The backtest's loop: for each chunk of bars, ask the strategies and then step the account."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,13 +21,15 @@ from fxbt.kernels.sim.decisions import Decisions
 
 
 class Strategy(Protocol):
+    """Anything that turns bars into decisions."""
+
     def decide(self, chunk: BarSeries) -> Decisions:
         """Called once for each chunk, in order. A bar's decision may use no later bar."""
 
 
 @dataclass(frozen=True)
 class LegHistory:
-    """One entry for each of an instrument's bars."""
+    """The history of one leg, which is one instrument of the account. Arrays go by its bars."""
 
     open_ns: Ints
     close_ns: Ints
@@ -54,21 +56,22 @@ class History:
 
 
 class BuyAndHoldBaseline:
-    """The part of a history that no strategy changes. It is kept up on a thread of its own."""
+    """The buy-and-hold equity, and the rest of a history that no strategy changes.
+
+    A backtest updates it on a thread of its own.
+    """
 
     def __init__(self, contexts: Sequence[InstrumentContext], expected_bars: int) -> None:
         # The baseline pays the same costs and rolls, because it goes through the same step.
-        self._baseline = Backtester(Cpu(), *account_records(list(map(_unrestricted, contexts))))
-        self.closes, self.legs = (
-            ColumnBuffer(expected_bars),
-            [ColumnBuffer(expected_bars) for _ in contexts],
-        )
+        self._account = Backtester(Cpu(), *account_records(list(map(_unrestricted, contexts))))
+        self.closes = ColumnBuffer(expected_bars)
+        self.legs = [ColumnBuffer(expected_bars) for _ in contexts]
         self.has_volume, self.rolls = [False] * len(contexts), [0] * len(contexts)
         self._contracts = [np.zeros(0, np.int64)] * len(contexts)
 
     def add(self, batch: BarBatch, chunks: Sequence[BarSeries]) -> None:
-        held = self._baseline.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
-        columns = {"held_equity": held.marks["equity"][batch.closing]}
+        held = self._account.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
+        columns = {"equity": held.marks["equity"][batch.closing]}
         if len(chunks) > 1:
             columns["open_ns"], columns["close_ns"] = close_times(batch)
         self.closes.extend(columns)
@@ -92,14 +95,17 @@ def run_backtest(
     expected_bars: int = 0,
     imposed: Records | None = None,
 ) -> History:
-    """`device` keeps the account. `expected_bars` is a guess that only saves time and memory.
+    """Runs one strategy for each instrument over its stream of bars, on one account.
 
-    `imposed` repeats what paper trading did: a cause for each bar, in the order that they close.
+    `device` keeps the account. `expected_bars` is a guess that only saves time and memory.
+    `imposed` repeats what blocked paper trading, such as the kill switch: it has a cause for each
+    bar, in the order that they close.
     """
     terms, limits = account_records(contexts)
     account = Backtester(device, terms, limits, takes_imposed=imposed is not None)
-    market = BuyAndHoldBaseline(contexts, expected_bars)
-    closes, by_leg = ColumnBuffer(expected_bars), [ColumnBuffer(expected_bars) for _ in contexts]
+    baseline = BuyAndHoldBaseline(contexts, expected_bars)
+    closes = ColumnBuffer(expected_bars)
+    by_leg = [ColumnBuffer(expected_bars) for _ in contexts]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
     with ThreadPoolExecutor(1) as helper:
@@ -108,7 +114,7 @@ def run_backtest(
             batch = batch_of(contexts, chunks, by_session)
             if imposed is not None:
                 batch.rows["imposed"], imposed = np.split(imposed, [len(batch.rows)])
-            earlier, added = added, helper.submit(market.add, batch, chunks)
+            earlier, added = added, helper.submit(baseline.add, batch, chunks)
             decisions = [
                 strategy.decide(chunk) if len(chunk) else None
                 for strategy, chunk in zip(strategies, chunks, strict=True)
@@ -122,7 +128,7 @@ def run_backtest(
                 columns.extend({name: values[own] for name, values in marks.items()})
             earlier.result()
         added.result()
-    for context, seen in zip(contexts, market.has_volume, strict=True):
+    for context, seen in zip(contexts, baseline.has_volume, strict=True):
         context.require_volume(seen)
     legs = [
         LegHistory(
@@ -133,13 +139,13 @@ def run_backtest(
             own["chosen"].view(ACTION),
             rolls,
         )
-        for times, own, rolls in zip(market.legs, by_leg, market.rolls, strict=True)
+        for times, own, rolls in zip(baseline.legs, by_leg, baseline.rolls, strict=True)
     ]
     fills, fill_legs, interventions = (stacked(parts) for parts in zip(*events, strict=True))
     return History(
-        *market.close_times(),
+        *baseline.close_times(),
         closes["equity"],
-        market.closes["held_equity"],
+        baseline.closes["equity"],
         legs,
         fills,
         fill_legs,
@@ -150,5 +156,6 @@ def run_backtest(
 
 
 def _unrestricted(context: InstrumentContext) -> InstrumentContext:
+    """The same instrument with no risk rules and no margin, for the baseline."""
     no_margin = {"account.margin_per_unit": 0, "account.margin_rate": 0}
     return context.with_settings(section_layer(risk=RiskSettings()) | no_margin)

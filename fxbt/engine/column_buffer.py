@@ -11,7 +11,10 @@ MAX_RESERVED_ROWS = 1 << 25
 
 
 class ColumnBuffer:
-    """With the rows known beforehand, each is written once and no memory is held twice."""
+    """Named arrays that grow together.
+
+    If the rows are known beforehand, each is written once and no memory is held twice.
+    """
 
     def __init__(self, expected_rows: int) -> None:
         self._room, self._rows = min(expected_rows, MAX_RESERVED_ROWS), 0

@@ -1,5 +1,8 @@
-"""How much of the best Sharpe ratio is left after allowing for the search (Bailey and Lopez de
-Prado, 2014). Ratios here are per period, not annual, and a normal kurtosis is 3."""
+"""The deflated Sharpe ratio (Bailey and Lopez de Prado, 2014).
+
+It says how much of the best ratio is left after allowing for the search that found it. Ratios here
+are per period, not annual, and a normal kurtosis is 3.
+"""
 
 import math
 from statistics import NormalDist
@@ -8,7 +11,7 @@ EULER_GAMMA = 0.5772156649015329
 
 
 def expected_best_sharpe(trials: int, variance: float) -> float:
-    """Of `trials` strategies with no edge, whose ratios have this variance."""
+    """The expected best ratio of `trials` strategies with no edge, whose ratios have `variance`."""
     if trials == 1:
         return 0.0
     quantile = NormalDist().inv_cdf

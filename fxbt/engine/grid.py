@@ -16,7 +16,10 @@ Grid = dict[str, list[Any]]
 
 
 def parse_grid(given: Mapping[str, Any]) -> Grid:
-    """Keys with a dot are settings; others are the strategy's own parameters."""
+    """Checks a user's grid, and expands its ranges and comma-separated lists.
+
+    Keys with a dot are settings; others are the strategy's own parameters.
+    """
     if not given:
         raise InputError("a sweep needs a grid, such as --grid fast=5:50:5")
     grid: Grid = {}
@@ -61,7 +64,7 @@ def parameter_value(value: Any) -> Any:
 
 
 def _range(key: str, text: str) -> list[str]:
-    """In decimal, so that 0.1:0.3:0.1 ends on 0.3."""
+    """Expands LO:HI:STEP. It counts in decimal, so that 0.1:0.3:0.1 ends on 0.3."""
     try:
         low, high, step = map(Decimal, text.split(":"))
         count = int((high - low) // step) + 1 if step > 0 and low <= high else 0

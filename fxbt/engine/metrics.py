@@ -24,7 +24,8 @@ def drawdowns(equity: Floats) -> Floats:
 def max_drawdown(equity: Floats) -> float:
     """The largest of `drawdowns`. Only blocks whose range allows it are looked into."""
     firsts = np.arange(0, len(equity), BLOCK_CLOSES)
-    lows, peaks = np.minimum.reduceat(equity, firsts), np.maximum.reduceat(equity, firsts)
+    lows = np.minimum.reduceat(equity, firsts)
+    peaks = np.maximum.reduceat(equity, firsts)
     peaks = np.maximum.accumulate(np.r_[equity[0], peaks])
     largest = float(np.max(1 - lows / peaks[:-1]))
     # A block that sets a new peak may also fall from it.
@@ -52,13 +53,16 @@ def period_ends(open_ns: Ints, contexts: Sequence[InstrumentContext]) -> tuple[I
 
 
 def period_returns(equity: Floats, ends: Ints) -> Floats:
-    """Empty if the account was ever wiped out: a return on nothing means nothing."""
+    """The return of each period that `ends` marks.
+
+    It is empty if the account was ever wiped out, since a return on nothing has no meaning.
+    """
     points = equity[np.r_[0, ends]] if equity.min() > 0 else equity[:1]
     return points[1:] / points[:-1] - 1
 
 
 def run_stats_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: int) -> Records:
-    """What a sweep's kernel keeps as it goes, worked out from a whole history instead."""
+    """The RunStats that a sweep's kernel keeps as it goes, worked out from a whole history."""
     mean = returns.mean() if len(returns) else 0.0
     return record(
         "RunStats",
@@ -78,7 +82,8 @@ def run_stats_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: i
 
 def leg_money(legs: Records, terms: Records) -> dict[str, Floats]:
     """Profit and each kind of cost, for every leg."""
-    money, notional = terms["money_per_halftick"], legs["ledger.traded_notional"].astype(float)
+    money = terms["money_per_halftick"]
+    notional = legs["ledger.traded_notional"].astype(float)
     fees = legs["ledger.traded_lots"] * terms["fee_per_lot"] + notional * terms["fee_per_notional"]
     costs = {
         "spread_cost": legs["ledger.spread_paid_halfticks"] * money,
@@ -95,6 +100,7 @@ def leg_money(legs: Records, terms: Records) -> dict[str, Floats]:
 
 
 def period_sharpe(all_stats: Records) -> Floats:
+    """Each run's Sharpe ratio per period, not annualised."""
     with np.errstate(all="ignore"):
         deviation = np.sqrt(all_stats["m2"] / (all_stats["periods"] - 1))
         defined = (all_stats["periods"] > 1) & (all_stats["ruined"] == 0) & (deviation > ROUNDING)
@@ -104,7 +110,7 @@ def period_sharpe(all_stats: Records) -> Floats:
 def figures(
     all_stats: Records, legs: Records, terms: Records, cash: Floats, closes: int, per_year: float
 ) -> dict[str, Records]:
-    """One entry for each run. `legs` and `terms` are [runs, legs]."""
+    """A summary's figures, with one entry for each run. `legs` and `terms` are [runs, legs]."""
     # Added in the kernel's order, so that the last bit matches the equity curve.
     money = {name: np.cumsum(values, 1)[:, -1] for name, values in leg_money(legs, terms).items()}
     notional, sharpe = money.pop("traded_notional"), period_sharpe(all_stats)
@@ -143,6 +149,6 @@ def tail_losses(returns: Floats) -> tuple[float, float]:
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as JSON holds it."""
+    """A NumPy scalar as a Python value for JSON, with None for NaN or infinity."""
     value = value.item() if hasattr(value, "item") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

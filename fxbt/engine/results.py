@@ -18,6 +18,8 @@ _UTC_NS = pa.timestamp("ns", "UTC")
 
 
 class Results:
+    """Converts a History from ticks and lots to prices and units, and makes its tables."""
+
     def __init__(self, history: History, contexts: Sequence[InstrumentContext]) -> None:
         self.history, self.contexts = history, contexts
         instruments = [context.settings.instrument for context in contexts]
@@ -38,11 +40,16 @@ class Results:
 
     @property
     def _symbols(self) -> pa.Array:
-        """Made late, since the first Arrow array imports pandas, which a summary does not need."""
+        """The instruments' symbols.
+
+        They are made late, since the first Arrow array imports pandas, which a summary does not
+        need.
+        """
         return pa.array([context.symbol for context in self.contexts])
 
     def fills_table(self) -> pa.Table:
-        fills, names = self.history.fills, [context.info.contracts for context in self.contexts]
+        fills = self.history.fills
+        names = [context.info.contracts for context in self.contexts]
         firsts = np.cumsum([0, *map(len, names)])
         contracts = pa.array([name for listed in names for name in listed])
         has_books = any(context.info.bar_spec.has_books for context in self.contexts)
@@ -112,19 +119,21 @@ class Results:
         ).sort_by("timestamp")
 
     def ledger_sha256(self) -> str:
-        """Over the reported values, so it does not depend on how the ledger holds them."""
+        """A hash of the fills, positions and equity, by which two runs are shown to be equal.
+
+        It is taken over the reported values, so it does not depend on how the ledger holds them.
+        """
         history, fills = self.history, self.history.fills
         order = np.argsort(fills["open_ns"], kind="stable")
         of_fills = [fills["open_ns"], self._quantity, self._price, fills["fee"]]
         of_fills += [fills["liquidity"], fills["reason"]]
         digest = hashlib.sha256(np.array([len(fills), len(history.equity)], "<i8").tobytes())
-        for column in (
-            *(values[order] for values in of_fills),
-            *(history.close_ns, *self.positions, history.equity),
-        ):
+        of_closes = [history.close_ns, *self.positions, history.equity]
+        for column in [values[order] for values in of_fills] + of_closes:
             digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
         return digest.hexdigest()
 
 
 def _in_units(counts: Ints, legs: Records, units: Sequence[Fraction]) -> Floats:
+    """Scales each count by the unit of its own leg."""
     return np.select([legs == leg for leg in range(len(units))], [scaled(counts, u) for u in units])

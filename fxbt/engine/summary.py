@@ -24,6 +24,7 @@ def outcome(fills: int, net_pnl: float) -> Outcome:
 
 
 def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSummary:
+    """Summarises a backtest. `spaces` has each leg's action space, or None if it has no agent."""
     # Hashing takes as long as all the rest, so it runs beside it.
     with ThreadPoolExecutor(1) as helper:
         digest, figures = helper.submit(results.ledger_sha256), _figures(results, spaces)
@@ -33,7 +34,9 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerS
 
 def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSummary:
     history, contexts = results.history, results.contexts
-    equity, fills, cash = history.equity, history.fills, contexts[0].settings.account.cash
+    equity = history.equity
+    fills = history.fills
+    cash = contexts[0].settings.account.cash
     ends, per_year = metrics.period_ends(history.open_ns, contexts)
     returns = metrics.period_returns(equity, ends)
     run_stats = metrics.run_stats_of(
@@ -130,7 +133,10 @@ def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
 
 
 def _action_shares(leg: LegHistory, space: ActionSpace | None) -> dict[str, dict[str, float]]:
-    """Exposure is a share of bars; order of orders sent; urgency of those with a price."""
+    """How often each action was chosen or, with no agent, how often each side was held.
+
+    Exposure is a share of bars, order a share of orders sent, and urgency of those with a price.
+    """
     if space is None:
         lots = leg.position_lots
         sides = {"short": lots < 0, "flat": lots == 0, "long": lots > 0}

@@ -16,6 +16,8 @@ Outcome = Literal["flat", "profit", "loss", "even"]
 
 
 class InstrumentSummary(Struct, frozen=True, kw_only=True):
+    """One instrument's part of a LedgerSummary."""
+
     bars: int
     rolls: int
     fills: int
@@ -91,6 +93,8 @@ class RunDescription(Struct, frozen=True, kw_only=True):
 
 
 class BacktestSummary(LedgerSummary, frozen=True, kw_only=True):
+    """The summary of `fxbt backtest`: the ledger's figures and the RunDescription."""
+
     title: str
     device: str
     runtime: str
@@ -98,6 +102,8 @@ class BacktestSummary(LedgerSummary, frozen=True, kw_only=True):
 
 
 class SweepFigures(Struct, frozen=True, kw_only=True):
+    """What the engine finds in a sweep as a whole."""
+
     version: int = SWEEP_VERSION
     start: str
     end: str
@@ -112,6 +118,8 @@ class SweepFigures(Struct, frozen=True, kw_only=True):
 
 
 class SweepSummary(SweepFigures, frozen=True, kw_only=True):
+    """The summary of `fxbt sweep`: its figures and the RunDescription."""
+
     title: str
     device: str
     runtime: str

@@ -37,7 +37,7 @@ class Variants:
 
 
 def combinations(grid: Grid, keys: Sequence[str]) -> list[dict[str, Any]]:
-    """The last key varies fastest."""
+    """Every combination of the grid's values for `keys`. The last key varies fastest."""
     product = itertools.product(*(grid[key] for key in keys))
     return [dict(zip(keys, values, strict=True)) for values in product]
 
@@ -55,7 +55,10 @@ def run_sweep(
     groups: Iterable[Variants],
     device: Device,
 ) -> tuple[pa.Table, SweepFigures]:
-    """A row for each run, and a summary. `groups` covers the combinations of `strategy_keys`."""
+    """Runs every combination in `grid`. Returns a table with a row for each, and a summary.
+
+    `groups` covers the combinations of `strategy_keys`, in order.
+    """
     has_volume, records = [bool(chunk.bars["volume"].any()) for chunk in series], []
     for values in combinations(grid, setting_keys(grid)):
         tried = [context.with_settings(values) for context in contexts]
@@ -140,10 +143,8 @@ def _best_run(
     best = int(np.nanargmax(sharpes))
     run_stats = all_stats[best]
     periods, variance = run_stats["periods"], run_stats["m2"] / run_stats["periods"]
-    skew, kurtosis = (
-        run_stats["m3"] / periods / variance**1.5,
-        run_stats["m4"] / periods / variance**2,
-    )
+    skew = run_stats["m3"] / periods / variance**1.5
+    kurtosis = run_stats["m4"] / periods / variance**2
     # With a single ratio to go by, its spread is taken to be that of a strategy with no edge.
     spread = float(defined.var(ddof=1)) if len(defined) > 1 else 1 / (periods - 1)
     luck = expected_best_sharpe(len(sharpes), spread)

@@ -45,15 +45,14 @@ class WireError(ValueError):
 
 
 def checked_books(frame: memoryview) -> Records:
+    """Decodes a frame of books, and raises WireError for any that a kernel could not trust."""
     books = np.frombuffer(frame, WIRE_BOOK).astype(BOOK, copy=False)
     for name in WIRE_BOOK.names or ():
         lowest, highest = (-MAX_TICKS, MAX_TICKS) if name.endswith("_ticks") else (0, np.inf)
         if not lowest <= books[name].min() <= books[name].max() <= highest:
             raise WireError(f"a book whose {name} is out of range")
-    (bid, ask), (has_bid, has_ask) = (
-        books["level_ticks"][:, BEST].T,
-        books["level_size"][:, BEST].T > 0,
-    )
+    bid, ask = books["level_ticks"][:, BEST].T
+    has_bid, has_ask = books["level_size"][:, BEST].T > 0
     if np.any((has_bid != has_ask) | (has_bid & (bid > ask))):
         raise WireError("a book that is crossed or has one side")
     return books

@@ -16,7 +16,10 @@ _Z85_KEY = r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}"
 
 
 def write_keys(stem: Path) -> tuple[Path, Path]:
-    """The public file and the secret one. Neither may exist, as a lost key locks its owner out."""
+    """Writes a new pair of keys, and returns the public file and the secret one.
+
+    Neither may exist already, as a lost key locks its owner out.
+    """
     public, secret = (key.decode() for key in zmq.curve_keypair())
     public_path, secret_path = (Path(f"{stem}{end}") for end in (PUBLIC_SUFFIX, SECRET_SUFFIX))
     for path in (public_path, secret_path):
@@ -42,13 +45,13 @@ def write_keys(stem: Path) -> tuple[Path, Path]:
 
 
 def own_keys(name: str) -> tuple[bytes, bytes]:
-    """Public and secret."""
+    """Reads a secret key's file, and returns the public key and the secret one."""
     secret = _key(Path(name).expanduser(), "secret")
     return zmq.curve_public(secret), secret
 
 
 def public_keys(names: Iterable[str]) -> list[bytes]:
-    """Each name is a file, or a folder of them."""
+    """Reads public keys. Each name is a file, or a folder of them."""
     keys = []
     for path in (Path(name).expanduser() for name in names):
         files = sorted(path.glob(f"*{PUBLIC_SUFFIX}")) if path.is_dir() else [path]

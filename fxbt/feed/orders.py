@@ -1,4 +1,7 @@
-"""The messages of the orders topic, which a broker bridge reads. docs/guides/paper.md specifies them."""
+"""The messages of the orders topic, which a broker bridge reads.
+
+docs/guides/paper.md specifies them.
+"""
 
 from msgspec import Struct
 
@@ -6,12 +9,16 @@ TOPIC = b"orders"
 
 
 class Notice(Struct, tag_field="type"):
+    """The fields that every message of the orders topic has."""
+
     version: int
     stream: int
     seq: int
 
 
 class OrderNotice(Notice, tag="order"):
+    """An order that was decided at a bar's close."""
+
     time: int
     symbol: str
     quantity: float
@@ -25,6 +32,8 @@ class OrderNotice(Notice, tag="order"):
 
 
 class FillNotice(Notice, tag="fill"):
+    """A fill on the simulated account."""
+
     time: int
     symbol: str
     quantity: float
@@ -35,4 +44,6 @@ class FillNotice(Notice, tag="fill"):
 
 
 class StatusNotice(Notice, tag="status"):
+    """A change in what blocks new risk. `blocked` is None once nothing does."""
+
     blocked: str | None

@@ -46,7 +46,7 @@ class ClientKeys:
 
     @classmethod
     def each(cls, feed: FeedSettings, count: int) -> list[Self]:
-        """For each of `count` servers."""
+        """Reads the keys that the settings name, for each of `count` servers."""
         if not feed.server_key:
             if feed.key and not feed.clients:
                 raise InputError("feed.key needs feed.server_key, the public key of the feed")
@@ -70,7 +70,7 @@ class ClientKeys:
 
 @dataclass(frozen=True)
 class ServerKeys:
-    """Who may connect. With no keys, whoever can reach the socket."""
+    """A server's secret key and the clients it admits. With no keys, anyone may connect."""
 
     secret: bytes = b""
     clients: frozenset[bytes] = frozenset()
@@ -88,7 +88,7 @@ class ServerKeys:
         return cls(own_keys(feed.key)[1], frozenset(public_keys(feed.clients)))
 
     def permitted(self, endpoint: str) -> str:
-        """The endpoint as ZeroMQ takes it, if it may be bound."""
+        """Returns the endpoint as ZeroMQ takes it, or raises if it may not be bound."""
         scheme, _, address = endpoint.partition("://")
         if scheme in ("ipc", "inproc"):
             return endpoint
@@ -120,7 +120,10 @@ class AuthenticatedBinder:
             self._guard.start()
 
     def callback(self, domain: str, key: bytes) -> bool:
-        """The authenticator's question. A refused client tries again, so few are logged."""
+        """Tells ZeroMQ's authenticator whether to admit a key.
+
+        A refused client tries again, so only some refusals are logged.
+        """
         if key not in self._keys.clients:
             self._refused += 1
             if self._refused.bit_count() == 1:
@@ -128,7 +131,7 @@ class AuthenticatedBinder:
         return key in self._keys.clients
 
     def bind(self, kind: int, endpoint: str, max_frame_bytes: int, **options: int) -> Socket:
-        """`options` are ZeroMQ's, in lower case."""
+        """Makes and binds a socket. `options` are ZeroMQ's socket options, in lower case."""
         endpoint = self._keys.permitted(endpoint)
         socket = new_socket(kind, endpoint, max_frame_bytes, self._context)
         self._sockets.append(socket)

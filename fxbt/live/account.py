@@ -1,4 +1,4 @@
-"""The backtest's scan, run for one close at a time on buffers that are made once."""
+"""The paper account: the backtest's kernel, run one close at a time on buffers made once."""
 
 import math
 import struct
@@ -47,6 +47,8 @@ _BAR = struct.Struct(f"{BAR.itemsize}s")
 
 
 class CloseResult(Struct, gc=False):
+    """What the account did at one close."""
+
     steps: list[Step]
     journaled: bytes  # the steps, as the journal holds them
     fills: list[tuple[int, memoryview]]  # each one's leg and bytes, valid until the next close
@@ -58,7 +60,7 @@ def _raw(array: Records) -> memoryview:
 
 @dataclass(slots=True)
 class _LegBuffers:
-    """A leg's part of the buffers."""
+    """One instrument's views into the account's buffers, with its strategy and session clock."""
 
     runner: StrategyRunner
     bar: memoryview
@@ -71,6 +73,8 @@ class _LegBuffers:
 
 
 class LiveAccount:
+    """Asks the strategies and steps the ledger, with the same results as a backtest."""
+
     def __init__(
         self,
         contexts: Sequence[InstrumentContext],
@@ -79,7 +83,7 @@ class LiveAccount:
     ) -> None:
         count, (self.terms, limits) = len(contexts), account_records(contexts)
         bars, books, rows = (np.zeros(count, kind) for kind in (BAR, BOOK, ROW))
-        sources, answers, arrays = _laid_out(strategies)
+        sources, answers, arrays = _allocate_sources(strategies)
         runners = [
             runner_for(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             for leg, strategy in enumerate(strategies)
@@ -90,10 +94,8 @@ class LiveAccount:
         marks = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
         room = (4 + BOOK_DEPTH) * count
         chosen, fills = np.zeros(count, ACTION), np.zeros(room, FILL)
-        fill_legs, interventions = (
-            np.zeros(room, FILL_LEG),
-            np.zeros(5 * count, DTYPES["Intervention"]),
-        )
+        fill_legs = np.zeros(room, FILL_LEG)
+        interventions = np.zeros(5 * count, DTYPES["Intervention"])
         counts = record("Counts")
         self._scans = [
             _cpu.bound_backtest_rows(
@@ -109,7 +111,7 @@ class LiveAccount:
         ]
         self._rows = [_raw(rows[row : row + 1]) for row in range(count)]
         self._actions = [_raw(chosen[row : row + 1]) for row in range(count)]
-        self._fills, self._notes, self._counts = map(_raw, (fills, interventions, counts))
+        self._fills, self._interventions, self._counts = map(_raw, (fills, interventions, counts))
         self._chosen, self._fill_legs = chosen.view(np.uint32).data, fill_legs.data
         self._positions, self._pnls, self._equities = (mark.data for mark in marks)
         self._by_session = has_session_rules(limits)
@@ -188,8 +190,9 @@ class LiveAccount:
             journaled += STEP_PACKER.pack(*astuple(step)) + bar.row
         if not (fill_count or intervention_count):
             return CloseResult(steps, journaled, [])
-        fills, fill_legs = self._fills[: fill_count * FILL.itemsize], self._fill_legs[:fill_count]
-        interventions = self._notes[: intervention_count * INTERVENTION.itemsize]
+        fills = self._fills[: fill_count * FILL.itemsize]
+        fill_legs = self._fill_legs[:fill_count]
+        interventions = self._interventions[: intervention_count * INTERVENTION.itemsize]
         return CloseResult(
             steps,
             b"".join((journaled, fills, fill_legs, interventions)),
@@ -203,8 +206,14 @@ class LiveAccount:
         _raw(self.legs)[:], _raw(self._account)[:] = saved
 
 
-def _laid_out(strategies: Sequence[LiveStrategy]) -> tuple[Records, list[Records], list[Records]]:
-    """The plans, each leg's part of the sources, and the exposures, table and trails."""
+def _allocate_sources(
+    strategies: Sequence[LiveStrategy],
+) -> tuple[Records, list[Records], list[Records]]:
+    """Allocates the arrays from which the kernel reads the strategies' decisions.
+
+    Returns each leg's DecisionSource, each leg's slice to write its decisions to, and the three
+    arrays: exposures, actions and rolling statistics.
+    """
     sources, rooms = zip(*(strategy.one_bar_source() for strategy in strategies), strict=True)
     arrays = [
         np.zeros(1 + sum(len(room) for room in rooms if room.dtype == kind), kind)

@@ -15,9 +15,7 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.live.history import SessionHistory, chunk_of, row_record
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import WARM_UP, FeedHandler
-from fxbt.live.summary import (
-    AuditSummary,
-)
+from fxbt.live.summary import AuditSummary
 from fxbt.live.trader import next_closing, take_record
 from fxbt.strategies.spec import StrategySpec
 
@@ -25,6 +23,10 @@ from fxbt.strategies.spec import StrategySpec
 def audit(
     folder: Path, legs: Sequence[FeedHandler], specs: Sequence[StrategySpec], device: Device
 ) -> AuditSummary:
+    """Runs the audit of the session in `folder`.
+
+    `legs` must be new, as it feeds them the journal.
+    """
     recorded = SessionHistory.read(folder, [leg.feed_spec for leg in legs])
     if not recorded.legs:
         raise InputError(f"{folder}: its journal has no bar yet")
@@ -60,7 +62,10 @@ def audit(
 def _rebuilt(
     folder: Path, legs: Sequence[FeedHandler], bars: int
 ) -> tuple[list[BarSeries], list[int]]:
-    """The first `bars` bars, from the messages as they came, and the last close of each warm-up."""
+    """Rebuilds the first `bars` bars from the journal's messages.
+
+    Returns each leg's series, and the last close of each leg's warm-up.
+    """
     rows, warm_until_ns = [bytearray() for _ in legs], [EARLIEST_NS] * len(legs)
     for record in wal.records(folder):
         if bars <= 0:
@@ -72,9 +77,9 @@ def _rebuilt(
                 rows[leg] += bar.row
                 if bar.cause == WARM_UP:
                     warm_until_ns[leg] = bar.close_ns
-    feed_spec = [leg.feed_spec for leg in legs]
     series = [
-        chunk_of(np.frombuffer(r, row_record(w)), w) for r, w in zip(rows, feed_spec, strict=True)
+        chunk_of(np.frombuffer(content, row_record(leg.feed_spec)), leg.feed_spec)
+        for content, leg in zip(rows, legs, strict=True)
     ]
     return series, warm_until_ns
 
@@ -93,7 +98,7 @@ def _strategy(
 
 
 def _after(whole: History, kept: list[int], warm_until_ns: Sequence[int]) -> History:
-    """Without the warm-up, as far as a ledger's hash looks."""
+    """Drops the warm-up from a history, in the fields that a ledger's hash covers."""
     legs = []
     for leg, until_ns in zip((whole.legs[index] for index in kept), warm_until_ns, strict=True):
         own = slice(np.searchsorted(leg.close_ns, until_ns, "right"), None)

@@ -5,16 +5,13 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import accumulate
 
-from fxbt.live.summary import (
-    LatencyFigures,
-    SessionCounts,
-)
+from fxbt.live.summary import LatencyFigures, SessionCounts
 
 _PER_DOUBLING = 16
 
 
 class Latencies:
-    """A histogram, so that it stays the same size however long the session runs."""
+    """A histogram of latencies, which stays the same size however long the session runs."""
 
     def __init__(self) -> None:
         self._counts = [0] * (64 * _PER_DOUBLING)
@@ -23,7 +20,10 @@ class Latencies:
         self._counts[int(math.log2(time_ns + 1) * _PER_DOUBLING)] += 1
 
     def figures(self) -> LatencyFigures:
-        """Each time is the top of its bucket, so it is at most 4.4% too high."""
+        """The median, 99th percentile and maximum.
+
+        Each time is the top of its bucket, so it is at most 4.4% too high.
+        """
         cumulative = list(accumulate(self._counts))
         total = cumulative[-1]
 
@@ -36,6 +36,8 @@ class Latencies:
 
 @dataclass(frozen=True)
 class Decision:
+    """One recent decision, as the live view shows it."""
+
     close_ns: int
     symbol: str
     position: float
@@ -48,6 +50,8 @@ class Decision:
 
 @dataclass(frozen=True)
 class LegHealth:
+    """One instrument's position and profit, and the state of its feed."""
+
     symbol: str
     position: float
     net_pnl: float
@@ -57,6 +61,8 @@ class LegHealth:
 
 @dataclass(frozen=True)
 class SessionHealth:
+    """The state of a whole session at one moment."""
+
     title: str
     equity: float
     net_pnl: float

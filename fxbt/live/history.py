@@ -32,10 +32,12 @@ _IMPOSED = packer(STEP, "imposed")
 
 
 def row_record(feed_spec: FeedSpec) -> np.dtype[np.void]:
+    """The layout of a leg's bar, with its columns and book, in the journal."""
     return protocol.bar_record(len(feed_spec.columns), feed_spec.context.info.bar_spec.has_books)
 
 
 def chunk_of(rows: Records, feed_spec: FeedSpec) -> BarSeries:
+    """Turns rows of `row_record` into a series."""
     extra = dict(zip(feed_spec.columns, np.ascontiguousarray(rows["columns"].T), strict=True))
     books = rows["book"].astype(BOOK) if feed_spec.context.info.bar_spec.has_books else None
     return BarSeries(rows["bar"].astype(BAR), extra, books)
@@ -43,7 +45,10 @@ def chunk_of(rows: Records, feed_spec: FeedSpec) -> BarSeries:
 
 @dataclass(frozen=True)
 class SessionHistory:
-    """Only the instruments that have had a bar since their warm-up are in it."""
+    """A session's bars, steps and fills, as read from its journal.
+
+    Only the instruments that have had a bar since their warm-up are in it.
+    """
 
     legs: list[int]
     contexts: list[InstrumentContext]
@@ -55,9 +60,9 @@ class SessionHistory:
     imposed: Records  # for every bar, those of the warm-up too, in the order that they closed
 
     @classmethod
-    def read(cls, folder: Path, feed_spec: Sequence[FeedSpec]) -> "SessionHistory":
-        rows = list(map(row_record, feed_spec))
-        sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in feed_spec]
+    def read(cls, folder: Path, feed_specs: Sequence[FeedSpec]) -> "SessionHistory":
+        rows = list(map(row_record, feed_specs))
+        sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in feed_specs]
         fills, fill_legs, interventions, imposed = (bytearray() for _ in range(4))
         for record in wal.records(folder):
             for step in split_steps(record.steps, sizes):
@@ -71,25 +76,31 @@ class SessionHistory:
         legs = [leg for leg, content in enumerate(heads) if content]
         steps = [np.frombuffer(heads[leg], [("step", STEP), ("row", rows[leg])]) for leg in legs]
         series = [
-            chunk_of(own["row"], feed_spec[leg]) for leg, own in zip(legs, steps, strict=True)
+            chunk_of(own["row"], feed_specs[leg]) for leg, own in zip(legs, steps, strict=True)
         ]
         contexts = [
-            _as_it_came(feed_spec[leg].context, s) for leg, s in zip(legs, series, strict=True)
+            _with_observed_bar_length(feed_specs[leg].context, own)
+            for leg, own in zip(legs, series, strict=True)
         ]
         kept = np.frombuffer(interventions, INTERVENTION)
         # Nothing is held in the warm-up, so whatever a rule did there is of no account.
-        opens_ns = np.full(len(feed_spec), np.iinfo(np.int64).max)
+        opens_ns = np.full(len(feed_specs), np.iinfo(np.int64).max)
         opens_ns[legs] = [chunk.bars["open_ns"][0] for chunk in series]
         kept = kept[(kept["time_ns"] > opens_ns[kept["leg"]]) & (kept["cause"] != WARM_UP)]
         kept["leg"] = np.searchsorted(legs, kept["leg"])
         return cls(
-            *(legs, contexts, [own["step"] for own in steps], series, np.frombuffer(fills, FILL)),
-            np.searchsorted(legs, np.frombuffer(fill_legs, FILL_LEG)),
-            kept,
-            np.frombuffer(imposed, np.uint8),
+            legs=legs,
+            contexts=contexts,
+            steps=[own["step"] for own in steps],
+            series=series,
+            fills=np.frombuffer(fills, FILL),
+            fill_legs=np.searchsorted(legs, np.frombuffer(fill_legs, FILL_LEG)),
+            interventions=kept,
+            imposed=np.frombuffer(imposed, np.uint8),
         )
 
     def history(self, terms: Records, final_legs: Records) -> History:
+        """The session as a backtest's History. The arguments cover every leg of the account."""
         baseline = BuyAndHoldBaseline(self.contexts, max(map(len, self.series)))
         for chunks in in_step([chunk.split(CHUNK_BARS) for chunk in self.series]):
             baseline.add(batch_of(self.contexts, chunks, False), chunks)
@@ -101,23 +112,23 @@ class SessionHistory:
             marks = steps["position_lots"].copy(), steps["net_pnl"].copy()
             legs.append(LegHistory(*times, *marks, steps["chosen"].copy().view(ACTION), rolls))
         return History(
-            *(open_ns, close_ns, equity, baseline.closes["held_equity"], legs),
-            *(
-                self.fills,
-                self.fill_legs,
-                self.interventions,
-                terms[self.legs],
-                final_legs[self.legs],
-            ),
+            open_ns=open_ns,
+            close_ns=close_ns,
+            equity=equity,
+            buy_and_hold_equity=baseline.closes["equity"],
+            legs=legs,
+            fills=self.fills,
+            fill_legs=self.fill_legs,
+            interventions=self.interventions,
+            terms=terms[self.legs],
+            final_legs=final_legs[self.legs],
         )
 
     def decisions_table(self) -> pa.Table:
         tables = []
         for context, steps, chunk in zip(self.contexts, self.steps, self.series, strict=True):
-            lot, sends = (
-                exact(context.settings.instrument.lot_size),
-                steps["target_lots"] != steps["position_lots"],
-            )
+            lot = exact(context.settings.instrument.lot_size)
+            sends = steps["target_lots"] != steps["position_lots"]
             causes = steps["imposed"].copy()
             columns = {
                 "timestamp": pa.array(chunk.bars["close_ns"].copy(), pa.timestamp("ns", "UTC")),
@@ -135,8 +146,8 @@ class SessionHistory:
         return pa.concat_tables(tables).sort_by("timestamp")
 
 
-def _as_it_came(context: InstrumentContext, series: BarSeries) -> InstrumentContext:
-    """Bars that are not cut by time have a usual length only in hindsight."""
+def _with_observed_bar_length(context: InstrumentContext, series: BarSeries) -> InstrumentContext:
+    """Sets the usual length of bars not cut by time, which is known only in hindsight."""
     if context.info.bar_spec.is_by_time:
         return context
     usual_ns = int(np.median(series.bars["close_ns"] - series.bars["open_ns"]))

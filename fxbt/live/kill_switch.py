@@ -14,6 +14,9 @@ def set_switch(folder: Path, is_on: bool) -> None:
         raise InputError(f"{folder}: has no journal of fxbt paper")
     path = folder / HALT_FILE
     try:
-        path.touch() if is_on else path.unlink(missing_ok=True)
+        if is_on:
+            path.touch()
+        else:
+            path.unlink(missing_ok=True)
     except OSError as error:
         raise StorageError(f"{path}: cannot change it: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""What a broker bridge is told, as JSON. docs/guides/paper.md is the specification."""
+"""Builds the notices that a broker bridge is sent. docs/guides/paper.md specifies them."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,10 @@ _FILL = packer(FILL, "open_ns", "contract", "lots", "price_halfticks", "fee", "l
 
 
 class NoticeBuilder:
-    """Numbers each notice. The journal decides them all, so a restart gives the same numbers."""
+    """Turns steps and fills into numbered notices, in the user's units.
+
+    They all follow from the journal, so a restart gives the same numbers.
+    """
 
     def __init__(self, contexts: Sequence[InstrumentContext], stream: int) -> None:
         self.count, self._stream = 0, stream

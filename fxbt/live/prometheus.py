@@ -14,7 +14,7 @@ _CAUSES = ("feed_gap", "stale_feed", "kill_switch")
 
 
 def metrics_address(given: str, insecure: bool) -> tuple[str, int]:
-    """Checked before trading starts."""
+    """Parses --metrics into a host and port. It is called before trading starts, to fail early."""
     try:
         import prometheus_client  # noqa: F401
     except ImportError:
@@ -31,7 +31,7 @@ def metrics_address(given: str, insecure: bool) -> tuple[str, int]:
 
 @contextmanager
 def served_metrics(address: tuple[str, int], health: Callable[[], SessionHealth]) -> Iterator[int]:
-    """Yields the port."""
+    """Serves the metrics over HTTP on another thread, and yields the port."""
     from prometheus_client import CollectorRegistry, start_http_server
 
     registry = CollectorRegistry()

@@ -27,13 +27,10 @@ from fxbt.live.kill_switch import HALT_FILE
 from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, ParsedMessage
 from fxbt.live.marketdata.sequencer import Sequencer
 from fxbt.live.marketdata.subscriber import TICK_S, Subscriber
-from fxbt.live.summary import (
-    SessionCounts,
-    SessionFigures,
-)
+from fxbt.live.summary import SessionCounts, SessionFigures
 from fxbt.live.trader import Trader
 
-NOTICE_BACKLOG_BYTES = 2 << 20
+NOTICE_RETRANSMIT_BYTES = 2 << 20
 _FEED_COUNTS = ("recovered", "duplicates", "malformed", "other_streams", "disconnections")
 
 log = logging.getLogger(__name__)
@@ -43,10 +40,15 @@ SessionView = Callable[["PaperSession | None"], None]
 
 
 class PaperSession:
+    """Connects a Trader to its feeds, its journal and the server of its orders."""
+
     def __init__(self, folder: Path, title: str, trader: Trader, subscriber: Subscriber) -> None:
-        self._folder, self._title, self.trader, self._subscriber = folder, title, trader, subscriber
+        self._folder = folder
+        self._title = title
+        self.trader = trader
+        self._subscriber = subscriber
         self._settings = trader.contexts[0].settings.paper
-        self.topic = Topic(RetransmitBuffer(NOTICE_BACKLOG_BYTES))
+        self.topic = Topic(RetransmitBuffer(NOTICE_RETRANSMIT_BYTES))
         self._latencies, self._order_latencies = Latencies(), Latencies()
         self.unseen: deque[orders.Notice] = deque(maxlen=64)  # for whoever shows them
         self.has_stopped = False
@@ -59,9 +61,9 @@ class PaperSession:
         if snapshot := wal.read_snapshot(self._folder):
             size, (state, notices) = snapshot[0], msgspec.msgpack.decode(snapshot[1])
             self.trader.restore(state)
-            self.topic.backlog.last = self.trader.notices.count - len(notices)
+            self.topic.retransmit_buffer.last = self.trader.notices.count - len(notices)
             for notice in notices:
-                self.topic.backlog.add(notice)
+                self.topic.retransmit_buffer.add(notice)
         for record in wal.records(self._folder, size):
             try:
                 steps, made = self.trader.apply(*record[:4])
@@ -73,11 +75,12 @@ class PaperSession:
                     "strategy now makes, so it cannot be resumed; is the strategy random?"
                 )
             for notice in made:
-                self.topic.backlog.add(protocol.encode(notice))
+                self.topic.retransmit_buffer.add(protocol.encode(notice))
             size = record.end
         return size
 
     def open(self, writer: Journal, server: StreamServer) -> None:
+        """Attaches the journal and the orders' server, and gives each instrument a Sequencer."""
         self._journal, self._server = writer, server
         for leg, handler in enumerate(self.trader.legs):
             counts, client = self._subscriber.counts, str(server.stream)
@@ -87,11 +90,12 @@ class PaperSession:
             self._sequencers.append(sequencer)
 
     def warm_up(self, leg: int, tape: Tape) -> None:
+        """Feeds an instrument its history, which is journaled but not traded."""
         self._commit(
             RecordKind.HISTORY,
             leg,
             True,
-            protocol.encode(StreamRecord(HISTORY_STREAM, tape.market)),
+            protocol.encode(StreamRecord(HISTORY_STREAM, tape.description)),
         )
         player = Player(tape, 1)
         while player.has_more:
@@ -102,12 +106,13 @@ class PaperSession:
         self._commit(RecordKind.END, leg, True, b"")
 
     def run(self, exit_at_end: bool, stopped: Callable[[], bool], show: SessionView) -> None:
+        """Trades until it is stopped, the span is over or, with `exit_at_end`, the feeds end."""
         began_s = saved_s = time.monotonic()
         saved_size, reported_bars = self._journal.size, -1
         while not stopped():
-            self._follow_switch()
+            self._poll_kill_switch()
             self._subscriber.listen(time.monotonic() + TICK_S, self._settings.busy_poll)
-            self._state_positions()
+            self._update_status()
             show(self)
             if reported_bars != self.trader.counters.bars:
                 reported_bars = self.trader.counters.bars
@@ -137,7 +142,9 @@ class PaperSession:
         )
 
     def counts(self) -> SessionCounts:
-        counters, legs, heard = self.trader.counters, self.trader.legs, self._subscriber.counts
+        counters = self.trader.counters
+        legs = self.trader.legs
+        heard = self._subscriber.counts
         return SessionCounts(
             bars=counters.bars,
             late_bars=counters.late_bars,
@@ -181,10 +188,17 @@ class PaperSession:
             )
             for close_ns, step in list(trader.recent)  # a copy, as the metrics' thread calls this
         ]
-        net_pnl, cash = sum(leg.net_pnl for leg in legs), trader.contexts[0].settings.account.cash
+        net_pnl = sum(leg.net_pnl for leg in legs)
+        cash = trader.contexts[0].settings.account.cash
         return SessionHealth(
-            *(self._title, cash + net_pnl, net_pnl, CAUSES[blocked] if blocked else None),
-            *(legs, decisions, self.counts(), self._latencies.figures()),
+            title=self._title,
+            equity=cash + net_pnl,
+            net_pnl=net_pnl,
+            blocked=CAUSES[blocked] if blocked else None,
+            legs=legs,
+            decisions=decisions,
+            counts=self.counts(),
+            latency=self._latencies.figures(),
         )
 
     def _commit(
@@ -195,6 +209,7 @@ class PaperSession:
         content: bytes,
         parsed: ParsedMessage | None = None,
     ) -> None:
+        """Applies one record, journals it with its steps, and then publishes its notices."""
         steps, notices = self.trader.apply(kind, leg, is_late, content, parsed)
         record = wal.packed(kind, leg, is_late, content, steps, time.time_ns())
         self._journal.append(record, bool(notices))
@@ -207,7 +222,7 @@ class PaperSession:
                 self._order_latencies.add(took_ns)
         self.unseen += notices
 
-    def _follow_switch(self) -> None:
+    def _poll_kill_switch(self) -> None:
         is_on = (self._folder / HALT_FILE).exists()
         if is_on != self.trader.counters.is_halted:
             self._commit(RecordKind.HALT if is_on else RecordKind.RELEASE, 0, False, b"")
@@ -217,9 +232,11 @@ class PaperSession:
                 else "the kill switch is off: trading goes on"
             )
 
-    def _state_positions(self) -> None:
+    def _update_status(self) -> None:
+        """Sets the positions and targets that the orders topic's heartbeats report."""
         trader, ledgers = self.trader, self.trader.account.legs
-        symbols, blocked = [context.symbol for context in trader.contexts], trader.counters.blocked
+        symbols = [context.symbol for context in trader.contexts]
+        blocked = trader.counters.blocked
 
         def by_symbol(lots: Sequence[int]) -> dict[str, float]:
             return {name: trader.notices.units(leg, lots[leg]) for leg, name in enumerate(symbols)}
@@ -232,6 +249,6 @@ class PaperSession:
         }
 
     def _save(self) -> None:
-        backlog = self.topic.backlog
-        notices = list(backlog.since(backlog.oldest))
+        retransmit_buffer = self.topic.retransmit_buffer
+        notices = list(retransmit_buffer.since(retransmit_buffer.oldest))
         self._journal.snapshot(msgspec.msgpack.encode((self.trader.saved(), notices)))

@@ -23,6 +23,8 @@ _KEYS = ("paper.gap_bars", "paper.history_bars")
 
 
 class LegHeader(Struct, frozen=True):
+    """One instrument of a session: its topic, its strategy and its fixed settings."""
+
     topic: str
     market: protocol.TopicDescription
     identity: StrategyIdentity
@@ -34,6 +36,8 @@ class LegHeader(Struct, frozen=True):
 
 
 class SessionHeader(Struct, frozen=True):
+    """All that a resume or an audit needs to set the session up again."""
+
     stream: int  # of its orders
     runtime: str  # empty for each model's usual one
     start_ns: int
@@ -53,31 +57,30 @@ def read_header(folder: Path) -> tuple[SessionHeader, int]:
 
 def handler_for(
     topic: str,
-    market: protocol.TopicDescription,
+    description: protocol.TopicDescription,
     spec: StrategySpec,
     layer: Layer,
     span: Span,
     warn: Callable[[str], None],
 ) -> FeedHandler:
-    description = describe_feed(topic, market, layer)
-    context, needed = (
-        InstrumentContext(description.info, description.info.settings(layer)),
-        list(spec.columns or ()),
-    )
+    """Makes the FeedHandler for a topic. Raises InputError if the strategy cannot trade it."""
+    resolved = describe_feed(topic, description, layer)
+    context = InstrumentContext(resolved.info, resolved.info.settings(layer))
+    needed = list(spec.columns or ())
     # So that it is the same on a resume, whoever names the instrument then.
     layer = layer | {"instrument.symbol": context.settings.instrument.symbol}
     folded = {name.casefold() for name in needed}
-    others = [name for name in description.columns if name.strip().casefold() not in folded]
+    others = [name for name in resolved.columns if name.strip().casefold() not in folded]
     columns = list(dict.fromkeys([*needed, *others]))
     handler = FeedHandler(
         FeedSpec(topic, context, layer, columns, needed, spec.column_limit, span), warn
     )
-    handler.decoder_for(market, False)
+    handler.decoder_for(description, False)
     return handler
 
 
 def leg_header(
-    handler: FeedHandler, market: protocol.TopicDescription, spec: StrategySpec
+    handler: FeedHandler, description: protocol.TopicDescription, spec: StrategySpec
 ) -> LegHeader:
     feed_spec = handler.feed_spec
     settings: Settings = feed_spec.context.settings
@@ -85,14 +88,14 @@ def leg_header(
     values |= {
         key: value for key, value in section_layer(paper=settings.paper).items() if key in _KEYS
     }
-    if market.kind != "bars":
+    if description.kind != "bars":
         bar_spec = feed_spec.context.info.bar_spec
         values |= {
             "data.bars": bar_spec.bars,
             "data.price": "mid" if bar_spec.price == "mid" else "auto",
         }
         values |= {"data.latency_ms": bar_spec.latency_ms} if bar_spec.has_books else {}
-    return LegHeader(feed_spec.topic, market, spec.identity(), values)
+    return LegHeader(feed_spec.topic, description, spec.identity(), values)
 
 
 def layer_of(leg: LegHeader) -> Layer:
@@ -110,6 +113,7 @@ def require_same_strategies(
 
 
 def require_same(folder: Path, before: SessionHeader, now: SessionHeader) -> None:
+    """Raises unless a resumed session has the span and settings that it was started with."""
     if (before.start_ns, before.end_ns) != (now.start_ns, now.end_ns):
         raise InputError(f"{folder}: was started with another --start or --end")
     for was, leg in zip(before.legs, now.legs, strict=True):

@@ -1,4 +1,4 @@
-"""A strategy, asked one bar at a time, with its answer left where the scan reads it."""
+"""Asks a strategy about one bar at a time, and leaves its answer where the kernel reads it."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,19 +16,22 @@ from fxbt.strategies.base import LiveStrategy
 def runner_for(
     strategy: LiveStrategy, bar: Records, columns: Sequence[str], answer: Records
 ) -> "StrategyRunner":
-    """It reads each bar from `bar`, and leaves the strategy's decisions in `answer`."""
+    """Makes a runner that reads each bar from `bar`, and writes the decisions to `answer`."""
     if isinstance(strategy, Agent):
         return AgentRunner(strategy, bar, columns, answer)
     return StrategyRunner(strategy, bar, columns, answer)
 
 
 class StrategyRunner:
-    """Any strategy, by the same call that a backtest makes."""
+    """Runs any strategy, by the same call that a backtest makes."""
 
     def __init__(
         self, strategy: LiveStrategy, bar: Records, columns: Sequence[str], answer: Records
     ) -> None:
-        self._strategy, self._bar, self._columns, self._answer = strategy, bar, columns, answer
+        self._strategy = strategy
+        self._bar = bar
+        self._columns = columns
+        self._answer = answer
         self.q_gaps: Sequence[float] = ()  # by held level
 
     def decide(self, open_ns: int, values: Sequence[float], is_history: bool) -> None:
@@ -51,7 +54,7 @@ class StrategyRunner:
 
 
 class AgentRunner(StrategyRunner):
-    """The same kernels as `Agent.decide`, on buffers that are made once."""
+    """Runs an agent faster: the same kernels as `Agent.decide`, on buffers that are made once."""
 
     def __init__(self, agent: Agent, bar: Records, columns: Sequence[str], answer: Records) -> None:
         super().__init__(agent, bar, columns, answer)
@@ -60,10 +63,8 @@ class AgentRunner(StrategyRunner):
         self._launches: list[Callable[[], None]] = []
         if repeatable := agent.repeatable(self._features):
             self._launches, table = repeatable
-            self._actions, self._gaps = (
-                table.actions.reshape(-1).data,
-                table.q_gaps.reshape(-1).data,
-            )
+            self._actions = table.actions.reshape(-1).data
+            self._gaps = table.q_gaps.reshape(-1).data
             self._answer_bytes = as_bytes(answer).reshape(-1).data
 
     def decide(self, open_ns: int, values: Sequence[float], is_history: bool) -> None:

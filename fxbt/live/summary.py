@@ -9,7 +9,7 @@ from fxbt.engine.summary_types import SUMMARY_VERSION, BacktestSummary, Outcome
 
 
 class LatencyFigures(Struct, frozen=True):
-    """The times are None until there is a live bar."""
+    """The time from a message's arrival to its decision. The times are None until a live bar."""
 
     count: int
     p50_us: float | None
@@ -18,6 +18,8 @@ class LatencyFigures(Struct, frozen=True):
 
 
 class SessionCounts(Struct, frozen=True, kw_only=True):
+    """What a session has counted so far."""
+
     bars: int
     late_bars: int
     warm_up_bars: int
@@ -38,6 +40,8 @@ class SessionCounts(Struct, frozen=True, kw_only=True):
 
 
 class SessionFigures(SessionCounts, frozen=True, kw_only=True):
+    """The `paper` section of a session's summary."""
+
     halted: bool
     latency: LatencyFigures
     order_latency: LatencyFigures
@@ -48,7 +52,7 @@ class PaperSummary(BacktestSummary, frozen=True, kw_only=True):
 
 
 class EmptyPaperSummary(Struct, frozen=True, kw_only=True):
-    """Of a session in which no bar closed."""
+    """The summary of a session in which no bar closed."""
 
     version: int = SUMMARY_VERSION
     outcome: Outcome = "flat"
@@ -70,6 +74,8 @@ class EmptyPaperSummary(Struct, frozen=True, kw_only=True):
 
 
 class AuditSummary(Struct, frozen=True, kw_only=True):
+    """Whether a session's ledger equals that of a backtest of the same feed."""
+
     equal: bool
     bars: int
     fills: int

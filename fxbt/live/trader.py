@@ -1,4 +1,4 @@
-"""From the journal's records to steps and notices. The same records always give the same ones."""
+"""Turns journal records into steps and notices. The same records always give the same ones."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -29,6 +29,8 @@ SHOWN_STEPS = 8
 
 
 class SessionCounters(Struct):
+    """A Trader's counts, and what is blocking it. They are saved in each snapshot."""
+
     bars: int = 0
     late_bars: int = 0
     warm_up_bars: int = 0
@@ -52,7 +54,7 @@ class _TraderSnapshot(Struct):
 def take_record(
     legs: Sequence[FeedHandler], kind: int, leg: int, is_late: bool, content: bytes
 ) -> None:
-    """The part of a record that shapes bars."""
+    """Passes a record to its leg's handler, if it is of a kind that shapes bars."""
     if kind == RecordKind.DATA:
         legs[leg].take(legs[leg].read(content), is_late)
     elif kind in (RecordKind.STREAM, RecordKind.HISTORY):
@@ -67,7 +69,10 @@ def take_record(
 
 
 def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
-    """The earliest bars that wait, once no instrument can still send one that closes by then."""
+    """Takes the waiting bars that close first, each with its leg.
+
+    It takes none until no instrument can still send a bar that closes by then.
+    """
     close_ns = min((each.waiting[0].close_ns for each in legs if each.waiting), default=LATEST_NS)
     for state in (each.state for each in legs):
         if close_ns == LATEST_NS or (state.horizon_ns < close_ns and not state.is_over):
@@ -82,6 +87,8 @@ def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
 
 
 class Trader:
+    """A session's deterministic core: feed handlers, strategies and account, with no I/O."""
+
     def __init__(
         self,
         legs: Sequence[FeedHandler],
@@ -92,7 +99,8 @@ class Trader:
         columns = [each.feed_spec.columns for each in legs]
         self.account = LiveAccount(self.contexts, strategies, columns)
         self.strategies = strategies
-        self.notices, self.counters = NoticeBuilder(self.contexts, stream), SessionCounters()
+        self.notices = NoticeBuilder(self.contexts, stream)
+        self.counters = SessionCounters()
         self.recent: deque[tuple[int, Step]] = deque(maxlen=SHOWN_STEPS)  # by close
         self._imposed, self._only = 0, legs[0] if len(legs) == 1 else None
 
@@ -108,13 +116,16 @@ class Trader:
         content: bytes,
         parsed: ParsedMessage | None = None,
     ) -> tuple[bytes, list[Notice]]:
-        """Returns the steps for the journal, and what to publish once they are in it."""
+        """Applies one record. `parsed` saves decoding its content a second time.
+
+        Returns the steps for the journal, and the notices to publish once they are in it.
+        """
         notices: list[Notice] = []
         if parsed is not None:
             self.legs[leg].take(parsed, is_late)
         else:
             take_record(self.legs, kind, leg, is_late, content)
-            self._switch(kind, leg)
+            self._update_blocks(kind, leg)
         steps = []
         if only := self._only:
             while only.waiting:
@@ -147,9 +158,10 @@ class Trader:
         for each, state in zip(self.legs, saved.handlers, strict=True):
             each.restore(state)
             each.settled_ns = self.counters.settled_ns
-        self._switch(RecordKind.SETUP, 0)
+        self._update_blocks(RecordKind.SETUP, 0)
 
-    def _switch(self, kind: int, leg: int) -> None:
+    def _update_blocks(self, kind: int, leg: int) -> None:
+        """Tracks stale feeds and the kill switch, and sets the cause imposed on decisions."""
         counters = self.counters
         if kind == RecordKind.STALE:
             counters.stale_legs.add(leg)
@@ -165,7 +177,8 @@ class Trader:
     def _close(
         self, closing: Sequence[tuple[int, ClosedBar]], is_late: bool, notices: list[Notice]
     ) -> bytes:
-        result, counters = self.account.close(closing, self._imposed, is_late), self.counters
+        result = self.account.close(closing, self._imposed, is_late)
+        counters = self.counters
         for leg, fill in result.fills:
             counters.fills += 1
             notices.append(self.notices.fill(leg, fill))

@@ -18,6 +18,8 @@ from fxbt.strategies.base import LiveStrategy, action_table_source
 
 
 class Agent(LiveStrategy):
+    """Computes features, runs the network, and picks an action for each position it may hold."""
+
     def __init__(self, model: Model, runtime: Runtime, device: Device, min_q_gap: float) -> None:
         self.space, self._runtime, self._device = model.space, runtime, device
         self._uploaded_space = device.upload(model.space.record())
@@ -45,12 +47,14 @@ class Agent(LiveStrategy):
         return self.table(self.features.advance(chunk)[0], warming_bars)
 
     def table(self, features: Singles, warming_bars: int) -> ActionTable:
+        """The actions for these features. The first `warming_bars` rows are warm-up."""
         return self._selected(self._runtime(features), warming_bars)
 
     def repeatable(self, features: Singles) -> tuple[list[Callable[[], None]], ActionTable] | None:
-        """Calls that put the table for what `features` then holds in one place on the host.
+        """Prepares the fast path of live trading, or returns None if the runtime has none.
 
-        They leave out Python's checks and allocations. Not every runtime has them.
+        It returns calls and a table on the host. Each time that the calls are made, they fill the
+        table from what `features` then holds, without Python's checks and allocations.
         """
         audit = self._runtime if isinstance(self._runtime, AuditedRuntime) else None
         runtime, device = audit.runtime if audit else self._runtime, self._device

@@ -12,7 +12,10 @@ from fxbt.kernels.sim.decisions import TABLE_SOURCE, Decisions, set_space
 
 
 class LiveStrategy(ABC):
-    """The defaults suit a strategy that remembers nothing and answers with exposures."""
+    """The base of strategies that can trade live.
+
+    The defaults suit a strategy that remembers nothing and answers with exposures.
+    """
 
     @abstractmethod
     def decide(self, chunk: BarSeries) -> Decisions: ...

@@ -36,7 +36,10 @@ PARAMETERS: dict[str, dict[str, Any]] = {
 
 
 def make_rules(name: str, values: Mapping[str, Any], grid: Grid) -> Rules:
-    """One for each combination in `grid`, the last key fastest, with `values` for the rest."""
+    """Checks a rule's parameters, and makes one variant for each combination in `grid`.
+
+    The last key varies fastest, and `values` gives the parameters that are not in the grid.
+    """
 
     def window(key: str, value: Any) -> int:
         if type(value) not in (int, float) or not 1 <= value <= MAX_WINDOW_BARS or value % 1:
@@ -63,7 +66,11 @@ def make_rules(name: str, values: Mapping[str, Any], grid: Grid) -> Rules:
 
 
 class WindowRule(LiveStrategy):
-    """Prepares what the first of `rules` reads. A sweep swaps in the others."""
+    """A rule over rolling windows: sma, breakout or meanrev.
+
+    It only computes the rolling statistics, and the kernel applies the rule to them. A backtest
+    runs the first of `rules`, and a sweep swaps in the others.
+    """
 
     def __init__(self, rules: Rules) -> None:
         self.rules, self._lookback = rules, int(rules.windows.max())
@@ -96,6 +103,8 @@ class WindowRule(LiveStrategy):
 
 
 class Constant(LiveStrategy):
+    """Always holds the same exposure: the strategies flat and hold."""
+
     def __init__(self, exposure: float) -> None:
         self._exposure = exposure
 
@@ -104,7 +113,7 @@ class Constant(LiveStrategy):
 
 
 class TargetColumn(LiveStrategy):
-    """Exposures that the user worked out, each known at its bar's close."""
+    """Follows a column of exposures that the user worked out, each known at its bar's close."""
 
     def __init__(self, column: str) -> None:
         self._column = column

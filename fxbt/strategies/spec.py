@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 
 class StrategyIdentity(Struct, frozen=True):
-    """Where to find a choice again, and what must be the same for it to decide the same."""
+    """Where to find a strategy again, and what must be the same for it to decide the same."""
 
     models: list[str]
     strategy: str
@@ -56,6 +56,8 @@ class StrategyIdentity(Struct, frozen=True):
 
 
 class StrategySpec(ABC):
+    """A strategy as the user named it. It says what data it needs, and builds the strategy."""
+
     name: str
     parameters: Sequence[str] = ()
     columns: Sequence[str] | None = ()  # None asks for all that there are
@@ -66,16 +68,21 @@ class StrategySpec(ABC):
     first_file: "ModelFile | None" = None  # the model that a report explains
 
     def with_settings(self, layer: Layer) -> Layer:
+        """The user's settings, over any that the strategy brings with it."""
         return layer
 
     def columns_for(self, grid: Mapping[str, Sequence[Any]]) -> Sequence[str] | None:
+        """The columns that a sweep over `grid` needs."""
         return self.columns
 
     @abstractmethod
     def build(
         self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
     ) -> Strategy:
-        """`values` replaces some parameters. `series` is given if `needs_history` is set."""
+        """Builds the strategy for a backtest.
+
+        `values` replaces some parameters. `series` is given if `needs_history` is set.
+        """
 
     @abstractmethod
     def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
@@ -87,9 +94,11 @@ class StrategySpec(ABC):
     def caveats(
         self, context: InstrumentContext, open_ns: Ints, close_ns: Ints, earlier_bars: int = 0
     ) -> list[str]:
+        """Warnings about using the strategy on these bars, such as that it was trained on them."""
         return []
 
-    def remarks(self, history: LegHistory) -> list[str]:
+    def result_warnings(self, history: LegHistory) -> list[str]:
+        """Warnings about what the strategy did in a finished run."""
         return []
 
     def runtime_checks(self) -> list[RuntimeCheck]:
@@ -98,8 +107,12 @@ class StrategySpec(ABC):
 
 
 class RuleSpec(StrategySpec):
+    """A built-in rule with its parameters, such as sma:fast=10,slow=30."""
+
     def __init__(self, text: str, kind: str, values: Values) -> None:
-        self.name, self._kind, self._values = text, kind, {**rules.PARAMETERS[kind], **values}
+        self.name = text
+        self._kind = kind
+        self._values = {**rules.PARAMETERS[kind], **values}
         self.parameters = list(rules.PARAMETERS[kind])
         self.is_windowed = kind in RULE_KINDS
         if self.is_windowed:
@@ -135,6 +148,8 @@ class RuleSpec(StrategySpec):
 
 
 class UserSpec(StrategySpec):
+    """A user's own class, or an object of it, with a method `decide(bars)`."""
+
     columns = None
     needs_history = True
 
@@ -221,7 +236,10 @@ class ModelSpec(StrategySpec):
         return self.build(context, device, None, {})
 
     def _runtime_of(self, file: "ModelFile", device: Device) -> Runtime:
-        """Loaded once, since a sweep builds again for each policy."""
+        """The runtime of one model.
+
+        It is loaded once, since a sweep builds again for each policy.
+        """
         if file not in self._runtimes:
             runtime = make_runtime(self._names[file], file.model, device, file.graph)
             if file.model.is_native and self._names[file] != "native":
@@ -280,7 +298,7 @@ class ModelSpec(StrategySpec):
             if isinstance(runtime, AuditedRuntime) and runtime.has_run
         ]
 
-    def remarks(self, history: LegHistory) -> list[str]:
+    def result_warnings(self, history: LegHistory) -> list[str]:
         sides = {"long": history.position_lots > 0, "short": history.position_lots < 0}
         return [
             f"the agent was {side} on {held.mean():.0%} of bars, "
@@ -291,6 +309,8 @@ class ModelSpec(StrategySpec):
 
 
 class ModelFile:
+    """A model loaded from a run's folder or an ONNX file. `graph` is the ONNX graph, if any."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.graph = path, None
         self.model: Model
@@ -308,16 +328,21 @@ class ModelFile:
         return self.model.settings.instrument.symbol
 
     def serves(self, symbol: str) -> bool:
+        """Whether the model was trained on this instrument."""
         return any(same_instrument(own, symbol) for own in self.model.symbols)
 
     def on(self, symbol: str) -> "ModelFile":
+        """A copy whose model has the settings of this one of its instruments."""
         chosen = copy.copy(self)
         chosen.model = self.model.on(symbol)
         return chosen
 
 
 def parse_strategy(given: Any) -> StrategySpec:
-    """A spec such as sma:fast=10,slow=30 or file.py:Class:window=5, or a user's class or object."""
+    """Parses --strategy, or wraps a user's class or object.
+
+    The text is like sma:fast=10,slow=30 or file.py:Class:window=5.
+    """
     if not isinstance(given, str):
         return UserSpec(given, {})
     own = re.fullmatch(r"(.+?\.py)(?::(\w*))?(?::(.*))?", given)

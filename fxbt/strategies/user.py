@@ -42,6 +42,7 @@ class StrategyRaisedError(StrategyError):
 
 @contextmanager
 def _users_code(name: str) -> Iterator[None]:
+    """Reports an error in the user's code as a StrategyRaisedError that names their line."""
     try:
         # Its prints must not spoil --json.
         with redirect_stdout(sys.stderr):
@@ -93,6 +94,7 @@ def bars_frame(series: BarSeries, instrument: Instrument) -> "pd.DataFrame":
 
 
 def _exposures(given: Any, name: str, values: Mapping[str, Any], frame: "pd.DataFrame") -> Floats:
+    """Runs a new instance of the user's strategy on `frame`. Leading NaNs count as flat."""
     bars = len(frame)
     # A fresh object and fresh rows, so nothing is remembered from a longer input.
     with _users_code(name):
@@ -123,7 +125,10 @@ class _RollingState(msgspec.Struct):
 
 
 class RollingStrategy(LiveStrategy):
-    """Asks again at each close, since a live feed has no whole series."""
+    """A user's strategy in live trading.
+
+    A live feed has no whole series, so it is asked again at each close, with the bars so far.
+    """
 
     def __init__(
         self, given: Any, name: str, values: Mapping[str, Any], settings: Settings
@@ -184,7 +189,10 @@ class RollingStrategy(LiveStrategy):
 
 
 class UserStrategy:
-    """Decides on the whole series at once, and then hands it out chunk by chunk."""
+    """A user's strategy in a backtest.
+
+    It decides on the whole series at once, and then hands the result out chunk by chunk.
+    """
 
     def __init__(
         self,
@@ -211,6 +219,8 @@ class UserStrategy:
 def _check_look_ahead(
     run: Callable[[int], Floats], whole: Floats, series: BarSeries, name: str
 ) -> None:
+    """Raises if cutting the series short changes any earlier decision."""
+
     def differs(bars: int) -> str | None:
         part = run(bars)
         wrong = ~np.isclose(part, whole[:bars], 0, TOLERANCE, equal_nan=True)
@@ -244,7 +254,10 @@ def _check_look_ahead(
 
 
 def _cuts(whole: Floats) -> list[int]:
-    """Lengths to truncate to. A peek at the next bar shows only where it changed a decision."""
+    """The lengths to cut the series to.
+
+    They favour changes of decision, since a peek at the next bar shows only there.
+    """
     changes = np.flatnonzero(whole[1:] != whole[:-1]) + 1
     picked = np.r_[changes[:SPREAD_CUTS], changes[:: max(1, len(changes) // SPREAD_CUTS)]]
     spread = np.geomspace(1, len(whole), SPREAD_CUTS).astype(np.int64)

@@ -18,7 +18,10 @@ from fxbt.strategies.spec import RuleSpec, StrategySpec, require_parameter
 
 
 def strategy_keys(grid: Grid, specs: Sequence[StrategySpec]) -> tuple[list[str], list[str]]:
-    """Keys that need new decisions for each value, and keys that the kernel varies by itself."""
+    """Splits the grid's strategy keys into two lists.
+
+    The first need new decisions for each value, and the kernel varies the second by itself.
+    """
     keys = [key for key in grid if key not in setting_keys(grid)]
     for key in keys:
         if "." not in key:
@@ -37,7 +40,7 @@ def variant_groups(
     series: Sequence[BarSeries],
     device: Device,
 ) -> Iterator[Variants]:
-    """One group at a time, so that only one group's decisions are ever in memory."""
+    """Yields a sweep's groups one at a time, so that only one's decisions are ever in memory."""
     outer, inner = strategy_keys(grid, specs)
     varied = {key: grid[key] for key in inner}
     for values in combinations(grid, outer):

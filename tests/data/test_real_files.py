@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import fxbt
+from fxbt.core.summaries import as_dict
 from fxbt.data.ingest.inspection import inspect_files
 from fxbt.data.ingest.read_all import read_rows
 from fxbt.data.readers.sources import find_sources
@@ -32,7 +33,7 @@ ES_ORDERS = "data/dbn/ESH4-20231225.mbo.dbn.zst"
 @pytest.mark.parametrize("name", EXPECTED)
 def test_every_file_is_read_as_written_and_bars_backtest(shared, name):
     path, facts = shared(f"data/{name}"), EXPECTED[name]
-    found = inspect_files(find_sources([path]), {})
+    found = as_dict(inspect_files(find_sources([path]), {}))
     schema = facts["kind"].removeprefix("dbn/")
     assert found["kind"] == next(kind for rule, kind in KINDS.items() if re.fullmatch(rule, schema))
     assert found["rows"] == facts["rows"]
@@ -92,7 +93,7 @@ def test_ofi_follows_its_formula_and_moves_with_the_mid(shared):
 
 def test_a_garbled_deep_level_is_reported_by_inspect_and_stops_a_run(shared):
     path, cause = shared("data/ticks/databento-AAPL-20241021.mbp-10.csv.zst"), "line 22: bid_px_02"
-    assert cause in inspect_files(find_sources([path]), {})["warnings"][0]
+    assert cause in inspect_files(find_sources([path]), {}).warnings[0]
     with pytest.raises(fxbt.InputError, match=cause):
         load(path)
 

@@ -92,8 +92,8 @@ def test_a_gap_blocks_an_agent_too(tmp_path, bars_file, small_run, script):
     assert verified(tmp_path)["blocked_bars"] == 300 and decided["q_gap"].notna().all()
 
 
-def test_a_publisher_whose_backlog_has_moved_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(publisher, "BACKLOG_BYTES", 2000)
+def test_a_publisher_whose_retransmit_buffer_has_moved_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(publisher, "RETRANSMIT_BYTES", 2000)
     feed = fxbt.Publisher(LOOPBACK, "XYZ", tick_size=1)
 
     def send(minutes):
@@ -258,7 +258,7 @@ def test_random_damage_is_never_fatal(script, tmp_path, request, form):
         request.getfixturevalue(f"{form}_file"), {"data.bars": "1m" if form == "bars" else "1s"}
     )
     dice, player = random.Random(0), Player(tape, script.stream)
-    script.market = json.loads(protocol.encode(tape.market))
+    script.market = json.loads(protocol.encode(tape.description))
     with running(script.endpoint, out=tmp_path, strategy="sma:fast=2,slow=3") as paper:
         script.greet()
         while player.has_more and script.seq < 1500:

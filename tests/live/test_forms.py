@@ -62,7 +62,7 @@ def test_events_with_a_span_go_out_as_bars_with_their_books(tmp_path, ticks_file
     with replayed([tape]) as feed:
         found = fxbt.paper(feed, out=tmp_path, model=ticks_run, exit_at_end=True).summary
     expected = fxbt.backtest(ticks_file, model=ticks_run, device="cpu", **span).summary
-    assert (tape.market.kind, found["ledger_sha256"]) == ("bars", expected["ledger_sha256"])
+    assert (tape.description.kind, found["ledger_sha256"]) == ("bars", expected["ledger_sha256"])
 
 
 @pytest.mark.parametrize(

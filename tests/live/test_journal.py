@@ -146,7 +146,7 @@ def test_a_snapshot_anywhere_restores_what_the_journal_does(case, tmp_path, cli)
     """At a few points of a feed, it is stopped and resumed from its snapshot alone."""
     (tape,) = tapes_of(case.data)
     player, script, out = Player(tape, 1), Script(topic=tape.topic.encode()), tmp_path / "paper"
-    script.market = json.loads(protocol.encode(tape.market))
+    script.market = json.loads(protocol.encode(tape.description))
     options = dict(argument[2:].split("=", 1) for argument in case.arguments[:1])
     settings = dict(argument.split("=")[1:] for argument in case.arguments[1:])
     with script.socket:
@@ -207,7 +207,7 @@ def test_nothing_is_published_that_the_journal_lacks(script, tmp_path, monkeypat
         script.send(bar(1, 1))
         with pytest.raises(InputError, match="No space left on device"):
             paper.result()
-    assert paper.session.topic.backlog.last == 0
+    assert paper.session.topic.retransmit_buffer.last == 0
 
 
 def test_a_version_1_journal_verifies_and_resumes(tmp_path, script):

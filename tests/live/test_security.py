@@ -139,14 +139,14 @@ def test_a_feed_cannot_send_us_to_another_host(script):
 
 
 def test_keygen_writes_zeromqs_own_files_and_never_over_one(cli, tmp_path):
-    assert cli("keygen", tmp_path / "desk").status == 0
-    secret = tmp_path / "desk.key_secret"
+    assert cli("keygen", tmp_path / "trader").status == 0
+    secret = tmp_path / "trader.key_secret"
     assert zmq.auth.load_certificate(secret) == own_keys(str(secret))
     assert stat.S_IMODE(secret.stat().st_mode) == 0o600
-    assert "secret" not in (tmp_path / "desk.key").read_text()
+    assert "secret" not in (tmp_path / "trader.key").read_text()
     before = secret.read_bytes()
     assert (
-        "never overwritten" in cli("keygen", tmp_path / "desk").err
+        "never overwritten" in cli("keygen", tmp_path / "trader").err
         and secret.read_bytes() == before
     )
     theirs, _ = zmq.auth.create_certificates(tmp_path, "theirs")

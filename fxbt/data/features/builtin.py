@@ -24,6 +24,8 @@ WARM_UP_BARS = 64
 
 
 class BuiltinFeatures(FeatureStream):
+    """Computes builtin/1 with the CPU kernels. The base class describes each method."""
+
     version = 1
     warm_up_bars = WARM_UP_BARS
 
@@ -63,14 +65,16 @@ class BuiltinFeatures(FeatureStream):
         chosen, built_in = self._features, len(_cpu.FEATURE_NAMES)
         features = np.zeros((1, len(self.names(chosen))), np.float32)
         volatility_ticks, turns = np.zeros(1, np.float32), np.zeros(1)
-        measures, flow = np.zeros((1, len(MEASURES))), np.zeros(len(FLOW_FEATURES), np.float32)
+        measures = np.zeros((1, len(MEASURES)))
+        flow = np.zeros(len(FLOW_FEATURES), np.float32)
         market_features = _cpu.bound_market_features(
             self.state[0], as_bytes(bar), turns, 1, features.shape[1], features, volatility_ticks
         )
         flow_features = _cpu.bound_flow_features(
             self.state[1], measures.view(np.uint8), volatility_ticks, 1, flow
         )
-        tick, session_at = float(self._instrument.tick), SessionClock(self._instrument.session).at
+        tick = float(self._instrument.tick)
+        session_at = SessionClock(self._instrument.session).at
         copied = list(enumerate(map(columns.index, chosen.columns), built_in + len(self._flow)))
         picked = list(enumerate(self._flow, built_in))
         scaled = [
@@ -98,8 +102,12 @@ class BuiltinFeatures(FeatureStream):
         return features, step
 
     def _order_flow(self, chunk: BarSeries, volatility_ticks: Singles) -> Singles:
-        """All eight. Those that were not asked for lack their measures, and mean nothing."""
-        measures, tick = np.zeros((len(MEASURES), len(chunk))), float(self._instrument.tick)
+        """Computes all eight order-flow features.
+
+        Those that were not asked for lack their measures, and mean nothing.
+        """
+        measures = np.zeros((len(MEASURES), len(chunk)))
+        tick = float(self._instrument.tick)
         for name in measures_for(self._features.order_flow):
             unit = tick if name in PRICE_MEASURES else 1.0
             np.divide(_checked(chunk, name), unit, out=measures[MEASURES.index(name)])

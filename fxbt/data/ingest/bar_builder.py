@@ -1,4 +1,4 @@
-"""Bars from events, a batch at a time. The rules are in bar_builder.h."""
+"""Builds bars from events, a batch at a time. The rules are in kernels/csrc/data/bar_builder.h."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -21,11 +21,11 @@ from fxbt.kernels import _cpu
 from fxbt.kernels.records import DTYPES, Records, as_bytes, record, stacked
 
 DEFAULT_BARS = "1m"
-# A Watched ends with its book.
-_WATCHED_BOOK = np.dtype(
+# A BookSample ends with its book.
+_SAMPLE_BOOK = np.dtype(
     [("measures", np.uint8, DTYPES["BookSample"].itemsize - RAW_BOOK.itemsize), ("book", RAW_BOOK)]
 )
-_ODDITIES = {
+_ANOMALIES = {
     "late": "events up to a second older than the one before, which were taken as they came",
     "unfit_books": "crossed or one-sided books, which no order meets",
     "unknown_orders": "changes to an order that the book never held, as if it lacks its snapshot",
@@ -34,7 +34,10 @@ _ODDITIES = {
 
 
 class Recipe(Struct, frozen=True):
-    """All that shapes bars beside the events themselves, so the cache can compare it."""
+    """The settings that shape bars built from events.
+
+    It holds everything that matters but the events themselves, so the cache can compare it.
+    """
 
     symbols: list[str]
     bars: str
@@ -45,11 +48,14 @@ class Recipe(Struct, frozen=True):
 
 
 class OutOfOrder(Exception):
+    """An event is too far behind the one before it. `origin` says where it was read."""
+
     def __init__(self, origin: int) -> None:
         self.origin = origin
 
 
 def recipe_for(layer: Layer, seen: Sequence[str], specs: Mapping[str, Layer]) -> Recipe:
+    """The recipe for the user's settings, the symbols `seen` and the files' definitions."""
     wanted = layer.get("instrument.symbol", "")
     kept = [symbol for symbol in seen if symbols.may_be(symbol, wanted)]
     settings = resolve_partial(symbols.identified(layer, kept[0] if kept else "", specs)[1])
@@ -61,6 +67,7 @@ def recipe_for(layer: Layer, seen: Sequence[str], specs: Mapping[str, Layer]) ->
 
 
 def bar_builders(rule: BarRule, multiplier: float, **fields: int) -> "_cpu.BarBuilders":
+    """The C++ builders for `rule`, one for each contract. `fields` go into their Recipe."""
     recipe = record(
         "Recipe",
         kind=BAR_KINDS.index(rule.kind),
@@ -71,33 +78,39 @@ def bar_builders(rule: BarRule, multiplier: float, **fields: int) -> "_cpu.BarBu
     return _cpu.BarBuilders(as_bytes(recipe))
 
 
-def bar_spec_of(recipe: Recipe, form: EventCapabilities, source: str) -> BarSpec:
-    by_mid, kind = recipe.price == "mid" or not form.has_trades, recipe.bars.partition(":")[0]
-    if by_mid and not form.depth:
+def bar_spec_of(recipe: Recipe, capabilities: EventCapabilities, source: str) -> BarSpec:
+    """Describes the bars that `recipe` will give, or raises if these events cannot give them."""
+    by_mid = recipe.price == "mid" or not capabilities.has_trades
+    kind = recipe.bars.partition(":")[0]
+    if by_mid and not capabilities.depth:
         raise InputError(f"{source}: has no quotes, which data.price = mid needs")
-    if kind in ("volume", "dollar") and not form.has_trade_sizes:
+    if kind in ("volume", "dollar") and not capabilities.has_trade_sizes:
         raise InputError(f"{source}: has no trade sizes, which {kind} bars need")
-    latency_ms = recipe.latency_ms if form.depth else None
+    latency_ms = recipe.latency_ms if capabilities.depth else None
     return BarSpec(recipe.bars, "mid" if by_mid else "trade", latency_ms)
 
 
 def event_builders(
-    bar_spec: BarSpec, form: EventCapabilities, multiplier: float
+    bar_spec: BarSpec, capabilities: EventCapabilities, multiplier: float
 ) -> "_cpu.BarBuilders":
+    """The C++ builders that make bars of `bar_spec` from events of this kind."""
     rule = bar_rule(bar_spec.bars)
     assert rule
     return bar_builders(
         rule,
         multiplier,
         latency_ns=round((bar_spec.latency_ms or 0) * 1e6),
-        depth=form.depth,
+        depth=capabilities.depth,
         by_mid=bar_spec.price == "mid",
-        counts_trades=form.has_trades,
+        counts_trades=capabilities.has_trades,
     )
 
 
 def closed_bars(builders: "_cpu.BarBuilders", routes: int) -> list[Records]:
-    """The Built, Watched and Oddities of the first `routes` builders, since the last call."""
+    """Takes the bars that the first `routes` builders have closed since the last call.
+
+    Returns the bars, their samples of the book, and each builder's counts of anomalies.
+    """
     columns = zip(*map(builders.take, range(routes)), strict=True)
     return [
         stacked([part.view(DTYPES[struct])[:, 0] for part in column])
@@ -105,47 +118,56 @@ def closed_bars(builders: "_cpu.BarBuilders", routes: int) -> list[Records]:
     ]
 
 
-def raw_books(watched: Records) -> Records:
-    return watched.view(_WATCHED_BOOK)["book"]
+def raw_books(samples: Records) -> Records:
+    """A view of the RAW_BOOK at the end of each BookSample."""
+    return samples.view(_SAMPLE_BOOK)["book"]
 
 
 def build_bars(
     batches: Iterable[Events],
-    form: EventCapabilities,
+    capabilities: EventCapabilities,
     sources: Sequence[str],
-    plan: Callable[[Sequence[str]], Recipe],
+    make_recipe: Callable[[Sequence[str]], Recipe],
 ) -> RawBars:
-    """`plan` gives the recipe for the symbols seen so far. Rows may be empty, of unwanted ones."""
+    """Builds the bars of a whole stream of events.
+
+    `make_recipe` gives the recipe for the symbols seen so far. The result is empty if no event was
+    of a wanted symbol.
+    """
     seen: dict[str, None] = {}
-    recipe, building = plan([]), None
+    recipe, builder = make_recipe([]), None
     for events in batches:
         if not seen.keys() >= set(events.symbols):
             seen |= dict.fromkeys(events.symbols)
-            recipe = plan(list(seen))
+            recipe = make_recipe(list(seen))
         if recipe.symbols and len(events):
-            building = building or _Building(recipe, form, sources)
-            building.add(events, recipe.symbols)
-    if building is None:
+            builder = builder or _EventBarBuilder(recipe, capabilities, sources)
+            builder.add(events, recipe.symbols)
+    if builder is None:
         none = np.zeros(0, np.int64)
         return RawBars(none, np.zeros((4, 0)), np.zeros(0), none, list(seen), {}, none, sources)
-    return building.finish(recipe.symbols, list(seen))
+    return builder.finish(recipe.symbols, list(seen))
 
 
-class _Building:
-    def __init__(self, recipe: Recipe, form: EventCapabilities, sources: Sequence[str]) -> None:
+class _EventBarBuilder:
+    """Routes each contract's events to its own C++ builder, and collects the bars."""
+
+    def __init__(
+        self, recipe: Recipe, capabilities: EventCapabilities, sources: Sequence[str]
+    ) -> None:
         rule = bar_rule(recipe.bars)
         assert rule
-        self._rule, self._session, self._form, self._sources = rule, recipe.session, form, sources
-        self._making = bar_spec_of(recipe, form, describe(sources))
+        self._rule = rule
+        self._session = recipe.session
+        self._capabilities = capabilities
+        self._sources = sources
+        self._bar_spec = bar_spec_of(recipe, capabilities, describe(sources))
         self._starts_ns = np.zeros(0, np.int64)
-        self._builders = event_builders(self._making, form, recipe.multiplier)
+        self._builders = event_builders(self._bar_spec, capabilities, recipe.multiplier)
 
     def add(self, events: Events, kept: list[str]) -> None:
-        first_ns, last_ns, known = (
-            int(events.time_ns.min()),
-            int(events.time_ns.max()),
-            self._starts_ns,
-        )
+        first_ns, last_ns = int(events.time_ns.min()), int(events.time_ns.max())
+        known = self._starts_ns
         if not len(known) or first_ns < known[0] or last_ns >= known[-1]:
             span_ns = np.r_[first_ns, last_ns, known[:1], known[-2:-1]]
             self._starts_ns = period_starts(self._session, self._rule.length_ns, span_ns)
@@ -163,54 +185,56 @@ class _Building:
         for route in range(len(kept)):
             self._builders.finish(route, self._starts_ns)
         counts = list(map(self._builders.closed, range(len(kept))))
-        built, watched, oddities = closed_bars(self._builders, len(kept))
-        form, stated = self._form, {"close_ns": built["close_ns"]}
-        if form.depth:
-            stated["books"] = raw_books(watched)
+        built, samples, anomalies = closed_bars(self._builders, len(kept))
+        capabilities, stated = self._capabilities, {"close_ns": built["close_ns"]}
+        if capabilities.depth:
+            stated["books"] = raw_books(samples)
         rows = RawBars(
             built["open_ns"],
             built["prices"].T,
-            built["volume"] if form.has_trade_sizes else np.full(len(built), np.nan),
+            built["volume"] if capabilities.has_trade_sizes else np.full(len(built), np.nan),
             np.repeat([seen.index(symbol) for symbol in kept], counts),
             seen,
-            measured(built, watched, form),
+            measured(built, samples, capabilities),
             built["origin"],
             self._sources,
-            FormatInfo(self._rule.length_ns or None, "open", self._making, form.depth),
+            FormatInfo(self._rule.length_ns or None, "open", self._bar_spec, capabilities.depth),
             stated,
-            remarks=self._remarks(oddities),
+            warnings=self._warnings(anomalies),
         )
-        if form.depth:
-            early = np.isnan(watched["best"][:, 0])
+        if capabilities.depth:
+            early = np.isnan(samples["best"][:, 0])
             rows.warn(early, "close before there is a book with two sides, and were skipped")
             rows = rows.take(~early)
         if not len(rows):
-            if len(built) or self._making.price == "mid":
+            if len(built) or self._bar_spec.price == "mid":
                 cause = "never shows a book with a bid at or below an ask"
             else:
-                cause = "has no trades" + "; set data.price to mid for bars of its quotes" * bool(
-                    form.depth
-                )
+                cause = "has no trades"
+                if capabilities.depth:
+                    cause += "; set data.price to mid for bars of its quotes"
             raise InputError(f"{describe(self._sources)}: {cause}")
         return rows
 
-    def _remarks(self, oddities: Records) -> list[DataWarning]:
-        def first(name: str) -> int:
-            return int(oddities[f"{name}.origin"][oddities[f"{name}.count"] > 0].min())
+    def _warnings(self, anomalies: Records) -> list[DataWarning]:
+        """Turns the counts of anomalies into warnings. Events from a second venue are an error."""
 
-        if oddities["other_venues.count"].any():
+        def first(name: str) -> int:
+            return int(anomalies[f"{name}.origin"][anomalies[f"{name}.count"] > 0].min())
+
+        if anomalies["other_venues.count"].any():
             raise InputError(
                 f"{place(self._sources, first('other_venues'))}: is from a second venue, and "
                 "their books do not add up to one; keep one publisher, or use a consolidated schema"
             )
-        remarks = [
+        warnings = [
             DataWarning(f"{text}: {count:,}", first(name))
-            for name, text in _ODDITIES.items()
-            if (count := oddities[f"{name}.count"].sum())
+            for name, text in _ANOMALIES.items()
+            if (count := anomalies[f"{name}.count"].sum())
         ]
-        if count := oddities["unsided_trades"].sum():
-            by = "the mid" if self._form.depth else "the last change in price"
-            remarks.append(
+        if count := anomalies["unsided_trades"].sum():
+            by = "the mid" if self._capabilities.depth else "the last change in price"
+            warnings.append(
                 DataWarning(f"trades that name no aggressor, and were sided by {by}: {count:,}")
             )
-        return remarks
+        return warnings

@@ -1,7 +1,7 @@
-"""Keeps what was read and built from files, under their content and never their path.
+"""A disk cache of the bars read or built from files, keyed by their content and not their path.
 
 An entry is the length and CRC-32 of a JSON header, that header, and then arrays. It can always be
-rebuilt, so its key holds the code that made it, and its format needs no migration.
+rebuilt, so its key includes the code that made it, and its format needs no migration.
 """
 
 import hashlib
@@ -43,7 +43,35 @@ _OWN = ("stamp_ns", "prices", "volume", "symbol_ids", "origins")
 log = logging.getLogger(__name__)
 
 
+class CacheEntry(Struct, frozen=True, kw_only=True):
+    """One entry as `fxbt data cache list` shows it. Field names and their order are public."""
+
+    name: str
+    bytes: int
+    made_from: str
+    bars: str  # as data.bars; empty for bars that a file gave as they are
+    rows: int
+    last_used: str
+
+
+class CacheListing(Struct, frozen=True, kw_only=True):
+    """The summary of `fxbt data cache list`."""
+
+    folder: str
+    entries: list[CacheEntry]
+
+
+class CacheClearing(Struct, frozen=True, kw_only=True):
+    """The summary of `fxbt data cache clear`."""
+
+    folder: str
+    removed: int
+    bytes: int
+
+
 class _Stored(Struct):
+    """Describes one array of an entry."""
+
     group: str  # own, extra or stated
     name: str
     kind: str
@@ -51,18 +79,21 @@ class _Stored(Struct):
     crc: int
 
 
-class _Header(Struct):
+class _Header(Struct, kw_only=True):
+    """An entry's JSON header. Its stored names stay, so that older entries can be listed."""
+
     version: int
     made_from: str  # for listing only
     recipe: Recipe | None
     symbols: list[str]
-    format_info: FormatInfo
+    format_info: FormatInfo = msgspec.field(name="traits")
     specs: dict[str, Layer]
-    remarks: list[DataWarning]
+    warnings: list[DataWarning] = msgspec.field(name="remarks")
     arrays: list[_Stored]
 
 
 def cached_rows(sources: Sequence[Source], layer: Layer) -> RawBars:
+    """`read_rows` through the cache. Tables in memory are never cached."""
     files = [source for source in sources if isinstance(source, File)]
     if len(files) < len(sources) or not (limit_bytes := _limit_bytes()):
         return read_rows(sources, layer)[0]
@@ -96,36 +127,36 @@ def cached_rows(sources: Sequence[Source], layer: Layer) -> RawBars:
     return rows
 
 
-def list_entries() -> dict[str, Any]:
+def list_entries() -> CacheListing:
     entries = []
     for path, status in _entries():
-        entry = {
-            "name": path.name,
-            "bytes": status.st_size,
-            "made_from": "(damaged)",
-            "bars": "",
-            "rows": 0,
-        }
+        made_from, bars, rows = "(damaged)", "", 0
         with suppress(OSError, ValueError, struct.error):
             header, _ = _opened(path)
-            entry |= {"made_from": header.made_from, "bars": header.format_info.bar_spec.bars}
-            entry["rows"] = header.arrays[0].shape[0]
-        entries.append(entry | {"last_used": f"{np.datetime64(int(status.st_mtime), 's')}Z"})
-    return {"folder": str(_folder()), "entries": entries}
+            made_from, bars = header.made_from, header.format_info.bar_spec.bars
+            rows = header.arrays[0].shape[0]
+        entries.append(
+            CacheEntry(
+                name=path.name,
+                bytes=status.st_size,
+                made_from=made_from,
+                bars=bars,
+                rows=rows,
+                last_used=f"{np.datetime64(int(status.st_mtime), 's')}Z",
+            )
+        )
+    return CacheListing(folder=str(_folder()), entries=entries)
 
 
-def clear_entries() -> dict[str, Any]:
+def clear_entries() -> CacheClearing:
     entries = _entries()
     try:
         for path in [*(path for path, _ in entries), *_folder().glob(".*.bars.*.tmp")]:
             path.unlink(missing_ok=True)
     except OSError as error:
         raise StorageError(f"{_folder()}: cannot clear it: {error.strerror}") from None
-    return {
-        "folder": str(_folder()),
-        "removed": len(entries),
-        "bytes": sum(s.st_size for _, s in entries),
-    }
+    freed_bytes = sum(status.st_size for _, status in entries)
+    return CacheClearing(folder=str(_folder()), removed=len(entries), bytes=freed_bytes)
 
 
 def _folder() -> Path:
@@ -141,7 +172,7 @@ def _limit_bytes() -> float:
 
 
 def _entries() -> list[tuple[Path, os.stat_result]]:
-    """The most recently used first."""
+    """Each entry's path and status, the most recently used first."""
     found = []
     for path in _folder().glob("*.bars"):
         with suppress(OSError):
@@ -150,6 +181,7 @@ def _entries() -> list[tuple[Path, os.stat_result]]:
 
 
 def _trim(limit_bytes: float) -> None:
+    """Deletes the least recently used entries beyond the limit, but never the newest."""
     total = 0
     with suppress(OSError):
         for index, (path, status) in enumerate(_entries()):
@@ -162,12 +194,14 @@ def _trim(limit_bytes: float) -> None:
 
 
 def _stamps(files: Sequence[File]) -> list[tuple[int, int]]:
+    """Each file's size and time of change, to notice one that changes while it is read."""
     with suppress(OSError):
         return [((s := f.path.stat()).st_size, s.st_mtime_ns) for f in files if f.piped is None]
     return []
 
 
 def _key(files: Sequence[File], layer: Layer) -> str:
+    """A hash of the files' content, the settings that affect parsing, and fxbt's own code."""
     data, digests = resolve_partial(layer).data, {}
     for path, file in {file.path: file for file in files}.items():
         with file.open() as stream:
@@ -194,14 +228,14 @@ def _store(key: str, rows: RawBars, recipe: Recipe | None, made_from: str) -> No
     ]
     listed = made_from.encode(errors="replace").decode()
     header = _Header(
-        CACHE_VERSION,
-        listed,
-        recipe,
-        rows.symbols,
-        rows.format_info,
-        rows.specs,
-        rows.remarks,
-        stored,
+        version=CACHE_VERSION,
+        made_from=listed,
+        recipe=recipe,
+        symbols=rows.symbols,
+        format_info=rows.format_info,
+        specs=rows.specs,
+        warnings=rows.warnings,
+        arrays=stored,
     )
     text = msgspec.json.encode(header)
     make_folder(_folder())
@@ -223,7 +257,7 @@ def _crc(values: NDArray[Any]) -> int:
 
 
 def _opened(path: Path) -> tuple[_Header, memoryview]:
-    """The header, and the arrays' bytes as a map of the file."""
+    """Maps an entry into memory, and returns its header and the bytes of its arrays."""
     with path.open("rb") as file:
         whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     length, crc = _START.unpack_from(whole)
@@ -250,5 +284,5 @@ def _rows(header: _Header, body: memoryview, sources: list[str]) -> RawBars:
         format_info=header.format_info,
         stated=groups["stated"],
         specs=header.specs,
-        remarks=header.remarks,
+        warnings=header.warnings,
     )

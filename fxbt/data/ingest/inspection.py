@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from fxbt.configs.layers import Layer, resolve_partial
 from fxbt.core.arrays import Floats, Ints, Mask
@@ -15,7 +15,7 @@ from fxbt.data.events import TRADE, Events
 from fxbt.data.ingest import quality
 from fxbt.data.ingest.ordering import bar_times
 from fxbt.data.ingest.read_all import joined_files
-from fxbt.data.locations import DataWarning, worded
+from fxbt.data.locations import DataWarning, format_warnings
 from fxbt.data.raw_bars import RawBars, joined
 from fxbt.data.readers.reader import Reader
 from fxbt.data.readers.sources import Source, describe
@@ -24,63 +24,82 @@ from fxbt.data.ticks import infer_tick
 KINDS = ("book", "quotes", "trades", "bars", "other")
 # The tick is inferred from this many distinct prices at most, which bounds the memory.
 TICK_SAMPLE = 100_000
-_EVENT_ODDITIES = {
+_EVENT_ANOMALIES = {
     "out_of_order": "events earlier than the one before",
     "missing_prices": "trades with no price",
     "crossed": "quotes with a bid above their ask",
 }
 
 
-def inspect_files(sources: Sequence[Source], layer: Layer) -> dict[str, Any]:
+class InspectionSummary(Struct, frozen=True, kw_only=True):
+    """The summary of `fxbt data inspect`. Field names and their order are public."""
+
+    kind: str  # the first of KINDS that the files hold
+    rows: int
+    first_ts: str | None
+    last_ts: str | None
+    first_price: float | None
+    last_price: float | None
+    volume: float | None
+    symbols: list[str]
+    tick_size: float | None
+    counts: dict[str, int]  # of each kind of anomaly; which kinds depends on the data
+    warnings: list[str]
+
+
+def inspect_files(sources: Sequence[Source], layer: Layer) -> InspectionSummary:
+    """Reads the sources once, and summarises what they hold and what is wrong with it."""
     reader = Reader(sources, resolve_partial(layer).data, needs_touch_only=True)
     wanted = layer.get("instrument.symbol", "")
-    facts, bar_files, source = _Facts(), {}, describe(sources)
+    totals, bar_files, source = _Totals(), {}, describe(sources)
     for index in range(len(sources)):
         parts = []
         for batch in reader.batches(index):
             if isinstance(batch, RawBars):
                 parts.append(batch)
             elif isinstance(batch, Events):
-                facts.add_events(batch, wanted)
+                totals.add_events(batch, wanted)
             else:
-                facts.add("other", batch.time_ns, list(batch.specs))
-                facts.specs |= batch.specs
+                totals.add("other", batch.time_ns, list(batch.specs))
+                totals.specs |= batch.specs
         if parts:
             bar_files[index] = joined(parts)
-        facts.last_event_ns = None
+        totals.last_event_ns = None
     if bar_files:
         rows = joined_files(bar_files, sources)
-        facts.add_bars(symbols.select_instrument(rows, wanted, source) if wanted else rows, source)
-    elif facts.skipped and not facts.rows:
-        symbols.chosen_symbols(sorted(facts.skipped), wanted, source)
-    elif not facts.rows and reader.empty_kind is None:
+        totals.add_bars(symbols.select_instrument(rows, wanted, source) if wanted else rows, source)
+    elif totals.skipped and not totals.rows:
+        symbols.chosen_symbols(sorted(totals.skipped), wanted, source)
+    elif not totals.rows and reader.empty_kind is None:
         raise InputError(f"{source}: has no bars, trades or quotes")
 
-    kinds = [kind for kind in KINDS if kind in facts.kinds] or [reader.empty_kind or "other"]
-    remarks = reader.remarks + facts.remarks
-    remarks += [
-        DataWarning(f"{_EVENT_ODDITIES[name]}: {facts.counts[name]:,}", origin)
-        for name, origin in facts.first_origins.items()
+    kinds = [kind for kind in KINDS if kind in totals.kinds] or [reader.empty_kind or "other"]
+    warnings = reader.warnings + totals.warnings
+    warnings += [
+        DataWarning(f"{_EVENT_ANOMALIES[name]}: {totals.counts[name]:,}", origin)
+        for name, origin in totals.first_origins.items()
     ]
     if len(kinds) > 1:
-        remarks.append(DataWarning(f"the files are of several kinds: {', '.join(kinds)}"))
-    first, last = facts.times_ns or (None, None)
-    return {
-        "kind": kinds[0],
-        "rows": facts.rows,
-        "first_ts": None if first is None else iso(first),
-        "last_ts": None if last is None else iso(last),
-        "first_price": facts.first and facts.first[1],
-        "last_price": facts.last and facts.last[1],
-        "volume": facts.volume,
-        "symbols": sorted(facts.symbols - {""}),
-        "tick_size": facts.tick_size(layer),
-        "counts": dict(facts.counts),
-        "warnings": worded(remarks, reader.names),
-    }
+        warnings.append(DataWarning(f"the files are of several kinds: {', '.join(kinds)}"))
+    first, last = totals.times_ns or (None, None)
+    return InspectionSummary(
+        kind=kinds[0],
+        rows=totals.rows,
+        first_ts=None if first is None else iso(first),
+        last_ts=None if last is None else iso(last),
+        first_price=totals.first[1] if totals.first else None,
+        last_price=totals.last[1] if totals.last else None,
+        volume=totals.volume,
+        symbols=sorted(totals.symbols - {""}),
+        tick_size=totals.tick_size(layer),
+        counts=dict(totals.counts),
+        warnings=format_warnings(warnings, reader.names),
+    )
 
 
-class _Facts:
+class _Totals:
+    """The running totals of an inspection."""
+
     def __init__(self) -> None:
         self.rows, self.prices = 0, np.zeros(0)
         self.kinds: set[str] = set()
@@ -94,7 +113,7 @@ class _Facts:
         self.counts: Counter[str] = Counter()
         self.first_origins: dict[str, int] = {}
         self.specs: dict[str, Layer] = {}
-        self.remarks: list[DataWarning] = []
+        self.warnings: list[DataWarning] = []
 
     def add(self, kind: str, time_ns: Ints, names: Sequence[str]) -> None:
         ends_ns = [int(time_ns.min()), int(time_ns.max()), *(self.times_ns or ())]
@@ -123,11 +142,11 @@ class _Facts:
             missing_volume=rows.warn(quality.lacks_volume(rows), "have no volume"),
             gaps=0,
         )
-        self.remarks += rows.remarks
+        self.warnings += rows.warnings
         _, once = np.unique(rows.stamp_ns, return_index=True)
         if len(once) > 1 and rows.format_info.bar_spec.is_by_time:
             self.counts["gaps"], pauses = quality.gaps(*bar_times(rows.take(once), source))
-            self.remarks += pauses
+            self.warnings += pauses
 
     def add_events(self, events: Events, wanted: str) -> None:
         if wanted:
@@ -137,9 +156,11 @@ class _Facts:
                 return
         records, time_ns = events.records, events.time_ns
         self.add(
-            events.form.kind, time_ns, [events.symbols[i] for i in np.unique(records["symbol"])]
+            events.capabilities.kind,
+            time_ns,
+            [events.symbols[i] for i in np.unique(records["symbol"])],
         )
-        if events.form.kind == "other":
+        if events.capabilities.kind == "other":
             return
         is_trade = records["action"] == TRADE
         prices = np.where(is_trade, records["price"], np.nan)
@@ -148,7 +169,7 @@ class _Facts:
         self.counts["repeated_times"] += int(np.count_nonzero(steps_ns == 0))
         self._count("out_of_order", steps_ns < 0, events)
         self._count("missing_prices", is_trade & np.isnan(prices), events)
-        if events.form.has_trade_sizes:
+        if events.capabilities.has_trade_sizes:
             self._add_volume(records["size"][is_trade])
         # Trades can print between ticks, so quotes show the tick better.
         on_grid = prices
@@ -156,15 +177,16 @@ class _Facts:
             on_grid = events.levels[:, :, 0, 0]
             prices = on_grid.mean(axis=1)
             self._count("crossed", on_grid[:, 0] > on_grid[:, 1], events)
-            if events.form.has_trade_sizes:
+            if events.capabilities.has_trade_sizes:
                 self.volume = self.volume or 0.0
-        elif events.form.depth:
+        elif events.capabilities.depth:
             on_grid = records["price"][~is_trade]
         self._add_prices(time_ns, prices)
         if len(self.prices) < TICK_SAMPLE:
             self.prices = np.union1d(self.prices, on_grid[~np.isnan(on_grid)])
 
     def tick_size(self, layer: Layer) -> float | None:
+        """The tick from the settings, a known contract or definitions, or else from the prices."""
         tradable = [name for name in sorted(self.symbols) if not symbols.is_spread(name)]
         is_one = len(set(map(symbols.instrument_of, tradable))) == 1
         _, settled = symbols.identified(layer, tradable[0] if is_one else "", self.specs)
@@ -180,7 +202,7 @@ class _Facts:
             self.first_origins.setdefault(name, int(events.records["origin"][flagged.argmax()]))
 
     def _add_prices(self, time_ns: Ints, prices: Floats) -> None:
-        """Among equal times, the first in the file is first and the last is last."""
+        """Updates the first and last price. Among equal times, the file's order decides."""
         time_ns, prices = time_ns[~np.isnan(prices)], prices[~np.isnan(prices)]
         if len(prices):
             first, last = time_ns.argmin(), len(prices) - 1 - time_ns[::-1].argmax()

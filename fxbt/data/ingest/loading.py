@@ -20,7 +20,7 @@ from fxbt.data.ingest.ordering import bar_times, has_expiries, in_order
 from fxbt.data.ingest.read_all import read_rows
 from fxbt.data.ingest.resampling import resampled
 from fxbt.data.ingest.rolls import front_month, stitch
-from fxbt.data.locations import DataWarning, worded
+from fxbt.data.locations import DataWarning, format_warnings
 from fxbt.data.market import BarSeries, Market, MarketInfo, Span
 from fxbt.data.order_flow import MEASURES, require_measures
 from fxbt.data.raw_bars import PRICES, RawBars, refuse
@@ -41,7 +41,11 @@ def load_market(
     span: Span | None = None,
     must_be_named: bool = False,
 ) -> Market:
-    """`extra` names columns that must be complete; None takes every numeric one as it is."""
+    """Reads `sources` into one instrument's market, with warnings about the bars in `span`.
+
+    `extra` names columns that must be complete; None takes every numeric one as it is. With
+    `must_be_named`, a file that names no symbol is refused and not taken for the one wanted.
+    """
     source, data = describe(sources), resolve_partial(layer).data
     wanted = layer.get("instrument.symbol", "")
     rows = _with_columns(sources, layer, extra)
@@ -58,9 +62,8 @@ def load_market(
     open_ns, close_ns, bar_ns = bar_times(rows, source)
     kept = _tradable(rows, contracts, open_ns, close_ns, instrument.session)
     series, off_grid = _in_ticks(rows, contracts, open_ns, close_ns, kept, instrument)
-    flags = {f"were snapped to ticks of {instrument.tick_size:g}": off_grid} | {
-        t: f[kept] for t, f in flags.items()
-    }
+    flags = {text: flagged[kept] for text, flagged in flags.items()}
+    flags = {f"were snapped to ticks of {instrument.tick_size:g}": off_grid} | flags
     rows, bar_spec = rows.take(kept), rows.format_info.bar_spec
     flags[f"{quality.FILLERS}; data.fillers = drop skips them"] = quality.fillers(rows)
     flags["have no volume, which counts as 0"] = quality.lacks_volume(rows)
@@ -74,9 +77,8 @@ def load_market(
     least_gap_ns = max(bar_ns, EVENT_GAP_NS) if bar_spec.price and bar_spec.bars else bar_ns
     if rule and str(rule) != bar_spec.bars:
         if not bar_spec.is_by_time or rule.length_ns != bar_ns:
-            series, lasts = resampled(
-                series, bar_ns * bar_spec.is_by_time, rule, instrument, source
-            )
+            length_ns = bar_ns if bar_spec.is_by_time else 0
+            series, lasts = resampled(series, length_ns, rule, instrument, source)
             bar_ns = rule.length_ns or int(
                 np.median(series.bars["close_ns"] - series.bars["open_ns"])
             )
@@ -98,11 +100,12 @@ def load_market(
     for text, flagged in flags.items():
         spanned.warn(flagged[used], text)
     _, pauses = quality.gaps(fine["open_ns"][used], fine["close_ns"][used], least_gap_ns)
-    warnings = worded(rows.remarks + pauses, rows.sources)
+    warnings = format_warnings(rows.warnings + pauses, rows.sources)
     return Market(MarketInfo(instrument, known, names, bar_ns, warnings, bar_spec), series[part])
 
 
 def _with_columns(sources: Sequence[Source], layer: Layer, extra: Sequence[str] | None) -> RawBars:
+    """The sources' bars, with only the columns in `extra` and the order-flow measures."""
     rows, source = cached_rows(sources, layer), describe(sources)
     if extra is None or not len(rows):
         return rows
@@ -121,7 +124,7 @@ def _with_columns(sources: Sequence[Source], layer: Layer, extra: Sequence[str] 
 
 
 def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:
-    """The known contract whose costs apply, and the instrument."""
+    """Identifies the instrument, and returns it after the known contract whose costs apply."""
     found = rows.symbols[rows.symbol_ids[0]]
     if "roll_gap" in rows.stated:
         # A prepared file's instrument was settled once already.
@@ -130,7 +133,7 @@ def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:
     for key, value in symbols.spec_of(found, rows.specs).items():
         if key not in layer and settled[key] != value:
             text = f"{key} is {settled[key]} for {known}, but {value} in the definitions"
-            rows.remarks.append(DataWarning(f"{text}; set it to choose"))
+            rows.warnings.append(DataWarning(f"{text}; set it to choose"))
     if settled.get("instrument.tick_size") is None:
         quoted = quoted_prices(rows.stated["books"]) if "books" in rows.stated else np.zeros(0)
         settled["instrument.tick_size"] = infer_tick(quoted if len(quoted) else rows.prices)
@@ -140,6 +143,7 @@ def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:
 def _tradable(
     rows: RawBars, contracts: Ints, open_ns: Ints, close_ns: Ints, session: SessionName
 ) -> Mask:
+    """Which rows to keep: those of the front month, less any that overlap an earlier bar."""
     kept = np.ones(len(rows), bool)
     if has_expiries(rows) and np.any(contracts != contracts[0]) and "roll_gap" not in rows.stated:
         if not np.any(rows.volume > 0):
@@ -169,7 +173,7 @@ def _in_ticks(
     kept: Mask,
     instrument: Instrument,
 ) -> tuple[BarSeries, Mask]:
-    """The kept rows, and which of them were off the grid."""
+    """Converts the kept rows to rolled bars in ticks. Also says which were off the tick grid."""
     tick, is_mid = instrument.tick, rows.format_info.bar_spec.price == "mid"
     ticks, off_grid = floored(rows.prices, tick) if is_mid else snap(rows.prices, tick)
     refuse(
@@ -184,7 +188,7 @@ def _in_ticks(
         if name in rows.stated
     ]
     rolled = stitch(open_ns, contracts, opens, closes, kept, np.array(stated) if stated else None)
-    rows.remarks.extend(map(DataWarning, rolled.warnings))
+    rows.warnings.extend(map(DataWarning, rolled.warnings))
 
     rows, was_snapped = rows.take(kept), np.any(off_grid, axis=0)[kept] & (not is_mid)
     bars = np.empty(len(rows), BAR)

@@ -10,7 +10,10 @@ from fxbt.data.sessions import DAY_NS
 
 
 def in_order(rows: RawBars, repeats: str) -> tuple[RawBars, Ints]:
-    """Also each row's contract: its expiry, if it has one. `repeats` is data.repeats."""
+    """Sorts rows by time and drops repeated times, as `repeats` (data.repeats) says.
+
+    Also returns each row's contract: its expiry month, if it has one.
+    """
     contracts = rows.symbol_ids.copy()
     for index in np.unique(rows.symbol_ids):
         symbol, own = rows.symbols[index], rows.symbol_ids == index
@@ -45,11 +48,15 @@ def in_order(rows: RawBars, repeats: str) -> tuple[RawBars, Ints]:
 
 
 def has_expiries(rows: RawBars) -> bool:
+    """Whether every row is of a futures contract that names its expiry."""
     return all(symbols.is_outright(rows.symbols[index]) for index in np.unique(rows.symbol_ids))
 
 
 def bar_times(rows: RawBars, source: str) -> tuple[Ints, Ints, int]:
-    """Opens, closes and the usual length. A bar is cut short rather than overlap its neighbour."""
+    """Each bar's open and close time, and the usual length of a bar.
+
+    A bar is cut short rather than overlap its neighbour.
+    """
     if (close_ns := rows.stated.get("close_ns")) is not None:
         usual = rows.format_info.bar_ns or int(np.median(close_ns - rows.stamp_ns))
         return rows.stamp_ns, close_ns, usual

@@ -23,7 +23,7 @@ _UTC_NS = pa.timestamp("ns", "UTC")
 
 
 def write_prepared(market: Market, features: FeatureSettings | None, path: Path) -> None:
-    """With no `features`, it holds the market alone."""
+    """Writes the file of `fxbt data prepare`. With no `features`, it holds the market alone."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file to write")
     info, series, bars = market.info, market.series, market.series.bars
@@ -49,12 +49,12 @@ def write_prepared(market: Market, features: FeatureSettings | None, path: Path)
         numbers = priced_books(series.books, tick).view(np.float64)
         table["book"] = pa.FixedSizeListArray.from_arrays(numbers, RAW_BOOK_NUMBERS)
     bar_ns = info.bar_ns if info.bar_spec.is_by_time else None
-    about = PreparedMetadata(
+    metadata = PreparedMetadata(
         PREPARED_FORMAT.version, info.instrument, info.known_contract, info.bar_spec, bar_ns
     )
     make_folder(path.parent)
     with replacing(path) as (draft,):
-        whole = pa.table(table, metadata={METADATA_KEY: msgspec.json.encode(about)})
+        whole = pa.table(table, metadata={METADATA_KEY: msgspec.json.encode(metadata)})
         pyarrow.parquet.write_table(whole, draft, compression="zstd", write_page_checksum=True)
 
 

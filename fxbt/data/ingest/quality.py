@@ -1,4 +1,4 @@
-"""Finds what is odd about bars. It is counted and reported, and changed only on request."""
+"""Finds anomalies in bars. They are counted and reported, and changed only on request."""
 
 import numpy as np
 
@@ -16,7 +16,10 @@ _SATURDAY = 2  # as days since 1970, modulo 7
 
 
 def priced(rows: RawBars) -> RawBars:
-    """Some vendors write a row with no prices for a holiday. Half a bar is damage."""
+    """Drops rows with no prices, which some vendors write for a holiday.
+
+    A row that lacks only some of its prices is damaged, and is refused.
+    """
     absent = np.isnan(rows.prices)
     empty = np.all(absent, axis=0)
     refuse(
@@ -31,6 +34,7 @@ def priced(rows: RawBars) -> RawBars:
 
 
 def inconsistent(rows: RawBars) -> Mask:
+    """Which bars, or their asks, have a price outside their high and low."""
     flagged = rows.inconsistent()
     if (asks := rows.stated.get("asks")) is not None:
         flagged |= (asks[:, 1] < asks.max(axis=1)) | (asks[:, 2] > asks.min(axis=1))
@@ -38,17 +42,24 @@ def inconsistent(rows: RawBars) -> Mask:
 
 
 def fillers(rows: RawBars) -> Mask:
-    """In a file with no volume at all, a filler cannot be told from a quiet bar."""
+    """Which bars are fillers, with one price and no volume.
+
+    In a file with no volume at all, a filler cannot be told from a quiet bar, so none is flagged.
+    """
     is_idle = (rows.volume == 0) & (rows.prices[1] == rows.prices[2])
     return is_idle & bool(np.any(rows.volume > 0)) & (rows.format_info.bar_spec.price != "mid")
 
 
 def lacks_volume(rows: RawBars) -> Mask:
+    """Which bars have no valid volume, in a file where others do."""
     return ~(rows.volume >= 0) & (not np.isnan(rows.volume).all())
 
 
 def gaps(open_ns: Ints, close_ns: Ints, least_ns: int) -> tuple[int, list[DataWarning]]:
-    """Pauses of `least_ns` or more, other than weekends and a break that comes most days."""
+    """Counts pauses of `least_ns` or more, and gives a warning that names the longest.
+
+    Weekends and a break that comes on most days do not count.
+    """
     after = np.flatnonzero(open_ns[1:] - close_ns[:-1] >= least_ns)
     start_ns, end_ns = close_ns[after], open_ns[after + 1]
     if not len(after):
@@ -71,8 +82,9 @@ def gaps(open_ns: Ints, close_ns: Ints, least_ns: int) -> tuple[int, list[DataWa
         return 0, []
     count = int(np.count_nonzero(~is_usual))
     longest = np.argmax(np.where(is_usual, 0, end_ns - start_ns))
+    noun = "gaps" if count > 1 else "gap"
     text = (
-        f"{count:,} gap{'s' * (count > 1)} beside weekends and daily breaks, left unfilled "
+        f"{count:,} {noun} beside weekends and daily breaks, left unfilled "
         f"(longest: {iso(start_ns[longest])} to {iso(end_ns[longest])})"
     )
     return count, [DataWarning(text)]

@@ -1,4 +1,4 @@
-"""All that a set of sources holds, as one table of bars."""
+"""Reads a set of sources into one table of bars, building the bars if they hold events."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,10 @@ from fxbt.data.readers.sources import Source, describe
 def read_rows(
     sources: Sequence[Source], layer: Layer, required: Sequence[str] = ()
 ) -> tuple[RawBars, Recipe | None]:
-    """The recipe is there if the bars were built from events. `required` names extra columns."""
+    """Reads all the sources, and returns their bars and, if built from events, the recipe.
+
+    `required` names extra columns that the files must have.
+    """
     reader = Reader(sources, resolve_partial(layer).data, required)
     bar_files: dict[int, RawBars] = {}
     event_files: list[EventFile] = []
@@ -40,10 +43,10 @@ def read_rows(
             elif isinstance(first, Definitions):
                 for batch in chain([first], batches):
                     specs |= batch.specs if isinstance(batch, Definitions) else {}
-            elif isinstance(first, Events) and first.form.kind != "other":
+            elif isinstance(first, Events) and first.capabilities.kind != "other":
                 event_files.append(EventFile.of(index, first))
             else:
-                reader.remarks.append(
+                reader.warnings.append(
                     DataWarning("holds no prices and was skipped", first_origin(index))
                 )
     if bar_files and event_files:
@@ -54,33 +57,40 @@ def read_rows(
     if not (bar_files or event_files):
         raise InputError(f"{describe(sources)}: has no bars, trades or quotes")
 
-    def plan(seen: Sequence[str]) -> Recipe:
+    def make_recipe(seen: Sequence[str]) -> Recipe:
         if not layer.get("instrument.symbol") and not all(map(symbols.is_spread, seen)):
             # Refuses several instruments, before a long read.
             symbols.chosen_symbols(seen, "", describe(sources))
         return recipe_for(layer, seen, specs)
 
-    rows = bars_of(reader, event_files, plan) if event_files else joined_files(bar_files, sources)
-    rows = replace(rows, specs=specs | rows.specs, remarks=reader.remarks + rows.remarks)
-    return rows, plan(rows.symbols) if event_files else None
+    rows = (
+        bars_of(reader, event_files, make_recipe)
+        if event_files
+        else joined_files(bar_files, sources)
+    )
+    rows = replace(rows, specs=specs | rows.specs, warnings=reader.warnings + rows.warnings)
+    return rows, make_recipe(rows.symbols) if event_files else None
 
 
 def read_events(
     sources: Sequence[Source], layer: Layer
 ) -> tuple[EventCapabilities, Iterator[Events]] | None:
-    """None if the sources hold bars."""
+    """The sources' events as one stream in time order, or None if the sources hold bars."""
     reader, files = Reader(sources, resolve_partial(layer).data), []
     for index in range(len(sources)):
         with closing(reader.batches(index)) as batches:
             if isinstance(first := next(batches, None), RawBars):
                 return None
-            if isinstance(first, Events) and first.form.kind != "other":
+            if isinstance(first, Events) and first.capabilities.kind != "other":
                 files.append(EventFile.of(index, first))
     return event_stream(reader, files)
 
 
 def quote_pairs(sources: Sequence[Source]) -> dict[int, int]:
-    """Each file of bids and its file of asks: two whose paths differ by those words alone."""
+    """Maps the index of each file of bids to that of its file of asks.
+
+    Two files are a pair if their paths differ by the words bid and ask alone.
+    """
     names = {str(source).lower(): index for index, source in enumerate(sources)}
     pairs: dict[int, int] = {}
     for name, index in names.items():
@@ -92,6 +102,7 @@ def quote_pairs(sources: Sequence[Source]) -> dict[int, int]:
 
 
 def joined_files(files: dict[int, RawBars], sources: Sequence[Source]) -> RawBars:
+    """Joins the bars of several files, pairing files of bids with their asks."""
     for bids, asks in quote_pairs(sources).items():
         if bids in files and asks in files:
             files[bids] = _paired(files[bids], files.pop(asks))
@@ -103,11 +114,12 @@ def joined_files(files: dict[int, RawBars], sources: Sequence[Source]) -> RawBar
     if len(lengths) > 1:
         one, other, *_ = lengths.values()
         text = "these bars differ in length from others, yet are read as one series"
-        rows.remarks.append(DataWarning(text, int(min(one, other, key=len).origins[0])))
+        rows.warnings.append(DataWarning(text, int(min(one, other, key=len).origins[0])))
     return rows
 
 
 def _paired(bids: RawBars, asks: RawBars) -> RawBars:
+    """The bids with the asks attached, at the times that both have."""
     if len(bids.symbols) > 1 or len(asks.symbols) > 1 or bids.stated or asks.stated:
         raise InputError(
             f"{bids.locate(0)}: a pair of bid and ask files holds one symbol's plain bars"
@@ -122,4 +134,4 @@ def _paired(bids: RawBars, asks: RawBars) -> RawBars:
                 f"have no {other} bar of their own and were skipped",
             )
         bids, asks = bids.take(matched[0]), asks.take(matched[1])
-    return replace(bids, stated={"asks": asks.prices.T}, remarks=bids.remarks + asks.remarks)
+    return replace(bids, stated={"asks": asks.prices.T}, warnings=bids.warnings + asks.warnings)

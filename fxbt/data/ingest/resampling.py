@@ -1,4 +1,4 @@
-"""Coarser bars from finer ones."""
+"""Resamples bars into coarser ones, by time, volume or traded value."""
 
 import numpy as np
 
@@ -23,7 +23,10 @@ _REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add} | {
 def resampled(
     series: BarSeries, length_ns: int, rule: BarRule, instrument: Instrument, source: str
 ) -> tuple[BarSeries, Ints]:
-    """`length_ns` is 0 for bars not cut by time. Also gives each new bar's last old one."""
+    """Joins bars as `rule` says. Also returns the index of each new bar's last old one.
+
+    `length_ns` is the old bars' length, or 0 if they are not cut by time.
+    """
     fine = series.bars
     if rule.kind in ("tick", "imbalance"):
         raise InputError(f"{source}: holds bars, and {rule.kind} bars need trades or quotes")
@@ -63,6 +66,7 @@ def resampled(
 
 
 def _periods(time_ns: Ints, rule: BarRule, instrument: Instrument) -> tuple[Ints, Ints]:
+    """The open and close of the period of `rule` that each time falls in."""
     starts_ns = period_starts(instrument.session, rule.length_ns, time_ns)
     period = np.searchsorted(starts_ns, time_ns, "right") - 1
     start_ns, end_ns = starts_ns[period], starts_ns[period + 1]
@@ -73,12 +77,13 @@ def _periods(time_ns: Ints, rule: BarRule, instrument: Instrument) -> tuple[Ints
 
 
 def _filled_at(bars: Records, rule: BarRule, instrument: Instrument) -> Ints:
-    """Where new bars begin, if each old one is a single trade at its close."""
+    """Where new volume or dollar bars begin, taking each old bar as one trade at its close."""
     trades = np.zeros(len(bars), EVENT)
     trades["time_ns"] = trades["origin"] = np.arange(len(bars))
     trades["price"], trades["size"] = scaled(bars["close_ticks"], instrument.tick), bars["volume"]
     trades["action"], trades["symbol"] = TRADE, bars["contract"]
-    routes, unused = np.arange(bars["contract"].max() + 1, dtype=np.int32), np.zeros(2, np.int64)
+    routes = np.arange(bars["contract"].max() + 1, dtype=np.int32)
+    unused = np.zeros(2, np.int64)
     builders = bar_builders(rule, instrument.multiplier, counts_trades=1)
     builders.add(as_bytes(trades), no_levels(len(bars)), routes, unused)
     for route in routes.tolist():
@@ -87,6 +92,7 @@ def _filled_at(bars: Records, rule: BarRule, instrument: Instrument) -> Ints:
 
 
 def _joined_books(fine: Records, firsts: Ints, lasts: Ints) -> Records:
+    """The book of each new bar: its first old bar's, with what traded during all of them."""
     books, eager = fine[firsts], fine["crossed_ticks"] * SIDES
     crossed = np.minimum.reduceat(eager, firsts)
     # An order that has waited longer is no further back than one that joined in a later bar.

@@ -1,4 +1,4 @@
-"""One tradable series from the bars of many futures contracts."""
+"""Rolls futures: makes one tradable series from the bars of many contracts."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from fxbt.data.ticks import MAX_TICKS
 
 @dataclass(frozen=True)
 class Rolled:
-    """The arrays have one entry for each kept row."""
+    """The price adjustments of a rolled series. The arrays have one entry for each kept row."""
 
     adjust_ticks: Ints
     roll_open_ticks: Ints

@@ -19,7 +19,7 @@ _DATABENTO_COLUMNS = ("rtype", "publisher_id", "instrument_id")
 
 
 class BarTable:
-    """Reads one file's sheets, in order."""
+    """Turns the chunks of one file into bars. They must be given in order."""
 
     def __init__(
         self, names: list[str], dialect: Dialect, required: Sequence[str], source: str
@@ -46,7 +46,7 @@ class BarTable:
         time_name, stamp_ns = chunk_times(chunk, dialect)
         values = {i: parse_numbers(chunk.cells(i), names[i], mark, chunk.locate) for i in needed}
         for index in (index for index in self._extras if index not in values):
-            with suppress(InputError):  # a column of text is not on offer
+            with suppress(InputError):  # a column of text cannot be an extra column
                 cells = chunk.cells(index)
                 own_mark = decimal_mark([cells], replace(dialect), chunk.locate)
                 parse_numbers(cells[:8], names[index], own_mark, chunk.locate)
@@ -77,7 +77,10 @@ class BarTable:
         return _as_databento(rows, chunk) if databento.is_export(names) else rows
 
     def _volume(self, values: dict[int, Floats], closes: Floats) -> Floats:
-        """Crypto files give it in both currencies, and the coin's is the one in units traded."""
+        """Picks the volume column, or gives NaN if there is none.
+
+        Crypto files give it in both currencies, and the coin's is the one in units traded.
+        """
         found = [index for index in self._volumes if index in values]
         for other in found[1:]:
             if np.isclose(values[other] * closes, values[found[0]], rtol=0.2, atol=0).mean() > 0.8:
@@ -87,6 +90,7 @@ class BarTable:
 
 
 def _as_databento(rows: RawBars, chunk: TableChunk) -> RawBars:
+    """Applies what a Databento export implies: bar length, price scale and contract names."""
     rtypes = databento.whole_numbers(chunk, "rtype", 8)
     refuse(
         (rtypes != rtypes[0]) | (rtypes[0] not in databento.BAR_NS),

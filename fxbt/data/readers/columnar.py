@@ -22,6 +22,7 @@ CHUNK_CELLS = 1 << 19
 def table_chunks(
     parts: Iterable[pa.Table], source: int, names: Sequence[str]
 ) -> Iterator[TableChunk]:
+    """Cuts tables into chunks of at most CHUNK_CELLS cells, numbering their rows."""
     origin = first_origin(source, "row") + 1
     for part in parts:
         check_width(part.num_columns, names[source])
@@ -33,6 +34,7 @@ def table_chunks(
 
 
 def columnar_parts(file: File, head: bytes) -> Iterator[pa.Table]:
+    """The record batches of a Parquet or Feather file. `head` is the start of its content."""
     with ExitStack() as stack:
         stream = stack.enter_context(file.open())
         size, rows, unpacked_bytes = stream.seek(0, os.SEEK_END), 0, 0
@@ -67,12 +69,12 @@ def _parquet(stream: IO[bytes], size: int, file: File) -> Iterator[pa.RecordBatc
     parquet = pyarrow.parquet.ParquetFile(
         stream, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
     )
-    about = parquet.metadata
-    check_width(about.num_columns, str(file))
-    groups = [about.row_group(index) for index in range(about.num_row_groups)]
+    metadata = parquet.metadata
+    check_width(metadata.num_columns, str(file))
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     # Runs of one value take almost no bytes even when unpacked, so rows count too.
     check_expansion(sum(max(g.total_byte_size, 8 * g.num_rows) for g in groups), size, file)
-    for part in parquet.iter_batches(_chunk_rows(about.num_columns), use_threads=False):
+    for part in parquet.iter_batches(_chunk_rows(metadata.num_columns), use_threads=False):
         yield part.replace_schema_metadata(parquet.schema_arrow.metadata)
 
 

@@ -45,6 +45,7 @@ _LEVEL = re.compile(
 
 @lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
+    """A name without case, accents, punctuation, bracketed units or a trailing UTC."""
     bare = re.sub(r"\(.*?\)|\[\D*?\]", "", name[:200].casefold())
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", bare)).removesuffix("utc")
 
@@ -55,6 +56,7 @@ def _first(names: Sequence[str], wanted: str) -> int | None:
 
 
 def column(names: Sequence[str], role: str) -> int | None:
+    """The index of the column that best fits `role`, a key of _ROLES, or None."""
     return _first(names, _ROLES[role])
 
 
@@ -71,7 +73,7 @@ def price_columns(names: Sequence[str], of: str = "") -> dict[str, int]:
 
 
 def bar_columns(names: Sequence[str]) -> list[dict[str, int]]:
-    """One set of four prices, a bid's and an ask's, or none."""
+    """The price columns of a table of bars: one set of four, a bid's and an ask's, or none."""
     plain, bid, ask, mid = (price_columns(names, of) for of in ("", "bid", "ask", "mid"))
     for sets in ([plain], [bid, ask], [mid], [bid], [ask]):
         if all(len(prices) == len(PRICES) for prices in sets):
@@ -95,7 +97,10 @@ def level_columns(names: Sequence[str]) -> list[list[tuple[int, int | None]]]:
 
 
 def table_kind(names: Sequence[str]) -> str | None:
-    """bars, events, definitions, other, or None if the names are not of market data."""
+    """Classifies a table by its columns' names.
+
+    The answer is bars, events, definitions or other, or None if they are not of market data.
+    """
     if bar_columns(names):
         return "bars"
     if {"raw_symbol", "min_price_increment"} <= set(names):
@@ -117,7 +122,7 @@ def unknown_table(names: Sequence[str], where: str, shown: object) -> InputError
 
 
 def volume_columns(names: Sequence[str]) -> list[int]:
-    """The usual one first, then others such as Volume BTC."""
+    """The columns that may hold volume: the usual one first, then others such as Volume BTC."""
     first = column(names, "volume")
     others = [i for i, name in enumerate(names) if re.fullmatch("volume[a-z]{2,5}", _plain(name))]
     return others if first is None else [first, *others]
@@ -128,6 +133,7 @@ def repeated_name(names: Sequence[str], index: int) -> bool:
 
 
 def names_the_close(name: str) -> bool:
+    """Whether a time column's name says that it holds each bar's close."""
     return _plain(name) in ("closetime", "endtime")
 
 
@@ -148,5 +154,5 @@ def named_extras(
     extra: Mapping[str, Floats], wanted: Sequence[str], source: str
 ) -> dict[str, Floats]:
     """The columns that the user named, under the user's spelling."""
-    offered = list(extra)
-    return {name: extra[offered[extra_column(offered, name, source)]] for name in wanted}
+    available = list(extra)
+    return {name: extra[available[extra_column(available, name, source)]] for name in wanted}

@@ -1,4 +1,4 @@
-"""A file's bytes, a block at a time, out of whatever they are packed in."""
+"""Reads a file's bytes a block at a time, unpacking zip, gzip and zstd."""
 
 import lzma
 import os
@@ -22,6 +22,7 @@ _CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd", b"\x1f\x8b"
 
 
 def check_expansion(unpacked_bytes: int, packed_bytes: int, name: object) -> None:
+    """Refuses a file that unpacks to far more than market data would."""
     if unpacked_bytes > FREE_BYTES + MAX_EXPANSION * packed_bytes:
         raise InputError(
             f"{name}: unpacks to over {MAX_EXPANSION} times its size, which market data does not; "
@@ -30,7 +31,7 @@ def check_expansion(unpacked_bytes: int, packed_bytes: int, name: object) -> Non
 
 
 def blocks(file: File) -> Generator[bytes, None, None]:
-    """The next block is unpacked on another thread while this one is used."""
+    """Yields a file's content. The next block is unpacked on another thread meanwhile."""
     try:
         with ExitStack() as stack:
             stream, consumed = _opened(file, stack)

@@ -20,16 +20,17 @@ UNDEFINED_PRICE = 2**63 - 1
 
 
 def is_export(names: Sequence[str]) -> bool:
+    """Whether a table has the columns of a Databento export."""
     return {"rtype", "instrument_id"} <= set(names)
 
 
-def form_of(depth: int, has_trades: bool) -> EventCapabilities:
+def capabilities_of(depth: int, has_trades: bool) -> EventCapabilities:
     kind = "book" if depth > 1 else "quotes" if depth else "trades"
     return EventCapabilities(kind, depth, has_trades, has_trades, depth > 0)
 
 
 def is_fixed_point(prices: Floats) -> bool:
-    """Without the vendor's "pretty" option, prices are whole numbers of billionths."""
+    """Whether prices are whole billionths, as they are without the vendor's "pretty" option."""
     known = prices[~np.isnan(prices)]
     return bool(len(known) and np.all(known == np.rint(known)) and np.abs(known).max() >= 1e6)
 
@@ -39,6 +40,7 @@ def scaled_prices(fixed_point: NDArray[np.int64] | Floats) -> Floats:
 
 
 def whole_numbers(chunk: TableChunk, name: str, bits: int) -> Ints:
+    """A column of unsigned integers of at most `bits` bits."""
     values = parse_numbers(chunk.cells(chunk.names.index(name)), name, ".", chunk.locate)
     is_valid = (values >= 0) & (values < 2**bits) & (values == np.rint(values))
     refuse(~is_valid, chunk.locate, lambda _: f"{name} is invalid")
@@ -46,11 +48,15 @@ def whole_numbers(chunk: TableChunk, name: str, bits: int) -> Ints:
 
 
 def contract_name(symbol: str, instrument: int) -> str:
-    """A continuous symbol (NQ.v.0) is split by instrument id, as its prices jump at each roll."""
+    """The name that a contract goes by in fxbt.
+
+    A continuous symbol (NQ.v.0) is split by instrument id, as its prices jump at each roll.
+    """
     return f"{symbol}#{instrument}" if is_continuous(symbol) or not symbol else symbol
 
 
 def named_by_contract(symbols: list[str], ids: Ints, instruments: Ints) -> tuple[list[str], Ints]:
+    """Applies `contract_name` to every row. Returns the new names, and each row's index in them."""
     is_split = np.array([contract_name(symbol, 0) != symbol for symbol in symbols])
     if not is_split.any():
         return symbols, ids

@@ -1,4 +1,4 @@
-"""Databento's binary format, decoded straight into arrays."""
+"""Reads DBN, Databento's binary format, straight into arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -60,7 +60,10 @@ def event_bytes(schema: str) -> int:
 
 
 def decoded_events(raw: Bytes, schema: str, origin: int) -> tuple[Records, Floats, Ints]:
-    """The events before the first invalid record, their levels, and the keys of their symbols."""
+    """Decodes `raw`, which is [records, bytes], up to its first invalid record.
+
+    Returns the events, their levels, and the keys of their symbols.
+    """
     (shape, rtypes, shown), (count, size) = EVENT_SCHEMAS[schema], raw.shape
     rtype = raw[0, 1] if raw[0, 1] in rtypes else rtypes[0]
     layout = record(
@@ -76,18 +79,25 @@ def decoded_events(raw: Bytes, schema: str, origin: int) -> tuple[Records, Float
 
 
 class DbnFile:
+    """One DBN file. The header is read at once, and `batches` streams the records."""
+
     def __init__(
         self, head: bytes, rest: Iterator[bytes], source: int, names: Sequence[str]
     ) -> None:
         import databento_dbn
 
-        self._sources, self._origin, name = names, first_origin(source, "record"), names[source]
-        start, content = 8 + int.from_bytes(head[4:8].ljust(4, b"\xff"), "little"), bytearray(head)
+        self._sources = names
+        self._origin = first_origin(source, "record")
+        name = names[source]
+        start = 8 + int.from_bytes(head[4:8].ljust(4, b"\xff"), "little")
+        content = bytearray(head)
         while len(content) < start <= MAX_HEADER_BYTES and (block := next(rest, None)):
             content += block
         if len(content) < start:
             raise InputError(f"{name}: the file is cut off inside its DBN header")
-        self._header, self._head, self._rest = bytes(content[:start]), bytes(content[start:]), rest
+        self._header = bytes(content[:start])
+        self._head = bytes(content[start:])
+        self._rest = rest
         try:
             metadata = databento_dbn.Metadata.decode(self._header)
             self._symbology = _Symbology(metadata.mappings)
@@ -98,19 +108,22 @@ class DbnFile:
                 f"{name}: mixes record types, as a live recording does; "
                 "save each schema to a file of its own"
             )
-        self._schema, self._extra_bytes = str(metadata.schema), 8 * metadata.ts_out
+        self._schema = str(metadata.schema)
+        self._extra_bytes = 8 if metadata.ts_out else 0  # a send time after each record
         self._done = 0
 
     @property
     def kind(self) -> str:
         if self._schema in EVENT_SCHEMAS:
-            return self._form.kind
+            return self._capabilities.kind
         return "bars" if self._schema.startswith("ohlcv") else "other"
 
     @property
-    def _form(self) -> EventCapabilities:
+    def _capabilities(self) -> EventCapabilities:
         shape, _, shown = EVENT_SCHEMAS[self._schema]
-        return databento.form_of(BOOK_DEPTH if shape == _ORDERS else shown, shape != _SAMPLES)
+        return databento.capabilities_of(
+            BOOK_DEPTH if shape == _ORDERS else shown, shape != _SAMPLES
+        )
 
     def batches(self) -> Iterator[RawBars | Events | Definitions]:
         read: Callable[[Bytes], RawBars | Events | Definitions]
@@ -143,6 +156,7 @@ class DbnFile:
         return place(self._sources, self._origin + self._done + row + 1)
 
     def _check(self, raw: Bytes, time_ns: NDArray[np.uint64], is_known_type: bool = True) -> Ints:
+        """Refuses records of another type or with no time, and returns the times as int64."""
         foreign = (raw[:, 0] != raw.shape[1] // 4) | (raw[:, 1] != raw[0, 1]) | (not is_known_type)
         refuse(foreign, self._locate, lambda _: f"not a valid {self._schema} record")
         refuse(time_ns >= LATEST_NS, self._locate, lambda _: "the time is undefined")
@@ -179,7 +193,7 @@ class DbnFile:
         )
         if is_consolidated(self._schema):
             records["venue"] = 0  # a consolidated book is one book, whoever last changed it
-        return Events(self._form, records, levels, symbols)
+        return Events(self._capabilities, records, levels, symbols)
 
     def _others(self, raw: Bytes) -> Events:
         records = np.zeros(len(raw), EVENT)
@@ -197,7 +211,8 @@ class DbnFile:
             decoder.write(self._header + raw.tobytes())
             found: Sequence[Any] = decoder.decode()[1:]
             numbers = np.array([[getattr(each, name) for name in FIELDS] for each in found]).T
-            symbols, currencies = [d.raw_symbol for d in found], [d.currency for d in found]
+            symbols = [d.raw_symbol for d in found]
+            currencies = [d.currency for d in found]
         except (databento_dbn.DBNError, ValueError) as error:
             raise InputError(f"{self._locate(0)}: a definition is damaged: {error}") from None
         if len(found) != len(raw):
@@ -206,7 +221,7 @@ class DbnFile:
 
 
 class _Symbology:
-    """An instrument id is unique only within a day, so it is looked up by date."""
+    """Maps instrument ids to symbols. An id is unique only within a day, so it goes by date."""
 
     def __init__(self, mappings: dict[str, Any]) -> None:
         spans = sorted(
@@ -226,7 +241,7 @@ class _Symbology:
         self._known: dict[int, str] = {}
 
     def names(self, keys: Ints, locate: Callable[[int], str]) -> list[str]:
-        """A key is an instrument id << 20 | a day."""
+        """The contract's name for each key, which is an instrument id << 20 | a day."""
         if len(self._known) > 100_000:
             self._known.clear()
         for index, key in enumerate(keys.tolist()):

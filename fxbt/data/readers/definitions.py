@@ -22,6 +22,8 @@ FIELDS = (
 
 @dataclass(frozen=True)
 class Definitions:
+    """A batch of definitions, as the instrument settings that they imply."""
+
     time_ns: Ints
     specs: dict[str, Layer]  # by symbol
 
@@ -32,7 +34,10 @@ class Definitions:
 def defined(
     time_ns: Ints, symbols: Sequence[str], currencies: Sequence[str], numbers: Floats
 ) -> Definitions:
-    """`numbers` is [FIELDS, definitions], and NaN where undefined."""
+    """Works out each symbol's tick, multiplier and currency.
+
+    `numbers` is [FIELDS, definitions], and NaN where undefined.
+    """
     specs: dict[str, Layer] = {}
     for symbol, currency, (tick, amount, display, quantity) in zip(
         symbols, currencies, numbers.T.tolist(), strict=True

@@ -24,6 +24,8 @@ HEAD_LINES = 100
 
 
 class Layout(NamedTuple):
+    """How a text file is laid out, as its first lines show."""
+
     separator: str
     names: list[str]
     skipped_lines: int
@@ -31,7 +33,7 @@ class Layout(NamedTuple):
 
 
 def text_chunks(texts: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[TableChunk]:
-    """`texts` are blocks of whole lines."""
+    """Splits one file into tables of strings. `texts` are blocks of whole lines."""
     name, text = names[source], b""
     while len(head := text.splitlines(keepends=True)) < HEAD_LINES and (more := next(texts, None)):
         text += more
@@ -51,7 +53,7 @@ def text_chunks(texts: Iterator[bytes], source: int, names: Sequence[str]) -> It
 
 
 def _split(text: bytes, layout: Layout, lines_before: int, name: str) -> tuple[pa.Table, Ints, int]:
-    """The table, each row's line number, and how many lines there were."""
+    """Parses one block. Returns the table, each row's line number, and the count of lines."""
     separator = layout.separator
     if separator == " ":
         text = re.sub(rb"(?m)^ +| +(?=\r?$)|(?<= ) +", b"", text)
@@ -98,7 +100,10 @@ def _split(text: bytes, layout: Layout, lines_before: int, name: str) -> tuple[p
 
 
 def _filler_lines(table: pa.Table) -> Mask:
-    """Blank lines, comments, and the header again where files were joined end to end."""
+    """Which rows are not data.
+
+    They are blank lines, comments, and the header again where files were joined end to end.
+    """
     filler, first = np.zeros(len(table), bool), table.column_names[0]
     starts = pc.utf8_ltrim(table[0], " \ufeff").combine_chunks()
     suspect = pc.is_in(pc.utf8_slice_codeunits(starts, 0, 1), pa.array(["", *"#-=", first[:1]]))
@@ -136,6 +141,7 @@ def _is_header(names: list[str], kind: str) -> bool:
 
 
 def _layout(lines: list[str], name: str) -> Layout:
+    """Finds the separator and the header, or guesses the columns' names if there is no header."""
     # A line that starts with a digit is no header, and most lines do.
     candidates = [
         (index, separator, _cells(line, separator))
@@ -169,7 +175,7 @@ def _layout(lines: list[str], name: str) -> Layout:
 
 
 def _fitted(names: list[str], cells: list[str], where: str) -> list[str]:
-    """Allow for a separator at the end of the rows but not the header, or the reverse."""
+    """Fits the header to the width of the rows, since only one of them may end in a separator."""
     if any(cells[len(names) :]) or any(names[len(cells) :]):
         raise InputError(f"{where}: has {len(cells)} fields, where the header has {len(names)}")
     return (names + [""] * len(cells))[: len(cells)]

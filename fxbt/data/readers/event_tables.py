@@ -38,14 +38,14 @@ _METATRADER_TRADE = 8 | 16
 
 
 class EventTable:
-    """Reads one file's sheets, in order."""
+    """Turns the chunks of one file into events. They must be given in order."""
 
     def __init__(self, names: list[str], dialect: Dialect) -> None:
         self._names, self._dialect = names, dialect
         self._levels = [side[:BOOK_DEPTH] for side in columns.level_columns(names)]
         self._price, self._size = (columns.column(names, f"trade {r}") for r in ("price", "size"))
         self._is_databento = "rtype" in names or {"action", "ts_event"} <= set(names)
-        self._form: EventCapabilities | None = None
+        self._capabilities: EventCapabilities | None = None
         self._signs_sizes = False
         self._last_quote = np.full((2, 2), np.nan)
         self._last_symbols: list[str] = []
@@ -61,7 +61,8 @@ class EventTable:
                 return np.full(len(chunk), np.nan)
             return parse_numbers(chunk.cells(index), self._names[index], mark, chunk.locate)
 
-        records, levels = np.zeros(len(chunk), EVENT), np.empty((len(chunk), 2, depth, 2))
+        records = np.zeros(len(chunk), EVENT)
+        levels = np.empty((len(chunk), 2, depth, 2))
         _, records["time_ns"] = chunk_times(chunk, self._dialect, of_events=True)
         records["origin"], records["shows_book"] = chunk.origins, depth > 0
         records["price"], records["size"] = numbers(self._price), numbers(self._size)
@@ -73,31 +74,32 @@ class EventTable:
                     if not (level and self._dialect.needs_touch_only):
                         raise
                     levels[:, side, level] = np.nan
-                    self._dialect.remarks.append(DataWarning(f"{error}; correct it to build bars"))
+                    self._dialect.warnings.append(DataWarning(f"{error}; correct it to build bars"))
         is_negative = np.any(levels[..., 1] < 0, axis=(1, 2))
         refuse(is_negative, chunk.locate, lambda _: "a level's size is negative")
         ids, symbols = chunk.words(columns.column(self._names, "symbol"))
 
         if self._is_databento:
-            form = self._read_databento(chunk, records, levels)
+            capabilities = self._read_databento(chunk, records, levels)
             if "instrument_id" in self._names:
                 instruments = databento.whole_numbers(chunk, "instrument_id", 32)
                 symbols, ids = databento.named_by_contract(symbols, ids, instruments)
         elif "is_snapshot" in self._names and not depth:
-            form = self._read_level_changes(chunk, records)
+            capabilities = self._read_level_changes(chunk, records)
         else:
-            form = self._read_plain(chunk, records, levels)
+            capabilities = self._read_plain(chunk, records, levels)
             if depth == 1 and len(symbols) == 1:
                 self._carry_quotes(chunk, levels[:, :, 0], symbols)
         refuse(records["size"] < 0, chunk.locate, lambda _: "the size is negative")
         records["symbol"] = ids
         sizes = levels[..., 1]
-        self._form = self._form or form
+        self._capabilities = self._capabilities or capabilities
         # Where a file shows no sizes, its quotes are taken to be as large as any order.
-        sizes[np.isnan(sizes) | ((sizes == 0) & (not self._form.has_level_sizes))] = np.inf
-        return Events(self._form, records, levels, symbols)
+        sizes[np.isnan(sizes) | ((sizes == 0) & (not self._capabilities.has_level_sizes))] = np.inf
+        return Events(self._capabilities, records, levels, symbols)
 
     def _coded(self, chunk: TableChunk, index: int, meanings: dict[str, int]) -> Ints:
+        """Translates a column of words by `meanings`. An unknown word is an error."""
         codes, words = chunk.words(index)
         refuse(
             np.array([word.lower() not in meanings for word in words])[codes],
@@ -109,9 +111,11 @@ class EventTable:
         return np.array([meanings[word.lower()] for word in words])[codes]
 
     def _read_plain(self, chunk: TableChunk, records: Records, levels: Floats) -> EventCapabilities:
+        """Fills in the side and action of an ordinary table of trades, quotes or books."""
         names, depth, sizes = self._names, levels.shape[2], records["size"]
-        side, maker = columns.column(names, "side"), columns.column(names, "buyer is maker")
-        if self._form is None:
+        side = columns.column(names, "side")
+        maker = columns.column(names, "buyer is maker")
+        if self._capabilities is None:
             self._signs_sizes = side is None and maker is None and bool(np.mean(sizes < 0) > 0.05)
         if maker is not None:
             records["side"] = -self._coded(chunk, maker, _TRUTH)
@@ -124,8 +128,10 @@ class EventTable:
             return EventCapabilities("trades", 0, True, self._size is not None)
 
         steps = np.diff(sizes)
-        if self._form is None and np.all(steps >= 0) and np.count_nonzero(steps) >= 20:
-            self._remark(chunk, "has a running total for its volume, so only its quotes are read")
+        if self._capabilities is None and np.all(steps >= 0) and np.count_nonzero(steps) >= 20:
+            self._warn_once(
+                chunk, "has a running total for its volume, so only its quotes are read"
+            )
             self._size = None
         is_trade = (sizes > 0) & ~np.isnan(records["price"]) & (self._size is not None)
         is_trade &= records["price"] != 0
@@ -138,28 +144,35 @@ class EventTable:
         # Feeds write 0 where there is no quote.
         prices, shown = levels[..., 0], levels[..., 1]
         prices[(prices == 0) & ~(shown > 0)] = np.nan
-        has_trades, has_sizes = bool(is_trade.any()), bool(np.mean(shown[:, :, 0] > 0) > 0.2)
+        has_trades = bool(is_trade.any())
+        has_sizes = bool(np.mean(shown[:, :, 0] > 0) > 0.2)
         return EventCapabilities(
             "quotes" if depth == 1 else "book", depth, has_trades, has_trades, has_sizes
         )
 
     def _carry_quotes(self, chunk: TableChunk, quotes: Floats, symbols: list[str]) -> None:
-        """MetaTrader, among others, writes only the side of a quote that changed."""
+        """Fills an empty side of a quote from the one before.
+
+        MetaTrader, among others, writes only the side of a quote that changed.
+        """
         if symbols != self._last_symbols:
             self._last_quote[:], self._last_symbols = np.nan, symbols
         for side in range(2):
             if (absent := np.isnan(quotes[:, side, 0])).any():
-                self._remark(chunk, "leaves some bids or asks empty, which are read as unchanged")
+                self._warn_once(
+                    chunk, "leaves some bids or asks empty, which are read as unchanged"
+                )
                 latest = np.maximum.accumulate(np.where(absent, -1, np.arange(len(absent))))
                 quotes[:, side] = np.r_[quotes[:, side], self._last_quote[side : side + 1]][latest]
         self._last_quote = quotes[-1].copy()
 
-    def _remark(self, chunk: TableChunk, text: str) -> None:
-        remark = DataWarning(text, first_origin(source_of(int(chunk.origins[0]))))
-        if remark not in self._dialect.remarks:
-            self._dialect.remarks.append(remark)
+    def _warn_once(self, chunk: TableChunk, text: str) -> None:
+        warning = DataWarning(text, first_origin(source_of(int(chunk.origins[0]))))
+        if warning not in self._dialect.warnings:
+            self._dialect.warnings.append(warning)
 
     def _read_level_changes(self, chunk: TableChunk, records: Records) -> EventCapabilities:
+        """Fills in a table whose rows each set one level of a book."""
         side = columns.column(self._names, "side")
         if side is None or self._size is None:
             raise InputError(f"{chunk.source}: changes to a book need a side and an amount column")
@@ -176,6 +189,7 @@ class EventTable:
     def _read_databento(
         self, chunk: TableChunk, records: Records, levels: Floats
     ) -> EventCapabilities:
+        """Fills in a Databento export, and scales its prices if they are fixed-point."""
         names, depth = self._names, levels.shape[2]
         has_orders = "order_id" in names and not depth
         if "action" in names:
@@ -205,4 +219,4 @@ class EventTable:
             records["price"] = databento.scaled_prices(records["price"])
             levels[..., 0] = databento.scaled_prices(levels[..., 0])
         has_trades = "action" in names or not depth
-        return databento.form_of(BOOK_DEPTH if has_orders else depth, has_trades)
+        return databento.capabilities_of(BOOK_DEPTH if has_orders else depth, has_trades)

@@ -21,35 +21,40 @@ _NEAR = 0.02
 
 
 def guessed_names(rows: Sequence[Sequence[str]]) -> list[str] | None:
-    """A column that cannot be placed is called column7, say. None if this is not market data."""
+    """A name for each column, or None if this is not market data.
+
+    A column that cannot be identified is named by its position, such as column7.
+    """
     columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
 
-    def context(test: Callable[[str], object]) -> list[int]:
+    def columns_where(test: Callable[[str], object]) -> list[int]:
         return [
             i for i, cells in enumerate(columns) if np.mean([bool(test(c)) for c in cells]) > 0.5
         ]
 
     names: dict[int, str] = {}
-    epochs = context(_EPOCH.fullmatch)
+    epochs = columns_where(_EPOCH.fullmatch)
     # A trade's id can look like a time in seconds, but a longer time beside it settles that.
     epochs.sort(key=lambda index: len(columns[index][0].partition(".")[0]) < 13)
-    flags = context(lambda cell: cell.lower() in ("true", "false"))
+    flags = columns_where(lambda cell: cell.lower() in ("true", "false"))
     # It can spell a date too, so in exchanges' trade files, which have such flags, none is sought.
-    times = [] if flags and epochs else [index for index in context(_CALENDAR.match) if index < 2]
+    times = (
+        [] if flags and epochs else [index for index in columns_where(_CALENDAR.match) if index < 2]
+    )
     if not (times := times or epochs):
         return None
     time = times[0]
-    if time + 1 in context(_CLOCK.fullmatch) and _is_clock(columns[time], columns[time + 1]):
+    if time + 1 in columns_where(_CLOCK.fullmatch) and _is_clock(columns[time], columns[time + 1]):
         names |= {time: "date", time + 1: "time"}
     else:
         names[time] = "timestamp"
-    for index in context(lambda cell: cell.lower() in ("buy", "sell"))[:1]:
+    for index in columns_where(lambda cell: cell.lower() in ("buy", "sell"))[:1]:
         names[index] = "side"
-    for index in context(re.compile(r"[A-Z0-9/._-]*[A-Z][A-Z0-9/._-]*").fullmatch)[:1]:
+    for index in columns_where(re.compile(r"[A-Z0-9/._-]*[A-Z][A-Z0-9/._-]*").fullmatch)[:1]:
         if index < 2:
             names.setdefault(index, "symbol")
 
-    numbers = [index for index in context(NUMBER.fullmatch) if index not in names]
+    numbers = [index for index in columns_where(NUMBER.fullmatch) if index not in names]
     # What comes before a time in the middle of a row is an id, then the trade.
     numbers = numbers[1:] if time > 2 else [index for index in numbers if index > time]
     if not numbers:
@@ -63,11 +68,16 @@ def guessed_names(rows: Sequence[Sequence[str]]) -> list[str] | None:
 
 
 def _is_clock(dates: Sequence[str], cells: Sequence[str]) -> bool:
-    """Six digits after a date are a clock only if that date repeats: they could be a price."""
+    """Whether the cells after a date are a time of day.
+
+    Six digits could be a price, so they count only if the date repeats.
+    """
     return ":" in cells[0] or (len(dates[0]) <= 10 and len(set(dates)) < len(dates) / 2 + 1)
 
 
 def _roles(values: Floats) -> list[str]:
+    """Names the numeric columns, given as [columns, rows], by how their values compare."""
+
     def mostly(flags: Mask) -> bool:
         return bool(flags.mean() > 0.8)
 
@@ -91,7 +101,7 @@ def _quote(first: Floats, second: Floats) -> list[str]:
 
 
 def _rough(cell: str) -> float:
-    """Good enough to compare sizes. The last mark is taken for the decimal one."""
+    """Parses a number well enough to compare sizes. Its last mark is taken for the decimal one."""
     try:
         return float(re.sub(r"[.,](?=.*[.,])|[$' ]", "", cell).replace(",", "."))
     except ValueError:

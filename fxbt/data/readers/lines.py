@@ -10,6 +10,7 @@ MAX_LINE_BYTES = 1 << 20
 
 
 def whole_lines(head: bytes, rest: Iterable[bytes], name: str) -> Iterator[bytes]:
+    """Decodes a file and cuts it again into blocks that end at the end of a row."""
     tail, lines_before = b"", 0
     for block in _decoded(chain([head], rest), name):
         text = tail + block

@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them."""
+"""Parses numbers as people and spreadsheets write them."""
 
 from collections.abc import Sequence
 
@@ -24,13 +24,18 @@ def matches(column: pa.Array, pattern: str) -> Mask:
 
 
 def decimal_mark(columns: Sequence[pa.Array], dialect: Dialect, locate: Locate) -> str:
-    """One mark for the whole file, so that a price's 1,5 also settles a volume's 1.234."""
+    """The file's decimal mark, detected and kept in `dialect` if it was not set.
+
+    There is one for the whole file, so that a price's 1,5 also settles a volume's 1.234.
+    """
     if dialect.decimal == "auto":
         dialect.decimal = _shown_mark([column for column in columns if is_text(column)], locate)
     return "," if dialect.decimal == "comma" else "."
 
 
 def _shown_mark(texts: Sequence[pa.Array], locate: Locate) -> str:
+    """The mark that these cells show: point, comma, or auto if they have none."""
+
     def having(mark: str) -> list[pa.Array]:
         return [text for text in texts if pc.any(pc.match_substring(text, mark)).as_py()]
 
@@ -59,7 +64,10 @@ def _shown_mark(texts: Sequence[pa.Array], locate: Locate) -> str:
 
 
 def parse_numbers(column: pa.Array, name: str, mark: str, locate: Locate) -> Floats:
-    """NaN where a cell is empty. Anything else that is not a finite number is an error."""
+    """A column as floats, with NaN where a cell is empty.
+
+    Anything else that is not a finite number is an error.
+    """
     if is_text(column):
         values = _from_text(column, name, mark, locate)
     elif pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):

@@ -33,6 +33,8 @@ OWN_COLUMNS = (
 
 
 class PreparedMetadata(Struct, frozen=True):
+    """What a prepared file says of its market, as JSON in the Parquet metadata."""
+
     version: int
     instrument: Instrument
     known_contract: str
@@ -41,11 +43,15 @@ class PreparedMetadata(Struct, frozen=True):
 
 
 def is_prepared(names: Sequence[str]) -> bool:
-    """By its columns, since pandas drops the metadata of a file that it saves again."""
+    """Whether a table is a prepared file.
+
+    It goes by the columns, since pandas drops the metadata of a file that it saves again.
+    """
     return {"close_time", "roll_gap", "roll_open"} <= set(names)
 
 
 def as_prepared(rows: RawBars, chunk: TableChunk) -> RawBars:
+    """Adds a prepared file's close times, rolls, books and instrument to its plain bars."""
     closes = chunk.cells(chunk.names.index("close_time"))
     try:
         if not pa.types.is_timestamp(closes.type):
@@ -69,30 +75,32 @@ def as_prepared(rows: RawBars, chunk: TableChunk) -> RawBars:
     is_after = (rows.stamp_ns < stated["close_ns"]) & (stated["close_ns"] < LATEST_NS)
     refuse(~is_after, rows.locate, lambda _: "close_time is not after timestamp")
     extra = {name: values for name, values in rows.extra.items() if name not in OWN_COLUMNS}
-    about = _about(chunk)
-    bar_spec = about.bar_spec if about else BarSpec()
+    metadata = _metadata_of(chunk)
+    bar_spec = metadata.bar_spec if metadata else BarSpec()
     latency_ms = (bar_spec.latency_ms or 0.0) if "books" in stated else None
     bar_spec = BarSpec(bar_spec.bars, bar_spec.price, latency_ms)
     rows = replace(
         rows, extra=extra, stated=stated, format_info=FormatInfo(stamp="open", bar_spec=bar_spec)
     )
-    if not about:
+    if not metadata:
         return rows
-    spec = section_layer(instrument=about.instrument)
+    spec = section_layer(instrument=metadata.instrument)
     del spec["instrument.symbol"]
     return replace(
         rows,
-        format_info=FormatInfo(about.bar_ns, "open", bar_spec, known_contract=about.known_contract),
+        format_info=FormatInfo(
+            metadata.bar_ns, "open", bar_spec, known_contract=metadata.known_contract
+        ),
         specs=dict.fromkeys(rows.symbols, spec),
     )
 
 
-def _about(chunk: TableChunk) -> PreparedMetadata | None:
+def _metadata_of(chunk: TableChunk) -> PreparedMetadata | None:
     if not (text := (chunk.table.schema.metadata or {}).get(METADATA_KEY)):
         return None
-    about = PREPARED_FORMAT.decode(text, PreparedMetadata, chunk.source)
+    metadata = PREPARED_FORMAT.decode(text, PreparedMetadata, chunk.source)
     try:
-        bar_rule(about.bar_spec.bars)
+        bar_rule(metadata.bar_spec.bars)
     except InputError as error:
         raise FormatError(f"{chunk.source}: {PREPARED_FORMAT.damaged}: {error}") from None
-    return about
+    return metadata

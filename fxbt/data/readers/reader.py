@@ -31,6 +31,8 @@ Batch = RawBars | Events | Definitions
 
 
 class Reader:
+    """Reads any of a set of sources as batches of bars, events or definitions."""
+
     def __init__(
         self,
         sources: Sequence[Source],
@@ -45,11 +47,14 @@ class Reader:
         )
         self._shown: dict[tuple[int, str], tuple[list[str], str]] = {}
         self.names = [str(source) for source in sources]
-        self.remarks: list[DataWarning] = []
+        self.warnings: list[DataWarning] = []
         self.empty_kind: str | None = None  # a DBN file knows its kind even with no rows
 
     def batches(self, index: int) -> Generator[Batch, None, None]:
-        """None is empty, and all are of one kind. A source can be read again."""
+        """Yields one source's batches, which are of one kind and never empty.
+
+        A source can be read again.
+        """
         with closing(self._parts(index)) as parts:
             first = next(parts, None)
             if isinstance(first, TableChunk):
@@ -76,18 +81,25 @@ class Reader:
                 yield from text_chunks(whole_lines(head, rest, str(source)), index, self.names)
 
     def _parsed(self, index: int, first: TableChunk, rest: Iterator[TableChunk]) -> Iterator[Batch]:
-        dialect = replace(self._dialect, remarks=self.remarks)
+        """Parses a table's chunks, holding back any that can only be read with the next."""
+        dialect = replace(self._dialect, warnings=self.warnings)
         read = self._table_reader(first, dialect)
         if first.is_guessed:
             roles = ", ".join(name for name in first.names if not name.startswith("column"))
-            self.remarks.append(DataWarning(f"has no header: read as {roles}", first_origin(index)))
+            self.warnings.append(
+                DataWarning(f"has no header: read as {roles}", first_origin(index))
+            )
 
         def settled(chunk: TableChunk) -> Batch:
             while True:
                 try:
                     return read(chunk)
-                except AmbiguousRowsError as doubt:
-                    setattr(dialect, doubt.setting, self._settle(index, chunk.names, doubt))
+                except AmbiguousRowsError as ambiguity:
+                    setattr(
+                        dialect,
+                        ambiguity.setting,
+                        self._resolve_ambiguity(index, chunk.names, ambiguity),
+                    )
 
         held = None
         for chunk in chain([first], rest):
@@ -114,27 +126,32 @@ class Reader:
                 return partial(_other_events, dialect=dialect)
         raise columns.unknown_table(chunk.names, chunk.source, ",".join(chunk.names))
 
-    def _settle(self, index: int, names: list[str], doubt: AmbiguousRowsError) -> str:
-        """From the rest of the file, or else from the files beside it that have its columns."""
-        if (own := self._habit_of(index, doubt.setting)[1]) != "auto":
+    def _resolve_ambiguity(
+        self, index: int, names: list[str], ambiguity: AmbiguousRowsError
+    ) -> str:
+        """Chooses a date order or a decimal mark for rows that can be read in two ways.
+
+        It goes by the rest of the file, or else by the other files that have the same columns.
+        """
+        if (own := self._detected_in(index, ambiguity.setting)[1]) != "auto":
             return own
-        others = (self._habit_of(other, doubt.setting) for other in range(len(self.names)))
-        shown = {habit for other_names, habit in others if other_names == names} - {"auto"}
+        others = (self._detected_in(other, ambiguity.setting) for other in range(len(self.names)))
+        shown = {detected for other_names, detected in others if other_names == names} - {"auto"}
         if len(shown) == 1:
             value, reason = shown.pop(), "the other files show"
-        elif doubt.usual and not shown:
-            value, reason = doubt.usual, "dates with dots are written"
+        elif ambiguity.usual and not shown:
+            value, reason = ambiguity.usual, "dates with dots are written"
         else:
-            raise doubt
-        text = (
-            f"could be read two ways, and was read with data.{doubt.setting} = {value}, as {reason}"
-        )
-        self.remarks.append(DataWarning(text, first_origin(index)))
+            raise ambiguity
+        setting = f"data.{ambiguity.setting} = {value}"
+        text = f"could be read two ways, and was read with {setting}, as {reason}"
+        self.warnings.append(DataWarning(text, first_origin(index)))
         return value
 
-    def _habit_of(self, index: int, setting: str) -> tuple[list[str], str]:
+    def _detected_in(self, index: int, setting: str) -> tuple[list[str], str]:
+        """Scans a file for its value of `setting`. Returns its columns and the value, or auto."""
         if (index, setting) not in self._shown:
-            dialect, names = replace(self._dialect, timezone="UTC", remarks=[]), []
+            dialect, names = replace(self._dialect, timezone="UTC", warnings=[]), []
             with closing(self._parts(index)) as parts:
                 for chunk in parts:
                     if not isinstance(chunk, TableChunk) or getattr(dialect, setting) != "auto":

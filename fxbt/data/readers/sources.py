@@ -22,6 +22,8 @@ ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile)
 
 @dataclass(frozen=True)
 class File:
+    """A file on disk, a member of a zip, or the content of a pipe."""
+
     path: Path
     member: str | None = None  # of a zip
     is_only_member: bool = True
@@ -60,7 +62,7 @@ def is_table(item: object) -> bool:
 
 
 def find_sources(data: Sequence[Any]) -> list[Source]:
-    """Files, folders and globs, and pandas, Polars or Arrow tables."""
+    """Expands a user's files, folders and globs, and wraps pandas, Polars or Arrow tables."""
     for item in data:
         if not (is_table(item) or isinstance(item, str | PathLike)):
             raise InputError(f"data is a path or a table, not a {type(item).__name__}")
@@ -71,6 +73,7 @@ def find_sources(data: Sequence[Any]) -> list[Source]:
 
 
 def describe(sources: Sequence[object]) -> str:
+    """Names sources in a message: the first, and how many more there are."""
     return str(sources[0]) + (f" and {len(sources) - 1} more" if len(sources) > 1 else "")
 
 
@@ -85,6 +88,7 @@ def _as_table(item: Any) -> Table:
 
 
 def find_files(data: Iterable[str | Path]) -> list[Path]:
+    """Expands folders and globs into files, each listed once."""
     found: dict[Path, Path] = {}
     for item in data:
         path = Path(item).expanduser()
@@ -111,7 +115,7 @@ def _is_data(name: str) -> bool:
 
 
 def _files_in(path: Path) -> list[File]:
-    """A zip is read as a folder is."""
+    """The file itself, or each data file in it if it is a zip."""
     file = File(path, piped=None if path.is_file() else read_bytes(path))
     with file.open() as stream:
         if stream.read(4) != b"PK\x03\x04":

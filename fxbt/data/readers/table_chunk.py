@@ -1,4 +1,4 @@
-"""A part of a table, whatever format it came from, and the habits of the file that it is in."""
+"""A chunk of a table's rows, whatever format it came from, and the dialect of its file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -29,15 +29,15 @@ class NeedsMoreRows(Exception):
 
 @dataclass
 class Dialect:
-    """How a file writes things: as set, or as its rows have shown so far."""
+    """How a file writes times and numbers: as the user set, or as its rows have shown so far."""
 
     timezone: str
     stamp: str
     date_order: str
     decimal: str
-    needs_touch_only: bool = False  # so a garbled deeper level is a remark, not an error
+    needs_touch_only: bool = False  # so a garbled deeper level is a warning, not an error
     more_may_follow: bool = True
-    remarks: list[DataWarning] = field(default_factory=list)
+    warnings: list[DataWarning] = field(default_factory=list)
 
 
 def check_width(columns: int, name: str) -> None:
@@ -47,6 +47,8 @@ def check_width(columns: int, name: str) -> None:
 
 @dataclass(frozen=True)
 class TableChunk:
+    """Consecutive rows of a table, with the origin of each for messages."""
+
     table: pa.Table
     origins: Ints
     sources: Sequence[str]
@@ -67,6 +69,7 @@ class TableChunk:
         return place(self.sources, int(self.origins[row]))
 
     def cells(self, index: int) -> pa.Array:
+        """One column as a plain array. Text of any Arrow type is a string, with "" for null."""
         column = self.table[index]
         kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
         if kind in (pa.string(), pa.large_string(), pa.string_view()):
@@ -74,6 +77,7 @@ class TableChunk:
         return column.cast(kind).combine_chunks()
 
     def text(self, index: int) -> pa.Array:
+        """One column as trimmed strings, whatever its type."""
         try:
             return pc.utf8_trim_whitespace(pc.cast(self.cells(index), pa.string()))
         except pa.ArrowException:

@@ -1,4 +1,4 @@
-"""Timestamps as people and spreadsheets write them, as UTC nanoseconds."""
+"""Parses timestamps, as people and spreadsheets write them, into UTC nanoseconds."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -32,13 +32,14 @@ Refuse = Callable[[Mask, str], None]
 
 
 def chunk_times(chunk: TableChunk, dialect: Dialect, of_events: bool = False) -> tuple[str, Ints]:
-    """The name of the column that holds the time, and the times."""
+    """Finds and parses a chunk's time column. Returns its name and the times."""
     index = role_column(chunk.names, "event time") if of_events else None
     name, cells = _time_cells(chunk) if index is None else (chunk.names[index], chunk.cells(index))
     return name, _parse_times(cells, dialect, chunk.locate, of_events)
 
 
 def _time_cells(chunk: TableChunk) -> tuple[str, pa.Array]:
+    """The time column's name and cells. Separate date and clock columns are joined."""
     names = chunk.names
     dated, clocked = role_column(names, "date"), role_column(names, "clock")
     if dated is not None and clocked is not None:
@@ -96,7 +97,7 @@ def _parse_times(column: pa.Array, dialect: Dialect, locate: Locate, of_events: 
 
 
 def parse_span(start: str | None, end: str | None, timezone: str) -> tuple[int, int]:
-    """--start and --end, read in the same zone as the files."""
+    """Parses --start and --end, in the same time zone as the files."""
     return (
         EARLIEST_NS if start is None else _instant(start, "--start", timezone),
         LATEST_NS if end is None else _instant(end, "--end", timezone),
@@ -121,13 +122,13 @@ def _to_ns(counts: Ints, unit_ns: int, bad: Refuse) -> Ints:
 
 
 def _spells_dates(numbers: pa.Array) -> bool:
-    """8, 12 or 14 digits that spell a date are one: as an epoch they would be out of range."""
+    """Whether these numbers are dates of 8, 12 or 14 digits. As epochs they are out of range."""
     compact_date = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
     return bool(matches(pc.cast(numbers[:1000], pa.string()), compact_date).mean() > 0.5)
 
 
 def _from_text(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
-    """Nanoseconds, and which of them are still local wall-clock time."""
+    """Parses text into nanoseconds, and says which of them are still local wall-clock time."""
     if matches(text[:1000], r"^\d+(\.\d+)?(e\+?\d+)?$").mean() > 0.5:
         if not _spells_dates(text):
             return _from_count(text, bad)
@@ -142,6 +143,7 @@ def _from_text(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, Mas
 
 
 def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
+    """As `_from_text`, for epoch times in any unit and for spreadsheets' day numbers."""
     if is_text(text) and not pc.all(pc.ascii_is_decimal(text)).as_py():
         is_number = matches(text, r"^\d{1,19}(\.\d+)?(e\+?\d+)?$")
         bad(~is_number, "is not a number, as the other times are")
@@ -162,6 +164,7 @@ def _from_count(text: pa.Array, bad: Refuse) -> tuple[Ints, Mask]:
 
 
 def _from_fields(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, Mask]:
+    """As `_from_text`, for dates and times that are spelled out but are not ISO 8601."""
     text = pc.utf8_lower(text)
     for compact, spelled in (
         (r"^(\d{4})(\d\d)(\d\d)[ t]?", r"\1-\2-\3 "),
@@ -185,7 +188,9 @@ def _from_fields(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, M
         digits = number(pc.if_else(pa.array(named), "0", fields.field(name)))
         return np.where(named, month.fill_null(-1).to_numpy() + 1, digits), named
 
-    (a, a_named), (b, b_named), c = date_part("a"), date_part("b"), number(fields.field("c"))
+    a, a_named = date_part("a")
+    b, b_named = date_part("b")
+    c = number(fields.field("c"))
     year_first = matches(fields.field("a"), r"^\d{3,4}$")
     short_year = ~year_first & matches(fields.field("c"), r"^\d\d?$")
     unsure = ~year_first & ~a_named & ~b_named
@@ -225,6 +230,7 @@ def _from_fields(text: pa.Array, dialect: Dialect, bad: Refuse) -> tuple[Ints, M
 
 
 def _from_local(wall_ns: Ints, dialect: Dialect, bad: Refuse, of_events: bool) -> Ints:
+    """Converts wall-clock times in the dialect's zone to UTC, across changes of the clocks."""
     import pandas as pd
 
     def localised(times_ns: Ints, in_summer: bool) -> Ints:

@@ -25,23 +25,25 @@ Reply = TypeVar("Reply", bound=protocol.Message)
 
 
 class HistoryClient:
+    """A connection to one replay server. It asks for the market's description when it is made."""
+
     def __init__(self, socket: zmq.Socket[bytes], endpoint: str, timeout_s: float) -> None:
         self._socket, self._endpoint, self._timeout_s = socket, endpoint, timeout_s
         self._source = "the data" if endpoint.startswith("inproc://") else endpoint
         self.warnings: list[str] = []  # raised while reading; the server's own are in `info`
         self._send(protocol.Describe())
-        self._about, _ = self._receive(protocol.Description)
-        about = self._about
-        if about.instrument.tick_size is None:
+        self._description, _ = self._receive(protocol.Description)
+        description = self._description
+        if description.instrument.tick_size is None:
             raise WireError("a description with no tick_size")
-        self.columns, self.bars = about.columns, about.bars
+        self.columns, self.bars = description.columns, description.bars
         self.info = MarketInfo(
-            about.instrument,
-            about.known_contract,
-            about.contracts,
-            about.bar_ns,
-            about.warnings,
-            about.bar_spec,
+            description.instrument,
+            description.known_contract,
+            description.contracts,
+            description.bar_ns,
+            description.warnings,
+            description.bar_spec,
         )
 
     def chunks(
@@ -52,21 +54,23 @@ class HistoryClient:
         chunk_bars: int = protocol.MAX_CHUNK_BARS,
     ) -> Iterator[BarSeries]:
         """Every bar of `span`, in order and in ticks of `tick`, or an error."""
-        about, books = self._about, self._about.bar_spec.has_books
-        if books and tick != about.instrument.tick:
+        description, books = self._description, self._description.bar_spec.has_books
+        if books and tick != description.instrument.tick:
             raise InputError(
-                f"{self._source}: has books in ticks of {about.instrument.tick_size:g}, not "
+                f"{self._source}: has books in ticks of {description.instrument.tick_size:g}, not "
                 f"{float(tick):g}; set instrument.tick_size where the data is read"
             )
         chunk_bars = min(chunk_bars, BOOK_CHUNK_BARS) if books else chunk_bars
-        require_measures(columns, about.columns, self._source)
-        offered = [about.columns[extra_column(about.columns, c, self._source)] for c in columns]
-        firsts = range(0, about.bars, chunk_bars)
+        require_measures(columns, description.columns, self._source)
+        served_columns = [
+            description.columns[extra_column(description.columns, c, self._source)] for c in columns
+        ]
+        firsts = range(0, description.bars, chunk_bars)
 
         def fetch(ahead: range) -> None:
             for first in ahead:
                 request = protocol.Fetch(
-                    first=first, count=chunk_bars, columns=offered, books=books
+                    first=first, count=chunk_bars, columns=served_columns, books=books
                 )
                 self._send(request)
 
@@ -75,18 +79,18 @@ class HistoryClient:
         for index, first in enumerate(firsts):
             head, frames = self._receive(protocol.BarsReply)
             fetch(firsts[index + CREDIT :][:1])
-            count = min(chunk_bars, about.bars - first)
-            if head.stream != about.stream:
+            count = min(chunk_bars, description.bars - first)
+            if head.stream != description.stream:
                 raise FeedError(f"{self._endpoint}: the replay was restarted during the backtest")
             if (head.first, head.count) != (first, count):
                 raise WireError(f"{head.count} bars from {head.first}, not {count} from {first}")
-            chunk = protocol.frames_chunk(frames, count, columns, len(about.contracts), books)
+            chunk = protocol.frames_chunk(frames, count, columns, len(description.contracts), books)
             if last_close_ns is not None and chunk.bars["open_ns"][0] < last_close_ns:
                 raise WireError("bars that overlap or are out of order")
             last_close_ns = chunk.bars["close_ns"][-1]
             chunk = chunk[span.of(chunk.bars)]
-            if len(chunk) and tick != about.instrument.tick:
-                chunk, off_grid = regridded(chunk, about.instrument.tick, tick)
+            if len(chunk) and tick != description.instrument.tick:
+                chunk, off_grid = regridded(chunk, description.instrument.tick, tick)
                 snapped += off_grid
             if len(chunk):
                 is_empty = False
@@ -121,6 +125,7 @@ class HistoryClient:
 def open_feed(
     endpoint: str, timeout_s: float, keys: ClientKeys | None = None
 ) -> Iterator[HistoryClient]:
+    """Connects to a replay server. A breach of the protocol in the block becomes a FeedError."""
     with new_socket(zmq.DEALER, endpoint, MAX_FRAME_BYTES) as socket:
         # A server that refuses our key leaves nowhere to send to, and a send would wait for ever.
         socket.setsockopt(zmq.SNDTIMEO, 0)
@@ -132,7 +137,10 @@ def open_feed(
 
 
 def regridded(chunk: BarSeries, sent: Fraction, wanted: Fraction) -> tuple[BarSeries, int]:
-    """Goes back through prices, so that ticks round just as they would from the file."""
+    """Converts bars from ticks of `sent` to ticks of `wanted`, and counts those off the grid.
+
+    It goes back through prices, so that ticks round just as they would from the file.
+    """
     bars, off_grid = chunk.bars.copy(), np.zeros(len(chunk), bool)
     for name in TICK_FIELDS:
         ticks, off = snap(scaled(bars[name], sent), wanted)

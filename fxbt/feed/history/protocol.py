@@ -1,4 +1,7 @@
-"""The replay protocol, version 1. It is public: docs/reference/replay-feed.md is its specification."""
+"""The replay protocol, version 1, by which a backtest pulls history from a server.
+
+It is public: docs/reference/replay-feed.md is its specification.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -26,10 +29,12 @@ class Message(Struct, tag_field="type", kw_only=True):
 
 
 class Describe(Message, tag="describe"):
-    pass
+    """Asks the server for its Description."""
 
 
 class Fetch(Message, tag="fetch"):
+    """Asks for `count` bars, from the one at index `first`."""
+
     first: Count
     count: Annotated[int, Meta(ge=1, le=MAX_CHUNK_BARS)]
     columns: Annotated[list[str], Meta(max_length=4096)] = []
@@ -37,6 +42,8 @@ class Fetch(Message, tag="fetch"):
 
 
 class Description(Message, tag="description"):
+    """What the server holds. `stream` is new at each start, so a client notices a restart."""
+
     stream: str
     bars: Count
     bar_ns: Annotated[int, Meta(ge=1, le=2**62)]
@@ -49,6 +56,8 @@ class Description(Message, tag="description"):
 
 
 class BarsReply(Message, tag="bars"):
+    """The answer to a Fetch. The frames of `chunk_frames` follow it."""
+
     stream: str
     first: Count
     count: Count
@@ -74,6 +83,7 @@ def decode(frame: bytes | memoryview) -> Message:
 
 
 def chunk_frames(chunk: BarSeries, columns: Sequence[str], books: bool = False) -> list[memoryview]:
+    """Encodes bars as frames: the bars, each of `columns`, and then the books if asked for."""
     arrays = [chunk.bars.astype(WIRE_BAR, copy=False)]
     arrays += [chunk.extra[name].astype("<f8", copy=False) for name in columns]
     if books and chunk.books is not None:
@@ -88,8 +98,13 @@ def frames_chunk(
     contracts: int,
     books: bool = False,
 ) -> BarSeries:
-    """Kernels trust their input, so whatever they rely on is checked here."""
-    sizes = [WIRE_BAR.itemsize, *[8] * len(columns), *[WIRE_BOOK.itemsize] * books]
+    """Decodes what `chunk_frames` made.
+
+    Kernels trust their input, so whatever they rely on is checked here.
+    """
+    sizes = [WIRE_BAR.itemsize] + [8] * len(columns)
+    if books:
+        sizes.append(WIRE_BOOK.itemsize)
     if [frame.nbytes for frame in frames] != [count * size for size in sizes]:
         raise WireError(f"frames of the wrong size for {count} bars")
     bars = np.frombuffer(frames[0], WIRE_BAR).astype(BAR, copy=False)

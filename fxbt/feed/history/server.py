@@ -17,7 +17,10 @@ _STOP_CHECK_MS = 200
 
 
 class ReplayServer:
-    """Keeps no state for a client, so any number can come and go."""
+    """Answers requests for a market's bars.
+
+    It keeps no state for a client, so any number can come and go.
+    """
 
     def __init__(self, market: Market, endpoint: str, keys: ServerKeys) -> None:
         self._series, info = market.series, market.info

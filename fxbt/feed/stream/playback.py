@@ -31,11 +31,12 @@ class Tape:
     """One topic's records, in batches, each with the ascending times at which they are due."""
 
     topic: str
-    market: protocol.TopicDescription
+    description: protocol.TopicDescription
     batches: Iterator[tuple[Ints, Records]]
 
 
 def bar_tape(market: Market) -> Tape:
+    """A market's bars as a tape, on which each is due at its close."""
     series = market.series
     record = protocol.bar_record(len(series.extra), series.books is not None)
 
@@ -49,12 +50,12 @@ def bar_tape(market: Market) -> Tape:
                 records["book"] = chunk.books
             yield chunk.bars["close_ns"], records
 
-    described = _described(market, kind="bars", columns=list(series.extra))
-    return Tape(_topic(market), described, batches())
+    description = _topic_description(market, kind="bars", columns=list(series.extra))
+    return Tape(_topic(market), description, batches())
 
 
-def event_tape(market: Market, form: EventCapabilities, stream: Iterator[Events]) -> Tape:
-    """The events of the one contract that `market` was built from."""
+def event_tape(market: Market, capabilities: EventCapabilities, stream: Iterator[Events]) -> Tape:
+    """A tape of the events of the one contract that `market` was built from."""
     (contract,) = market.info.contracts
 
     def batches() -> Iterator[tuple[Ints, Records]]:
@@ -70,19 +71,26 @@ def event_tape(market: Market, form: EventCapabilities, stream: Iterator[Events]
                 latest_ns = int(due_ns[-1])
                 yield due_ns, records
 
-    kind = "book" if form.depth > 1 else "quotes" if form.depth else "trades"
-    sizes = {"has_trade_sizes": form.has_trade_sizes, "has_level_sizes": form.has_level_sizes}
-    described = _described(
-        market, kind=kind, depth=max(form.depth, 1), has_trades=form.has_trades, **sizes
+    kind = "book" if capabilities.depth > 1 else "quotes" if capabilities.depth else "trades"
+    sizes = {
+        "has_trade_sizes": capabilities.has_trade_sizes,
+        "has_level_sizes": capabilities.has_level_sizes,
+    }
+    description = _topic_description(
+        market,
+        kind=kind,
+        depth=max(capabilities.depth, 1),
+        has_trades=capabilities.has_trades,
+        **sizes,
     )
-    return Tape(_topic(market), described, batches())
+    return Tape(_topic(market), description, batches())
 
 
 def _topic(market: Market) -> str:
     return market.info.instrument.symbol or market.info.contracts[0]
 
 
-def _described(market: Market, **fields: object) -> protocol.TopicDescription:
+def _topic_description(market: Market, **fields: object) -> protocol.TopicDescription:
     info = market.info
     common = protocol.TopicDescription(
         "bars",
@@ -101,7 +109,7 @@ class Player:
 
     def __init__(self, tape: Tape, stream: int) -> None:
         self._batches, self._stream, self._seq = tape.batches, stream, 0
-        self._form = protocol.BARS if tape.market.kind == "bars" else protocol.EVENTS
+        self._payload = protocol.BARS if tape.description.kind == "bars" else protocol.EVENTS
         self._due_ns, self._records = next(self._batches)
 
     @property
@@ -110,36 +118,43 @@ class Player:
 
     @property
     def due_ns(self) -> int:
-        """Of the next record, or LATEST_NS if there is none."""
+        """When the next record is due, or LATEST_NS if there is none."""
         return int(self._due_ns[0]) if self.has_more else LATEST_NS
 
     def message(self, clock_ns: int = LATEST_NS) -> bytes:
-        """The next records that are due by then."""
+        """Takes the next records that are due by `clock_ns`, as one binary message."""
         most = max(1, BATCH_BYTES // self._records.itemsize)
         count = int(self._due_ns[:most].searchsorted(clock_ns, "right"))
         records, self._seq = self._records[:count], self._seq + 1
         self._due_ns, self._records = self._due_ns[count:], self._records[count:]
         if not len(self._records):
             self._due_ns, self._records = next(self._batches, (self._due_ns, self._records))
-        shown = records["levels"].shape[2] if self._form == protocol.EVENTS else 0
+        shown = records["levels"].shape[2] if self._payload == protocol.EVENTS else 0
         head = protocol.HEAD.pack(
-            protocol.MAGIC, protocol.VERSION, self._form, shown, self._stream, self._seq
+            protocol.MAGIC, protocol.VERSION, self._payload, shown, self._stream, self._seq
         )
         return head + records.tobytes()
 
 
 class LiveReplay:
+    """Publishes tapes as one live stream, with a topic for each."""
+
     def __init__(
         self, tapes: Sequence[Tape], endpoint: str, keys: ServerKeys, recovery: str | None = None
     ) -> None:
         stream = new_stream()
         self._players = {tape.topic.encode(): Player(tape, stream) for tape in tapes}
-        self._topics = {tape.topic: Topic(DiskRetransmitBuffer(), tape.market) for tape in tapes}
+        self._topics = {
+            tape.topic: Topic(DiskRetransmitBuffer(), tape.description) for tape in tapes
+        }
         self._server = StreamServer(endpoint, keys, self._topics, stream, recovery)
         self.endpoint = self._server.endpoint
 
     def serve(self, speed: float, wait_for: int, stopped: Callable[[], bool]) -> None:
-        """`speed` may be infinite. A replay that is stopped does not announce an end."""
+        """Waits for `wait_for` subscribers, plays the tapes and closes the server.
+
+        `speed` may be infinite. A replay that is stopped does not announce an end.
+        """
         try:
             self._server.wait_for(wait_for, stopped)
             self._play(speed, stopped)
@@ -148,7 +163,7 @@ class LiveReplay:
         finally:
             self._server.close()
             for topic in self._topics.values():
-                topic.backlog.close()
+                topic.retransmit_buffer.close()
 
     def _play(self, speed: float, stopped: Callable[[], bool]) -> None:
         players, started_s = self._players, time.monotonic()

@@ -1,4 +1,7 @@
-"""The live protocol, version 1. It is public: docs/reference/live-feed.md is its specification."""
+"""The live protocol, version 1, by which a publisher pushes market data to subscribers.
+
+It is public: docs/reference/live-feed.md is its specification.
+"""
 
 import struct
 from datetime import UTC, datetime, timedelta
@@ -17,15 +20,23 @@ VERSION = 1
 MAX_MESSAGE_BYTES = 1 << 20
 HEARTBEAT_S = 1.0
 
-# The magic, the version, the form, levels a side in each event, the stream and the number.
+# The header of a binary message: the magic, the version, the payload (BARS, EVENTS or DBN), the
+# levels a side in each event, the stream's id and the sequence number.
 HEAD = struct.Struct("<2sBBIQQ")
 MAGIC = b"FX"
 BARS, EVENTS, DBN = 1, 2, 3
-_EVENT_FIELDS = {
-    **{"time_ns": "<i8", "price": "<f8", "size": "<f8", "order_id": "<u8"},
-    **{"side": "i1", "action": "u1", "flags": "u1", "shows_book": "u1"},
-}
-EVENT_BYTES = 40
+# The fixed part of a binary event. Its levels of the book follow it.
+_EVENT_FIELDS = [
+    ("time_ns", "<i8"),
+    ("price", "<f8"),
+    ("size", "<f8"),
+    ("order_id", "<u8"),
+    ("side", "i1"),
+    ("action", "u1"),
+    ("flags", "u1"),
+    ("shows_book", "u1"),
+    ("spare", "<u4"),
+]
 
 Time = int | datetime
 Name = Annotated[str, Meta(max_length=200)]
@@ -33,17 +44,22 @@ Side = Literal["buy", "sell"]
 
 
 def bar_record(columns: int, has_books: bool) -> np.dtype[np.void]:
-    book = [("book", WIRE_BOOK)] * has_books
+    """The layout of one bar in a binary message."""
+    book = [("book", WIRE_BOOK)] if has_books else []
     return np.dtype([("bar", WIRE_BAR), ("columns", "<f8", (columns,)), *book])
 
 
 def event_record(shown: int) -> np.dtype[np.void]:
-    levels = ("levels", "<f8", (2, shown, 2))
-    return np.dtype([*_EVENT_FIELDS.items(), ("spare", "<u4"), levels])
+    """The layout of one event in a binary message, with `shown` levels on each side."""
+    return np.dtype([*_EVENT_FIELDS, ("levels", "<f8", (2, shown, 2))])
+
+
+EVENT_BYTES = event_record(0).itemsize
+LEVEL_BYTES = event_record(1).itemsize - EVENT_BYTES  # one level of both sides
 
 
 class TopicDescription(Struct, frozen=True, omit_defaults=True):
-    """What a topic carries."""
+    """What a topic carries. On the wire it is a heartbeat's `market`."""
 
     kind: Literal["bars", "trades", "quotes", "book"]
     instrument: dict[str, Any] = {}
@@ -59,12 +75,15 @@ class TopicDescription(Struct, frozen=True, omit_defaults=True):
     warnings: list[str] = []
 
     def continues(self, earlier: "TopicDescription | None") -> bool:
-        """Messages may still be on their way, so a stream can only add contracts."""
+        """Whether this may replace `earlier` within one stream.
+
+        Messages may still be on their way, so the only change allowed is to add contracts.
+        """
         known = self.contracts[: len(earlier.contracts)] if earlier else []
         return earlier == msgspec.structs.replace(self, contracts=known)
 
     @property
-    def form(self) -> EventCapabilities:
+    def capabilities(self) -> EventCapabilities:
         depth = {"quotes": 1, "book": self.depth}.get(self.kind, 0)
         traded = self.has_trades or self.kind == "trades"
         return EventCapabilities(
@@ -73,16 +92,24 @@ class TopicDescription(Struct, frozen=True, omit_defaults=True):
 
 
 class Message(Struct, tag_field="type", kw_only=True):
+    """The base of the JSON messages. `stream` is an id that is new at each start of a publisher."""
+
     version: int = VERSION
     stream: Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
 
 class Numbered(Message, kw_only=True):
+    """A message with a sequence number, which counts from 1 on each topic."""
+
     seq: Count
 
 
 class Heartbeat(Numbered, tag="heartbeat"):
-    """`seq` is that of the last message sent."""
+    """Describes a topic and shows that its publisher is alive.
+
+    `seq` is that of the last message sent. `watermark` promises that all data from before that time
+    has been sent.
+    """
 
     market: TopicDescription | None = None
     watermark: Time | None = None
@@ -134,13 +161,18 @@ class Level(Numbered, tag="level"):
 
 
 class Recover(Message, tag="recover"):
+    """A subscriber's request to send `count` messages again, from the number `first`."""
+
     topic: str
     first: Count
     count: Count
 
 
 class Recovered(Message, tag="recovered"):
-    """`first` is the number of the first frame after this one, and `last` of the newest sent."""
+    """The answer to a Recover, which the messages follow as further frames.
+
+    `first` is the number of the first frame after this one, and `last` of the newest sent.
+    """
 
     topic: str
     first: Count
@@ -148,6 +180,8 @@ class Recovered(Message, tag="recovered"):
 
 
 class Ack(Numbered, tag="ack"):
+    """A subscriber's report of how far it has read, and whether it has seen the end."""
+
     topic: str
     client: Name
     end: bool = False
@@ -184,8 +218,11 @@ def decode(frame: bytes) -> Message | Refusal:
         raise WireError(f"a malformed message ({error})") from None
 
 
-def place_of(frame: bytes) -> tuple[int, int, Heartbeat | None]:
-    """The stream and number of what came on a topic, and the heartbeat if it is one."""
+def sequence_of(frame: bytes) -> tuple[int, int, Heartbeat | None]:
+    """Reads a topic's message as far as its stream id and sequence number.
+
+    The third result is the message itself if it is a heartbeat, and otherwise None.
+    """
     if len(frame) > MAX_MESSAGE_BYTES:
         raise WireError(f"a message of {len(frame):,} bytes, over the limit of 1 MiB")
     if frame[:2] == MAGIC and len(frame) >= HEAD.size:
@@ -199,6 +236,7 @@ def place_of(frame: bytes) -> tuple[int, int, Heartbeat | None]:
 
 
 def nanoseconds(time: Time, is_watermark: bool = False) -> int:
+    """A message's time as UTC nanoseconds. It refuses one that has no zone or another unit."""
     if isinstance(time, int):
         if abs(time) < _LEAST_NS and not is_watermark:
             raise WireError(f"the time {time}, which is too small to be in nanoseconds")

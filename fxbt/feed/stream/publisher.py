@@ -18,7 +18,7 @@ from fxbt.feed.stream import protocol
 from fxbt.feed.stream.retransmit_buffer import RetransmitBuffer
 from fxbt.feed.stream.server import StreamServer, Topic, new_stream
 
-BACKLOG_BYTES = 256 << 20
+RETRANSMIT_BYTES = 256 << 20
 
 Time = int | str | datetime | np.datetime64
 PathName = str | PathLike[str]
@@ -26,7 +26,11 @@ Ladder = Sequence[Sequence[float]]
 
 
 class Publisher:
-    """Publishes one contract's bars, trades, quotes or book. docs/reference/live-feed.md describes it."""
+    """Publishes one contract's bars, trades, quotes or book as a feed for `fxbt paper`.
+
+    Use it as a context manager, or call `close` at the end. docs/reference/live-feed.md describes
+    its arguments.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Publisher:
     ) -> None:
         rule = bar_rule(bars)
         given = checked({} if tick_size is None else {"instrument.tick_size": tick_size})
-        description = {
+        stated = {
             "kind": kind,
             "instrument": {"tick_size": given.get("instrument.tick_size")},
             "bar_ns": rule.length_ns if rule else 0,
@@ -54,17 +58,15 @@ class Publisher:
             "columns": [columns] if isinstance(columns, str) else list(columns),
             "has_trades": has_trades,
         }
-        self._market = _converted(description, protocol.TopicDescription)
-        if kind == "bars" and not self._market.bar_ns:
+        self._description = _converted(stated, protocol.TopicDescription)
+        if kind == "bars" and not self._description.bar_ns:
             raise InputError(f"Publisher: bars is the length of a bar, such as 1m, not {bars!r}")
         listed = [clients] if isinstance(clients, str | PathLike) else clients
         keys = ServerKeys.of(
             FeedSettings(key=str(key or ""), clients=tuple(map(str, listed))), insecure
         )
-        self._name, self._topic = (
-            symbol.encode(),
-            Topic(RetransmitBuffer(BACKLOG_BYTES), self._market),
-        )
+        self._name = symbol.encode()
+        self._topic = Topic(RetransmitBuffer(RETRANSMIT_BYTES), self._description)
         self._server = StreamServer(endpoint, keys, {symbol: self._topic}, new_stream(), recovery)
         self._readers, self._is_closed = wait_for, False
         self.endpoint = self._server.endpoint
@@ -86,14 +88,14 @@ class Publisher:
         columns: Mapping[str, float] | None = None,
         contract: str = "",
     ) -> None:
-        """A bar that has closed. `time` is its open."""
+        """Send a bar that has closed. `time` is its open."""
         values = {name: _plain(value) for name, value in (columns or {}).items()}
-        if differing := set(values) ^ set(self._market.columns):
+        if differing := set(values) ^ set(self._description.columns):
             raise InputError(f"Publisher: {min(differing)} is not in both the bar and `columns`")
         prices = {"open": open, "high": high, "low": low, "close": close, "volume": volume}
         self._send(
             protocol.Bar,
-            self._market.kind == "bars",
+            self._description.kind == "bars",
             time,
             prices,
             columns=values,
@@ -101,8 +103,8 @@ class Publisher:
         )
 
     def trade(self, time: Time, price: float, size: float, side: str | None = None) -> None:
-        """`side` is the aggressor's: buy or sell."""
-        fits = self._market.form.has_trades and self._market.kind != "bars"
+        """Send a trade. `side` is the aggressor's: buy or sell."""
+        fits = self._description.capabilities.has_trades and self._description.kind != "bars"
         self._send(protocol.Trade, fits, time, {"price": price, "size": size}, side=side)
 
     def quote(
@@ -113,18 +115,19 @@ class Publisher:
         bid_size: float | None = None,
         ask_size: float | None = None,
     ) -> None:
+        """Send the best bid and ask. A size that is left out is taken to be unlimited."""
         numbers = {"bid": bid, "ask": ask, "bid_size": bid_size, "ask_size": ask_size}
         stated = {name: value for name, value in numbers.items() if value is not None}
-        self._send(protocol.Quote, self._market.kind == "quotes", time, stated)
+        self._send(protocol.Quote, self._description.kind == "quotes", time, stated)
 
     def book(self, time: Time, bids: Ladder, asks: Ladder) -> None:
-        """Each side is a list of (price, size), best first."""
-        depth = self._market.depth
+        """Send a snapshot of the book. Each side is a list of (price, size), best first."""
+        depth = self._description.depth
         sides = {"bids": _plain(bids[:depth]), "asks": _plain(asks[:depth])}
-        self._send(protocol.Book, self._market.kind == "book", time, {}, **sides)
+        self._send(protocol.Book, self._description.kind == "book", time, {}, **sides)
 
     def dbn(self, records: bytes) -> None:
-        """Whole DBN records of one instrument, with no metadata."""
+        """Send whole DBN records of one instrument, with no metadata."""
         head = (
             protocol.MAGIC,
             protocol.VERSION,
@@ -157,7 +160,10 @@ class Publisher:
 
     def __exit__(self, error: object, *_: object) -> None:
         # A crash is not the end of the market, and subscribers must not take it for one.
-        (self._release if error else self.close)()
+        if error:
+            self._release()
+        else:
+            self.close()
 
     def _release(self) -> None:
         if not self._is_closed:
@@ -167,7 +173,7 @@ class Publisher:
     def _next_seq(self) -> int:
         if self._is_closed:
             raise InputError("Publisher: it has been closed")
-        return self._topic.backlog.last + 1
+        return self._topic.retransmit_buffer.last + 1
 
     def _send(
         self,
@@ -177,10 +183,12 @@ class Publisher:
         numbers: dict[str, Any],
         **rest: Any,
     ) -> None:
+        """Checks and sends one message. `fits` says whether this feed takes its kind."""
         name = kind.__name__.lower()
         if not fits:
-            hint = " unless has_trades is set" * (name == "trade" and self._market.kind != "bars")
-            raise InputError(f"Publisher: a feed of {self._market.kind} takes no {name}{hint}")
+            could_trade = name == "trade" and self._description.kind != "bars"
+            hint = " unless has_trades is set" if could_trade else ""
+            raise InputError(f"Publisher: a feed of {self._description.kind} takes no {name}{hint}")
         fields = {
             "stream": self._server.stream,
             "seq": self._next_seq(),

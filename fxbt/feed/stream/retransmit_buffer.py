@@ -14,7 +14,7 @@ _OVERHEAD_BYTES = 48
 
 
 class RetransmitBuffer:
-    """The latest messages, up to a size."""
+    """Keeps the latest messages in memory, up to a size."""
 
     def __init__(self, limit_bytes: int, last: int = 0) -> None:
         self.last = last  # the number of the newest; they count from 1
@@ -40,7 +40,7 @@ class RetransmitBuffer:
 
 
 class DiskRetransmitBuffer(RetransmitBuffer):
-    """Every message, in a temporary file, since a replay may be larger than memory."""
+    """Keeps every message in a temporary file, since a replay may be larger than memory."""
 
     def __init__(self) -> None:
         super().__init__(0)

@@ -28,20 +28,25 @@ _send: Callable[..., object] = zmq.backend.Socket.send
 
 
 def new_stream() -> int:
-    """Small enough to be exact in a language that has only doubles."""
+    """A random stream id, small enough to be exact in a language that has only doubles."""
     return secrets.randbelow(2**53 - 1) + 1
 
 
 @dataclass
 class Topic:
-    backlog: RetransmitBuffer
-    market: protocol.TopicDescription | None = None
+    """One topic's sent messages, and what its heartbeats say."""
+
+    retransmit_buffer: RetransmitBuffer
+    description: protocol.TopicDescription | None = None
     watermark_ns: int | None = None
     status: dict[str, Any] | None = None
 
 
 class StreamServer:
-    """A thread of its own sends heartbeats and answers requests. One other thread may send."""
+    """Publishes topics, and sends again the messages that a subscriber missed.
+
+    A thread of its own sends heartbeats and answers requests. One other thread may send.
+    """
 
     def __init__(
         self,
@@ -53,13 +58,16 @@ class StreamServer:
     ) -> None:
         self.stream, self.subscribers = stream, 0
         self._topics = {name.encode(): topic for name, topic in topics.items()}
-        recovery = keys.permitted(recovery or _beside(keys.permitted(endpoint)))
-        self._binder, self._lock, self._closing = AuthenticatedBinder(keys), threading.Lock(), False
+        recovery = keys.permitted(recovery or _default_recovery(keys.permitted(endpoint)))
+        self._binder = AuthenticatedBinder(keys)
+        self._lock = threading.Lock()
+        self._closing = False
         self._socket = self._binder.bind(
             zmq.XPUB, endpoint, _MAX_REQUEST_BYTES, xpub_verboser=1, linger=1000, **PINGS
         )
         self._requests = self._binder.bind(zmq.ROUTER, recovery, _MAX_REQUEST_BYTES, sndhwm=16)
-        self.endpoint, self._recovery = endpoint_of(self._socket), endpoint_of(self._requests)
+        self.endpoint = endpoint_of(self._socket)
+        self._recovery = endpoint_of(self._requests)
         self._has_ended, self._beat_s, self._progress_s = False, 0.0, 0.0
         # By client and topic: how far it has read, and whether it has seen the end.
         self._readers: dict[tuple[str, str], tuple[int, bool]] = {}
@@ -73,13 +81,14 @@ class StreamServer:
             return min((seq for seq, _ in self._readers.values()), default=0)
 
     def send(self, topic: bytes, message: bytes) -> None:
-        """`message` must carry the topic's next number."""
+        """Publishes a message, which must carry the topic's next sequence number."""
         with self._lock:
-            self._topics[topic].backlog.add(message)
+            self._topics[topic].retransmit_buffer.add(message)
             _send(self._socket, topic, _MORE)
             _send(self._socket, message)
 
     def beat(self, topic: bytes | None = None) -> None:
+        """Sends a heartbeat now, on one topic or on all."""
         with self._lock:
             self._beat(topic)
 
@@ -88,7 +97,10 @@ class StreamServer:
             time.sleep(_TICK_S / 4)
 
     def end(self, readers: int, stopped: Callable[[], bool] = lambda: False) -> bool:
-        """Returns whether all clients, and at least `readers`, acknowledged the end in time."""
+        """Announces the end of the stream, and waits for it to be acknowledged.
+
+        Returns whether all clients, and at least `readers`, acknowledged the end in time.
+        """
         self._has_ended, self._progress_s = True, time.monotonic()
         self.beat()
         while not stopped() and time.monotonic() - self._progress_s < END_WAIT_S:
@@ -127,8 +139,8 @@ class StreamServer:
             topic = self._topics[name]
             beat = protocol.Heartbeat(
                 stream=self.stream,
-                seq=topic.backlog.last,
-                market=topic.market,
+                seq=topic.retransmit_buffer.last,
+                market=topic.description,
                 watermark=topic.watermark_ns,
                 recovery=self._recovery,
                 topics=names,
@@ -151,31 +163,34 @@ class StreamServer:
             return [protocol.encode(protocol.Refusal(f"the publisher got {error}"))]
         with self._lock:
             if isinstance(request, protocol.Ack):
-                self._note(request)
+                self._record_ack(request)
                 return []
-            return self._recovered(request, topic.backlog)
+            return self._recovered(request, topic.retransmit_buffer)
 
-    def _note(self, ack: protocol.Ack) -> None:
+    def _record_ack(self, ack: protocol.Ack) -> None:
         reader = ack.client, ack.topic
         if ack.seq > self._readers.get(reader, (-1,))[0]:
             self._progress_s = time.monotonic()
         if reader in self._readers or len(self._readers) < _MAX_READERS:
             self._readers[reader] = ack.seq, ack.end
 
-    def _recovered(self, request: protocol.Recover, backlog: RetransmitBuffer) -> list[bytes]:
-        first = min(max(request.first, backlog.oldest), backlog.last + 1)
+    def _recovered(
+        self, request: protocol.Recover, retransmit_buffer: RetransmitBuffer
+    ) -> list[bytes]:
+        first = min(max(request.first, retransmit_buffer.oldest), retransmit_buffer.last + 1)
         count = min(max(request.first + request.count - first, 0), MAX_RECOVERED)
         head = protocol.Recovered(
-            stream=self.stream, topic=request.topic, first=first, last=backlog.last
+            stream=self.stream, topic=request.topic, first=first, last=retransmit_buffer.last
         )
         frames, size = [protocol.encode(head)], 0
-        for message in islice(backlog.since(first), count):
+        for message in islice(retransmit_buffer.since(first), count):
             frames.append(message)
             if (size := size + len(message)) >= protocol.MAX_MESSAGE_BYTES // 4:
                 break
         return frames
 
 
-def _beside(endpoint: str) -> str:
+def _default_recovery(endpoint: str) -> str:
+    """The endpoint for recovery if none is given: any port of that host, or a sibling path."""
     is_tcp = endpoint.startswith("tcp://")
     return f"{endpoint.rpartition(':')[0]}:*" if is_tcp else f"{endpoint}.recovery"

@@ -34,20 +34,24 @@ log = logging.getLogger(__name__)
 
 
 class RecordKind(IntEnum):
-    SETUP = 0
+    """The kinds of record in a journal. Their numbers are stored."""
+
+    SETUP = 0  # the session's header
     HISTORY = 1  # as STREAM, for the warm-up
-    STREAM = 2
-    DATA = 3
+    STREAM = 2  # a stream's id and description
+    DATA = 3  # a feed's message, as it came
     WATERMARK = 4
-    LOST = 5
+    LOST = 5  # messages that could not be recovered
     END = 6
     STALE = 7
-    FRESH = 8
-    HALT = 9
-    RELEASE = 10
+    FRESH = 8  # the feed is no longer stale
+    HALT = 9  # the kill switch went on
+    RELEASE = 10  # the kill switch went off
 
 
 class JournalRecord(NamedTuple):
+    """One record: what came in (`content`), and the steps of the account that it led to."""
+
     kind: int
     leg: int
     is_late: bool
@@ -57,12 +61,13 @@ class JournalRecord(NamedTuple):
 
 
 def packed(kind: int, leg: int, is_late: bool, content: bytes, steps: bytes, now_ns: int) -> bytes:
+    """One record as it is stored, with its mark and checksum."""
     body = _HEAD.pack(kind, is_late, leg, len(content), len(steps), now_ns) + content + steps
     return _CHECK.pack(_MARK, zlib.crc32(body)) + body
 
 
 def create(folder: Path, setup: bytes, now_ns: int) -> int:
-    """Returns its size."""
+    """Starts a journal whose first record is `setup`, the session's header. Returns its size."""
     first = packed(RecordKind.SETUP, 0, False, setup, b"", now_ns)
     (folder / SNAPSHOT_FILE).unlink(missing_ok=True)
     write_bytes(folder / JOURNAL_FILE, _START.pack(SIGNATURE, JOURNAL_FORMAT.version) + first)
@@ -78,7 +83,10 @@ def create(folder: Path, setup: bytes, now_ns: int) -> int:
 
 
 def records(folder: Path, start: int = _START.size) -> Iterator[JournalRecord]:
-    """Stops before a torn last record. Damage that whole records follow is an error."""
+    """Yields the journal's records from the byte `start`.
+
+    It stops before a torn last record. Damage that whole records follow is an error.
+    """
     path = folder / JOURNAL_FILE
     try:
         with path.open("rb", buffering=1 << 20) as file:
@@ -114,6 +122,7 @@ def _read_version(file: BinaryIO, path: Path) -> int:
 
 
 def _require_last(path: Path, handle: int, start: int, size: int) -> None:
+    """Raises if any whole record follows the damaged one at `start`."""
     with mmap.mmap(handle, size, access=mmap.ACCESS_READ) as content:
         at = start
         while 0 < (at := content.find(_MARK, at + 1)) <= size - _HEAD_BYTES:
@@ -127,7 +136,10 @@ def _require_last(path: Path, handle: int, start: int, size: int) -> None:
 
 
 def read_snapshot(folder: Path) -> tuple[int, bytes] | None:
-    """The journal's size and the state. A snapshot only saves time, so a bad one is passed over."""
+    """Returns the saved state after the journal's size at that time, or None.
+
+    A snapshot only saves time, so a bad one is deleted and passed over.
+    """
     path = folder / SNAPSHOT_FILE
     if not path.is_file():
         return None
@@ -151,7 +163,7 @@ class Journal:
     """Appends records. A thread of its own syncs them to the disk and writes the snapshots."""
 
     def __init__(self, folder: Path, size: int, sync_s: float) -> None:
-        """Whatever follows the first `size` bytes is a torn record."""
+        """Opens the journal. Whatever follows its first `size` bytes is torn, and is cut off."""
         self._folder, self._path, self._sync_s = folder, folder / JOURNAL_FILE, sync_s
         try:
             self._handle = os.open(self._path, os.O_WRONLY | os.O_APPEND)
@@ -163,12 +175,14 @@ class Journal:
         self.size, self._synced = size, 0
         self._error: OSError | None = None
         self._snapshot: tuple[int, bytes] | None = None
-        self._woken, self._is_closing, self._code = threading.Event(), False, code_digest()
-        self._thread = threading.Thread(target=self._keep_up, daemon=True)
+        self._woken = threading.Event()
+        self._is_closing = False
+        self._code = code_digest()
+        self._thread = threading.Thread(target=self._sync_loop, daemon=True)
         self._thread.start()
 
     def append(self, record: bytes, has_notices: bool) -> None:
-        """Once this returns, killing the process cannot lose the record."""
+        """Writes a record. Once this returns, killing the process cannot lose it."""
         try:
             if self._error:
                 raise self._error
@@ -182,6 +196,7 @@ class Journal:
         self.size += written
 
     def snapshot(self, state: bytes) -> None:
+        """Queues `state` to be saved as a snapshot of the journal as it now stands."""
         self._snapshot = self.size, state
         self._woken.set()
 
@@ -199,7 +214,7 @@ class Journal:
             "went out that it lacks; put that right and add --resume"
         )
 
-    def _keep_up(self) -> None:
+    def _sync_loop(self) -> None:
         is_last = False
         while not (is_last or self._error):
             self._woken.wait(self._sync_s or 1.0)

@@ -46,12 +46,16 @@ _CONTRACT = DecodedBar.__struct_fields__.index("contract")
 
 
 class BarDecoder:
+    """Decodes JSON, binary or DBN messages into bars in the session's own ticks."""
+
     def __init__(
         self, description: FeedDescription, tick: Fraction, picks: Sequence[int | None]
     ) -> None:
-        """`picks` gives each kept column's place among those offered, if it is offered."""
-        info, self._offered = description.info, description.columns
-        self._tick, self._sent_tick, self._bar_ns = tick, info.instrument.tick, info.bar_ns
+        """`picks` has each kept column's index among the feed's, or None if the feed lacks it."""
+        info, self._feed_columns = description.info, description.columns
+        self._tick = tick
+        self._sent_tick = info.instrument.tick
+        self._bar_ns = info.bar_ns
         self._contracts, self._has_books = info.contracts, info.bar_spec.has_books
         if self._has_books and tick != self._sent_tick:
             raise InputError(
@@ -59,9 +63,9 @@ class BarDecoder:
                 f"{float(tick):g}; set instrument.tick_size where the data is read"
             )
         self._needs_regrid = tick != self._sent_tick
-        self._picks = None if list(picks) == list(range(len(self._offered))) else picks
+        self._picks = None if list(picks) == list(range(len(self._feed_columns))) else picks
         book_bytes = BOOK.itemsize if self._has_books else 0
-        self._record = struct.Struct(f"{BAR_PACKER.format}{len(self._offered)}d{book_bytes}s")
+        self._record = struct.Struct(f"{BAR_PACKER.format}{len(self._feed_columns)}d{book_bytes}s")
         self.dbn, self.snapped = DbnDecoder(), 0
 
     def read(self, frame: bytes) -> list[DecodedBar]:
@@ -75,7 +79,9 @@ class BarDecoder:
         arrived: list[DecodedBar] = []
         while start < end:
             values, start = self._record.unpack_from(frame, start), start + size
-            contract, columns, book = values[_CONTRACT], values[_CONTRACT + 1 : -1], values[-1]
+            contract = values[_CONTRACT]
+            columns = values[_CONTRACT + 1 : -1]
+            book = values[-1]
             if not 0 <= contract < len(self._contracts):
                 raise WireError("a bar whose contract is out of range")
             if self._needs_regrid:
@@ -91,10 +97,10 @@ class BarDecoder:
             checked_books(memoryview(b"".join(bar.book for bar in arrived)))
         return arrived
 
-    def _kept(self, offered: Sequence[float]) -> Sequence[float]:
+    def _kept(self, values: Sequence[float]) -> Sequence[float]:
         if self._picks is None:
-            return offered
-        return [math.nan if pick is None else offered[pick] for pick in self._picks]
+            return values
+        return [math.nan if pick is None else values[pick] for pick in self._picks]
 
     def _regridded(self, values: Sequence[Any]) -> tuple[Any, ...]:
         bars = np.frombuffer(BAR_PACKER.pack(*values), BAR)
@@ -114,7 +120,7 @@ class BarDecoder:
             if bar.close_time is None
             else protocol.nanoseconds(bar.close_time)
         )
-        values = (bar.columns.get(name) for name in self._offered)
+        values = (bar.columns.get(name) for name in self._feed_columns)
         columns = [math.nan if value is None else value for value in values]
         prices = bar.open, bar.high, bar.low, bar.close
         return self._priced(open_ns, close_ns, prices, bar.volume, bar.contract, columns)
@@ -127,7 +133,7 @@ class BarDecoder:
             raise WireError("DBN bars that are cut off, or of another length than bar_ns")
         records = np.ascontiguousarray(raw[:, :size]).view(OHLCV_FIELDS)[:, 0]
         prices = databento.scaled_prices(np.stack([records[price] for price in PRICES], axis=1))
-        columns = [math.nan] * len(self._offered)
+        columns = [math.nan] * len(self._feed_columns)
         return [
             self._priced(open_ns, open_ns + self._bar_ns, ohlc, float(volume), "", columns)
             for open_ns, ohlc, volume in zip(
@@ -144,6 +150,7 @@ class BarDecoder:
         contract: str,
         columns: Sequence[float],
     ) -> DecodedBar:
+        """Makes a bar from prices, rounding them to ticks."""
         if self._has_books:
             raise WireError("a bar with no book, on a topic that has books")
         # As `snap` in data/ticks.py, which would take longer on four numbers than the decision.

@@ -13,12 +13,17 @@ _HEADER_BYTES = 16
 
 
 class DbnDecoder:
+    """Splits messages into records, and checks that all are of one instrument and venue."""
+
     def __init__(self) -> None:
-        # Of the first message that was taken, and of the one just read.
+        # The instrument and venue of the first message that was taken, and of the one just read.
         self.identity = self.latest = b""
 
     def of(self, body: bytes, rtypes: Container[int], by_venue: bool = False) -> Bytes:
-        """The records that have prices, a row each."""
+        """The records of a message whose type is in `rtypes`, as [records, bytes].
+
+        Records with no prices are skipped, and any other type is an error.
+        """
         kept, start = [], 0
         while start < len(body):
             record = body[start : start + 4 * body[start]]

@@ -18,8 +18,10 @@ _SIDES = {"buy": 1, "sell": -1, None: 0}
 
 
 class EventDecoder:
-    def __init__(self, form: EventCapabilities, contract: str, max_price: float) -> None:
-        self.form, self.contract = form, contract
+    """Decodes JSON, binary or DBN messages into events, and checks their ranges."""
+
+    def __init__(self, capabilities: EventCapabilities, contract: str, max_price: float) -> None:
+        self.capabilities, self.contract = capabilities, contract
         self._max_price, self._sound = max_price, np.zeros(1, np.int64)
         self._schemas = {
             rtype: schema
@@ -36,9 +38,9 @@ class EventDecoder:
         else:
             events = self._from_binary(frame)
         records, levels = events.records, events.levels
-        if levels.shape[2] > self.form.depth:
-            raise WireError(f"more levels of the book than the topic's {self.form.depth}")
-        if not self.form.has_trades and TRADE in records["action"]:
+        if levels.shape[2] > self.capabilities.depth:
+            raise WireError(f"more levels of the book than the topic's {self.capabilities.depth}")
+        if not self.capabilities.has_trades and TRADE in records["action"]:
             raise WireError("a trade on a topic whose has_trades is false")
         _cpu.check_events(
             *(as_bytes(records), levels, len(records), levels.shape[2]),
@@ -49,20 +51,23 @@ class EventDecoder:
         return events
 
     def _from_binary(self, frame: bytes) -> Events:
-        _, _, form, shown, _, _ = protocol.HEAD.unpack_from(frame)
-        count, rest = divmod(len(frame) - protocol.HEAD.size, protocol.EVENT_BYTES + 32 * shown)
-        if form != protocol.EVENTS or rest:
+        _, _, payload, shown, _, _ = protocol.HEAD.unpack_from(frame)
+        event_bytes = protocol.EVENT_BYTES + protocol.LEVEL_BYTES * shown
+        count, rest = divmod(len(frame) - protocol.HEAD.size, event_bytes)
+        if payload != protocol.EVENTS or rest:
             raise WireError("a message that is not whole events")
         records, levels = np.empty(count, EVENT), np.empty((count, 2, shown, 2))
         body = np.frombuffer(frame, np.uint8, offset=protocol.HEAD.size)
         _cpu.unpack_events(body, count, shown, as_bytes(records), levels)
-        return Events(self.form, records, levels, [""])
+        return Events(self.capabilities, records, levels, [""])
 
     def _from_dbn(self, body: bytes) -> Events:
         is_consolidated = len(body) > 1 and dbn.is_consolidated(self._schemas.get(body[1], ""))
-        raw = self.dbn.of(body, self._schemas, bool(self.form.depth) and not is_consolidated)
+        raw = self.dbn.of(
+            body, self._schemas, bool(self.capabilities.depth) and not is_consolidated
+        )
         if not len(raw):
-            return Events(self.form, np.zeros(0, EVENT), no_levels(0), [""])
+            return Events(self.capabilities, np.zeros(0, EVENT), no_levels(0), [""])
         schema = self._schemas[raw[0, 1]]
         if raw.shape[1] < dbn.event_bytes(schema):
             raise WireError(f"DBN records too short for {schema}")
@@ -70,7 +75,7 @@ class EventDecoder:
         if len(records) < len(raw):
             raise WireError("a DBN record whose time is undefined")
         records["symbol"] = records["venue"] = 0
-        return Events(self.form, records, levels, [""])
+        return Events(self.capabilities, records, levels, [""])
 
     def _from_json(self, sent: object) -> Events:
         if not isinstance(sent, protocol.Trade | protocol.Quote | protocol.Book | protocol.Level):
@@ -82,19 +87,19 @@ class EventDecoder:
         if isinstance(sent, protocol.Trade):
             records["action"], records["side"] = TRADE, _SIDES[sent.side]
             records["price"], records["size"] = sent.price, sent.size or 0.0
-        elif not self.form.depth:
+        elif not self.capabilities.depth:
             raise WireError("a quote or a book on a topic of trades")
         elif isinstance(sent, protocol.Level):
             records["action"], records["side"] = SET_LEVEL, _SIDES[sent.side]
             records["price"], records["size"] = sent.price, sent.size
-            records["flags"] = SNAPSHOT * sent.snapshot
+            records["flags"] = SNAPSHOT if sent.snapshot else 0
         else:
             records["shows_book"] = 1
-            levels = np.full((1, 2, self.form.depth, 2), math.nan)
+            levels = np.full((1, 2, self.capabilities.depth, 2), math.nan)
             for side, ladder in enumerate(_ladders(sent)):
-                if ladder := ladder[: self.form.depth]:
+                if ladder := ladder[: self.capabilities.depth]:
                     levels[0, side, : len(ladder)] = ladder
-        return Events(self.form, records, levels, [""])
+        return Events(self.capabilities, records, levels, [""])
 
 
 def _ladders(sent: protocol.Quote | protocol.Book) -> Sequence[Sequence[tuple[float, float]]]:

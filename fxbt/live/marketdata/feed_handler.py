@@ -1,4 +1,4 @@
-"""One instrument's messages, in order, as one series of bars across gaps and restarts."""
+"""Turns one instrument's ordered messages into one series of bars, across gaps and restarts."""
 
 import struct
 import time
@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fxbt.configs.layers import Layer
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS, iso
@@ -29,7 +29,7 @@ from fxbt.live.marketdata.event_decoder import EventDecoder
 from fxbt.live.marketdata.instrument_resolver import FeedDescription, describe_feed
 
 WARM_UP, FEED_GAP = CAUSES.index("warm_up"), CAUSES.index("feed_gap")
-# No message can carry either number.
+# Stream ids for "none yet" and for the warm-up data. No message can carry either.
 NO_STREAM, HISTORY_STREAM = -1, -2
 # A time that is this far ahead of both the feed and the clock would make all later ones look old.
 _LEAP_NS = 366 * DAY_NS
@@ -39,7 +39,7 @@ ParsedMessage = list[DecodedBar] | Events
 
 @dataclass(frozen=True)
 class FeedSpec:
-    """What is to be made of a topic. It stays the same for as long as a journal does."""
+    """Which bars and columns a session takes from a topic. It is fixed for a journal's life."""
 
     topic: str
     context: InstrumentContext
@@ -62,6 +62,8 @@ class ClosedBar(Struct, gc=False):
 
 
 class LastBar(Struct):
+    """What the handler remembers of the last bar that it accepted."""
+
     close_ns: int
     close_ticks: int
     adjust_ticks: int
@@ -70,7 +72,10 @@ class LastBar(Struct):
 
 
 class HandlerState(Struct):
-    """All but the forming bar. The journal decides it, so it is the same after a restart."""
+    """A FeedHandler's state, apart from any unfinished bar.
+
+    It follows from the journal alone, so it is the same after a restart.
+    """
 
     contracts: list[str]
     stream: int = NO_STREAM
@@ -85,10 +90,10 @@ class HandlerState(Struct):
     offset_ticks: int = 0  # from the stream's roll adjustment to ours
     # From a change of stream to its first new data: whether that is still to come, whether it
     # has repeated the last that we had, and whether the old one had ended in good order.
-    at_seam: bool = False
+    at_stream_change: bool = field(default=False, name="at_seam")
     overlaps: bool = False
     was_closed: bool = False
-    rebases: bool = False
+    rebases: bool = False  # whether `offset_ticks` has yet to be found for the new stream
     gap_bars_left: int = 0
     gaps: int = 0
     restarts: int = 0
@@ -101,14 +106,24 @@ class HandlerState(Struct):
 
 
 class HandlerSnapshot(Struct):
+    """All that is needed to restore a FeedHandler."""
+
     state: HandlerState
     waiting: list[ClosedBar]
-    forming: bar_aggregator.AggregatorSnapshot | None
+    aggregator: bar_aggregator.AggregatorSnapshot | None = field(name="forming")
 
 
 class FeedHandler:
+    """Decodes one topic's messages, and queues each accepted bar in `waiting`.
+
+    The Sequencer puts the messages in order first. Bars that repeat or lie outside the span are
+    dropped, and roll adjustments are carried from one stream to the next.
+    """
+
     def __init__(self, feed_spec: FeedSpec, warn: Callable[[str], None]) -> None:
-        self.feed_spec, self._warn, settings = feed_spec, warn, feed_spec.context.settings
+        self.feed_spec = feed_spec
+        self._warn = warn
+        settings = feed_spec.context.settings
         self.state = HandlerState(feed_spec.context.info.contracts)
         self.waiting: deque[ClosedBar] = deque()
         self._decoder: BarDecoder | EventDecoder | None = None
@@ -124,6 +139,7 @@ class FeedHandler:
 
     @property
     def is_blocked(self) -> bool:
+        """Whether lost data blocks new risk on this instrument."""
         return bool(self.state.gap_bars_left or (self._aggregator and self._aggregator.is_blind))
 
     @property
@@ -137,34 +153,37 @@ class FeedHandler:
         return self._decoder.snapped if isinstance(self._decoder, BarDecoder) else 0
 
     def decoder_for(
-        self, market: protocol.TopicDescription, is_history: bool
+        self, description: protocol.TopicDescription, is_history: bool
     ) -> BarDecoder | EventDecoder:
-        """Raises InputError if this stream cannot continue the series."""
+        """Makes a decoder for a stream. Raises InputError if it cannot continue the series."""
         feed_spec, own = self.feed_spec, self.feed_spec.context.info
-        description = describe_feed(feed_spec.topic, market, feed_spec.layer)
+        resolved = describe_feed(feed_spec.topic, description, feed_spec.layer)
         source = "the warm-up data" if is_history else f"the feed of {feed_spec.topic}"
-        if description.info.bar_kind != own.bar_kind:
-            raise InputError(f"{source}: has {description.info.bar_kind} bars, not {own.bar_kind}")
+        if resolved.info.bar_kind != own.bar_kind:
+            raise InputError(f"{source}: has {resolved.info.bar_kind} bars, not {own.bar_kind}")
         made, own_made = (
-            (m.has_books, m.price == "mid") for m in (description.info.bar_spec, own.bar_spec)
+            (spec.has_books, spec.price == "mid") for spec in (resolved.info.bar_spec, own.bar_spec)
         )
         if made != own_made and not is_history:
             raise InputError(f"{source}: has changed between trades, mids and books")
-        require_measures(feed_spec.needed, description.columns, source)
+        require_measures(feed_spec.needed, resolved.columns, source)
         picks = [
-            _place(description, name, name in feed_spec.needed, source)
+            _column_index(resolved, name, name in feed_spec.needed, source)
             for name in feed_spec.columns
         ]
         tick = feed_spec.context.settings.instrument.tick
-        if market.kind == "bars":
-            return BarDecoder(description, tick, picks)
+        if description.kind == "bars":
+            return BarDecoder(resolved, tick, picks)
         return EventDecoder(
-            market.form, description.info.contracts[0], self._max_ticks * float(tick)
+            description.capabilities, resolved.info.contracts[0], self._max_ticks * float(tick)
         )
 
-    def describe(self, stream: int, market: protocol.TopicDescription, is_history: bool) -> None:
-        state, known = self.state, self._aggregator
-        self._decoder = self.decoder_for(market, is_history)
+    def describe(
+        self, stream: int, description: protocol.TopicDescription, is_history: bool
+    ) -> None:
+        """Takes a stream's description. A new stream id means a restart or the warm-up's end."""
+        state, aggregator = self.state, self._aggregator
+        self._decoder = self.decoder_for(description, is_history)
         if stream != state.stream:
             if state.stream > 0:
                 state.retired = [*state.retired[-63:], state.stream]
@@ -172,23 +191,28 @@ class FeedHandler:
                     state.restarts += 1
                     self._warn(f"the publisher of {self.feed_spec.topic} has restarted")
             state.was_closed, state.stream, state.next_seq = state.has_ended, stream, 1
-            state.at_seam = state.rebases = state.last is not None or known is not None
+            state.at_stream_change = state.rebases = (
+                state.last is not None or aggregator is not None
+            )
             state.has_ended = state.overlaps = False
             state.dbn_identity = b""
-            if known:
-                known.expect_repeats()
+            if aggregator:
+                aggregator.expect_repeats()
         self._decoder.dbn.identity = state.dbn_identity
-        state.market, state.is_history = market, is_history
+        state.market, state.is_history = description, is_history
         self._set_aggregator()
 
     def read(self, frame: bytes) -> ParsedMessage:
-        """Changes nothing, so that a malformed message can be dropped whole."""
-        source = self._decoder
-        assert source
-        source.dbn.latest = b""
-        if isinstance(source, EventDecoder):
-            return source.read(frame, self._latest_ns)
-        bars, limit = source.read(frame), self._max_ticks
+        """Decodes and checks a message, for `take`.
+
+        It changes nothing, so that a malformed message can be dropped whole.
+        """
+        decoder = self._decoder
+        assert decoder
+        decoder.dbn.latest = b""
+        if isinstance(decoder, EventDecoder):
+            return decoder.read(frame, self._latest_ns)
+        bars, limit = decoder.read(frame), self._max_ticks
         for bar in bars:
             if not EARLIEST_NS <= bar.open_ns < bar.close_ns <= self._latest_ns:
                 raise WireError("a bar whose times are out of range or out of order")
@@ -198,7 +222,7 @@ class FeedHandler:
                     raise WireError("a bar whose price is out of range")
             if not 0 <= bar.volume <= 1e300:
                 raise WireError("a bar whose volume is out of range")
-            if self._needed and (cause := self._unfit(bar)):
+            if self._needed and (cause := self._column_fault(bar)):
                 raise WireError(cause)
         return bars
 
@@ -207,17 +231,21 @@ class FeedHandler:
             raise WireError("a watermark that is out of range")
 
     def limit_leaps(self) -> None:
-        """Call now and then, but not while a journal is replayed: it reads the clock."""
+        """Renews the limit on how far ahead a message's time may be.
+
+        Call it now and then, but not while a journal is replayed, since it reads the clock.
+        """
         if self.state.horizon_ns > EARLIEST_NS:
             self._latest_ns = min(max(self.state.horizon_ns, time.time_ns()) + _LEAP_NS, LATEST_NS)
             self._renew_ns = self._latest_ns - _LEAP_NS
 
     def take(self, parsed: ParsedMessage, is_late: bool) -> None:
-        state, source = self.state, self._decoder
-        assert source
+        """Applies the next message of the stream, as `read` returned it."""
+        state, decoder = self.state, self._decoder
+        assert decoder
         state.next_seq += 1
-        if source.dbn.latest and not state.dbn_identity:
-            source.dbn.identity = state.dbn_identity = source.dbn.latest
+        if decoder.dbn.latest and not state.dbn_identity:
+            decoder.dbn.identity = state.dbn_identity = decoder.dbn.latest
         if isinstance(parsed, list):
             for bar in parsed:
                 self._admit(bar, is_late)
@@ -228,60 +256,67 @@ class FeedHandler:
         events = self._aggregator.unseen(parsed)
         state.overlaps |= len(events) < len(parsed)
         if len(events):
-            if state.at_seam:
-                self._cross_seam(int(events.time_ns[0]))
+            if state.at_stream_change:
+                self._check_continuity(int(events.time_ns[0]))
             self._admit_built(self._aggregator.add(events), is_late)
 
     def advance(self, time_ns: int, is_late: bool) -> None:
+        """Applies a watermark: the feed's promise that nothing before `time_ns` is to come."""
         if self._aggregator:
             self._admit_built(self._aggregator.advance(time_ns), is_late)
         self.state.horizon_ns = max(self.state.horizon_ns, time_ns)
 
     def lose(self, next_seq: int) -> None:
+        """Gives up on the messages before `next_seq`, which cannot be recovered."""
         state, topic = self.state, self.feed_spec.topic
-        count, is_start, state.next_seq = next_seq - state.next_seq, state.next_seq == 1, next_seq
-        # At a seam, what comes next shows whether anything new was among them.
+        count = next_seq - state.next_seq
+        is_start = state.next_seq == 1
+        state.next_seq = next_seq
+        # At a change of stream, what comes next shows whether anything new was among them.
         state.overlaps = False
-        if state.at_seam or is_start:
-            if self._aggregator and not state.at_seam:
+        if state.at_stream_change or is_start:
+            if self._aggregator and not state.at_stream_change:
                 self._aggregator.lose_book()
         else:
             self._gap(f"{count:,} messages of {topic} were lost for good")
 
     def end(self, is_late: bool) -> None:
+        """Applies the end of the stream, which closes any unfinished bar."""
         if self._aggregator:
             self._admit_built(self._aggregator.finish(), is_late)
         self.state.has_ended = True
 
     def saved(self) -> HandlerSnapshot:
-        forming = self._aggregator.saved() if self._aggregator else None
-        return HandlerSnapshot(self.state, list(self.waiting), forming)
+        aggregator = self._aggregator.saved() if self._aggregator else None
+        return HandlerSnapshot(self.state, list(self.waiting), aggregator)
 
     def restore(self, saved: HandlerSnapshot) -> None:
         names, self.state = self.state.contracts, saved.state
         names[:], self.state.contracts = saved.state.contracts, names
         self.waiting.extend(saved.waiting)
-        if market := self.state.market:
-            self._decoder = self.decoder_for(market, self.state.is_history)
+        if description := self.state.market:
+            self._decoder = self.decoder_for(description, self.state.is_history)
             self._set_aggregator()
             self._decoder.dbn.identity = self.state.dbn_identity
-        if self._aggregator and saved.forming:
-            self._aggregator.restore(saved.forming)
+        if self._aggregator and saved.aggregator:
+            self._aggregator.restore(saved.aggregator)
 
     def _set_aggregator(self) -> None:
-        feed_spec, known, source = self.feed_spec, self._aggregator, self._decoder
-        if not isinstance(source, EventDecoder):
+        feed_spec, aggregator, decoder = self.feed_spec, self._aggregator, self._decoder
+        if not isinstance(decoder, EventDecoder):
             self._aggregator = None
-        elif not known or (known.contract, known.form) != (source.contract, source.form):
-            bar_spec, instrument = (
-                feed_spec.context.info.bar_spec,
-                feed_spec.context.settings.instrument,
-            )
+        elif (
+            not aggregator
+            or aggregator.contract != decoder.contract
+            or aggregator.capabilities != decoder.capabilities
+        ):
+            bar_spec = feed_spec.context.info.bar_spec
+            instrument = feed_spec.context.settings.instrument
             self._aggregator = bar_aggregator.BarAggregator(
-                source.contract, source.form, bar_spec, instrument, feed_spec.columns
+                decoder.contract, decoder.capabilities, bar_spec, instrument, feed_spec.columns
             )
 
-    def _unfit(self, bar: DecodedBar) -> str:
+    def _column_fault(self, bar: DecodedBar) -> str:
         """Why the strategy cannot read this bar's columns, or "" if it can or need not."""
         for index in self._needed if bar.open_ns >= self._start_ns else ():
             if not abs(bar.columns[index]) < self.feed_spec.column_limit:
@@ -289,15 +324,18 @@ class FeedHandler:
         return ""
 
     def _gap(self, cause: str) -> None:
+        """Counts a gap in the data, and blocks new risk for the next paper.gap_bars bars."""
         state, bars = self.state, self.feed_spec.context.settings.paper.gap_bars
         state.gaps, state.gap_bars_left = state.gaps + 1, bars
         if self._aggregator:
             self._aggregator.lose_book()
         self._warn(f"{cause}; NEW RISK IS BLOCKED for the next {bars:,} bars")
 
-    def _cross_seam(self, first_ns: int) -> None:
+    def _check_continuity(self, first_ns: int) -> None:
+        """At a new stream's first new data, checks whether any was missed since the old one."""
         state, topic = self.state, self.feed_spec.topic
-        state.at_seam, last_ns = False, state.last.close_ns if state.last else first_ns
+        state.at_stream_change = False
+        last_ns = state.last.close_ns if state.last else first_ns
         if state.overlaps or (first_ns == last_ns and not self._aggregator):
             return
         if not state.was_closed:
@@ -313,13 +351,14 @@ class FeedHandler:
     def _admit_built(self, bars: list[DecodedBar], is_late: bool) -> None:
         assert self._aggregator
         for bar in bars:
-            if cause := self._unfit(bar):
+            if cause := self._column_fault(bar):
                 self._gap(f"{self.feed_spec.topic} gave {cause}, which was skipped")
             else:
                 self._admit(bar, is_late)
         self.state.horizon_ns = max(self.state.horizon_ns, self._aggregator.now_ns)
 
     def _admit(self, bar: DecodedBar, is_late: bool) -> None:
+        """Queues a bar for the account, unless it is outside the span, a repeat or too late."""
         open_ns, close_ns, name = bar.open_ns, bar.close_ns, bar.contract
         adjust, roll_open = bar.adjust_ticks, bar.roll_open_ticks
         state, last = self.state, self.state.last
@@ -327,15 +366,15 @@ class FeedHandler:
             state.is_past_span |= open_ns >= self._end_ns
             return
         if last and open_ns < last.close_ns:
-            self._note_old(close_ns, name, adjust)
+            self._skip_old_bar(close_ns, name, adjust)
             return
         if close_ns <= self.settled_ns:
             self._gap(
                 f"{self.feed_spec.topic} sent a bar from before its watermark, too late to use"
             )
             return
-        if state.at_seam and not self._aggregator:
-            self._cross_seam(open_ns)
+        if state.at_stream_change and not self._aggregator:
+            self._check_continuity(open_ns)
         if last and not state.rebases and state.contracts[last.contract] == name:
             contract = last.contract
         else:
@@ -366,7 +405,8 @@ class FeedHandler:
         if close_ns > state.horizon_ns:
             state.horizon_ns = close_ns
 
-    def _note_old(self, close_ns: int, name: str, adjust_ticks: int) -> None:
+    def _skip_old_bar(self, close_ns: int, name: str, adjust_ticks: int) -> None:
+        """Drops a bar that is not new. A repeat of the last one aligns a new stream's prices."""
         state, last = self.state, self.state.last
         assert last
         if not state.rebases:
@@ -375,7 +415,7 @@ class FeedHandler:
             state.offset_ticks, state.overlaps = last.adjust_ticks - adjust_ticks, True
 
     def _is_same(self, name: str) -> bool:
-        """History files may call the feed's contract by another name."""
+        """Whether `name` is the last bar's contract. Warm-up files may call it by another name."""
         last = self.state.last
         assert last
         known = self.state.contracts[last.contract]
@@ -384,16 +424,17 @@ class FeedHandler:
         )
 
     def _join(self, bar: DecodedBar) -> tuple[int, int]:
-        """At a roll or a new stream: the bar's contract and roll open. Sets the offset."""
+        """Joins a bar to the series at a roll or a new stream, by setting `offset_ticks`.
+
+        Returns the index of the bar's contract, and its roll open.
+        """
         name, adjust, roll_open = bar.contract, bar.adjust_ticks, bar.roll_open_ticks
         state, last = self.state, self.state.last
         if name not in state.contracts:
             state.contracts.append(name)
         is_same = last is not None and self._is_same(name)
-        is_adrift, state.rebases = (
-            state.rebases and not (state.overlaps and not self._aggregator),
-            False,
-        )
+        is_adrift = state.rebases and not (state.overlaps and not self._aggregator)
+        state.rebases = False
         if last is None:
             return state.contracts.index(name), roll_open
         if is_same:
@@ -407,7 +448,7 @@ class FeedHandler:
         return state.contracts.index(name), roll_open or (0 if is_same else last.close_ticks)
 
 
-def _place(description: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:
+def _column_index(resolved: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:
     if is_needed:
-        return extra_column(description.columns, name, source)
-    return description.columns.index(name) if name in description.columns else None
+        return extra_column(resolved.columns, name, source)
+    return resolved.columns.index(name) if name in resolved.columns else None

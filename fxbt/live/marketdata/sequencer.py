@@ -29,10 +29,14 @@ Commit = Callable[[int, int, bool, bytes, ParsedMessage | None], None]
 
 
 class Link(Protocol):
+    """The part of a Connection that a Sequencer uses."""
+
     def request(self, recovery: str, message: protocol.Message, is_retry: bool = False) -> None: ...
 
 
 class FeedCounters(Counter[str]):
+    """Counts of what happened on the feeds, by name."""
+
     def malformed(self, error: Exception) -> None:
         self["malformed"] += 1
         # The 1st, 2nd, 4th and so on, so that a flood cannot fill the log.
@@ -42,6 +46,12 @@ class FeedCounters(Counter[str]):
 
 
 class Sequencer:
+    """Hands one topic's messages to `commit` in order, each once.
+
+    It holds early messages, asks for missing ones, gives up on those that cannot be recovered, and
+    notices when the feed goes stale.
+    """
+
     def __init__(
         self,
         leg: int,
@@ -51,7 +61,10 @@ class Sequencer:
         client: str,
         now_s: float,
     ) -> None:
-        self._leg, self._handler, self._commit, self._counts = leg, handler, commit, counts
+        self._leg = leg
+        self._handler = handler
+        self._commit = commit
+        self._counts = counts
         self._client, self._topic = client, handler.feed_spec.topic
         self._feed = handler.feed_spec.context.settings.feed
         self._link: Link | None = None
@@ -61,7 +74,7 @@ class Sequencer:
 
     @property
     def behind(self) -> int:
-        """Messages that are known to exist, and have not been taken yet."""
+        """How many messages are known to exist, and have not been taken yet."""
         return max(0, self._highest + 1 - self._handler.state.next_seq)
 
     @property
@@ -75,9 +88,12 @@ class Sequencer:
         self._beat: protocol.Heartbeat | None = None  # the latest that has yet to take effect
         self._held_bytes = self._highest = self._asked_through = 0
         self._watermark_ns: float = -math.inf
-        self._missing_since_s, self._asked_s, self._acked_s = math.inf, -math.inf, -math.inf
+        self._missing_since_s = math.inf
+        self._asked_s = -math.inf
+        self._acked_s = -math.inf
 
     def data(self, stream: int, seq: int, frame: bytes, now_s: float) -> None:
+        """Takes a data message if it is the next one, or holds it if it is early."""
         state = self._handler.state
         if stream != state.stream:
             self._counts["other_streams"] += 1
@@ -98,6 +114,7 @@ class Sequencer:
         self._catch_up(now_s)
 
     def heartbeat(self, beat: protocol.Heartbeat, link: Link, now_s: float) -> None:
+        """Handles a heartbeat, which may reveal a new stream, a gap, a watermark or the end."""
         state = self._handler.state
         is_new = beat.stream != state.stream
         if is_new and beat.stream in state.retired and now_s - self._heard_s < REVIVAL_S:
@@ -142,6 +159,7 @@ class Sequencer:
             log.warning(f"the feed of {self._topic} is fresh again")
 
     def recovered(self, head: protocol.Recovered, frames: Sequence[bytes], now_s: float) -> None:
+        """Takes the answer to a request for recovery. What the publisher no longer has is lost."""
         state = self._handler.state
         if head.stream != state.stream:
             return
@@ -154,7 +172,7 @@ class Sequencer:
                 continue
             self._release(seq)
             try:
-                if protocol.place_of(frame) != (head.stream, seq, None):
+                if protocol.sequence_of(frame) != (head.stream, seq, None):
                     raise WireError("a recovered message with the wrong number")
             except WireError as error:
                 self._counts.malformed(error)
@@ -164,10 +182,13 @@ class Sequencer:
                 self._commit(RecordKind.LOST, self._leg, True, NUMBER.pack(seq + 1), None)
         self._highest = max(self._highest, head.last)
         if state.next_seq > before:
-            self.silent_s, self._missing_since_s, self._asked_s = 0.0, math.inf, -math.inf
+            self.silent_s = 0.0
+            self._missing_since_s = math.inf
+            self._asked_s = -math.inf
         self._catch_up(now_s)
 
     def tick(self, now_s: float) -> None:
+        """Does the periodic work: retries, the check for staleness, and acknowledgements."""
         # Time that this process did not run for is not the feed's silence.
         self.silent_s += min(now_s - self._ticked_s, RETRY_S / 4)
         self._ticked_s, state = now_s, self._handler.state
@@ -215,12 +236,16 @@ class Sequencer:
         return self._handler.state.next_seq > before
 
     def _forget_after(self, last: int) -> None:
-        """A number beyond the publisher's own count was an error, not the sign of a gap."""
+        """Drops held messages that are numbered after `last`.
+
+        A number beyond the publisher's own count was an error, not the sign of a gap.
+        """
         for seq in [seq for seq in self._held if seq > last]:
             self._release(seq)
         self._highest = min(self._highest, last)
 
     def _skip_to(self, seq: int) -> None:
+        """Moves on to `seq`, taking the messages that are held and recording the rest as lost."""
         while self._handler.state.next_seq < seq:
             if not self._take_held():
                 following = NUMBER.pack(min(seq, min(self._held, default=seq)))
@@ -228,6 +253,7 @@ class Sequencer:
                 self._missing_since_s = math.inf
 
     def _catch_up(self, now_s: float) -> None:
+        """Takes held messages, applies a heartbeat that is due, and asks for what is missing."""
         state = self._handler.state
         was_held = self._take_held()
         if (beat := self._beat) and beat.seq < state.next_seq:

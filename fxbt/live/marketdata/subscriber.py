@@ -1,4 +1,4 @@
-"""Listens to every --feed, and hands each message to the line of its topic."""
+"""Listens to every --feed, and hands each message to the Sequencer of its topic."""
 
 import logging
 import time
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class Subscriber:
+    """Owns a session's connections, and polls them on the calling thread."""
+
     def __init__(self, endpoints: Sequence[str], keys: Sequence[ClientKeys]) -> None:
         self._context, self.counts = zmq.Context[Socket](), FeedCounters()
         self.feeds: list[Connection] = []
@@ -43,14 +45,14 @@ class Subscriber:
     ) -> list[tuple[str, protocol.TopicDescription]] | None:
         """Waits for each instrument's topic and description. None if it was stopped first."""
         found: dict[str, protocol.TopicDescription] = {}
-        offered: dict[str, dict[str, None]] = {}
+        topics_by_feed: dict[str, dict[str, None]] = {}
         warned_s = time.monotonic()
         while not stopped():
             for feed, frames in self._waiting():
                 if len(self._early) < _EARLY_MESSAGES:
                     self._early.append((feed, frames))
                 try:
-                    beat = protocol.place_of(frames[-1])[2] if len(frames) == 2 else None
+                    beat = protocol.sequence_of(frames[-1])[2] if len(frames) == 2 else None
                 except WireError as error:
                     self.counts.malformed(error)
                     if self._early[-1][1] is frames:
@@ -59,9 +61,11 @@ class Subscriber:
                 if beat and beat.market:
                     found[frames[0].decode(errors="replace")] = beat.market
                     if beat.topics:
-                        offered[feed.endpoint] = dict.fromkeys(beat.topics)
-            known = list(dict.fromkeys([*found, *(t for own in offered.values() for t in own)]))
-            is_complete = len(offered) == len(self.feeds)
+                        topics_by_feed[feed.endpoint] = dict.fromkeys(beat.topics)
+            known = list(
+                dict.fromkeys([*found, *(t for own in topics_by_feed.values() for t in own)])
+            )
+            is_complete = len(topics_by_feed) == len(self.feeds)
             topics = [_topic_for(symbol, known, is_complete, len(symbols)) for symbol in symbols]
             if all(topic in found for topic in topics):
                 return [(topic, found[topic]) for topic in topics if topic is not None]
@@ -73,14 +77,15 @@ class Subscriber:
                         "key, and feed.key one of its clients"
                     )
             if time.monotonic() > warned_s + patience_s:
-                warned_s, where = time.monotonic(), ", ".join(f.endpoint for f in self.feeds)
-                feed_spec = " of " + ", ".join(symbols) if all(symbols) else ""
+                warned_s = time.monotonic()
+                where = ", ".join(f.endpoint for f in self.feeds)
+                of_symbols = " of " + ", ".join(symbols) if all(symbols) else ""
                 hint = f"it has {', '.join(known[:8])}" if known else "is it a live feed?"
-                log.warning(f"still no heartbeat{feed_spec} from {where}; {hint}")
+                log.warning(f"still no heartbeat{of_symbols} from {where}; {hint}")
         return None
 
     def listen(self, until_s: float, spins: bool) -> None:
-        """Takes messages until the monotonic clock reads that."""
+        """Takes messages until `until_s` on the monotonic clock. With `spins`, it never sleeps."""
         while self._early:
             self._dispatch(*self._early.popleft(), time.monotonic())
         now_s, poll = time.monotonic(), zmq.zmq_poll
@@ -116,10 +121,8 @@ class Subscriber:
         try:
             if len(frames) != 2:
                 raise WireError("a message that is not a topic and one more frame")
-            sequencer, (stream, seq, beat) = (
-                self.sequencers.get(frames[0]),
-                protocol.place_of(frames[1]),
-            )
+            sequencer = self.sequencers.get(frames[0])
+            stream, seq, beat = protocol.sequence_of(frames[1])
         except WireError as error:
             return self.counts.malformed(error)
         if sequencer is None:
@@ -143,7 +146,10 @@ class Subscriber:
 
 
 def _frames(socket: Socket) -> list[bytes]:
-    """A Frame says whether more follow, which is several times quicker than asking the socket."""
+    """Receives all the frames of one message.
+
+    A Frame says whether more follow, which is several times quicker than asking the socket.
+    """
     frames = [(frame := _receive(socket, 0, False)).bytes]
     while frame.more:
         frames.append((frame := _receive(socket, 0, False)).bytes)
@@ -151,6 +157,10 @@ def _frames(socket: Socket) -> list[bytes]:
 
 
 def _topic_for(symbol: str, known: Sequence[str], is_complete: bool, legs: int) -> str | None:
+    """The topic that carries `symbol`, or None if it may yet appear.
+
+    `is_complete` says that every feed has listed its topics.
+    """
     own = [
         topic
         for topic in known
@@ -158,7 +168,9 @@ def _topic_for(symbol: str, known: Sequence[str], is_complete: bool, legs: int) 
     ]
     if symbol in known:
         return symbol
-    listed = ", ".join(known[:8]) + ", ..." * (len(known) > 8)
+    listed = ", ".join(known[:8])
+    if len(known) > 8:
+        listed += ", ..."
     if len(own) > 1:
         raise InputError(f"the feed has {listed}; choose one with --instrument")
     if own or not is_complete:
