@@ -44,7 +44,7 @@ class CompiledLearner(Learner):
             products, bias, q, q_next, probabilities_next = forward(slots, torch.as_tensor(noise))
             between = q[:0].view(train.batch, 0, *q.shape[1:])
             targets, _, _ = counterfactual_targets(
-                self._markets, slots, q, between, q_next, probabilities_next
+                self._env, slots, q, between, q_next, probabilities_next
             )
             loss, divergences = losses(products, bias, torch.as_tensor(targets), weights)
             gradients = torch.autograd.grad(loss, self._parameters)
