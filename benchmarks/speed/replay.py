@@ -6,7 +6,7 @@ from benchmarks.speed import reference
 from benchmarks.speed.timing import Bench, Work, race, show
 from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.fused import FusedLearner
-from fxbt.train.health import failure
+from fxbt.train.health import divergence_cause
 
 SIZES = (10_000_000, 100_000)
 
@@ -21,5 +21,7 @@ def run(bench: Bench) -> None:
         for bars, learner in zip(SIZES, learners, strict=True):
             entries[f"{bars:,} bars"] = partial(GraphedUpdate(learner.update), count)
         in_us = {name: time_s / count * 1e6 for name, time_s in race(entries, turns=3).items()}
-        assert not any(failure([each.read_stats()], each.online.shape.atoms) for each in learners)
+        assert not any(
+            divergence_cause([each.read_stats()], each.online.shape.atoms) for each in learners
+        )
         show(f"An update by the size of the replay, bf16, batch {batch}", in_us, "us")

@@ -33,7 +33,7 @@ def one_bar_us(agent: Agent, features: Singles) -> float:
     """Times one bar as paper trading runs it: from features on the host to a decision there."""
     row, times_s = features[:1].copy(), []
     repeatable = agent.repeatable(row)
-    calls = repeatable[0] if repeatable else [lambda: Cpu.hosted(agent.table(row, 0).actions)]
+    calls = repeatable[0] if repeatable else [lambda: Cpu.to_host(agent.table(row, 0).actions)]
     for row[0] in features[-LONE_BARS:]:
         started_s = time.perf_counter()
         for call in calls:

@@ -93,7 +93,8 @@ def backtest(
         if folder:
             samples = report_samples(specs, contexts)
             streams = [
-                sample.watching(stream) for sample, stream in zip(samples, streams, strict=True)
+                sample.sample_stream(stream)
+                for sample, stream in zip(samples, streams, strict=True)
             ]
         warnings = request.announce(contexts)
         expected_bars = max(source.client.bars for source in sources)

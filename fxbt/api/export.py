@@ -20,7 +20,7 @@ def export(
         format: onnx or tensorrt.
         precision: That of the matrix products: fp32, fp16 or bf16.
     """
-    from fxbt.export.formats import exported
+    from fxbt.export.formats import build_export
 
     folder, path = Path(run).expanduser(), Path(out).expanduser()
     model = load_run(folder)
@@ -28,6 +28,6 @@ def export(
         raise InputError(f"{path}: that name belongs to a run's own model; use another")
     if format == "tensorrt" and path.suffix.lower() == ".onnx":
         raise InputError(f"{path}: an engine is not an ONNX file; use a name ending in .engine")
-    content, summary = exported(model, format, precision, path)
+    content, summary = build_export(model, format, precision, path)
     write_bytes(path, content)
     return Export(path, summary)

@@ -209,7 +209,7 @@ class WalkForward(Backtest):
         return pa.Table.from_pylist(self.summary["by_fold"]).to_pandas()
 
     def _headline(self) -> str:
-        return study_wording.walk_verdict(self._summary)
+        return study_wording.walkforward_verdict(self._summary)
 
 
 class Tuning(_Result[TuningSummary]):

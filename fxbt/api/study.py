@@ -35,7 +35,7 @@ from fxbt.study.folds import StudyData, fold_bounds, make_folds
 from fxbt.study.scheduler import Scheduler, open_scheduler
 from fxbt.study.space import search_space
 from fxbt.study.summary import TuningSummary, WalkForwardSummary
-from fxbt.study.trials import STUDY_FILE, STUDY_FORMAT, Study, continued, earlier_study
+from fxbt.study.trials import STUDY_FILE, STUDY_FORMAT, Study, earlier_study, resume_study
 from fxbt.study.walkforward import WalkForwardTest, walk_forward
 from fxbt.train.dataset import check_alike, series_sha256
 from fxbt.train.run_folder import CHECKPOINT_FILE
@@ -156,7 +156,7 @@ def _run_walkforward(request: TrainRequest, options: StudyOptions) -> WalkForwar
             study_data, folds, scheduler, 1 + study_data.settings.walkforward.earlier_trials
         )
         summary = _with_verdict(walk, "Walk-forward test", scheduler, options.folder, warnings)
-        studies.write_walk(options.folder, walk, summary)
+        studies.write_walkforward(options.folder, walk, summary)
     return WalkForward(walk.results, summary, options.folder / studies.MODEL_FOLDER)
 
 
@@ -173,7 +173,7 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
         layer = request.layer | {"train.profile": whole.settings.train.profile}
         arguments = {key: value for key, value in layer.items() if key != "tune.trials"}
         now = Study(STUDY_FORMAT.version, arguments, msgspec.to_builtins(space), _sha256(whole))
-        study = continued(earlier, now, folder)
+        study = resume_study(earlier, now, folder)
         searched = round(len(whole.closes_ns) * (1 - whole.settings.tune.holdout_share))
         if not 0 < searched < len(whole.closes_ns) - 1:
             raise InputError("too little data: tune.holdout_share leaves no bars on one side")
@@ -263,7 +263,7 @@ def _with_verdict(
     walk: WalkForwardTest, kind: str, scheduler: Scheduler, folder: Path, warnings: list[str]
 ) -> WalkForwardSummary:
     """Adds a verdict, a title and warnings to a test's figures."""
-    figures, reasons = walk.summary, verdict.walk_reasons(walk.summary)
+    figures, reasons = walk.summary, verdict.walkforward_reasons(walk.summary)
     return widened(
         figures,
         WalkForwardSummary,

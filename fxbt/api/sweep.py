@@ -126,7 +126,7 @@ def _rerun(
     ]
     samples = report_samples(specs, contexts)
     streams = [
-        sample.watching(bars.split(CHUNK_BARS))
+        sample.sample_stream(bars.split(CHUNK_BARS))
         for sample, bars in zip(samples, series, strict=True)
     ]
     results = Results(run_backtest(contexts, streams, strategies, Cpu()), contexts)

@@ -120,7 +120,7 @@ def _run_training(request: TrainRequest, folder: Path, device: Device, resume: b
         contexts, series, warnings = read_markets(markets)
         if (train := contexts[0].settings.train).targets == "experienced":
             # Free memory will differ by the time of a resume, and the buffer must not.
-            size = 0 if train.buffer or not earlier else earlier.learning["train.buffer"]
+            size = 0 if train.buffer or not earlier else earlier.kept_settings["train.buffer"]
             sized = {"train.buffer": size or buffer_size(train, device)}
             contexts = [context.with_settings(sized) for context in contexts]
         dataset = split(contexts, series)
@@ -130,7 +130,7 @@ def _run_training(request: TrainRequest, folder: Path, device: Device, resume: b
             # Read again, as another process may have been here since.
             earlier = run_folder.earlier_manifest(folder, resume)
             if earlier and (folder / run_folder.CHECKPOINT_FILE).exists():
-                warnings += warn(run_folder.differences(earlier, manifest, folder))
+                warnings += warn(run_folder.check_resume(earlier, manifest, folder))
             else:
                 run_folder.write_json(folder / run_folder.MANIFEST_FILE, manifest)
 

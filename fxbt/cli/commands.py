@@ -140,9 +140,9 @@ def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
 @options.as_json
 def doctor(as_json: bool) -> None:
     """Say what works here, and how to get the rest."""
-    from fxbt.cli.doctor import examine
+    from fxbt.cli.doctor import run_checks
 
-    findings = examine()
+    findings = run_checks()
     if as_json:
         say_json({"checks": [asdict(finding) for finding in findings]})
     else:

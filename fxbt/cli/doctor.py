@@ -18,7 +18,7 @@ class Finding:
     detail: str  # when it does not work: why, and what to do
 
 
-def examine() -> list[Finding]:
+def run_checks() -> list[Finding]:
     """Runs every check, and reports a failure as a finding and not as an error."""
     reinstall = "reinstall fxbt with pip, which needs a C++17 compiler"
     checks: list[tuple[str, Callable[[], str], str]] = [
@@ -110,11 +110,11 @@ def _runtime(name: str) -> str:
 
 
 def _tensorrt() -> str:
-    from fxbt.export.tensorrt_build import installed
+    from fxbt.export.tensorrt_build import load_tensorrt
     from fxbt.export.verify import Q_TOLERANCE
     from fxbt.kernels.device import cuda_obstacle
 
-    name = installed().name
+    name = load_tensorrt().name
     if obstacle := cuda_obstacle():
         raise InputError(f"{name} is installed, but cannot run an engine: {obstacle}")
     _agrees("tensorrt", "cuda", Q_TOLERANCE)

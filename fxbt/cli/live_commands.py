@@ -97,9 +97,9 @@ def paper(as_json: bool, **arguments: Any) -> None:
 @click.option("--release", is_flag=True, help="Turn the switch off again.")
 def halt(folder: Path, release: bool) -> None:
     """Turn on the kill switch of the paper session in DIR, running or not."""
-    from fxbt.live.kill_switch import set_switch
+    from fxbt.live.kill_switch import set_kill_switch
 
-    set_switch(folder.expanduser(), not release)
+    set_kill_switch(folder.expanduser(), not release)
     say(
         "The kill switch is off."
         if release

@@ -50,8 +50,8 @@ def walkforward(as_json: bool, **arguments: Any) -> None:
     if as_json:
         return say_json(result.summary)
     summary = result._summary
-    _say_verdict(study_wording.walk_verdict(summary), summary)
-    say_table(study_wording.walk_figures(summary))
+    _say_verdict(study_wording.walkforward_verdict(summary), summary)
+    say_table(study_wording.walkforward_figures(summary))
     _say_files(study_wording.model_note(summary, summary.verdict), arguments["out"])
 
 

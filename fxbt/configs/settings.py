@@ -180,7 +180,7 @@ class TrainSettings(Section, frozen=True):
     pretraining_updates: Annotated[int, Meta(ge=0, le=10**9)] = 0
 
     @property
-    def aids(self) -> list[str]:
+    def auxiliary_settings(self) -> list[str]:
         """The keys of the auxiliary training methods that are turned on."""
         names = "hindsight", "curiosity_weight", "iql_weight", "pretraining_updates"
         return [f"train.{name}" for name in names if getattr(self, name) not in ("off", 0)]

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from fxbt.core.errors import InputError, suggestion
 from fxbt.export.onnx_file import to_onnx
 from fxbt.export.runtimes import DeviceRuntime, make_runtime
-from fxbt.export.tensorrt_build import installed
+from fxbt.export.tensorrt_build import load_tensorrt
 from fxbt.export.verify import PRECISIONS, q_tolerance, verify_runtime
 from fxbt.kernels.device import Cpu, cuda_obstacle, pick_device
 from fxbt.model.artifact import Model
@@ -39,7 +39,9 @@ class ExportSummary(Struct, frozen=True, kw_only=True):
 _Exported = tuple[bytes, dict[str, Any]]
 
 
-def exported(model: Model, kind: str, precision: str, path: Path) -> tuple[bytes, ExportSummary]:
+def build_export(
+    model: Model, kind: str, precision: str, path: Path
+) -> tuple[bytes, ExportSummary]:
     """Returns the checked content of the file to write at `path`, and its summary."""
     formats = {"onnx": _onnx, "tensorrt": _tensorrt}
     for name, given, known in (("format", kind, formats), ("precision", precision, PRECISIONS)):
@@ -77,9 +79,9 @@ def _onnx(model: Model, graph: bytes, precision: str) -> _Exported:
 
 def _tensorrt(model: Model, graph: bytes, precision: str) -> _Exported:
     """Builds an engine, and verifies it if there is a GPU to run it on."""
-    about = {"built_with": installed().name}
+    about = {"built_with": load_tensorrt().name}
     if obstacle := cuda_obstacle():
-        return installed().build(graph), about | {"gpu": None, "unverified_because": obstacle}
+        return load_tensorrt().build(graph), about | {"gpu": None, "unverified_because": obstacle}
     from fxbt.export.tensorrt_engine import engine_for, gpu_name
 
     device, checks = pick_device("cuda"), []

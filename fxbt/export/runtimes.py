@@ -30,7 +30,7 @@ def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) ->
     """Picks the device for a runtime, given the user's `--device` choice."""
     if runtime != "tensorrt":
         return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
-    tensorrt_build.installed()
+    tensorrt_build.load_tensorrt()
     obstacle = "--device cpu was given" if choice == "cpu" else cuda_obstacle()
     if obstacle:
         raise ResourceError(

@@ -94,7 +94,7 @@ class TensorRt:
 
 
 @cache
-def installed() -> TensorRt:
+def load_tensorrt() -> TensorRt:
     """Imports TensorRT or TensorRT-RTX, once for the process.
 
     If both are installed, it prefers one that can build here: only TensorRT-RTX can without a GPU.

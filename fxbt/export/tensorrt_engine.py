@@ -8,7 +8,7 @@ import torch
 
 from fxbt.core.errors import InputError, ResourceError
 from fxbt.export.engine_cache import CachedEngine
-from fxbt.export.tensorrt_build import PROFILE_BARS, TensorRt, installed
+from fxbt.export.tensorrt_build import PROFILE_BARS, TensorRt, load_tensorrt
 from fxbt.kernels.shapes import require_shape
 from fxbt.kernels.streams import SideStream
 
@@ -83,7 +83,7 @@ def gpu_name() -> str:
 
 def engine_for(graph: bytes, check: Callable[[Engine], object]) -> Engine:
     """Returns the cached engine if it loads and passes `check`, or else builds one that does."""
-    tensorrt = installed()
+    tensorrt = load_tensorrt()
     cached = CachedEngine(graph, gpu_name(), tensorrt.name)
     if plan := cached.read():
         try:

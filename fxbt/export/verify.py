@@ -89,13 +89,13 @@ class AuditedRuntime:
 
     def __call__(self, features: Singles) -> Buffer:
         q, step = self.runtime(features), -(-len(features) // AUDITED_BARS)
-        self.note(features[::step], q[::step])
+        self.record_sample(features[::step], q[::step])
         return q
 
-    def note(self, features: Singles, q: Buffer) -> None:
+    def record_sample(self, features: Singles, q: Buffer) -> None:
         """Adds one call to the sample, which is thinned by half whenever it grows too large."""
         if self._calls % self._every == 0:
-            self._samples.append((features.copy(), Cpu.hosted(q).copy()))
+            self._samples.append((features.copy(), Cpu.to_host(q).copy()))
         if len(self._samples) > AUDITED_CALLS:
             self._samples, self._every = self._samples[::2], 2 * self._every
         self._calls += 1

@@ -77,10 +77,10 @@ class Cpu:
         return array if struct is None else array.view(struct)[:, 0]
 
     def join(self, buffers: Sequence[Buffer]) -> Buffer:
-        return stacked(list(map(self.hosted, buffers)))
+        return stacked(list(map(self.to_host, buffers)))
 
     @staticmethod
-    def hosted(buffer: Buffer) -> Records:
+    def to_host(buffer: Buffer) -> Records:
         """Returns either device's buffer as an array, for a CPU account with a GPU network."""
         return buffer if isinstance(buffer, np.ndarray) else buffer.cpu().numpy()
 

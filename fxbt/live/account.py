@@ -30,7 +30,7 @@ from fxbt.kernels.records import (
     record,
     stacked,
 )
-from fxbt.kernels.sim.backtest import fault_text, guarded
+from fxbt.kernels.sim.backtest import fault_text, with_risk_layer
 from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
 from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP_PACKER, Step
 from fxbt.live.marketdata.feed_handler import WARM_UP, ClosedBar
@@ -100,7 +100,7 @@ class LiveAccount:
         self._scans = [
             _cpu.bound_backtest_rows(
                 compiled_flags(Cpu(), of_account, sources),
-                *map(as_bytes, (self.terms, guarded(limits), sources)),
+                *map(as_bytes, (self.terms, with_risk_layer(limits), sources)),
                 count,
                 *map(as_bytes, (bars, books, rows, *arrays)),
                 closing,

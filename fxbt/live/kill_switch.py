@@ -8,7 +8,7 @@ from fxbt.live.journal.wal import JOURNAL_FILE
 HALT_FILE = "HALT"
 
 
-def set_switch(folder: Path, is_on: bool) -> None:
+def set_kill_switch(folder: Path, is_on: bool) -> None:
     # A mistyped folder must not pass for a halted session.
     if not (folder / JOURNAL_FILE).is_file():
         raise InputError(f"{folder}: has no journal of fxbt paper")

@@ -48,9 +48,9 @@ class StrategyRunner:
             self._answer[:] = decided
 
     def _keep(self, table: ActionTable) -> None:
-        as_bytes(self._answer)[:] = Cpu.hosted(table.actions)
+        as_bytes(self._answer)[:] = Cpu.to_host(table.actions)
         if table.q_gaps is not None:
-            self.q_gaps = Cpu.hosted(table.q_gaps)[0].tolist()
+            self.q_gaps = Cpu.to_host(table.q_gaps)[0].tolist()
 
 
 class AgentRunner(StrategyRunner):

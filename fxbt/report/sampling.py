@@ -44,7 +44,7 @@ class ReportSample:
             feature_stream(model.settings.instrument, model.settings.features) if model else None
         )
 
-    def watching(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:
+    def sample_stream(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:
         """Passes the chunks through, and samples each on the way."""
         for chunk in chunks:
             self._add(chunk)

@@ -28,9 +28,9 @@ SHOWN_SEEDS = SHOWN_TRIALS = 10
 _OUTCOMES = {"edge": "profit", "no edge": "loss", "too little data": ""}
 
 
-def write_walk(folder: Path, walk: WalkForwardTest, summary: WalkForwardSummary) -> None:
-    headline = markup.figures(study_wording.walk_figures(summary)) + _reasons(summary)
-    verdict = study_wording.walk_verdict(summary)
+def write_walkforward(folder: Path, walk: WalkForwardTest, summary: WalkForwardSummary) -> None:
+    headline = markup.figures(study_wording.walkforward_figures(summary)) + _reasons(summary)
+    verdict = study_wording.walkforward_verdict(summary)
     _write(folder, walk, summary, summary, verdict, [headline], {})
 
 
@@ -40,7 +40,7 @@ def write_tuning(
     headline = markup.figures(study_wording.search_figures(summary)) + _reasons(summary)
     final = section(
         "The final span",
-        markup.figures(study_wording.walk_figures(summary.holdout)),
+        markup.figures(study_wording.walkforward_figures(summary.holdout)),
         note="The search never saw these bars. All below is of the best settings, on them.",
     )
     opening = [headline, _search(summary, trials), final]

@@ -20,7 +20,7 @@ def _result(summary: WalkForwardSummary) -> str:
     return f"{gained} {money(abs(summary.net_pnl))} after costs{ratio}"
 
 
-def walk_verdict(summary: WalkForwardSummary) -> str:
+def walkforward_verdict(summary: WalkForwardSummary) -> str:
     return (
         f"{summary.verdict.capitalize()}. Over {counted(summary.folds, 'fold')} of bars that "
         f"it had not seen, the agent {_result(summary)}."
@@ -34,7 +34,7 @@ def tuning_verdict(summary: TuningSummary) -> str:
     )
 
 
-def walk_figures(summary: WalkForwardSummary) -> dict[str, str]:
+def walkforward_figures(summary: WalkForwardSummary) -> dict[str, str]:
     interval, baselines = summary.sharpe_interval, summary.baselines
     ratios = {
         "Sharpe": number(summary.sharpe, ".2f"),

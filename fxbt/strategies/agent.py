@@ -74,7 +74,7 @@ class Agent(LiveStrategy):
         graph = CapturedGraph(work, features)
         calls: list[Callable[[], None]] = [graph]
         if audit:
-            calls.append(lambda: audit.note(features, graph.results[2]))
+            calls.append(lambda: audit.record_sample(features, graph.results[2]))
         return calls, ActionTable(self.space, *graph.results[:2])
 
     def _selected(self, q: Buffer, warming_bars: int) -> ActionTable:

@@ -73,7 +73,7 @@ def earlier_study(folder: Path) -> Study | None:
     return STUDY_FORMAT.decode(read_bytes(path), Study, path)
 
 
-def continued(earlier: Study | None, now: Study, folder: Path) -> Study:
+def resume_study(earlier: Study | None, now: Study, folder: Path) -> Study:
     """Returns the earlier study to go on with, or `now` if there is none.
 
     Trials are comparable only on the same data, settings and space, so any change is refused.

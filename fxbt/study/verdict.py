@@ -12,7 +12,7 @@ MIN_PERIODS, MIN_TRADES = 20, 20
 MIN_T = NormalDist().inv_cdf(CONFIDENCE)
 
 
-def walk_reasons(figures: OutOfSampleFigures) -> list[Reason]:
+def walkforward_reasons(figures: OutOfSampleFigures) -> list[Reason]:
     """Applies each test to an out-of-sample result, and says what it found."""
     periods, pnl = figures.periods, figures.net_pnl
     text = f"It was tested on {periods:,} periods of returns, and a verdict needs {MIN_PERIODS}."

@@ -81,7 +81,7 @@ class FusedLearner(learner.Learner):
         by_row = torch.zeros(4, cells * shape.actions, device=place)
         self._gains, self._rewards, self._divergences, self._clipped = by_row
         self._cells_next = torch.zeros(cells * shape.actions, dtype=torch.int32, device=place)
-        self._reviews = torch.zeros(_cpu.REVIEWS + shape.actions, train.batch, device=place)
+        self._reviews = torch.zeros(_cpu.SAMPLE_STATS + shape.actions, train.batch, device=place)
         self._errors = torch.zeros(train.batch, device=place)
 
         self._schedule = record(
@@ -130,7 +130,7 @@ class FusedLearner(learner.Learner):
         updates, betas = device.empty((count, 1), np.int64), device.empty((count, 1), np.float32)
         planned_steps = device.empty(count, DTYPES["AdamStep"])
         self._pass.launch(
-            "plan_updates",
+            "schedule_updates",
             *(self._schedule, count, self._updates, self._adam_steps, self._learning_rate.view(1)),
             *(updates, betas, planned_steps),
             threads=32,
@@ -205,12 +205,12 @@ class FusedLearner(learner.Learner):
     def _record_statistics(self, sample: _Sample) -> None:
         """Updates the health statistics, the priorities and the Sharpe reward's moments."""
         self._pass.launch(
-            "review_samples",
+            "sample_stats",
             *(self._loss, self._q, self._gains, self._divergences, self._clipped, self._reviews),
             threads=self._train.batch * lanes_for(self.online.shape.levels),
         )
         self._pass.launch(
-            "sum_reviews",
+            "reduce_sample_stats",
             *(self._loss, self._reviews, sample.update, sample.slots, self._emphasis, self._errors),
             *(self._health.sums, self._health.peaks, self._running_moments, self._moments),
             threads=len(self._reviews) * _TEAM,

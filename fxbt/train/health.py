@@ -96,7 +96,7 @@ class HealthMonitor:
         return {"health.sums": self.sums, "health.peaks": self.peaks}
 
 
-def failure(history: Sequence[TrainingStats], atoms: int) -> str | None:
+def divergence_cause(history: Sequence[TrainingStats], atoms: int) -> str | None:
     """Returns why training cannot go on, or None if the latest statistics show no reason."""
     latest = history[-1]
     if not math.isfinite(latest.loss + latest.q_mean + latest.gradient_norm + latest.reward_mean):

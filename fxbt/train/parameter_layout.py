@@ -90,7 +90,7 @@ def _cut(
             drawn=sampled.storage_offset(),
             copy_stride=sampled.stride(0),
             row_stride=sampled.stride(1),
-            slopes=gradients.storage_offset(),
+            operand_gradients=gradients.storage_offset(),
             slices=len(gradients),
             slice_stride=gradients.stride(0),
         )

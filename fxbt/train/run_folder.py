@@ -54,7 +54,7 @@ class RunManifest(Struct, frozen=True):
     environment: dict[str, str]
 
     @property
-    def learning(self) -> Layer:
+    def kept_settings(self) -> Layer:
         """The settings that a resumed run keeps, even if a later fxbt has other defaults."""
         first = {"features.set": "builtin/1"} | next(iter(self.settings.values()), {})
         kept = ("train.", "network.", "features.set")
@@ -63,7 +63,7 @@ class RunManifest(Struct, frozen=True):
     @property
     def layer(self) -> Layer:
         """The settings to resume with: the kept ones, under those that the user gave."""
-        return checked(self.learning | self.arguments, MANIFEST_FILE)
+        return checked(self.kept_settings | self.arguments, MANIFEST_FILE)
 
 
 class TrainingLog(Struct, frozen=True):
@@ -115,7 +115,7 @@ def earlier_manifest(folder: Path, resume: bool) -> RunManifest | None:
     return MANIFEST_FORMAT.decode(read_bytes(path), RunManifest, path)
 
 
-def differences(earlier: RunManifest, now: RunManifest, folder: Path) -> list[str]:
+def check_resume(earlier: RunManifest, now: RunManifest, folder: Path) -> list[str]:
     """Compares a resumed run with how it was started.
 
     Other data or settings raise InputError. Another environment only gives the returned warnings.

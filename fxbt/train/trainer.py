@@ -136,7 +136,9 @@ class Trainer:
         """Reads and logs the latest statistics, and raises DivergenceError on a divergence."""
         stats, history = self._learner.read_stats(), self.state.readings
         logs.add_stats(stats)
-        if cause := health.failure([*history, stats], self._dataset.settings.network.atoms):
+        if cause := health.divergence_cause(
+            [*history, stats], self._dataset.settings.network.atoms
+        ):
             has_checkpoint = (self._folder / CHECKPOINT_FILE).exists()
             kept = "The last good checkpoint is kept. " if has_checkpoint else ""
             raise DivergenceError(
@@ -227,7 +229,7 @@ def _learner_for(settings: Settings) -> type[Learner | PpoLearner]:
     if settings.architecture.learner == "ppo":
         return PpoLearner
     # The fused kernels have neither auxiliary losses nor experienced targets.
-    if settings.architecture.learner == "composite" or settings.train.aids:
+    if settings.architecture.learner == "composite" or settings.train.auxiliary_settings:
         return CompositeLearner
     return AutogradLearner if settings.train.targets == "experienced" else FusedLearner
 

@@ -73,6 +73,6 @@ def test_a_missing_gpu(synthetic_file, monkeypatch):
 
 
 def test_divergence(synthetic_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "failure", lambda *_: "the loss is not a number")
+    monkeypatch.setattr(health, "divergence_cause", lambda *_: "the loss is not a number")
     found = kind_of(fxbt.train, synthetic_file, out=tmp_path, config="smoke", settings=SYNTHETIC)
     assert found == (fxbt.DivergenceError, "divergence")

@@ -34,7 +34,7 @@ main(sys.argv[1:])
 def tensorrt(monkeypatch, tmp_path):
     monkeypatch.setenv("FXBT_CACHE", str(tmp_path / "cache"))
     try:
-        return tensorrt_build.installed()
+        return tensorrt_build.load_tensorrt()
     except InputError as error:
         if os.environ.get("CI"):
             raise

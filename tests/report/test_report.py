@@ -71,7 +71,7 @@ def test_a_report_sample_is_the_same_however_the_bars_arrive(small_run, chunk_ba
     market = fxbt.load(synthetic_bars(70_001, 0, 0))._market
     model, series = load_run(small_run.path), market.series
     seen = sampling.ReportSample(InstrumentContext(market.info, model.settings), model)
-    assert sum(map(len, seen.watching(series.split(chunk_bars)))) == len(series)
+    assert sum(map(len, seen.sample_stream(series.split(chunk_bars)))) == len(series)
     groups = pd.DataFrame(series.bars).groupby(np.arange(len(series)) // 512)
     ways = {"open_ns": "first", "open_ticks": "first", "high_ticks": "max", "low_ticks": "min"}
     expected = groups.agg(ways | {"close_ticks": "last", "close_ns": "last"})

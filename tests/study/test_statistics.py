@@ -122,4 +122,4 @@ GOOD = {
 def test_each_test_can_change_the_verdict(change, expected):
     figures = SimpleNamespace(**GOOD | change)
     figures.by_fold = [SimpleNamespace(**fold) for fold in figures.by_fold]
-    assert verdict.verdict_of(verdict.walk_reasons(figures)) == expected
+    assert verdict.verdict_of(verdict.walkforward_reasons(figures)) == expected

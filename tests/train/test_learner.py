@@ -12,7 +12,7 @@ from fxbt.train.constraints import shrink_inputs
 from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.dataset import normalisation, split
 from fxbt.train.fused import FusedLearner
-from fxbt.train.health import failure
+from fxbt.train.health import divergence_cause
 from tests.helpers import load, make_settings
 
 EVERY_TERM = {
@@ -128,7 +128,7 @@ def test_a_nan_shows_in_the_stats_and_never_in_the_priorities(device_name, make_
     learner = make_learner(pick_device(device_name))
     learner.online.level_embedding.data[0, 0] = np.nan
     learner.update()
-    assert "finite" in failure([learner.read_stats()], 21)
+    assert "finite" in divergence_cause([learner.read_stats()], 21)
     assert set(learner.state()["priorities"].tolist()) == {0, 1 << 16}
 
 

@@ -114,7 +114,7 @@ def closed_bars(builders: "_cpu.BarBuilders", routes: int) -> list[Records]:
     columns = zip(*map(builders.take, range(routes)), strict=True)
     return [
         stacked([part.view(DTYPES[struct])[:, 0] for part in column])
-        for struct, column in zip(("BuiltBar", "BookSample", "Oddities"), columns, strict=True)
+        for struct, column in zip(("BuiltBar", "BookSample", "Anomalies"), columns, strict=True)
     ]
 
 

@@ -55,7 +55,7 @@ def fault_text(faults: Records) -> str:
     return OVERFLOW_ADVICE if OVERFLOWED in faults else "the strategy gave no valid action"
 
 
-def guarded(limits: Records) -> Records:
+def with_risk_layer(limits: Records) -> Records:
     """Returns `limits` with the risk layer on even if no rule is.
 
     Paper trading needs this to impose a cause, such as the kill switch, from outside the account.
@@ -78,7 +78,7 @@ class Backtester:
         self._device, self._leg_count = device, len(terms)
         self._flags = account_flags(terms, limits, has_books=False)
         if takes_imposed:
-            self._flags, limits = self._flags | ScanFlag.LIMITS, guarded(limits)
+            self._flags, limits = self._flags | ScanFlag.LIMITS, with_risk_layer(limits)
         self._settings = [device.upload(terms), device.upload(limits)]
         self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]))
         self._account = device.upload(record("Account"))

@@ -48,7 +48,7 @@ class BarAggregator:
         self._instrument, self._length_ns = instrument, rule.length_ns
         self._tick, self._is_mid = instrument.tick, bar_spec.price == "mid"
         self._builders = event_builders(bar_spec, capabilities, instrument.multiplier)
-        self._position = record("EventPlace", time_ns=EARLIEST_NS, watermark_ns=EARLIEST_NS)
+        self._position = record("FeedPosition", time_ns=EARLIEST_NS, watermark_ns=EARLIEST_NS)
         self._position_bytes = as_bytes(self._position)
         self._starts_ns, self._covered = np.zeros(2, np.int64), range(0)
         self.now_ns, self.snapped = EARLIEST_NS, 0
@@ -89,7 +89,7 @@ class BarAggregator:
 
     def add(self, events: Events) -> list[DecodedBar]:
         records = as_bytes(events.records)
-        _cpu.place_events(records, len(records), self._position_bytes)
+        _cpu.advance_position(records, len(records), self._position_bytes)
         self._cover(int(events.time_ns[0]), int(events.time_ns[-1]))
         self._builders.add(records, events.levels, _ROUTES, self._starts_ns)
         return self._closed()

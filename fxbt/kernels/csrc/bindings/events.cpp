@@ -64,7 +64,7 @@ struct BarBuilders {
     BarBuilder& builder = at(route);
     return nb::make_tuple(released(std::exchange(builder.bars, {})),
                           released(std::exchange(builder.book_samples, {})),
-                          released(std::vector<Oddities>{builder.anomalies}));
+                          released(std::vector<Anomalies>{builder.anomalies}));
   }
 
   void finish(size_t route, Passed<const i64*> starts_ns) {
@@ -90,7 +90,7 @@ struct BarBuilders {
 void bind_events(nb::module_& module, nb::dict& layouts) {
   KERNEL(check_events);
   KERNEL(decode_dbn);
-  KERNEL(place_events);
+  KERNEL(advance_position);
   KERNEL(unpack_events);
   CONSTANT(JITTER_NS);
   nb::class_<BarBuilders>(module, "BarBuilders")
@@ -109,9 +109,9 @@ void bind_events(nb::module_& module, nb::dict& layouts) {
   LAYOUT(DbnResult, FIELD(records), FIELD(symbols))
   LAYOUT(Event, FIELD(time_ns), FIELD(origin), FIELD(price), FIELD(size), FIELD(order_id),
          FIELD(symbol), FIELD(venue), FIELD(side), FIELD(action), FIELD(flags), FIELD(shows_book))
-  LAYOUT(EventPlace, FIELD(time_ns), FIELD(events), FIELD(watermark_ns), FIELD(late),
+  LAYOUT(FeedPosition, FIELD(time_ns), FIELD(events), FIELD(watermark_ns), FIELD(late),
          FIELD(restatements))
-  LAYOUT(Oddities, ANOMALY(late), ANOMALY(unfit_books), ANOMALY(unknown_orders),
+  LAYOUT(Anomalies, ANOMALY(late), ANOMALY(unfit_books), ANOMALY(unknown_orders),
          ANOMALY(unpriced_trades), ANOMALY(other_venues), FIELD(unsided_trades), FIELD(events),
          FIELD(last_origin))
   LAYOUT(Recipe, FIELD(kind), FIELD(size), FIELD(length_ns), FIELD(latency_ns), FIELD(depth),

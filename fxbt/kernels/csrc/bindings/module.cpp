@@ -62,7 +62,7 @@ NB_MODULE(_cpu, module) {
   CONSTANT(PACK);
   CONSTANT(PANEL);
   CONSTANT(PRIORITY_ONE);
-  CONSTANT(REVIEWS);
+  CONSTANT(SAMPLE_STATS);
   CONSTANT(THREADS);
   CONSTANT(TILE_SLOTS);
   CONSTANT(WARP_BARS);
@@ -143,8 +143,8 @@ NB_MODULE(_cpu, module) {
   LAYOUT(SegmentResult, FIELD(level))
   LAYOUT(ParameterTile, FIELD(first_row), FIELD(rows), FIELD(columns), FIELD(mean), FIELD(sigma),
          FIELD(row_noise), FIELD(column_noise), FIELD(is_dueling), FIELD(is_operand), FIELD(drawn),
-         FIELD(copy_stride), FIELD(row_stride), FIELD(slopes), FIELD(slices), FIELD(slice_stride),
-         FIELD(folds), FIELD(fold_stride))
+         FIELD(copy_stride), FIELD(row_stride), FIELD(operand_gradients), FIELD(slices),
+         FIELD(slice_stride), FIELD(folds), FIELD(fold_stride))
   LAYOUT(DecisionSource, FIELD(kind), FIELD(first_bar), FIELD(first_entry), FIELD(space.levels),
          FIELD(space.orders), FIELD(space.urgencies), FIELD(space.order_kinds),
          FIELD(space.offsets_ticks), FIELD(rule.kind), FIELD(rule.windows), FIELD(rule.levels))

@@ -34,14 +34,14 @@ MODULE(MODULE_NAME) {
   KERNEL(next_distributions);
   KERNEL(norm_rows);
   KERNEL(norm_rows_backward);
-  KERNEL(plan_updates);
-  KERNEL(review_samples);
+  KERNEL(schedule_updates);
+  KERNEL(sample_stats);
   KERNEL(shrink_columns);
   KERNEL(spread_levels);
   KERNEL(spread_levels_backward);
   KERNEL(standardise_inputs);
   KERNEL(step_parameters);
-  KERNEL(sum_reviews);
+  KERNEL(reduce_sample_stats);
   module.def("multiply", multiply_stacks, unconverted<void>(), unconverted<void>(),
              unconverted<void>(), unconverted<void>());
   bind_native(module);

@@ -28,7 +28,7 @@ struct BuiltBar {
 };
 
 // Counts of irregular events, from which Python makes warnings and errors.
-struct Oddities {
+struct Anomalies {
   AnomalyCount late, unfit_books, unknown_orders, unpriced_trades, other_venues;
   i64 unsided_trades, events, last_origin;
 };
@@ -44,7 +44,7 @@ class BarBuilder {
  public:
   std::vector<BuiltBar> bars;
   std::vector<BookSample> book_samples;  // one for each bar, if there is a book
-  Oddities anomalies{};
+  Anomalies anomalies{};
 
   explicit BarBuilder(const Recipe& recipe)
       : recipe_(recipe), clock_(recipe.kind, recipe.size), depth_(i32(recipe.depth)) {}

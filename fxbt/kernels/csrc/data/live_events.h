@@ -44,7 +44,7 @@ inline void check_events(const Event* events, const f64* levels, i64 count, i64 
 }
 
 // How far a feed has got through its events. A restarted publisher is matched to this position.
-struct EventPlace {
+struct FeedPosition {
   i64 time_ns, events;  // the latest time, and how many events there have been since it came
   i64 watermark_ns;
   i64 late, restatements;
@@ -52,7 +52,7 @@ struct EventPlace {
 
 // Advances `place` over the events. A live feed cannot be sorted, so a late event is restamped with
 // the current time.
-inline void place_events(Event* events, i64 count, EventPlace* place) {
+inline void advance_position(Event* events, i64 count, FeedPosition* place) {
   for (Event* event = events; event < events + count; ++event) {
     if (event->time_ns > place->time_ns) place->time_ns = event->time_ns, place->events = 0;
     const i64 now_ns = larger(place->time_ns, place->watermark_ns);

@@ -95,9 +95,8 @@ FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const
 
 // Computes each sample's column of `stats` [SHARES + actions, bars], whose rows SampleStat names. A
 // sample has a lane for each level.
-FXBT_KERNEL void review_samples(PassDims size, Loss loss, const f32* __restrict__ q,
-                                const f32* gains, const f32* divergences, const f32* clipped,
-                                f32* __restrict__ stats) {
+FXBT_KERNEL void sample_stats(PassDims size, Loss loss, const f32* __restrict__ q, const f32* gains,
+                              const f32* divergences, const f32* clipped, f32* __restrict__ stats) {
   const i32 levels = i32(size.levels), actions = i32(size.actions), outputs = levels * actions;
   for_rows(size.bars, levels, [&](Lanes lanes, i64 sample) {
     const i64 first = sample * outputs;
@@ -145,9 +144,9 @@ FXBT_KERNEL void review_samples(PassDims size, Loss loss, const f32* __restrict_
 // Reduces each row of `stats` over the batch, into the health statistics. The divergences also give
 // the `errors` that priorities follow, relative to their mean, and the gains move the Sharpe
 // reward's moments.
-FXBT_KERNEL void sum_reviews(PassDims size, Loss loss, const f32* stats, const i64* update,
-                             const i64* slots, const f32* emphasis, f32* errors, f64* sums,
-                             f32* peaks, f32* running_moments, f32* moments) {
+FXBT_KERNEL void reduce_sample_stats(PassDims size, Loss loss, const f32* stats, const i64* update,
+                                     const i64* slots, const f32* emphasis, f32* errors, f64* sums,
+                                     f32* peaks, f32* running_moments, f32* moments) {
   const i32 bars = i32(size.bars);
   for_teams(SHARES + size.actions, [&](Team team, i32 stat) {
     const f32* values = stats + i64(stat) * bars;

@@ -23,7 +23,7 @@ enum SampleStat : i32 {
   SHARES
 };
 
-constexpr i32 REVIEWS = SHARES;
+constexpr i32 SAMPLE_STATS = SHARES;
 
 // Indices into the sums and peaks of train/health.py. The sums begin with the count of updates and
 // the first five SampleStats.

@@ -11,9 +11,9 @@ constexpr f32 ADAM_EPSILON = 1e-8f;
 
 // Computes the number, priority beta and Adam step of each of the next `count` updates, and
 // advances the counter. It runs on the device, so that a CUDA graph reads the values afresh.
-FXBT_KERNEL void plan_updates(PassDims size, Schedule schedule, i64 count, i64* counter,
-                              f32* adam_steps, f32* learning_rate, i64* updates, f32* betas,
-                              AdamStep* step_params) {
+FXBT_KERNEL void schedule_updates(PassDims size, Schedule schedule, i64 count, i64* counter,
+                                  f32* adam_steps, f32* learning_rate, i64* updates, f32* betas,
+                                  AdamStep* step_params) {
   for_teams(1, [&](Team team, u32) {
     team.each(i32(count), [&](i32 i) {
       updates[i] = *counter + i;
@@ -96,10 +96,10 @@ FXBT_KERNEL void draw_weights(PassDims size, const ParameterTile* tiles, i64 cou
   });
 }
 
-// The backward pass of `draw_weights`: turns the operands' gradients, `slopes`, into the
+// The backward pass of `draw_weights`: turns the operands' gradients, `operand_gradients`, into the
 // parameters'. Leaves the sum of each tile's squared gradients in `squares`.
 FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64 count,
-                                  const u8* slopes, const f32* noise, f32* gradients,
+                                  const u8* operand_gradients, const f32* noise, f32* gradients,
                                   f32* squares) {
   const i32 atoms = i32(size.atoms), actions = i32(size.actions);
   with_element(size.is_bf16, [&](auto type) {
@@ -108,7 +108,8 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64
       const i32 columns = i32(tile.columns), first = i32(tile.first_row), rows = i32(tile.rows);
       f32 *of_means = gradients + tile.mean, square = 0.0f;
       auto summed = [&](i32 row, i32 column) {
-        const auto* at = as(type, slopes) + tile.slopes + row * tile.row_stride + column;
+        const auto* at =
+            as(type, operand_gradients) + tile.operand_gradients + row * tile.row_stride + column;
         if (tile.slices * tile.folds == 1) return widened(*at);
         f32 sum = 0.0f;
         for (i32 fold = 0; fold < i32(tile.folds); ++fold, at += tile.fold_stride)

@@ -13,7 +13,7 @@ struct ParameterTile {
   i64 is_operand;  // whether it is drawn among the matrices or the f32 vectors
   i64 drawn, copy_stride, row_stride;
   // Its gradient is the sum of `folds` times `slices` matrices, which have the same row stride.
-  i64 slopes, slices, slice_stride, folds, fold_stride;
+  i64 operand_gradients, slices, slice_stride, folds, fold_stride;
 };
 
 // The length of training, and where the learning rate and the priorities' beta start.
