@@ -20,8 +20,9 @@ from fxbt.configs.layers import (
 from fxbt.core.errors import InputError
 from fxbt.core.files import make_folder
 from fxbt.data.ingest.loading import load_market
+from fxbt.data.ingest.selection import RowSelector
 from fxbt.data.market import BarSeries, Market, Span
-from fxbt.data.readers.sources import find_sources, is_table
+from fxbt.data.readers.sources import Source, find_sources, is_table
 from fxbt.data.readers.times import parse_span
 from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
 from fxbt.engine.account import InstrumentContext, check_account
@@ -83,6 +84,7 @@ class MarketRequest:
             raise InputError("give either data files or --feed")
         self.span = Span(*parse_span(start, end, resolve_partial(layer).data.timezone))
         self.symbols: list[str] = []
+        self._selector, self._sources = RowSelector(), dict[tuple[int, ...], list[Source]]()
         self._add_symbols(*listed(instrument), *self._data)
 
     def _add_symbols(self, *symbols: str) -> None:
@@ -157,7 +159,15 @@ class MarketRequest:
         """The data that was given for this instrument, or else for any."""
         return _given_for(self._data, layer.get("instrument.symbol", "")) or self._data.get("", [])
 
-    def market(self, layer: Layer, columns: Sequence[str] | None) -> Market:
+    def sources(self, items: Sequence[Any]) -> list[Source]:
+        """The files and tables that `items` name. Instruments that share items share this list."""
+        if (key := tuple(map(id, items))) not in self._sources:
+            self._sources[key] = find_sources(items)
+        return self._sources[key]
+
+    def market(
+        self, layer: Layer, columns: Sequence[str] | None, with_history: bool = False
+    ) -> Market:
         """Loads the market of the instrument that `layer` names. None takes every column."""
         own = _given_for(self._data, layer.get("instrument.symbol", ""))
         items = self.items(layer)
@@ -166,7 +176,15 @@ class MarketRequest:
         loaded = [item._market for item in items if isinstance(item, Bars)]
         if not loaded:
             must_be_named = len(self.symbols) > 1 and not own
-            return load_market(find_sources(items), layer, columns, self.span, must_be_named)
+            return load_market(
+                self.sources(items),
+                layer,
+                columns,
+                self.span,
+                must_be_named,
+                with_history,
+                self._selector,
+            )
         if len(items) > 1:
             raise InputError("give several loaded markets as a dict by symbol, one for each")
         return loaded[0]

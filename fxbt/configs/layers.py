@@ -235,7 +235,8 @@ def _check_together(settings: Settings) -> None:
     if train.auxiliary_settings and not takes_auxiliary:
         unfit = (name for name, spec in ARCHITECTURES.items() if not spec.takes_auxiliary_losses)
         raise InputError(
-            f"{train.auxiliary_settings[0]} needs train.targets = experienced, and is not for {', '.join(unfit)}"
+            f"{train.auxiliary_settings[0]} needs train.targets = experienced, "
+            f"and is not for {', '.join(unfit)}"
         )
     if "auto" in settings.features.order_flow and len(settings.features.order_flow) > 1:
         raise InputError("features.order_flow is either auto or a list of features, not both")

@@ -127,6 +127,8 @@ class DataSettings(Section, frozen=True):
     bars: str = "auto"
     price: Literal["auto", "mid"] = "auto"
     latency_ms: Annotated[float, Meta(ge=0, le=3_600_000)] = 10.0
+    adjust: bool = True
+    warm_up: bool = True
 
 
 class NetworkSettings(Section, frozen=True):
