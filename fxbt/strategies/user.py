@@ -6,10 +6,11 @@ import logging
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
@@ -23,6 +24,7 @@ from fxbt.data.raw_bars import PRICES
 from fxbt.data.ticks import scaled
 from fxbt.kernels.records import BAR
 from fxbt.strategies.base import LiveStrategy
+from fxbt.strategies.folders import StrategyFolder, strategy_folder
 from fxbt.strategies.rules import checked_exposures
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ EVERY_CUT_BARS = 200
 SPREAD_CUTS = 24
 # Sums in NumPy round differently at different lengths.
 TOLERANCE = 1e-9
+
+_FOLDERS: WeakKeyDictionary[type, StrategyFolder] = WeakKeyDictionary()  # of classes from files
 
 log = logging.getLogger(__name__)
 
@@ -62,20 +66,34 @@ def _users_code(name: str) -> Iterator[None]:
 
 
 def load_class(path: Path, name: str) -> type:
-    spec = importlib.util.spec_from_file_location(f"fxbt_user_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    """Runs a strategy file, and returns its class of this name."""
+    whole = path.parent.resolve() / path.name
+    spec = importlib.util.spec_from_file_location(_module_name(whole), whole)
+    if not path.is_file() or spec is None:
         raise InputError(f"{path}: no such file")
     # Dataclasses look their module up by name, and the file may import its neighbours.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.resolve().parent))
-    try:
-        with _users_code(path.name):
-            spec.loader.exec_module(module)
-    finally:
-        sys.path.remove(str(path.resolve().parent))
+    folder = strategy_folder(path.resolve().parent)
+    folder.refresh()
+    with folder.imports(), _users_code(path.name):
+        # Cached bytecode can miss an edit made within a second of the last.
+        exec(compile(whole.read_bytes(), whole, "exec"), vars(module))
     if not isinstance(found := getattr(module, name, None), type):
         raise InputError(f"{path}: has no class {name!r}; write the strategy as file.py:Class")
+    if home := folder.modules.get(found.__module__):
+        # A neighbour defines it, and a journal finds a class's source by its module's name.
+        found.__module__ = _module_name(Path(str(home.__file__)))
+        sys.modules[found.__module__] = home
+    _FOLDERS[found] = folder
     return found
+
+
+def _module_name(path: Path) -> str:
+    """A name for the file's module that no other file has."""
+    name = f"fxbt_user_{path.stem}"
+    while name in sys.modules and sys.modules[name].__file__ != str(path):
+        name += "_"
+    return name
 
 
 def bars_frame(series: BarSeries, instrument: Instrument) -> "pd.DataFrame":
@@ -97,7 +115,8 @@ def _exposures(given: Any, name: str, values: Mapping[str, Any], frame: "pd.Data
     """Runs a new instance of the user's strategy on `frame`. Leading NaNs count as flat."""
     bars = len(frame)
     # A fresh object and fresh rows, so nothing is remembered from a longer input.
-    with _users_code(name):
+    folder = _FOLDERS.get(given) if isinstance(given, type) else None
+    with folder.imports() if folder else nullcontext(), _users_code(name):
         strategy = given(**values) if isinstance(given, type) else copy.deepcopy(given)
         exposures = np.array(strategy.decide(frame), np.float64)
     if exposures.shape != (bars,):
