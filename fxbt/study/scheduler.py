@@ -17,7 +17,7 @@ from fxbt.model.artifact import MODEL_FILE, Model, load_run
 from fxbt.study.folds import Fold, StudyData
 from fxbt.study.workers.local import LocalPool
 from fxbt.study.workers.ray_pool import RayPool
-from fxbt.study.workers.task import RUN_FILES, Task, device_profile, train_task
+from fxbt.study.workers.task import RUN_FILES, Task, code_key, device_profile, train_task
 from fxbt.train.run_folder import TrainingLog, read_training_log
 
 RUNS_FOLDER = "runs"
@@ -42,6 +42,13 @@ class Scheduler:
         self._threads = ThreadPoolExecutor(pool.slots)
         self.device, self.is_stopped = pool.device, False
         self._locks: dict[str, Lock] = {}
+        kept = [model.parent.name for model in self._folder.glob(f"*/{MODEL_FILE}")]
+        if kept and not any(key.startswith(code_key()) for key in kept):
+            log.warning(
+                "%s: another version of fxbt trained these models, so any that is needed is "
+                "trained again; a search's finished trials keep their scores",
+                self._folder,
+            )
 
     def profile(self) -> str:
         """Returns the training profile of the workers' device, which this machine may not have."""

@@ -202,6 +202,18 @@ def test_finished_tasks_are_kept_and_damaged_ones_redone(market, tmp_path, tasks
     assert len(tasks) == 7
 
 
+def test_another_versions_models_are_trained_again(market, tmp_path, tasks, caplog, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("fxbt.study.workers.task.code_key", lambda: "0ld000")
+        first = walk(market, tmp_path, {"train.updates": 20}).summary
+    assert "another version" not in caplog.text
+    for _ in range(2):
+        again = walk(market, tmp_path, {"train.updates": 20}).summary
+        assert len(tasks) == 6 and caplog.text.count("another version of fxbt trained") == 1
+    assert again["ledger_sha256"] == first["ledger_sha256"]
+    assert (tmp_path / first["by_fold"][0]["run"]).is_dir()
+
+
 def test_a_portfolio_shares_its_folds(market, tmp_path, tasks):
     data = {"A": market, "B": synthetic_bars(9000, seed=7, edge=0.5)[3550:]}
     settings = {key: value for key, value in QUICK.items() if key != "instrument.symbol"}

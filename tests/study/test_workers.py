@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from fxbt import InputError
-from fxbt.study.workers import local
+from fxbt.study.workers import local, ray_pool, task
 from tests.live.harness import until
 from tests.study.conftest import QUICK, flags, walk
 
@@ -86,6 +86,27 @@ def test_every_visible_gpu_gets_its_workers(monkeypatch):
     seen = [worker.call(os.getenv, "CUDA_VISIBLE_DEVICES") for worker in pool._workers]
     pool.close()
     assert seen == ["4", "GPU-a", "1"] * local.WORKERS_PER_GPU
+
+
+def test_the_code_key_follows_the_python_and_the_kernels(tmp_path, monkeypatch):
+    (tmp_path / "train").mkdir()
+    files = tmp_path / "train/loss.py", tmp_path / "loss.cu", tmp_path / "unrelated.py"
+    monkeypatch.setattr(task, "PACKAGE", tmp_path)
+    monkeypatch.setattr(task, "SOURCES", {"loss.cu": files[1]})
+    files[1].touch()
+    keys = [task.code_key.__wrapped__()]
+    for file in files:
+        file.write_text("changed")
+        keys.append(task.code_key.__wrapped__())
+    assert len(set(keys)) == 3 and keys[2] == keys[3]
+
+
+def test_a_node_with_other_code_refuses_a_task(monkeypatch):
+    wanted = ray_pool._version()
+    assert ray_pool._call(abs, -1, wanted) == 1
+    monkeypatch.setattr(ray_pool, "code_key", lambda: "0ther0")
+    with pytest.raises(InputError, match=r"has fxbt .*0ther0.*on every node"):
+        ray_pool._call(abs, -1, wanted)
 
 
 CLUSTER = """

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fxbt.core.errors import InputError, ResourceError
 from fxbt.study.workers.local import ATTEMPTS
-from fxbt.study.workers.task import StudyAbortedError
+from fxbt.study.workers.task import StudyAbortedError, code_key
 
 CONNECT_TIMEOUT_S = 10
 
@@ -49,7 +49,7 @@ class RayPool:
     def run(self, call: Callable[[Any], Any], argument: Any) -> Any:
         """Returns `call(argument)` from a worker, retrying if that dies. Any thread may call it."""
         errors = self._ray.exceptions
-        pending = self._remote.remote(call, argument, version("fxbt"))
+        pending = self._remote.remote(call, argument, _version())
         try:
             while not self._ray.wait([pending], timeout=0.2)[0]:
                 if self._is_closed:
@@ -76,9 +76,14 @@ class RayPool:
         self._ray.shutdown()
 
 
+def _version() -> str:
+    """Names this fxbt. A run is kept under the key of the code that asked for it."""
+    return f"{version('fxbt')} (code {code_key()})"
+
+
 def _call(call: Callable[[Any], Any], argument: Any, wanted: str) -> Any:
     """Runs on a node: makes the call, if the node has the `wanted` version of fxbt."""
-    if (own := version("fxbt")) != wanted:
+    if (own := _version()) != wanted:
         raise StudyAbortedError(
             f"{socket.gethostname()} has fxbt {own}; install {wanted} on every node"
         )

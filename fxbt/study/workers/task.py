@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -14,7 +15,9 @@ from fxbt.core.progress import monitored
 from fxbt.data.features.pipeline import input_columns
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
+from fxbt.kernels.code_digest import PACKAGE
 from fxbt.kernels.device import pick_device
+from fxbt.kernels.signatures import SOURCES
 from fxbt.model.artifact import MODEL_FILE
 from fxbt.train.dataset import series_sha256, split
 from fxbt.train.profiles import buffer_size, memory_advice, profile_of
@@ -23,6 +26,10 @@ from fxbt.train.run_folder import HEALTH_FILE, SUMMARY_FILE
 # The model is last, so that a folder which has it is whole.
 RUN_FILES = (HEALTH_FILE, SUMMARY_FILE, MODEL_FILE)
 _NOT_FOR_TRAINING = ("feed", "paper", "report", "walkforward", "tune")
+_TRAINING_CODE = (
+    *("core", "configs", "kernels", "data", "engine", "model", "export", "train"),
+    "study/workers",
+)
 
 
 @dataclass(frozen=True)
@@ -38,13 +45,24 @@ class Task:
         return self.contexts[0].settings.walkforward.purge_bars
 
     def key(self) -> str:
-        """Returns a hash that is equal for tasks that would train the same model."""
+        """Returns a hash that is equal for tasks that would train the same model.
+
+        It starts with `code_key`, since other code may train another model from the same task.
+        """
         parts: list[object] = [self.device, self.purge_bars]
         for context, series in zip(self.contexts, self.series, strict=True):
             sections = msgspec.to_builtins(context.settings)
             parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
             parts += [series_sha256(series, input_columns(context.settings.features))]
-        return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:20]
+        return code_key() + hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:14]
+
+
+@cache
+def code_key() -> str:
+    """Returns a short hash of the sources that a training runs, the same on every machine."""
+    python = (path for name in _TRAINING_CODE for path in sorted((PACKAGE / name).rglob("*.py")))
+    contents = (path.read_bytes() for path in (*python, *SOURCES.values()))
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:6]
 
 
 def train_task(task: Task) -> dict[str, bytes]:
