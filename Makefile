@@ -5,9 +5,9 @@ COMPILED := $(shell find fxbt/kernels/csrc -type f)
 # one process and share their trained models.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint install install-user
 
-demo: install
+demo: install-user
 	$(BIN)/fxbt demo
 
 test: install
@@ -24,8 +24,19 @@ lint: install
 
 install: .venv/installed
 
+install-user: .venv/installed-user
+
 # An editable install: Python edits apply at once, and C++ edits at the next make.
-.venv/installed: pyproject.toml constraints.txt CMakeLists.txt $(COMPILED)
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(COMPILED)
+
+.venv/installed: $(INPUTS) | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/installed-user
+
+.venv/installed-user: $(INPUTS) | $(BIN)/pip
+	$(INSTALL) .
 	touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv

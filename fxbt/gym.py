@@ -50,7 +50,7 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
             data, None, instrument, user_layer(listed(config), settings), start, end
         )
         request.only_layer()
-        (context,), (series,), warnings = read_markets(request)
+        (context,), (series,), warnings, _ = read_markets(request)
         resolved = context.settings
         features, volatility_ticks = feature_stream(resolved.instrument, resolved.features).advance(
             series

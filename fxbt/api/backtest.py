@@ -33,6 +33,7 @@ from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.specialisation import account_flags
 from fxbt.report.folder import write_backtest
 from fxbt.report.sampling import report_samples
+from fxbt.strategies.cold_start import cold_start_warnings
 
 
 def backtest(
@@ -78,18 +79,23 @@ def backtest(
     layer = user_layer(listed(config), settings)
     request = MarketRequest(data, feed, instrument, layer, start, end)
     specs = request.strategy_specs(model, strategy, runtime)
+    folder = output_folder(out, "backtest", request, config)
     # With no network to run, a GPU has nothing to do in parallel.
     has_model = any(spec.space for spec in specs)
     compute_device = device_for(runtime, device, gains_from_gpu=has_model)
     with monitored(progress, cancel), ExitStack() as stack:
         sources = open_feeds(request, stack, specs, [spec.columns for spec in specs])
         contexts, strategies = [source.context for source in sources], []
-        streams: list[Iterable[BarSeries]] = []
+        earlier, streams = [], list[Iterable[BarSeries]]()
         for spec, source in zip(specs, sources, strict=True):
-            series = source.series() if spec.needs_history else None
-            strategies.append(spec.build(source.context, compute_device, series, {}))
-            streams.append(source.chunks() if series is None else series.split(CHUNK_BARS))
-        folder, samples = output_folder(out), []
+            (before, chunks), series = source.read(spec.history_limit), None
+            if spec.needs_history:
+                series = BarSeries.joined([before, *chunks])
+                chunks = iter(series[len(before) :].split(CHUNK_BARS))
+            strategies.append(spec.build(source.context, compute_device, series, {}, len(before)))
+            earlier.append(before)
+            streams.append(chunks)
+        samples = []
         if folder:
             samples = report_samples(specs, contexts)
             streams = [
@@ -106,14 +112,16 @@ def backtest(
         account_device = (
             Cpu() if device == "auto" and not _scans_in_parallel(contexts) else compute_device
         )
-        history = run_backtest(contexts, streams, strategies, account_device, expected_bars)
+        history = run_backtest(
+            contexts, streams, strategies, account_device, expected_bars, earlier=earlier
+        )
 
     results = Results(history, contexts)
     figures = summarise(results, [spec.space for spec in specs])
-    for spec, source, leg in zip(specs, sources, history.legs, strict=True):
-        caveats = spec.caveats(source.context, leg.open_ns, leg.close_ns) + spec.result_warnings(
-            leg
-        )
+    for spec, source, leg, before in zip(specs, sources, history.legs, earlier, strict=True):
+        context, seen = source.context, len(before)
+        caveats = spec.caveats(context, leg.open_ns, leg.close_ns, seen) + spec.result_warnings(leg)
+        caveats += cold_start_warnings(spec, context, request.span, seen, len(leg.open_ns))
         warnings += warn(source.client.warnings + caveats, source.context, len(sources))
     warnings += warn(figures.warnings)
     run = describe_run(specs, contexts, compute_device.name, warnings)

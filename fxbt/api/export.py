@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
-from fxbt.api.request import PathName
+from msgspec.structs import replace
+
+from fxbt.api.request import PathName, warn
 from fxbt.api.results import Export
 from fxbt.core.errors import InputError
 from fxbt.core.files import write_bytes
-from fxbt.model.artifact import MODEL_FILE, load_run
+from fxbt.model.artifact import MODEL_FILE, load_run, unfinished_warning
+from fxbt.report.outputs import claim_file
+from fxbt.report.recognition import is_export
 
 
 def export(
@@ -28,6 +32,9 @@ def export(
         raise InputError(f"{path}: that name belongs to a run's own model; use another")
     if format == "tensorrt" and path.suffix.lower() == ".onnx":
         raise InputError(f"{path}: an engine is not an ONNX file; use a name ending in .engine")
+    claim_file(path, is_export)
     content, summary = build_export(model, format, precision, path)
+    if not model.is_finished:
+        summary = replace(summary, warnings=warn([unfinished_warning(folder)]))
     write_bytes(path, content)
     return Export(path, summary)

@@ -1,6 +1,7 @@
 """`fxbt.paper`: set up or resume a paper-trading session, run it, and write its outputs."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -50,7 +51,9 @@ from fxbt.live.prometheus import metrics_address, served_metrics
 from fxbt.live.session import PaperSession, SessionView
 from fxbt.live.summary import AuditSummary, PaperSummary
 from fxbt.live.trader import Trader
+from fxbt.report.outputs import claim_folder
 from fxbt.report.session import session_warnings, write_empty, write_session
+from fxbt.strategies.cold_start import live_cold_start_warnings
 from fxbt.strategies.spec import StrategySpec
 
 log = logging.getLogger(__name__)
@@ -180,6 +183,10 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
     own_keys = ServerKeys.of(feed, given.insecure)
     own_keys.permitted(given.orders)
     address = None if given.metrics is None else metrics_address(given.metrics, given.insecure)
+    warm_up = given.warm_up and MarketRequest(given.warm_up, None, None, given.layer, None, None)
+    bars_files = (path.name for path in folder.glob("bars*.parquet"))
+    written = filter(re.compile(r"bars(-[\w.]+)?\.parquet").fullmatch, bars_files)
+    claim_folder(folder, "paper", warm_up.input_paths() if warm_up else (), written)
     with locked(folder, "trading in", [wal.JOURNAL_FILE, wal.SNAPSHOT_FILE]):
         earlier, size = _earlier_session(folder, given.resume)
         runtime = given.runtime or (earlier and earlier.runtime) or None
@@ -247,6 +254,8 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             seen = trader.counters.bars + trader.counters.warm_up_bars
             for spec, context in zip(specs, contexts, strict=True):
                 warn(spec.caveats(context, no_bars, no_bars, seen), context, len(legs))
+                if not spec.space:  # an agent's caveats say it
+                    warn(live_cold_start_warnings(spec, context, seen), context, len(legs))
             log.info(f"Orders and fills go out at {server.endpoint}")
             session.run(given.exit_at_end, stopped, show)
         return _session_result(folder, session, specs, device.name, warnings)

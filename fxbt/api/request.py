@@ -1,13 +1,14 @@
 """From a user's arguments to instruments that are ready to run, each with its feed and strategy."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from fxbt.api.feeds import InstrumentFeed
 from fxbt.api.results import Bars
 from fxbt.configs.layers import (
     Layer,
@@ -18,18 +19,19 @@ from fxbt.configs.layers import (
     scoped_symbols,
 )
 from fxbt.core.errors import InputError
-from fxbt.core.files import make_folder
 from fxbt.data.ingest.loading import load_market
 from fxbt.data.ingest.selection import RowSelector
-from fxbt.data.market import BarSeries, Market, Span
-from fxbt.data.readers.sources import Source, find_sources, is_table
+from fxbt.data.market import Market, Span
+from fxbt.data.readers.sources import File, Source, find_sources, is_table
 from fxbt.data.readers.times import parse_span
-from fxbt.data.symbols import different_expiries, instrument_of, same_instrument
+from fxbt.data.symbols import different_expiries, instrument_key, instrument_of
 from fxbt.engine.account import InstrumentContext, check_account
 from fxbt.engine.summary_types import RunDescription
-from fxbt.feed.history.client import HistoryClient, open_feed
+from fxbt.feed.history.client import HistoryClient, connected
 from fxbt.feed.history.server import embedded_replay
 from fxbt.feed.sockets import ClientKeys
+from fxbt.model.artifact import MODEL_FILE
+from fxbt.report.outputs import Command, claim_folder
 from fxbt.report.wording import runtime_difference, terms_in_force
 from fxbt.strategies.spec import ModelFile, ModelSpec, StrategySpec, parse_strategy
 
@@ -57,22 +59,6 @@ def by_symbol(given: Any) -> BySymbol:
     return {symbol: listed(value) for symbol, value in items if listed(value)}
 
 
-@dataclass(frozen=True)
-class InstrumentFeed:
-    """One instrument's open feed, with the columns and span to read from it."""
-
-    context: InstrumentContext
-    client: HistoryClient
-    columns: Sequence[str]
-    span: Span
-
-    def chunks(self) -> Iterator[BarSeries]:
-        return self.client.chunks(self.context.settings.instrument.tick, self.columns, self.span)
-
-    def series(self) -> BarSeries:
-        return BarSeries.joined(list(self.chunks()))
-
-
 class MarketRequest:
     """The market side of a call: which data, for which instruments, over which span."""
 
@@ -83,20 +69,23 @@ class MarketRequest:
         if bool(self._data) == bool(self._endpoints):
             raise InputError("give either data files or --feed")
         self.span = Span(*parse_span(start, end, resolve_partial(layer).data.timezone))
-        self.symbols: list[str] = []
+        self._symbols: dict[str, str] = {}  # by instrument_key
+        self._own_data, self._models = _by_instrument(self._data), list[Path]()
         self._selector, self._sources = RowSelector(), dict[tuple[int, ...], list[Source]]()
         self._add_symbols(*listed(instrument), *self._data)
 
+    @property
+    def symbols(self) -> list[str]:
+        return list(self._symbols.values())
+
     def _add_symbols(self, *symbols: str) -> None:
-        for symbol in symbols:
-            for known in self.symbols:
-                if different_expiries(known, symbol):
-                    raise InputError(
-                        f"{known} and {symbol} are expiries of one future, "
-                        "and an account trades one of those at a time"
-                    )
-            if symbol and not any(same_instrument(symbol, known) for known in self.symbols):
-                self.symbols.append(symbol)
+        for symbol in filter(None, symbols):
+            known = self._symbols.setdefault(instrument_key(symbol), symbol)
+            if different_expiries(known, symbol):
+                raise InputError(
+                    f"{known} and {symbol} are expiries of one future, "
+                    "and an account trades one of those at a time"
+                )
 
     def strategy_specs(self, model: Any, strategy: Any, runtime: str | None) -> list[StrategySpec]:
         """Assigns a strategy to each instrument.
@@ -113,6 +102,7 @@ class MarketRequest:
         if runtime not in (None, "native") and not files:
             raise InputError(f"--runtime {runtime} runs a model, and none was given")
         was_named = bool(self.symbols)
+        self._models = [file.path for own in files.values() for file in own]
         self._add_symbols(*files, *strategies)
         loose = files.pop("", [])
         trained_on = dict.fromkeys(symbol for file in loose for symbol in file.model.symbols)
@@ -121,11 +111,12 @@ class MarketRequest:
 
         specs: list[StrategySpec] = []
         unused: list[Any] = [*loose, *strategies.get("", [])]
+        own_files, own_rules = _by_instrument(files), _by_instrument(strategies)
+        is_alone = len(self.symbols) < 2
         for symbol in self.symbols or [""]:
-            is_alone = len(self.symbols) < 2
-            models = _given_for(files, symbol)
+            models = _given_for(own_files, symbol)
             models += [f for f in loose if is_alone or f.serves(symbol)]
-            rules = _given_for(strategies, symbol) or ([] if models else strategies.get("", []))
+            rules = _given_for(own_rules, symbol) or ([] if models else strategies.get("", []))
             if not (rules or models):
                 raise InputError(f"{symbol} has no model or strategy; add --strategy {symbol}=SPEC")
             if len(rules) + bool(models) > 1:
@@ -157,7 +148,15 @@ class MarketRequest:
 
     def items(self, layer: Layer) -> list[Any]:
         """The data that was given for this instrument, or else for any."""
-        return _given_for(self._data, layer.get("instrument.symbol", "")) or self._data.get("", [])
+        own = _given_for(self._own_data, layer.get("instrument.symbol", ""))
+        return own or self._data.get("", [])
+
+    def input_paths(self) -> Iterable[Path]:
+        """The files that this call reads, which it must not write to."""
+        for items in self._data.values():
+            if not any(isinstance(item, Bars) for item in items):
+                yield from (file.path for file in self.sources(items) if isinstance(file, File))
+        yield from (path / MODEL_FILE if path.is_dir() else path for path in self._models)
 
     def sources(self, items: Sequence[Any]) -> list[Source]:
         """The files and tables that `items` name. Instruments that share items share this list."""
@@ -169,13 +168,13 @@ class MarketRequest:
         self, layer: Layer, columns: Sequence[str] | None, with_history: bool = False
     ) -> Market:
         """Loads the market of the instrument that `layer` names. None takes every column."""
-        own = _given_for(self._data, layer.get("instrument.symbol", ""))
+        own = _given_for(self._own_data, layer.get("instrument.symbol", ""))
         items = self.items(layer)
         if not items:
             raise InputError(f"no data was given for {layer['instrument.symbol']}")
         loaded = [item._market for item in items if isinstance(item, Bars)]
         if not loaded:
-            must_be_named = len(self.symbols) > 1 and not own
+            must_be_named = len(self._symbols) > 1 and not own
             return load_market(
                 self.sources(items),
                 layer,
@@ -190,30 +189,38 @@ class MarketRequest:
         return loaded[0]
 
     def open(
-        self, stack: ExitStack, layers: Sequence[Layer], columns: Sequence[Sequence[str] | None]
+        self,
+        stack: ExitStack,
+        layers: Sequence[Layer],
+        columns: Sequence[Sequence[str] | None],
+        warms_up: bool = False,
     ) -> list[InstrumentFeed]:
         """Opens a feed for each instrument, which `stack` closes.
 
-        Every instrument is read through ZeroMQ, from a server of our own if it was given as data.
+        Every instrument is read through ZeroMQ, from one server of our own if it was given as
+        data. With `warms_up`, the feeds give the bars before the span too, if data.warm_up allows.
         """
-        endpoints = self._endpoints or [
-            stack.enter_context(embedded_replay(self.market(*wanted)))
-            for wanted in zip(layers, columns, strict=True)
-        ]
-        if len(endpoints) != len(layers):
+        with_history = [warms_up and layer.get("data.warm_up", True) for layer in layers]
+        feed = resolve_partial(self._layer).feed
+        if not self._endpoints:
+            markets = list(map(self.market, layers, columns, with_history))
+            endpoint = stack.enter_context(embedded_replay(markets))
+            link = stack.enter_context(connected(endpoint, feed.timeout_s))
+            clients = [HistoryClient(link, index) for index in range(len(layers))]
+        elif len(self._endpoints) == len(layers):
+            keys = ClientKeys.each(feed, len(layers))
+            timeouts_s = (resolve_partial(layer).feed.timeout_s for layer in layers)
+            links = map(connected, self._endpoints, timeouts_s, keys)
+            clients = [HistoryClient(stack.enter_context(link)) for link in links]
+        else:
             raise InputError("give one --feed for each --instrument, in the same order")
-        keys = [ClientKeys()] * len(endpoints)
-        if self._endpoints:
-            keys = ClientKeys.each(resolve_partial(self._layer).feed, len(endpoints))
         feeds = []
-        for endpoint, layer, wanted, own in zip(endpoints, layers, columns, keys, strict=True):
-            timeout_s = resolve_partial(layer).feed.timeout_s
-            client = stack.enter_context(open_feed(endpoint, timeout_s, own))
-            source = endpoint if self._endpoints else "the loaded data"
+        for leg, (client, layer) in enumerate(zip(clients, layers, strict=True)):
+            source = self._endpoints[leg] if self._endpoints else "the loaded data"
             client.warnings += client.info.check_settings(layer, source)
             context = InstrumentContext(client.info, client.info.settings(layer))
-            names = client.columns if wanted is None else wanted
-            feeds.append(InstrumentFeed(context, client, names, self.span))
+            names = client.columns if (wanted := columns[leg]) is None else wanted
+            feeds.append(InstrumentFeed(context, client, names, self.span, with_history[leg]))
         check_account([feed.context for feed in feeds])
         return feeds
 
@@ -255,18 +262,25 @@ def open_feeds(
     layers = [
         spec.with_settings(layer) for spec, layer in zip(specs, request.layers(), strict=True)
     ]
-    return request.open(stack, layers, columns)
+    return request.open(stack, layers, columns, warms_up=True)
 
 
-def output_folder(out: PathName | None) -> Path | None:
-    """Makes the folder `out`, if one is given.
+def output_folder(
+    out: PathName | None, command: Command, request: MarketRequest, configs: Configs
+) -> Path | None:
+    """Checks that `command` can write into the folder `out`, if one is given, and lose nothing.
 
-    Call it before the run, so that a folder that cannot be written does not waste one.
+    Call it before any work, so that none is wasted.
     """
-    folder = None if out is None else Path(out).expanduser()
-    if folder:
-        make_folder(folder)
+    if out is None:
+        return None
+    folder = Path(out).expanduser()
+    claim_folder(folder, command, chain(request.input_paths(), config_paths(configs)))
     return folder
+
+
+def config_paths(configs: Configs) -> list[Path]:
+    return [Path(config).expanduser() for config in listed(configs)]
 
 
 def title_of(specs: Sequence[StrategySpec], contexts: Sequence[InstrumentContext]) -> str:
@@ -293,10 +307,16 @@ def describe_run(
     )
 
 
-def _given_for(items: BySymbol, symbol: str) -> list[Any]:
-    return [
-        item for key, own in items.items() if key and same_instrument(key, symbol) for item in own
-    ]
+def _by_instrument(items: BySymbol) -> BySymbol:
+    """The items that were given for some symbol, by that symbol's `instrument_key`."""
+    found: BySymbol = {}
+    for symbol in filter(None, items):
+        found.setdefault(instrument_key(symbol), []).extend(items[symbol])
+    return found
+
+
+def _given_for(by_instrument: BySymbol, symbol: str) -> list[Any]:
+    return list(by_instrument.get(instrument_key(symbol), ()))
 
 
 def warn(

@@ -18,6 +18,7 @@ from fxbt.api.request import (
     Symbols,
     Values,
     listed,
+    output_folder,
     warn,
 )
 from fxbt.api.results import Tuning, WalkForward
@@ -30,6 +31,7 @@ from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 from fxbt.core.summaries import widened
 from fxbt.data.features.pipeline import input_columns
 from fxbt.report import studies
+from fxbt.report.outputs import BEST_FILE, MODEL_FOLDER, Command
 from fxbt.study import verdict
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
 from fxbt.study.scheduler import Scheduler, open_scheduler
@@ -93,6 +95,7 @@ def walkforward(
     """
     layer = user_layer(listed(config), settings)
     request = TrainRequest(data, listed(instrument), layer, start, end)
+    _claim(out, "walkforward", request, config)
     with monitored(progress, cancel):
         return _run_walkforward(
             request, StudyOptions(Path(out).expanduser(), device, jobs, cluster)
@@ -138,6 +141,8 @@ def tune(
     """
     layer = user_layer(listed(config), settings)
     request = TrainRequest(data, listed(instrument), layer, start, end)
+    spaces = [] if space is None or isinstance(space, Mapping) else [space]
+    _claim(out, "tune", request, listed(config) + spaces)
     with monitored(progress, cancel):
         return _run_tuning(
             request, space, StudyOptions(Path(out).expanduser(), device, jobs, cluster)
@@ -145,8 +150,6 @@ def tune(
 
 
 def _run_walkforward(request: TrainRequest, options: StudyOptions) -> WalkForward:
-    if (options.folder / STUDY_FILE).exists():
-        raise InputError(f"{options.folder}: holds a study of fxbt tune; choose another --out")
     with _scheduler_in(options) as scheduler:
         study_data, warnings = _read(request, scheduler.profile(), announce=True)
         bounds_ns = fold_bounds(study_data)
@@ -157,7 +160,7 @@ def _run_walkforward(request: TrainRequest, options: StudyOptions) -> WalkForwar
         )
         summary = _with_verdict(walk, "Walk-forward test", scheduler, options.folder, warnings)
         studies.write_walkforward(options.folder, walk, summary)
-    return WalkForward(walk.results, summary, options.folder / studies.MODEL_FOLDER)
+    return WalkForward(walk.results, summary, options.folder / MODEL_FOLDER)
 
 
 def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) -> Tuning:
@@ -172,6 +175,8 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
         whole, warnings = _read(request, profile, announce=True)
         layer = request.layer | {"train.profile": whole.settings.train.profile}
         arguments = {key: value for key, value in layer.items() if key != "tune.trials"}
+        if earlier and earlier.data_sha256 != _sha256(whole):
+            whole, layer = _as_first_read(replace(request, layer=layer), earlier) or (whole, layer)
         now = Study(STUDY_FORMAT.version, arguments, msgspec.to_builtins(space), _sha256(whole))
         study = resume_study(earlier, now, folder)
         searched = round(len(whole.closes_ns) * (1 - whole.settings.tune.holdout_share))
@@ -219,7 +224,7 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
             reasons=reasons,
             search_start=iso(search.bounds_ns[0]),
             search_end=iso(holdout_ns),
-            config=str(folder / studies.BEST_FILE),
+            config=str(folder / BEST_FILE),
             holdout=holdout,
         )
         named = (
@@ -227,15 +232,19 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
         )
         config = {k: v for k, v in (layer | named | values).items() if not k.startswith("tune.")}
         studies.write_tuning(folder, walk, summary, study.table(), as_toml(config))
-    return Tuning(study.table(), summary, folder / studies.MODEL_FOLDER, folder / studies.BEST_FILE)
+    return Tuning(study.table(), summary, folder / MODEL_FOLDER, folder / BEST_FILE)
+
+
+def _claim(out: PathName, command: Command, request: TrainRequest, configs: Configs) -> None:
+    for folder in (Path(out).expanduser(), Path(out, MODEL_FOLDER).expanduser()):
+        if (folder / CHECKPOINT_FILE).exists():
+            raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
+    output_folder(out, command, request.markets(), configs)
 
 
 @contextmanager
 def _scheduler_in(options: StudyOptions) -> Iterator[Scheduler]:
     """Locks the study's folder, and opens the scheduler that runs its trainings."""
-    for folder in (options.folder, options.folder / studies.MODEL_FOLDER):
-        if (folder / CHECKPOINT_FILE).exists():
-            raise InputError(f"{folder}: holds a run of fxbt train; choose another --out")
     with (
         locked(options.folder, "running a study in", [STUDY_FILE]),
         open_scheduler(options.folder, options.device, options.jobs, options.cluster) as scheduler,
@@ -247,10 +256,20 @@ def _read(
     request: TrainRequest, profile: str, announce: bool = False
 ) -> tuple[StudyData, list[str]]:
     markets = request.with_profile(profile).markets()
-    contexts, series, warnings = read_markets(markets)
+    contexts, series, warnings, earlier = read_markets(markets, warms_up=True)
     check_alike(contexts)
     announced = markets.announce(contexts) + warn(warnings) if announce else []
-    return StudyData(contexts, series), announced
+    return StudyData(contexts, series, earlier), announced
+
+
+def _as_first_read(request: TrainRequest, study: Study) -> tuple[StudyData, Layer] | None:
+    """The data of a study that began on unadjusted prices or UTC days, and the settings for it."""
+    for rules in ({"data.adjust": False}, {"data.adjust": False, "instrument.session": "utc"}):
+        layer = rules | request.layer
+        study_data, _ = _read(replace(request, layer=layer), str(layer["train.profile"]))
+        if _sha256(study_data) == study.data_sha256:
+            return study_data, layer
+    return None
 
 
 def _sha256(study_data: StudyData) -> str:
@@ -272,7 +291,7 @@ def _with_verdict(
         title=f"{kind} on {', '.join(context.symbol for context in walk.study_data.contexts)}",
         device=scheduler.device,
         runtime="native",
-        model=str(folder / studies.MODEL_FOLDER),
+        model=str(folder / MODEL_FOLDER),
         warnings=warnings + warn(figures.warnings + verdict.cautions(figures)),
     )
 

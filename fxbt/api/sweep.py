@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
+from fxbt.api.feeds import InstrumentFeed
 from fxbt.api.request import (
     Configs,
     MarketRequest,
@@ -36,6 +37,7 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.report.folder import write_sweep
 from fxbt.report.sampling import report_samples
 from fxbt.report.sections import BacktestView
+from fxbt.strategies.cold_start import cold_start_warnings
 from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.variants import strategy_keys, variant_groups
 
@@ -83,20 +85,25 @@ def sweep(
     values, layer = parse_grid(grid), user_layer(listed(config), settings)
     request = MarketRequest(data, None, instrument, layer, start, end)
     specs = request.strategy_specs(model, strategy, runtime)
+    folder = output_folder(out, "sweep", request, config)
     compute_device = device_for(runtime, device)
     outer, inner = strategy_keys(values, specs)
     with monitored(progress, cancel):
         with ExitStack() as stack:
             feeds = open_feeds(request, stack, specs, [spec.columns_for(values) for spec in specs])
             contexts = [feed.context for feed in feeds]
-            series = [feed.series() for feed in feeds]
-        folder = output_folder(out)
+            limits = (spec.history_limit for spec in specs)
+            earlier, series = zip(*map(InstrumentFeed.read_whole, feeds, limits), strict=True)
         warnings = request.announce(contexts, list(values))
-        for spec, feed, chunk in zip(specs, feeds, series, strict=True):
-            caveats = spec.caveats(feed.context, chunk.bars["open_ns"], chunk.bars["close_ns"])
-            warnings += warn(feed.client.warnings + caveats, feed.context, len(feeds))
-        groups = variant_groups(values, specs, contexts, series, compute_device)
-        table, figures = run_sweep(contexts, series, values, outer + inner, groups, compute_device)
+        for spec, feed, before, chunk in zip(specs, feeds, earlier, series, strict=True):
+            context, seen = feed.context, len(before)
+            caveats = spec.caveats(context, chunk.bars["open_ns"], chunk.bars["close_ns"], seen)
+            caveats += cold_start_warnings(spec, context, request.span, seen, len(chunk), values)
+            warnings += warn(feed.client.warnings + caveats, context, len(feeds))
+        groups = variant_groups(values, specs, contexts, earlier, series, compute_device)
+        table, figures = run_sweep(
+            contexts, series, values, outer + inner, groups, compute_device, earlier
+        )
 
     warnings += warn(figures.warnings)
     run = describe_run(specs, contexts, compute_device.name, warnings)
@@ -105,7 +112,8 @@ def sweep(
         best = None
         if summary.best:
             row = int(np.nanargmax(table["sharpe"].to_numpy()))
-            best = _rerun(combination(values, row), specs, contexts, series, compute_device)
+            chosen = combination(values, row)
+            best = _rerun(chosen, specs, contexts, earlier, series, compute_device)
         write_sweep(folder, table, summary, contexts, best)
     return Sweep(table, summary)
 
@@ -114,20 +122,22 @@ def _rerun(
     values: Mapping[str, Any],
     specs: Sequence[StrategySpec],
     contexts: Sequence[InstrumentContext],
+    earlier: Sequence[BarSeries],
     series: Sequence[BarSeries],
     device: Device,
 ) -> BacktestView:
     """Backtests one run of a sweep again, to get its whole history for the report."""
     settings = {key: value for key, value in values.items() if "." in key}
     contexts = [context.with_settings(settings) for context in contexts]
-    strategies = [
-        spec.build(context, device, bars, {k: values[k] for k in spec.parameters if k in values})
-        for spec, context, bars in zip(specs, contexts, series, strict=True)
-    ]
+    strategies = []
+    for spec, context, before, bars in zip(specs, contexts, earlier, series, strict=True):
+        own = {key: values[key] for key in spec.parameters if key in values}
+        whole = BarSeries.joined([before, bars]) if spec.needs_history else None
+        strategies.append(spec.build(context, device, whole, own, len(before)))
     samples = report_samples(specs, contexts)
     streams = [
         sample.sample_stream(bars.split(CHUNK_BARS))
         for sample, bars in zip(samples, series, strict=True)
     ]
-    results = Results(run_backtest(contexts, streams, strategies, Cpu()), contexts)
+    results = Results(run_backtest(contexts, streams, strategies, Cpu(), earlier=earlier), contexts)
     return BacktestView(results, summarise(results, [spec.space for spec in specs]), samples)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,18 +16,20 @@ from fxbt.api.request import (
     Symbols,
     Values,
     listed,
+    output_folder,
     warn,
 )
 from fxbt.api.results import Run
 from fxbt.configs.layers import Layer, resolve_partial, setting_types, user_layer, value_of
 from fxbt.core.files import write_bytes
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
+from fxbt.data.features.base import FEATURE_LIMIT
 from fxbt.data.features.pipeline import input_columns
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.device import Device, pick_device
 from fxbt.kernels.sim.actions import ActionSpace
-from fxbt.report.folder import REPORT_FILE
+from fxbt.report.outputs import REPORT_FILE, remove_earlier_result
 from fxbt.report.page import training_page
 from fxbt.train import run_folder
 from fxbt.train.dataset import series_sha256, split
@@ -108,16 +110,19 @@ def train(
     layer, compute_device = user_layer(listed(config), seeded), pick_device(device)
     request = TrainRequest(data, listed(instrument), layer, start, end)
     with monitored(progress, cancel):
-        return _run_training(request, Path(out).expanduser(), compute_device, resume)
+        return _run_training(request, Path(out).expanduser(), compute_device, resume, config)
 
 
-def _run_training(request: TrainRequest, folder: Path, device: Device, resume: bool) -> Run:
+def _run_training(
+    request: TrainRequest, folder: Path, device: Device, resume: bool, configs: Configs
+) -> Run:
     if earlier := run_folder.earlier_manifest(folder, resume):
         request = request.resuming(earlier)
     request = request.with_profile(profile_of(device))
     markets = request.markets()
+    output_folder(folder, "train", markets, configs)
     with memory_advice(device):
-        contexts, series, warnings = read_markets(markets)
+        contexts, series, warnings, _ = read_markets(markets)
         if (train := contexts[0].settings.train).targets == "experienced":
             # Free memory will differ by the time of a resume, and the buffer must not.
             size = 0 if train.buffer or not earlier else earlier.kept_settings["train.buffer"]
@@ -132,6 +137,7 @@ def _run_training(request: TrainRequest, folder: Path, device: Device, resume: b
             if earlier and (folder / run_folder.CHECKPOINT_FILE).exists():
                 warnings += warn(run_folder.check_resume(earlier, manifest, folder))
             else:
+                remove_earlier_result(folder, (), is_training=True)
                 run_folder.write_json(folder / run_folder.MANIFEST_FILE, manifest)
 
             from fxbt.train.trainer import Trainer
@@ -149,24 +155,31 @@ def _run_training(request: TrainRequest, folder: Path, device: Device, resume: b
     return Run(folder, summary)
 
 
-def read_markets(
-    request: MarketRequest,
-) -> tuple[list[InstrumentContext], list[BarSeries], list[str]]:
-    """Each instrument's whole series, with the columns that its features read, and any warnings."""
+class ReadMarkets(NamedTuple):
+    """Each instrument's whole series, with the columns that its features read."""
+
+    contexts: list[InstrumentContext]
+    series: list[BarSeries]
+    warnings: list[str]
+    earlier: list[BarSeries]  # to warm up on
+
+
+def read_markets(request: MarketRequest, warms_up: bool = False) -> ReadMarkets:
     layers = request.layers()
     with ExitStack() as stack:
         columns = [input_columns(resolve_partial(layer).features) for layer in layers]
-        feeds = request.open(stack, layers, columns)
+        feeds = request.open(stack, layers, columns, warms_up)
         available = [feed.client.columns for feed in feeds]
         common = [name for name in available[0] if all(name in own for own in available)]
-        contexts = [feed.context.with_resolved_auto(common) for feed in feeds]
-        series = [
-            replace(feed, columns=input_columns(context.settings.features)).series()
-            for feed, context in zip(feeds, contexts, strict=True)
-        ]
-    for context, chunk in zip(contexts, series, strict=True):
-        context.require_volume(bool(chunk.bars["volume"].any()))
-    return contexts, series, [warning for feed in feeds for warning in feed.client.warnings]
+        found = ReadMarkets([feed.context.with_resolved_auto(common) for feed in feeds], [], [], [])
+        for feed, context in zip(feeds, found.contexts, strict=True):
+            own = replace(feed, columns=input_columns(context.settings.features))
+            before, series = own.read_whole(FEATURE_LIMIT)
+            context.require_volume(bool(series.bars["volume"].any()))
+            found.earlier.append(before)
+            found.series.append(series)
+            found.warnings.extend(feed.client.warnings)
+    return found
 
 
 def _manifest(

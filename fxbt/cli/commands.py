@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @options.as_json
 def train(as_json: bool, **arguments: Any) -> None:
     """Train an agent on the bars in DATA (files, folders or globs)."""
-    from fxbt.report.folder import REPORT_FILE
+    from fxbt.report.outputs import REPORT_FILE
     from fxbt.report.wording import training_verdict
 
     with training_progress() as show:
@@ -73,14 +73,11 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 
     With several instruments, write SYMBOL=FILE for a file that names no symbol.
     """
-    from fxbt.report.folder import REPORT_FILE
-
     result = fxbt.backtest(**arguments)
     if as_json:
         return say_json(result.summary)
     say_backtest(result)
-    out = arguments["out"]
-    say(f"Report: {Path(out, REPORT_FILE)}" if out else "Add --out DIR for the fills and a report.")
+    say_report(arguments["out"], "the fills and a report")
 
 
 @click.command()
@@ -95,7 +92,6 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 def sweep(as_json: bool, **arguments: Any) -> None:
     """Backtest every combination of the --grid values."""
     from fxbt.report import wording
-    from fxbt.report.folder import REPORT_FILE
 
     result = fxbt.sweep(**arguments)
     if as_json:
@@ -105,12 +101,7 @@ def sweep(as_json: bool, **arguments: Any) -> None:
     say(f"{wording.span_covered(summary)}, on {summary.device}")
     if summary.best:
         say_table(wording.row_figures(summary.best))
-    out = arguments["out"]
-    say(
-        f"Report: {Path(out, REPORT_FILE)}"
-        if out
-        else "Add --out DIR for every run and a heat map."
-    )
+    say_report(arguments["out"], "every run and a heat map")
 
 
 @click.command()
@@ -150,6 +141,15 @@ def doctor(as_json: bool) -> None:
     # A machine with no GPU is healthy.
     if not all(f.works or f.name in ("cuda", "nvrtc", "tensorrt") for f in findings):
         raise click.exceptions.Exit(1)
+
+
+def say_report(out: str | None, otherwise: str = "") -> None:
+    """Says where the report is or, with no folder, what one would have been given."""
+    if not out:
+        return say(f"Add --out DIR for {otherwise}.")
+    from fxbt.report.outputs import report_name
+
+    say(f"Report: {Path(out, report_name(Path(out).expanduser()))}")
 
 
 def say_backtest(result: "Backtest") -> None:

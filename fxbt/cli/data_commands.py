@@ -61,12 +61,19 @@ def inspect(
 @options.as_json
 def prepare(out: Path | None, as_json: bool, **arguments: Any) -> None:
     """Build the bars of DATA and cache them, so that later commands start at once."""
+    from fxbt.api.request import config_paths
     from fxbt.configs.layers import user_layer
     from fxbt.data.features.pipeline import feature_names
     from fxbt.data.ingest.preparation import write_prepared
+    from fxbt.data.readers.sources import find_files
     from fxbt.engine.account import InstrumentContext
+    from fxbt.report.outputs import claim_file
+    from fxbt.report.recognition import is_prepared
     from fxbt.report.wording import span_covered
 
+    if out:
+        files = find_files(name for names in arguments["data"].values() for name in names)
+        claim_file(out.expanduser(), is_prepared, files + config_paths(arguments["config"]))
     loaded = fxbt.load(**arguments)
     market = loaded._market
     layer = user_layer(arguments["config"], arguments["settings"])

@@ -13,7 +13,7 @@ from fxbt.core.files import make_folder, replacing
 from fxbt.core.progress import ProgressCallback
 from fxbt.data.synthetic import TICK_SIZE, synthetic_bars
 from fxbt.kernels.device import pick_device
-from fxbt.report.folder import REPORT_FILE
+from fxbt.report.outputs import REPORT_FILE
 
 TRAINING_BARS, UNSEEN_BARS = 300_000, 100_000
 EDGE = 0.1

@@ -23,8 +23,8 @@ def run_checks() -> list[Finding]:
     reinstall = "reinstall fxbt with pip, which needs a C++17 compiler"
     checks: list[tuple[str, Callable[[], str], str]] = [
         ("cpu", _cpu, reinstall),
-        ("cuda", _cuda, "check that nvidia-smi works and that torch is built for CUDA 13"),
-        ("nvrtc", _nvrtc, "pip install --force-reinstall 'nvidia-cuda-nvrtc>=13,<14'"),
+        ("cuda", _cuda, "check that nvidia-smi works and that torch can use the GPU"),
+        ("nvrtc", _nvrtc, "reinstall torch, which brings it"),
         ("torch", _torch, "pip install 'torch>=2.11'"),
         ("native", lambda: _runtime("native"), reinstall),
         ("onnx", lambda: _runtime("onnx"), "pip install onnx onnxruntime"),

@@ -8,7 +8,7 @@ import click
 
 import fxbt
 from fxbt.cli import options
-from fxbt.cli.commands import say_backtest
+from fxbt.cli.commands import say_backtest, say_report
 from fxbt.cli.terminal import say, say_json
 
 insecure = click.option(
@@ -82,29 +82,38 @@ def replay(live: bool, **arguments: Any) -> None:
 def paper(as_json: bool, **arguments: Any) -> None:
     """Trade a model or a strategy on a live feed, with a simulated account."""
     from fxbt.cli.live_view import session_view
-    from fxbt.report.folder import REPORT_FILE
 
     with session_view() as show:
         result = fxbt.paper(**arguments, _show=show)
     if as_json:
         return say_json(result.summary)
     say_backtest(result)
-    say(f"Report: {Path(arguments['out'], REPORT_FILE)}")
+    say_report(arguments["out"])
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--release", is_flag=True, help="Turn the switch off again.")
-def halt(folder: Path, release: bool) -> None:
-    """Turn on the kill switch of the paper session in DIR, running or not."""
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Wait this long for the account to be flat, and exit with 1 if it is not.",
+)
+def halt(folder: Path, release: bool, wait: float | None) -> None:
+    """Turn on the kill switch of the paper session in DIR, and say whether it is flat."""
     from fxbt.live.kill_switch import set_kill_switch
 
     set_kill_switch(folder.expanduser(), not release)
-    say(
-        "The kill switch is off."
-        if release
-        else "The kill switch is on: the session flattens at its next close, and takes no position."
-    )
+    say(f"The kill switch is {'off' if release else 'on'}.")
+    if release:
+        return
+    from fxbt.live.halt_report import halt_report
+
+    is_flat, sentence = halt_report(folder.expanduser(), wait or 0.0)
+    say(sentence, bold=not is_flat)
+    if wait is not None and not is_flat:
+        raise click.exceptions.Exit(1)
 
 
 @click.command()

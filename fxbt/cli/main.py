@@ -10,8 +10,8 @@ from fxbt.cli import live_commands as live
 from fxbt.cli import study_commands as studies
 from fxbt.cli.data_commands import data
 from fxbt.cli.settings_command import settings
-from fxbt.cli.terminal import complain, log_to_stderr
-from fxbt.core.errors import InputError
+from fxbt.cli.terminal import complain, guarded_streams, log_to_stderr
+from fxbt.core.errors import CancelledError, InputError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -33,6 +33,13 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    with guarded_streams():
+        status = _run(arguments)
+    sys.exit(status)
+
+
+def _run(arguments: list[str] | None) -> int:
+    """Runs a command, and returns its exit status."""
     try:
         with log_to_stderr():
             status = app.main(arguments, prog_name="fxbt", standalone_mode=False)
@@ -48,4 +55,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except click.Abort:
         complain("error", "interrupted")
         status = 130
-    sys.exit(status or 0)
+    except CancelledError as error:
+        complain("error", str(error))
+        status = 130
+    return status or 0

@@ -1,12 +1,12 @@
 """The commands that train many times over: walkforward and tune."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import fxbt
 from fxbt.cli import options
+from fxbt.cli.commands import say_report
 from fxbt.cli.options import Command
 from fxbt.cli.terminal import say, say_json, say_table
 
@@ -83,7 +83,5 @@ def _say_verdict(verdict: str, summary: "WalkForwardSummary | TuningSummary") ->
 
 
 def _say_files(model: str, out: str) -> None:
-    from fxbt.report.folder import REPORT_FILE
-
     say(model)
-    say(f"Report: {Path(out, REPORT_FILE)}")
+    say_report(out)

@@ -2,15 +2,69 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import click
 
+from fxbt.core.errors import StorageError
+
 if TYPE_CHECKING:
     from fxbt.core.progress import Progress
+
+
+class _GuardedStream:
+    """A standard stream that passes its errors to `on_error`, which may raise or drop them."""
+
+    def __init__(self, stream: TextIO, on_error: Callable[[OSError], None]) -> None:
+        self._stream, self._on_error = stream, on_error
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except OSError as error:
+            self._on_error(error)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            self._on_error(error)
+
+
+def _refuse_lost_result(error: OSError) -> None:
+    if isinstance(error, BrokenPipeError):
+        raise error  # the reader has had enough, and click ends quietly
+    raise StorageError(f"cannot write the result to standard output: {error.strerror}") from None
+
+
+@contextmanager
+def guarded_streams() -> Iterator[None]:
+    """Makes a result that cannot be written an error, and drops such a message.
+
+    A full log or a closed pipe on stderr must not end a training run or a live session.
+    """
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        streams = sys.stdout or nowhere, sys.stderr or nowhere
+        try:
+            with (
+                redirect_stdout(cast(TextIO, _GuardedStream(streams[0], _refuse_lost_result))),
+                redirect_stderr(cast(TextIO, _GuardedStream(streams[1], lambda _: None))),
+            ):
+                yield
+        finally:
+            for stream in streams:
+                try:
+                    stream.flush()
+                except OSError:  # Python would try again as it exits, and change the status
+                    os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def one_line(text: str) -> str:
@@ -23,7 +77,8 @@ def say(text: str, bold: bool = False) -> None:
 
 
 def say_json(value: Mapping[str, Any]) -> None:
-    click.echo(json.dumps(value, indent=2, allow_nan=False))
+    click.echo(json.dumps(value, indent=2, allow_nan=False), nl=False)
+    click.echo()  # unbuffered, only a further write reports that the last was cut short
 
 
 def say_table(rows: Mapping[str, Any]) -> None:

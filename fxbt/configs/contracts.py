@@ -3,14 +3,27 @@
 import tomllib
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from fxbt.configs.layers import Layer, checked, plain_symbol, scoped
 
 
 @cache
+def _tables() -> dict[str, dict[str, Any]]:
+    return tomllib.loads(Path(__file__).with_name("contracts.toml").read_text(encoding="utf-8"))
+
+
+@cache
 def _contracts() -> dict[str, Layer]:
-    text = Path(__file__).with_name("contracts.toml").read_text(encoding="utf-8")
-    return {symbol: checked(spec) for symbol, spec in tomllib.loads(text).items()}
+    return {
+        symbol: checked({key: value for key, value in table.items() if key != "cme_group"})
+        for symbol, table in _tables().items()
+    }
+
+
+def cme_group(name: str) -> str:
+    """The group of CME's products whose holidays a contract keeps. "" is the equity indices."""
+    return _tables().get(plain_symbol(name), {}).get("cme_group", "")
 
 
 def contract_layer(name: str, user: Layer) -> Layer:

@@ -25,6 +25,10 @@ Layer = dict[str, Any]
 
 PRESETS = Path(__file__).with_name("presets")
 MAX_LOTS = 10**15
+MAX_DEPTH = 32
+_TOO_DEEP = f"tables or lists are nested more than {MAX_DEPTH} deep"
+# tomllib's memory grows with the square of a dotted key's parts, so it must not see such a key.
+_LONG_KEY = re.compile(rf"(?m)^(?:[^.=,#\n]++\.){{{MAX_DEPTH}}}")
 _SCOPED_KEY = re.compile(r"(contracts|portfolio)\.(.+)\.(\w+\.\w+)")
 
 
@@ -51,6 +55,8 @@ def user_layer(
 def checked(values: Mapping[str, Any], source: str = "") -> Layer:
     """A layer from nested tables or dotted keys. Any value may also be given as text."""
     prefix = f"{source}: " if source else ""
+    if _is_deeper(values, MAX_DEPTH):
+        raise InputError(f"{source or 'settings'}: {_TOO_DEEP}")
     layer: Layer = {}
     for whole_key, value in _flattened(values):
         key, scope = whole_key, ""
@@ -190,10 +196,26 @@ def _config_layer(config: str | Path) -> Layer:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text, too_deep = read_text(path), InputError(f"{path}: {_TOO_DEEP}")
+    if _LONG_KEY.search(text):
+        raise too_deep
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        tables = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
+    if _is_deeper(tables, MAX_DEPTH):
+        raise too_deep
+    return tables
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    """Whether tables and lists are nested more than `levels` deep in `value`."""
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def as_toml(layer: Layer) -> str:

@@ -1,10 +1,11 @@
 """Every setting, with its type, range and default. meanings.toml says what each one means."""
 
 import math
+import re
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from fxbt.configs.architectures import ARCHITECTURES, ArchitectureSpec
 
@@ -19,7 +20,7 @@ Portion = Annotated[float, Meta(ge=0, le=1)]
 OrderKind = Literal["market", "limit", "ioc"]
 Rate = Annotated[float, Meta(ge=-100, le=100)]
 Window = Annotated[int, Meta(ge=20, le=10**9)]
-SessionName = Literal["utc", "cme", "fx"]
+SessionName = str  # fxbt/data/calendars.py says what it may be
 if TYPE_CHECKING:
     ArchitectureName = str
 else:
@@ -40,7 +41,7 @@ class Instrument(Section, frozen=True):
     tick_size: Annotated[float, Meta(ge=1e-15, le=1e9)] | None = None
     multiplier: Positive = 1.0
     lot_size: Positive = 1.0
-    session: SessionName = "utc"
+    session: SessionName = "auto"
     currency: str = ""
     inverse: bool = False
 
@@ -88,6 +89,7 @@ class RiskSettings(Section, frozen=True):
     kelly_bars: Window = 5000
     resize_band: Annotated[float, Meta(ge=0, lt=1)] = 0.1
     bars_per_year: Positive | None = None
+    calendar: bool = True
 
 
 class ActionSettings(Section, frozen=True):
@@ -124,6 +126,7 @@ class DataSettings(Section, frozen=True):
     decimal: Literal["auto", "point", "comma"] = "auto"
     repeats: Literal["error", "first", "last"] = "error"
     fillers: Literal["keep", "drop"] = "keep"
+    regular_hours: bool = False
     bars: str = "auto"
     price: Literal["auto", "mid"] = "auto"
     latency_ms: Annotated[float, Meta(ge=0, le=3_600_000)] = 10.0
@@ -251,6 +254,17 @@ class Settings(Section, frozen=True):
     walkforward: WalkforwardSettings = WalkforwardSettings()
     tune: TuneSettings = TuneSettings()
     report: ReportSettings = ReportSettings()
+
+    def __post_init__(self) -> None:
+        """Gives `data.timezone` to a session that is not named, or that has hours and no zone."""
+        session, zone = self.instrument.session, self.data.timezone
+        if session == "auto":
+            session = "utc" if zone == "UTC" else zone
+        elif hours := re.fullmatch(r"([\d: ]+-[\d: ]*\d)( +\w{3}-\w{3})?", session):
+            session = f"{hours[1]} {zone}{hours[2] or ''}"
+        else:
+            return
+        structs.force_setattr(self, "instrument", structs.replace(self.instrument, session=session))
 
     @property
     def architecture(self) -> ArchitectureSpec:

@@ -35,6 +35,16 @@ def make_folder(path: Path) -> None:
         raise StorageError(f"{path}: cannot write to this folder")
 
 
+def require_writable(folder: Path) -> None:
+    """Raises unless `folder` can be written to, or made. It makes nothing."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise StorageError(f"{folder}: cannot make this folder: {nearest} is a file")
+    if not os.access(nearest, os.W_OK):
+        doing = "write to" if nearest == folder else "make"
+        raise StorageError(f"{folder}: cannot {doing} this folder: permission denied")
+
+
 @contextmanager
 def locked(folder: Path, doing: str, files: Iterable[str]) -> Iterator[None]:
     """Keeps other fxbt processes out of `folder`, and removes stale drafts of `files` from it.
@@ -55,6 +65,19 @@ def locked(folder: Path, doing: str, files: Iterable[str]) -> Iterator[None]:
             for draft in folder.glob(f".{name}.*.tmp"):
                 draft.unlink()
         yield
+    finally:
+        os.close(handle)
+
+
+def is_locked(folder: Path) -> bool | None:
+    """Whether a process is working in `folder`, or None if its file system has no locks."""
+    import filelock
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        return not filelock.lock_descriptor(handle, blocking=False)
+    except OSError:
+        return None
     finally:
         os.close(handle)
 

@@ -58,5 +58,5 @@ def deferred_interrupts() -> Iterator[list[int]]:
         yield received
     finally:
         restore()
-    if received:
-        signal.raise_signal(received[0])
+        if received:
+            signal.raise_signal(received[0])

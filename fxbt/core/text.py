@@ -1,6 +1,7 @@
 """Turns bytes into text. chardet names the encoding; fxbt does no guessing of its own."""
 
 import codecs
+import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -32,6 +33,11 @@ def utf8_blocks(blocks: Iterable[bytes], name: object) -> Iterator[bytes]:
             raise NotTextError(f"{name}: not a text file")
         texts = codecs.iterdecode(chain([sample], rest), found["encoding"], "replace")
         yield from (text.encode() for text in texts)
+
+
+def path_text(path: Path | str) -> str:
+    """A file's name for messages and files. Bytes of it that are not UTF-8 are shown as escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def read_text(path: Path) -> str:

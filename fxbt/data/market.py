@@ -51,7 +51,7 @@ class BarSeries:
 
     @staticmethod
     def joined(chunks: Sequence["BarSeries"]) -> "BarSeries":
-        if len(chunks) == 1:
+        if len(chunks := [chunk for chunk in chunks if chunk] or chunks[:1]) == 1:
             return chunks[0]
         extra = {name: np.concatenate([c.extra[name] for c in chunks]) for name in chunks[0].extra}
         books = [chunk.books for chunk in chunks if chunk.books is not None]
@@ -62,6 +62,15 @@ class BarSeries:
 def bar_kind(rule: str, bar_ns: int) -> str:
     """A label for a kind of bar, which is the same whether a file gave it or fxbt built it."""
     return f"{bar_ns / 1e9:g} s" if BarSpec(rule).is_by_time else rule
+
+
+def instrument_layer(instrument: Instrument) -> Layer:
+    """The settings of an instrument that came with its bars.
+
+    `utc` is what a market has when nobody named its session, so it gives way to `data.timezone`.
+    """
+    layer = section_layer(instrument=instrument)
+    return layer | {"instrument.session": "auto"} if instrument.session == "utc" else layer
 
 
 @dataclass(frozen=True)
@@ -85,7 +94,7 @@ class MarketInfo:
         named = symbols.known_contract(layer.get("instrument.symbol", ""), "", layer)
         return resolve(
             contract_layer(self.known_contract, layer),
-            section_layer(instrument=self.instrument),
+            instrument_layer(self.instrument),
             scoped(layer, "contracts", self.known_contract),
             {} if self.known_contract else contract_layer(named, layer),
             layer,
@@ -113,6 +122,10 @@ class MarketInfo:
             own = bar_spec.bars or f"{self.bar_ns / 1e9:g} s"
             raise InputError(
                 f"{source}: has {own} bars, not {rule}; set data.bars where the data is read"
+            )
+        if layer.get("data.regular_hours") and not bar_spec.regular_hours:
+            raise InputError(
+                f"{source}: has bars of all hours; set data.regular_hours where the data is read"
             )
         warnings = []
         if layer.get("data.price") == "mid" and bar_spec.price != "mid":

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import UNSET, Meta, Struct, UnsetType, structs
 from numpy.typing import NDArray
 
 from fxbt.configs.layers import Layer
@@ -20,12 +20,21 @@ Locate = Callable[[int], str]
 PRICES = ("open", "high", "low", "close")
 
 
+class TradingYear(Struct, frozen=True):
+    """How many trading days, and how many bars, make a year."""
+
+    days: Annotated[float, Meta(ge=1, le=366)]
+    bars: Annotated[float, Meta(gt=0, le=1e18)]
+
+
 class BarSpec(Struct, frozen=True):
     """How fxbt made the bars. The defaults are for bars that a file gave as they are."""
 
     bars: str = ""  # as data.bars
     price: str = ""  # trade or mid
     latency_ms: float | None = None  # set where orders meet a book
+    regular_hours: bool | UnsetType = UNSET  # true if bars outside them were left out
+    year: TradingYear | UnsetType = UNSET  # set where it is not the session's
 
     @property
     def has_books(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fxbt.core.errors import InputError
 from fxbt.data.raw_bars import RawBars
 
 MONTH_CODES = "FGHJKMNQUVXZ"
+_LATE_TRADING_MONTHS = 6
 
 _OUTRIGHT = rf"([A-Z0-9]{{1,4}}?)([{MONTH_CODES}])(\d{{1,2}}|20\d\d)"
 _CONTINUOUS = r"([A-Z0-9]+)\.[cnv]\.\d+(#\d+)?"
@@ -49,8 +51,14 @@ def same_symbol(first: str, second: str) -> bool:
     return plain_symbol(first) == plain_symbol(second)
 
 
+@lru_cache(1 << 16)
+def instrument_key(symbol: str) -> str:
+    """A name that is the same for every symbol of one instrument, however it is written."""
+    return plain_symbol(instrument_of(symbol.upper()))
+
+
 def same_instrument(first: str, second: str) -> bool:
-    return same_symbol(instrument_of(first.upper()), instrument_of(second.upper()))
+    return instrument_key(first) == instrument_key(second)
 
 
 def different_expiries(first: str, second: str) -> bool:
@@ -94,11 +102,13 @@ def identified(
 def expiry_months(symbol: str, time_ns: Ints) -> Ints:
     """The expiry that a symbol means at each time, in months since 1970.
 
-    NQH3 is the next March of a year that ends in 3, so the name recurs each decade.
+    NQH3 is the next March of a year that ends in 3, so the name recurs each decade. Some
+    contracts trade after the month that they are named for, as SR3Z3 did until March 2024.
     """
     match = re.fullmatch(_OUTRIGHT, symbol)
     assert match
-    years = time_ns.astype("M8[ns]").astype("M8[Y]").astype(np.int64) + 1970
+    months = time_ns.astype("M8[ns]").astype("M8[M]").astype(np.int64)
+    years = (months - (_LATE_TRADING_MONTHS if len(match[3]) == 1 else 120)) // 12 + 1970
     years += (int(match[3]) - years) % 10 ** len(match[3])
     return (years - 1970) * 12 + MONTH_CODES.index(match[2])
 
@@ -108,6 +118,33 @@ def may_be(symbol: str, wanted: str) -> bool:
     is_unnamed = not wanted or symbol[:1] in ("", "#")
     is_named = same_symbol(wanted, symbol) or same_symbol(wanted, instrument_of(symbol))
     return not is_spread(symbol) and (is_unnamed or is_named)
+
+
+class SymbolIndex:
+    """Finds an instrument's symbols among many, without a pass over them all."""
+
+    def __init__(self, symbols: list[str]) -> None:
+        self.symbols = symbols
+        self._unnamed = [at for at, symbol in enumerate(symbols) if symbol[:1] in ("", "#")]
+        self._named: dict[str, list[int]] = {}
+        for at, symbol in enumerate(symbols):
+            if not is_spread(symbol):
+                for name in {plain_symbol(symbol), plain_symbol(instrument_of(symbol))}:
+                    self._named.setdefault(name, []).append(at)
+
+    def chosen(self, wanted: str, source: str, must_be_named: bool) -> list[int]:
+        """The positions of `chosen_symbols`."""
+        if wanted and (named := self._named.get(plain_symbol(wanted))):
+            return named
+        kept = set(chosen_symbols(self.symbols, wanted, source, must_be_named))
+        return [at for at, symbol in enumerate(self.symbols) if symbol in kept]
+
+    def candidates(self, wanted: str) -> list[str]:
+        """The symbols that `may_be` what is wanted, in their order."""
+        if not wanted:
+            return [symbol for symbol in self.symbols if not is_spread(symbol)]
+        found = {*self._named.get(plain_symbol(wanted), ()), *self._unnamed}
+        return [self.symbols[at] for at in sorted(found)]
 
 
 def select_instrument(

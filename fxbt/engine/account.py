@@ -1,14 +1,18 @@
 """The instruments of one account, and what they must agree on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fxbt.configs.layers import Layer, changed, value_of
 from fxbt.configs.settings import ACCOUNT_WIDE, SessionName, Settings
 from fxbt.core.errors import InputError
+from fxbt.data.calendars import calendar_of, for_contract
 from fxbt.data.market import MarketInfo
 from fxbt.data.order_flow import features_from
-from fxbt.data.sessions import HOURS, nominal_bars_per_year, session_length_ns
+from fxbt.data.raw_bars import TradingYear
+from fxbt.data.sessions import session_length_ns
+from fxbt.data.trading_year import calendar_year
+from fxbt.engine.currencies import plain_currency, quote_currency
 from fxbt.kernels.records import Records, stacked
 from fxbt.kernels.sim.params import limits, terms
 
@@ -24,7 +28,29 @@ class InstrumentContext:
     def symbol(self) -> str:
         return self.settings.instrument.symbol or self.info.contracts[0]
 
+    @property
+    def currency(self) -> str:
+        """The currency of its profit, from its settings or else its name. "" if neither says."""
+        return self.settings.instrument.currency or quote_currency(self.symbol)
+
+    @property
+    def session(self) -> SessionName:
+        """The session that its risk rules follow."""
+        session, contract = self.settings.instrument.session, self.info.known_contract
+        if not self.settings.risk.calendar:
+            return session
+        return for_contract(session, contract or self.symbol)
+
+    @property
+    def year(self) -> TradingYear:
+        """The year that its volatility and value at risk are scaled to."""
+        risk, stated = self.settings.risk, self.info.bar_spec.year
+        year = (risk.calendar and stated) or calendar_year(self.session, self.info.bar_ns)
+        return TradingYear(year.days, risk.bars_per_year or year.bars)
+
     def with_settings(self, values: Layer) -> "InstrumentContext":
+        if values.get("risk.calendar", self.settings.risk.calendar) != self.settings.risk.calendar:
+            raise InputError("risk.calendar cannot vary within one call; set it with --set")
         return InstrumentContext(self.info, changed(self.settings, values))
 
     def with_resolved_auto(self, columns: Sequence[str]) -> "InstrumentContext":
@@ -37,6 +63,8 @@ class InstrumentContext:
             values["features.order_flow"] = features_from(columns)
         if bar_spec.bars:
             values["data.bars"] = bar_spec.bars
+        if bar_spec.regular_hours:
+            values["data.regular_hours"] = True
         if bar_spec.latency_ms:
             values["data.latency_ms"] = bar_spec.latency_ms
         if bar_spec.price == "mid" and "flow_bought" in columns:
@@ -49,20 +77,29 @@ class InstrumentContext:
 
 
 def account_session(contexts: Sequence[InstrumentContext]) -> SessionName:
-    """The session that defines the account's day: its instruments' if they share one, else UTC."""
-    kinds = {context.settings.instrument.session for context in contexts}
-    return kinds.pop() if len(kinds) == 1 else "utc"
+    """The session that defines the account's day.
+
+    If its instruments' days begin together it is the one with the most of them, and else UTC.
+    """
+    calendars = {context.session: calendar_of(context.session) for context in contexts}
+    if len({(calendar.zone, calendar.start_s) for calendar in calendars.values()}) > 1:
+        return "utc"
+    return max(sorted(calendars), key=lambda session: calendars[session].days_per_year)
 
 
 def check_account(contexts: Sequence[InstrumentContext]) -> None:
     """Raises unless the instruments agree on their currency and on account-wide settings."""
-    priced = [context for context in contexts if context.settings.instrument.currency]
-    must_agree = [("instrument.currency", priced)] + [(key, list(contexts)) for key in ACCOUNT_WIDE]
-    for key, members in must_agree:
-        values = {context.symbol: value_of(context.settings, key) for context in members}
-        if len(set(values.values())) > 1:
-            listed = ", ".join(f"{symbol} has {value}" for symbol, value in values.items())
-            raise InputError(f"one account has one {key}, but {listed}")
+    currencies = {each.symbol: plain_currency(each.currency) for each in contexts if each.currency}
+    advice = "; profits are not converted, so run each currency on its own"
+    _require_one("instrument.currency", currencies, advice)
+    for key in ACCOUNT_WIDE:
+        _require_one(key, {each.symbol: value_of(each.settings, key) for each in contexts})
+
+
+def _require_one(key: str, values: Mapping[str, object], advice: str = "") -> None:
+    if len(set(values.values())) > 1:
+        listed = ", ".join(f"{symbol} has {value}" for symbol, value in values.items())
+        raise InputError(f"one account has one {key}, but {listed}{advice}")
 
 
 def account_records(contexts: Sequence[InstrumentContext]) -> tuple[Records, Records]:
@@ -71,9 +108,8 @@ def account_records(contexts: Sequence[InstrumentContext]) -> tuple[Records, Rec
     all_limits = []
     for context, money_per_halftick in zip(contexts, all_terms["money_per_halftick"], strict=True):
         settings, bar_ns = context.settings, context.info.bar_ns
-        session = settings.instrument.session
         lead_ns = settings.risk.flatten_minutes * 60 * 10**9
-        if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(session):
+        if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(context.session):
             raise InputError(f"risk.flatten_minutes leaves no bar of {context.symbol} to trade in")
         risk = settings.risk
         if (risk.target_volatility or risk.max_var) and not (
@@ -83,10 +119,8 @@ def account_records(contexts: Sequence[InstrumentContext]) -> tuple[Records, Rec
                 f"{context.info.bar_spec.bars} bars have no fixed length, so "
                 "risk.target_volatility and risk.max_var need risk.bars_per_year"
             )
-        per_year = risk.bars_per_year or nominal_bars_per_year(session, bar_ns)
-        all_limits.append(
-            limits(settings, money_per_halftick, per_year, HOURS[session].days_per_year)
-        )
+        year = context.year
+        all_limits.append(limits(settings, money_per_halftick, year.bars, year.days))
     joined = stacked(all_limits)
     joined["any_rule"] = joined["any_rule"].any()
     return all_terms, joined

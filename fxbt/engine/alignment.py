@@ -1,36 +1,46 @@
 """Puts the bars of several instruments into one order of close times."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from fxbt.core.arrays import Ints
+from fxbt.core.clock import LATEST_NS
 from fxbt.data.market import BarSeries
-from fxbt.data.sessions import session_length_ns, sessions
+from fxbt.data.sessions import session_closes, sessions
 from fxbt.engine.account import InstrumentContext, account_session
 from fxbt.kernels.records import BAR, BOOK, ROW, Records, joined_books, stacked
 from fxbt.kernels.sim.backtest import BarBatch
 
+# Whether a rule looks at sessions. "days" needs no closes, and so no exchange's calendar.
+SessionUse = bool | Literal["days"]
+
 
 def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[list[BarSeries]]:
     """Cut each stream so that every list of chunks holds all bars that close up to some time."""
-    iterators = [iter(stream) for stream in streams]
-    waiting = [BarSeries(np.zeros(0, BAR), {})] * len(iterators)
+    iterators = [filter(len, stream) for stream in streams]
+    empty = BarSeries(np.zeros(0, BAR), {})
+    waiting = [empty] * len(iterators)
+    # Each stream is read one chunk ahead, so that one which is ending does not cut the others.
+    following = [next(iterator, None) for iterator in iterators]
     while True:
-        waiting = [
-            chunk if len(chunk) else next(iterator, chunk)
-            for chunk, iterator in zip(waiting, iterators, strict=True)
-        ]
+        for leg, iterator in enumerate(iterators):
+            if not len(waiting[leg]) and (chunk := following[leg]):
+                waiting[leg], following[leg] = chunk, next(iterator, None)
         if not any(map(len, waiting)):
             return
-        horizon_ns = min(chunk.bars["close_ns"][-1] for chunk in waiting if len(chunk))
+        going_on = (chunk for chunk, more in zip(waiting, following, strict=True) if more)
+        horizon_ns = min((chunk.bars["close_ns"][-1] for chunk in going_on), default=LATEST_NS)
         cuts = [np.searchsorted(chunk.bars["close_ns"], horizon_ns, "right") for chunk in waiting]
         yield [chunk[:cut] for chunk, cut in zip(waiting, cuts, strict=True)]
         waiting = [chunk[cut:] for chunk, cut in zip(waiting, cuts, strict=True)]
 
 
 def batch_of(
-    contexts: Sequence[InstrumentContext], chunks: Sequence[BarSeries], by_session: bool = True
+    contexts: Sequence[InstrumentContext],
+    chunks: Sequence[BarSeries],
+    by_session: SessionUse = True,
 ) -> BarBatch:
     """Lays out one chunk for each instrument as the simulator's input, in order of close time.
 
@@ -50,23 +60,33 @@ def batch_of(
     if any(chunk.books is not None for chunk in chunks):
         books, indices = joined_books([chunk.books for chunk in chunks], counts)
         rows["book"] = indices[order]
-    if by_session:
+    if by_session is True:
         slack_ns = []
         for context, part in zip(contexts, parts, strict=True):
-            session = context.settings.instrument.session
-            ends_ns = sessions(session, part["open_ns"])[1] + session_length_ns(session)
+            early_closes = context.settings.risk.calendar
+            ends_ns = session_closes(context.session, part["open_ns"], early_closes)
             slack_ns.append(ends_ns - part["close_ns"] - context.info.bar_ns)
         rows["slack_ns"] = np.concatenate(slack_ns)[order]
+    if by_session:
         # A bar that closes on the boundary belongs to the session that it ends.
         rows["session"] = sessions(account_session(contexts), bars["close_ns"][order] - 1)[0]
     return BarBatch(bars, books, counts, rows, order, closing)
 
 
-def has_session_rules(limits: Records) -> bool:
-    return bool(limits["max_daily_loss"].any() or limits["flatten_ns"].any())
+def has_session_rules(limits: Records) -> SessionUse:
+    if limits["flatten_ns"].any():
+        return True
+    return "days" if limits["max_daily_loss"].any() else False
 
 
 def close_times(batch: BarBatch) -> tuple[Ints, Ints]:
     """For each distinct close: the latest open of any bar so far, and that close."""
     open_ns, close_ns = (batch.bars[name][batch.order] for name in ("open_ns", "close_ns"))
     return np.maximum.accumulate(open_ns)[batch.closing], close_ns[batch.closing]
+
+
+def rows_by_leg(batch: BarBatch) -> Sequence[Ints | slice]:
+    """For each instrument, which of the batch's rows are its own."""
+    if len(batch.bar_counts) == 1:
+        return [slice(None)]
+    return np.split(np.argsort(batch.rows["leg"], kind="stable"), np.cumsum(batch.bar_counts)[:-1])

@@ -10,10 +10,11 @@ import numpy as np
 from fxbt.configs.layers import section_layer
 from fxbt.configs.settings import RiskSettings
 from fxbt.core.arrays import Floats, Ints
-from fxbt.data.market import BarSeries
+from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext, account_records
-from fxbt.engine.alignment import batch_of, close_times, has_session_rules, in_step
+from fxbt.engine.alignment import batch_of, close_times, has_session_rules, in_step, rows_by_leg
 from fxbt.engine.column_buffer import ColumnBuffer
+from fxbt.engine.warm_up import history_batch, idle_terms, ready_to_trade
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import ACTION, Records, stacked
 from fxbt.kernels.sim.backtest import Backtester, BarBatch
@@ -26,6 +27,10 @@ class Strategy(Protocol):
     def decide(self, chunk: BarSeries) -> Decisions:
         """Called once for each chunk, in order. A bar's decision may use no later bar."""
 
+    def observe(self, chunk: BarSeries) -> Decisions:
+        """`decide` for a chunk of history. A strategy whose state needs less work may say flat."""
+        return self.decide(chunk)
+
 
 @dataclass(frozen=True)
 class LegHistory:
@@ -37,6 +42,7 @@ class LegHistory:
     net_pnl: Floats
     chosen: Records  # meaningful for an agent only
     rolls: int
+    sub_lot_bars: int = 0  # on which the strategy asked for something, but less than one lot
 
 
 @dataclass(frozen=True)
@@ -94,15 +100,18 @@ def run_backtest(
     device: Device,
     expected_bars: int = 0,
     imposed: Records | None = None,
+    earlier: Sequence[BarSeries] = (),
 ) -> History:
     """Runs one strategy for each instrument over its stream of bars, on one account.
 
     `device` keeps the account. `expected_bars` is a guess that only saves time and memory.
     `imposed` repeats what blocked paper trading, such as the kill switch: it has a cause for each
-    bar, in the order that they close.
+    bar, in the order that they close. `earlier` has each instrument's bars to warm up on.
     """
     terms, limits = account_records(contexts)
-    account = Backtester(device, terms, limits, takes_imposed=imposed is not None)
+    warmed = _warmed_legs(contexts, earlier, strategies) if any(earlier) else None
+    account = Backtester(device, terms, limits, imposed is not None, warmed)
+    sub_lot_bars = np.zeros(len(contexts), np.int64)
     baseline = BuyAndHoldBaseline(contexts, expected_bars)
     closes = ColumnBuffer(expected_bars)
     by_leg = [ColumnBuffer(expected_bars) for _ in contexts]
@@ -114,7 +123,7 @@ def run_backtest(
             batch = batch_of(contexts, chunks, by_session)
             if imposed is not None:
                 batch.rows["imposed"], imposed = np.split(imposed, [len(batch.rows)])
-            earlier, added = added, helper.submit(baseline.add, batch, chunks)
+            adding, added = added, helper.submit(baseline.add, batch, chunks)
             decisions = [
                 strategy.decide(chunk) if len(chunk) else None
                 for strategy, chunk in zip(strategies, chunks, strict=True)
@@ -122,11 +131,11 @@ def run_backtest(
             steps = account.advance(batch, decisions)
             closes.extend({"equity": steps.marks.pop("equity")[batch.closing]})
             events.append([steps.fills, steps.fill_legs, steps.interventions])
-            for leg, columns in enumerate(by_leg):
-                own = batch.rows["leg"] == leg if len(by_leg) > 1 else slice(None)
-                marks = steps.marks | {"chosen": steps.chosen.view(np.uint32)}
+            marks = steps.marks | {"chosen": steps.chosen.view(np.uint32)}
+            for columns, own in zip(by_leg, rows_by_leg(batch), strict=True):
                 columns.extend({name: values[own] for name, values in marks.items()})
-            earlier.result()
+            sub_lot_bars += list(map(_sub_lot_bars, decisions, terms["max_lots"]))
+            adding.result()
         added.result()
     for context, seen in zip(contexts, baseline.has_volume, strict=True):
         context.require_volume(seen)
@@ -138,8 +147,11 @@ def run_backtest(
             own["net_pnl"],
             own["chosen"].view(ACTION),
             rolls,
+            int(too_small),
         )
-        for times, own, rolls in zip(baseline.legs, by_leg, baseline.rolls, strict=True)
+        for times, own, rolls, too_small in zip(
+            baseline.legs, by_leg, baseline.rolls, sub_lot_bars, strict=True
+        )
     ]
     fills, fill_legs, interventions = (stacked(parts) for parts in zip(*events, strict=True))
     return History(
@@ -155,7 +167,36 @@ def run_backtest(
     )
 
 
+def _warmed_legs(
+    contexts: Sequence[InstrumentContext],
+    earlier: Sequence[BarSeries],
+    strategies: Sequence[Strategy],
+) -> Records:
+    """Shows the strategies their history, and returns the legs' state after it."""
+    terms, limits = account_records(contexts)
+    account = Backtester(Cpu(), idle_terms(terms, limits), limits)
+    # Kelly sizing learns from what the strategy would have earned.
+    readers = [
+        strategy.decide if context.settings.risk.kelly_fraction else strategy.observe
+        for strategy, context in zip(strategies, contexts, strict=True)
+    ]
+    for chunks in in_step([bars.split(CHUNK_BARS) or [bars] for bars in earlier]):
+        decisions = [
+            read(chunk) if len(chunk) else None for read, chunk in zip(readers, chunks, strict=True)
+        ]
+        account.advance(history_batch(contexts, chunks), decisions)
+    return ready_to_trade(account.legs())
+
+
+def _sub_lot_bars(decided: Decisions | None, max_lots: int) -> int:
+    if not isinstance(decided, np.ndarray):
+        return 0
+    # The margin is that of `whole_lots`.
+    return int(np.count_nonzero((decided != 0) & (np.abs(decided) * max_lots < 1 - 2**-50)))
+
+
 def _unrestricted(context: InstrumentContext) -> InstrumentContext:
     """The same instrument with no risk rules and no margin, for the baseline."""
+    no_rules = RiskSettings(calendar=context.settings.risk.calendar)
     no_margin = {"account.margin_per_unit": 0, "account.margin_rate": 0}
-    return context.with_settings(section_layer(risk=RiskSettings()) | no_margin)
+    return context.with_settings(section_layer(risk=no_rules) | no_margin)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fxbt.core.arrays import Floats, Ints
-from fxbt.data.sessions import DAY_NS, HOURS, session_ends
+from fxbt.data.calendars import EVERY_DAY, YEAR_DAYS, calendar_of
+from fxbt.data.sessions import DAY_NS, session_ends, trading_dates, weekday_of
 from fxbt.engine.account import InstrumentContext, account_session
 from fxbt.kernels.records import Records, record
 
@@ -15,6 +16,8 @@ from fxbt.kernels.records import Records, record
 ROUNDING = 1e-15
 TAIL_SHARE = 0.05
 BLOCK_CLOSES = 4096
+# With more of its days at weekends than this, data does not have its calendar's year.
+STRAY_DAYS_SHARE = 0.01
 
 
 def drawdowns(equity: Floats) -> Floats:
@@ -40,16 +43,26 @@ def period_ends(open_ns: Ints, contexts: Sequence[InstrumentContext]) -> tuple[I
     if (per_year := contexts[0].settings.report.periods_per_year) is not None:
         return np.arange(1, len(open_ns)), per_year
     bar_ns = min(context.info.bar_ns for context in contexts)
-    is_cme = account_session(contexts) == "cme" and bar_ns <= DAY_NS
-    days, lasts = session_ends("cme" if is_cme else "utc", open_ns)
-    if is_cme and bar_ns == DAY_NS:
-        # Daily bars cut at midnight UTC make Sunday evening a sixth day. It belongs to Monday.
-        days = days + ((days + 3) % 7 == 6)
-    ends = lasts[np.r_[np.flatnonzero(np.diff(days)), len(days) - 1]]
-    spanned_days = days[-1] - days[0] + max(1, bar_ns // DAY_NS)
-    observed = len(ends) * HOURS["utc"].days_per_year / spanned_days
+    session = account_session(contexts)
+    calendar = calendar_of(session)
+    has_weekend = calendar.weekdays != EVERY_DAY and bar_ns <= DAY_NS
+    if bar_ns < DAY_NS:
+        days, ends = session_ends(session, open_ns)
+    else:
+        if bar_ns == DAY_NS and (has_weekend or len(contexts) > 1):
+            days = np.maximum.accumulate(trading_dates(session, open_ns, bar_ns))
+        else:
+            # Counted from the first bar, so that the stamps' offset from UTC does not matter.
+            days = (open_ns - open_ns[0] + DAY_NS // 2) // DAY_NS
+        ends = np.r_[np.flatnonzero(np.diff(days)), len(days) - 1]
+        days = days[ends]
+    is_usual = np.isin(weekday_of(days), calendar.weekdays).mean() > 1 - STRAY_DAYS_SHARE
+    if has_weekend and is_usual and not calendar.never_closes(days[0]):
+        per_year = calendar.days_per_year
+    else:
+        per_year = len(ends) * YEAR_DAYS / (days[-1] - days[0] + max(1, bar_ns // DAY_NS))
     # The first bar cannot trade, so a period made of it alone has no return to count.
-    return ends[ends > 0], float(HOURS["cme"].days_per_year if is_cme else observed)
+    return ends[ends > 0], float(per_year)
 
 
 def period_returns(equity: Floats, ends: Ints) -> Floats:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History
 from fxbt.kernels.records import CAUSES, LIQUIDITIES, MATCHES, REASONS, Records
 
+_EXITS = ("stop", "target")
 _UTC_NS = pa.timestamp("ns", "UTC")
 
 
@@ -37,6 +39,26 @@ class Results:
                 lots, pnl = np.r_[0, lots][seen], np.r_[0, pnl][seen]
             self.positions.append(scaled(lots, lot))
             self.pnls.append(pnl)
+
+    @cached_property
+    def interventions(self) -> Records:
+        """The scan's interventions, with one for each exit by a stop or a target.
+
+        The scan notes such an exit only if it also keeps the strategy from entering again.
+        """
+        noted, fills, legs = self.history.interventions, self.history.fills, self.history.fill_legs
+        parts = [noted[~np.isin(noted["cause"], list(map(CAUSES.index, _EXITS)))]]
+        for name in _EXITS:
+            is_exit = (fills["ends_trip"] != 0) & (fills["reason"] == REASONS.index(name))
+            by_leg = split_by_leg(fills[is_exit], legs[is_exit], len(self.contexts))
+            for index, (leg, own) in enumerate(zip(self.history.legs, by_leg, strict=True)):
+                exits = np.zeros(len(own), noted.dtype)
+                exits["time_ns"] = leg.close_ns[np.searchsorted(leg.open_ns, own["open_ns"])]
+                exits["leg"], exits["cause"] = index, CAUSES.index(name)
+                exits["asked_lots"] = -own["lots"]
+                parts.append(exits)
+        joined = np.concatenate(parts)
+        return joined[np.argsort(joined["time_ns"], kind="stable")]
 
     @property
     def _symbols(self) -> pa.Array:
@@ -83,8 +105,8 @@ class Results:
         """Round trips that have ended, in the order that they did."""
         fills, legs = self.history.fills, self.history.fill_legs
         entries, peak_lots = np.zeros((2, len(fills)), np.int64)
-        for leg in range(len(self.contexts)):
-            own = np.flatnonzero((legs == leg) & (fills["reason"] != REASONS.index("roll")))
+        traded = np.flatnonzero(fills["reason"] != REASONS.index("roll"))
+        for own in split_by_leg(traded, legs[traded], len(self.contexts)):
             after = fills["lots"][own].cumsum()
             starts = np.flatnonzero(
                 (after != 0) & (np.sign(after) != np.sign(np.r_[0, after[:-1]]))
@@ -105,7 +127,7 @@ class Results:
         ).sort_by("exit_time")
 
     def interventions_table(self) -> pa.Table:
-        interventions = self.history.interventions
+        interventions = self.interventions
         return pa.table(
             {
                 "timestamp": pa.array(interventions["time_ns"], _UTC_NS),
@@ -134,6 +156,17 @@ class Results:
         return digest.hexdigest()
 
 
+def split_by_leg(values: Records, legs: Records, leg_count: int) -> list[Records]:
+    """Each leg's values, in their order."""
+    if leg_count == 1:
+        return [values]
+    ends = np.bincount(legs, minlength=leg_count).cumsum()
+    return np.split(values[np.argsort(legs, kind="stable")], ends[:-1])
+
+
 def _in_units(counts: Ints, legs: Records, units: Sequence[Fraction]) -> Floats:
     """Scales each count by the unit of its own leg."""
-    return np.select([legs == leg for leg in range(len(units))], [scaled(counts, u) for u in units])
+    found = np.empty(len(counts))
+    for own, unit in zip(split_by_leg(np.arange(len(legs)), legs, len(units)), units, strict=True):
+        found[own] = scaled(counts[own], unit)
+    return found

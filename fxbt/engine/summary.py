@@ -11,7 +11,9 @@ from fxbt.core.clock import iso
 from fxbt.data.sessions import sessions
 from fxbt.engine import metrics
 from fxbt.engine.backtest import LegHistory
-from fxbt.engine.results import Results
+from fxbt.engine.calendar_checks import calendar_warnings
+from fxbt.engine.idleness import idle_reason
+from fxbt.engine.results import Results, split_by_leg
 from fxbt.engine.summary_types import InstrumentSummary, LedgerSummary, Outcome
 from fxbt.kernels.records import CAUSES, Records
 from fxbt.kernels.sim.actions import ActionSpace
@@ -28,8 +30,16 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerS
     # Hashing takes as long as all the rest, so it runs beside it.
     with ThreadPoolExecutor(1) as helper:
         digest, figures = helper.submit(results.ledger_sha256), _figures(results, spaces)
-        warnings = _warnings(results, figures)
-        return replace(figures, ledger_sha256=digest.result(), warnings=warnings)
+        by_leg = split_by_leg(results.interventions, results.interventions["leg"], len(spaces))
+        idle = list(filter(None, map(idle_reason, results.contexts, results.history.legs, by_leg)))
+        if len(idle) > 1:
+            idle = [f"{idle[0]} (and {len(idle) - 1:,} more of the instruments were kept flat)"]
+        return replace(
+            figures,
+            ledger_sha256=digest.result(),
+            warnings=_warnings(results, figures) + idle,
+            idle_because=idle[0] if idle else None,
+        )
 
 
 def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSummary:
@@ -44,7 +54,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
         returns,
         fills["trip_pnl"][fills["ends_trip"] != 0],
         fills=len(fills),
-        interventions=len(history.interventions),
+        interventions=len(results.interventions),
         closes_in_market=int(
             np.count_nonzero(np.any([held != 0 for held in results.positions], axis=0))
         ),
@@ -61,20 +71,23 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
     var, shortfall = map(metrics.plain, metrics.tail_losses(returns))
 
     money, instruments = metrics.leg_money(history.final_legs, history.terms), {}
+    fill_counts = np.bincount(history.fill_legs, minlength=len(contexts)).tolist()
     for index, (context, leg) in enumerate(zip(contexts, history.legs, strict=True)):
         sections = ("instrument", "account", "costs", "risk")
         instruments[context.symbol] = InstrumentSummary(
             bars=len(leg.close_ns),
             rolls=leg.rolls,
-            fills=int(np.count_nonzero(history.fill_legs == index)),
+            fills=fill_counts[index],
             **{name: metrics.plain(values[index]) for name, values in money.items()},
             final_position=float(results.positions[index][-1]),
             action_shares=_action_shares(leg, spaces[index]),
             bar_spec=context.info.bar_spec,
             settings={name: getattr(context.settings, name) for name in sections},
         )
+    is_ruined = bool(run_stats["ruined"][0])
     return LedgerSummary(
-        outcome=outcome(len(fills), figures["net_pnl"]),
+        outcome="loss" if is_ruined else outcome(len(fills), figures["net_pnl"]),
+        ruined_at=iso(history.close_ns[np.argmax(equity <= 0)]) if is_ruined else None,
         start=iso(min(leg.open_ns[0] for leg in history.legs)),
         end=iso(history.close_ns[-1]),
         bars=len(equity),
@@ -86,7 +99,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
         periods_per_year=per_year,
         buy_and_hold_pnl=float(history.buy_and_hold_equity[-1] - cash),
         intervention_causes=dict(
-            Counter(CAUSES[c] for c in history.interventions["cause"].tolist())
+            Counter(CAUSES[c] for c in results.interventions["cause"].tolist())
         ),
         instruments=instruments,
         ledger_sha256="",
@@ -96,10 +109,9 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
 
 def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
     history, warnings = results.history, []
-    if history.equity.min() <= 0:
-        ruined_ns = history.close_ns[np.argmax(history.equity <= 0)]
+    if figures.ruined_at:
         warnings.append(
-            f"equity was at or below zero by {iso(ruined_ns)}: "
+            f"equity was at or below zero by {figures.ruined_at}: "
             "a broker would have closed this account, and its ratios are undefined"
         )
     if figures.net_pnl < 0 < (figures.sharpe or 0):
@@ -122,12 +134,13 @@ def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
             "is guessed to fill one tick worse; behind a deeper book it is cancelled"
         )
     for context, leg in zip(results.contexts, history.legs, strict=True):
+        warnings += calendar_warnings(context, leg.open_ns)
         if context.settings.risk.flatten_minutes:
-            days, _ = sessions(context.settings.instrument.session, leg.open_ns)
+            days, _ = sessions(context.session, leg.open_ns)
             if carried := np.count_nonzero(leg.position_lots[:-1][np.diff(days) != 0]):
                 warnings.append(
                     f"{context.symbol} was held through {carried:,} session ends despite "
-                    "risk.flatten_minutes: the market closed early, or had no bar or volume then"
+                    "risk.flatten_minutes: it had no bar or volume before the close"
                 )
     return warnings
 

@@ -71,6 +71,8 @@ class LedgerSummary(Struct, frozen=True, kw_only=True):
     instruments: dict[str, InstrumentSummary]
     ledger_sha256: str
     warnings: list[str]
+    ruined_at: str | None = None  # the first close at which equity was zero or less
+    idle_because: str | None = None  # why it held nothing that it asked for, up to its end
 
 
 class RuntimeCheck(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fxbt.configs.settings import exact
+from fxbt.core.arrays import Buffer
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
 from fxbt.core.progress import report
@@ -21,6 +22,7 @@ from fxbt.engine.alignment import batch_of, close_times, has_session_rules
 from fxbt.engine.deflated_sharpe import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.grid import Grid
 from fxbt.engine.summary_types import SweepFigures
+from fxbt.engine.warm_up import history_batch, idle_terms, ready_to_trade
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.sim.decisions import Decisions, Rules, pack, set_rules
@@ -32,6 +34,7 @@ class Variants:
     """Strategies that share their decisions, and differ only in some legs' built-in rules."""
 
     decisions: list[Decisions]
+    history_decisions: list[Decisions | None]
     rules: dict[int, Rules]  # by leg
     count: int
 
@@ -54,10 +57,12 @@ def run_sweep(
     strategy_keys: Sequence[str],
     groups: Iterable[Variants],
     device: Device,
+    earlier: Sequence[BarSeries] = (),
 ) -> tuple[pa.Table, SweepFigures]:
     """Runs every combination in `grid`. Returns a table with a row for each, and a summary.
 
-    `groups` covers the combinations of `strategy_keys`, in order.
+    `groups` covers the combinations of `strategy_keys`, in order. `earlier` has each instrument's
+    bars to warm up on.
     """
     has_volume, records = [bool(chunk.bars["volume"].any()) for chunk in series], []
     for values in combinations(grid, setting_keys(grid)):
@@ -72,7 +77,10 @@ def run_sweep(
     ends, per_year = metrics.period_ends(open_ns, contexts)
     batch.rows["ends_period"][np.arange(len(batch.rows))[batch.closing][ends]] = 1
     sweeper, finished = Sweeper(device, batch, terms, limits), []
-    done_steps, total_steps = 0, math.prod(map(len, grid.values())) * len(batch.rows)
+    history = history_batch(contexts, earlier) if any(earlier) else None
+    warmer = history and Sweeper(device, history, idle_terms(terms, limits), limits)
+    rows = len(batch.rows) + sum(map(len, earlier))
+    done_steps, total_steps = 0, math.prod(map(len, grid.values())) * rows
 
     def count_steps(steps: int) -> None:
         nonlocal done_steps
@@ -80,13 +88,12 @@ def run_sweep(
         report("sweep", done_steps, total_steps, "steps")
 
     for group in groups:
-        base, arrays = pack(device, group.decisions, batch.bar_counts)
-        sources = (
-            np.tile(as_bytes(base), (group.count, 1)).view(base.dtype).reshape(group.count, -1)
-        )
-        for leg, rules in group.rules.items():
-            set_rules(sources[:, leg], rules)
-        finished.append(sweeper.run(sources, arrays, count_steps))
+        legs = None
+        if history and warmer:
+            inputs = _packed(device, group, group.history_decisions, history.bar_counts)
+            legs = ready_to_trade(warmer.run(*inputs, count_steps)[1])
+        inputs = _packed(device, group, group.decisions, batch.bar_counts)
+        finished.append(sweeper.run(*inputs, count_steps, legs))
 
     # From the order they ran in to the order the grid was given in.
     ran = [*strategy_keys, *setting_keys(grid)]
@@ -117,6 +124,17 @@ def run_sweep(
         deflated_sharpe=deflated,
         warnings=[f"{ruined:,} runs lost all their cash, so have no ratios"] if ruined else [],
     )
+
+
+def _packed(
+    device: Device, group: Variants, decisions: Sequence[Decisions | None], bar_counts: list[int]
+) -> tuple[Records, list[Buffer]]:
+    """The decision sources [variants, legs] of a group, and the arrays that they point into."""
+    base, arrays = pack(device, decisions, bar_counts)
+    sources = np.tile(as_bytes(base), (group.count, 1)).view(base.dtype).reshape(group.count, -1)
+    for leg, rules in group.rules.items():
+        set_rules(sources[:, leg], rules)
+    return sources, arrays
 
 
 def _table(grid: Grid, columns: Mapping[str, Records]) -> pa.Table:

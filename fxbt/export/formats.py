@@ -33,6 +33,7 @@ class ExportSummary(Struct, frozen=True, kw_only=True):
     built_with: str | UnsetType = UNSET
     gpu: str | UnsetType | None = UNSET
     unverified_because: str | UnsetType = UNSET
+    warnings: list[str] | UnsetType = UNSET
 
 
 # A file's content, and the fields of its summary that depend on the format.

@@ -12,6 +12,15 @@ from fxbt.core.errors import InputError, ResourceError
 from fxbt.feed.keys import own_keys, public_keys
 
 ENDPOINT_FORM = "an endpoint looks like tcp://127.0.0.1:5555 or ipc://PATH"
+# TCP notices a connection that died without a word, within a minute. ZeroMQ's own pings must stay
+# off on both sides: one that meets a full queue on a broken connection aborts the process (libzmq
+# issue 4364).
+KEEPALIVE = {
+    "tcp_keepalive": 1,
+    "tcp_keepalive_idle": 20,
+    "tcp_keepalive_intvl": 10,
+    "tcp_keepalive_cnt": 4,
+}
 _DOMAIN = "fxbt"
 
 Socket = zmq.Socket[bytes]
@@ -22,7 +31,12 @@ log = logging.getLogger(__name__)
 def new_socket(
     kind: int, endpoint: str, max_frame_bytes: int, context: zmq.Context[Socket] | None = None
 ) -> Socket:
-    socket: Socket = (context or zmq.Context.instance()).socket(kind)
+    try:
+        socket: Socket = (context or zmq.Context.instance()).socket(kind)
+    except zmq.ZMQError as error:
+        raise ResourceError(
+            f"{endpoint}: no socket ({error}); raise the limit, as in ulimit -n"
+        ) from None
     # Otherwise a peer that has gone away makes the process hang on exit.
     socket.setsockopt(zmq.LINGER, 0)
     socket.setsockopt(zmq.MAXMSGSIZE, max_frame_bytes)

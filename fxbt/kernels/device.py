@@ -126,16 +126,42 @@ def driver_gpu_count() -> int:
     return 0 if failed else count.value
 
 
+def driver_cuda_major() -> int:
+    """The latest major version of CUDA that the driver runs. There must be a GPU."""
+    number = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
+    return number.value // 1000
+
+
 def cuda_obstacle() -> str | None:
     """Why CUDA cannot be used here and what to do about it, or None if it can."""
     if not driver_gpu_count():
-        return "no NVIDIA GPU was found (nvidia-smi should list one; it needs driver 580 or later)"
+        return "no NVIDIA GPU was found (nvidia-smi should list one; it needs driver 525 or later)"
+    if (driver_major := driver_cuda_major()) < 12:
+        return f"the driver runs only CUDA {driver_major}; update it to 525 or later"
     import torch
 
+    from fxbt.kernels import nvrtc
+
+    suitable = f"CUDA {min(driver_major, max(nvrtc.WHEELS))} from pytorch.org"
     if torch.version.cuda is None:
-        return f"torch {torch.__version__} is a CPU build; install one for CUDA 13 from pytorch.org"
+        return f"torch {torch.__version__} is a CPU build; install one for {suitable}"
+    if int(torch.version.cuda.partition(".")[0]) > driver_major:
+        return (
+            f"torch's CUDA {torch.version.cuda} cannot use this driver, which is for CUDA "
+            f"{driver_major}; update the driver, or install torch for {suitable}"
+        )
     if not torch.cuda.is_available():
         return f"torch's CUDA {torch.version.cuda} cannot use this driver; update the driver"
+    try:
+        if (major := nvrtc.version()[0]) > driver_major:
+            return (
+                f"NVRTC {major} makes code that this driver, for CUDA {driver_major}, cannot run; "
+                f"{nvrtc.install_advice()}"
+            )
+        nvrtc.require_architecture("sm_{}{}".format(*torch.cuda.get_device_capability()))
+    except ResourceError as error:
+        return str(error)
     return None
 
 

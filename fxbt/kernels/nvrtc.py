@@ -1,8 +1,11 @@
 """Compiles the CUDA sources to cubins, and caches them on disk. Needs neither nvcc nor a GPU."""
 
+import ctypes
 import hashlib
 import logging
 import os
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +17,76 @@ from fxbt.kernels.signatures import SOURCES, Constants
 FLAGS = ("--std=c++17", "-default-device")
 # Fusing a * b + c makes results differ from the CPU's. Only these sources promise no equality.
 MAY_FUSE = ("layers.cu", "loss.cu", "optimiser.cu")
+# The wheel that holds NVRTC, by CUDA's major version. A CUDA build of torch brings its own.
+WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
 
 log = logging.getLogger(__name__)
 
 
 def version() -> tuple[int, int]:
+    major, minor = _checked(_library().nvrtcVersion())
+    return major, minor
+
+
+def require_architecture(architecture: str) -> None:
+    """Raises ResourceError unless this NVRTC can compile for a GPU such as sm_90."""
+    (supported,) = _checked(_library().nvrtcGetSupportedArchs())
+    if (number := int(architecture.removeprefix("sm_"))) in supported:
+        return
+    major, minor = version()
+    if number > min(supported):
+        remedy = "install torch for a later CUDA from pytorch.org"
+    elif major > 12:
+        remedy = "install torch for CUDA 12.6 from pytorch.org"
+    else:
+        remedy = "use --device cpu"
+    raise ResourceError(
+        f"NVRTC {major}.{minor} cannot compile for this GPU ({architecture}); {remedy}"
+    )
+
+
+def install_advice() -> str:
+    """How to get the NVRTC and the bindings that suit the installed torch."""
+    import torch
+
+    if torch.version.cuda is None:
+        return f"only a GPU needs it, and it comes with torch for CUDA, not {torch.__version__}"
+    major = int(torch.version.cuda.partition(".")[0])
+    if major not in WHEELS:
+        return "install torch for CUDA 12 or 13 from pytorch.org"
+    return (
+        f"for torch's CUDA {torch.version.cuda}, pip install 'cuda-bindings=={major}.*' "
+        f"'{WHEELS[major]}=={torch.version.cuda}.*'"
+    )
+
+
+@cache
+def _library() -> Any:
+    """The bindings of NVRTC, with the library loaded."""
     try:
         from cuda.bindings import nvrtc
 
-        major, minor = _checked(nvrtc.nvrtcVersion())
-    except (ImportError, RuntimeError) as error:
-        raise ResourceError(
-            f"NVRTC did not load ({str(error).splitlines()[0]}); "
-            "pip install 'cuda-bindings>=13,<14' 'nvidia-cuda-nvrtc>=13,<14'"
-        ) from None
-    return major, minor
+        _load_wheel(int(metadata.version("cuda-bindings").partition(".")[0]))
+        _checked(nvrtc.nvrtcVersion())
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0].partition(": No such file")[0]
+        raise ResourceError(f"NVRTC did not load ({cause}); {install_advice()}") from None
+    return nvrtc
+
+
+def _load_wheel(major: int) -> None:
+    """Loads NVRTC from the wheel for this major version of CUDA, if that is installed.
+
+    Left alone, the bindings take the newest NVRTC installed, whose code a CUDA 12 driver refuses.
+    """
+    try:
+        files = metadata.files(WHEELS[major]) or []
+    except (KeyError, metadata.PackageNotFoundError):
+        return  # the bindings then look in conda's and the system's folders
+    for pattern in ("libnvrtc-builtins.so.*", "libnvrtc.so.*"):
+        for file in files:
+            if file.match(pattern):
+                ctypes.CDLL(str(file.locate()))
 
 
 def cubin(source: str, architecture: str, constants: Constants = ()) -> bytes:
@@ -56,14 +114,8 @@ def cubin(source: str, architecture: str, constants: Constants = ()) -> bytes:
 
 def compile_source(source: str, texts: dict[str, bytes], architecture: str) -> bytes:
     """Compiles the file named `source`. `texts` holds it and its headers, by base name."""
-    from cuda.bindings import nvrtc
-
-    (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
-    if int(architecture.removeprefix("sm_")) not in supported:
-        raise ResourceError(
-            f"NVRTC {version()[0]}.{version()[1]} cannot compile for this GPU ({architecture}); "
-            "use --device cpu"
-        )
+    nvrtc = _library()
+    require_architecture(architecture)
     headers = {name.encode(): text for name, text in texts.items() if name != source}
     (program,) = _checked(
         nvrtc.nvrtcCreateProgram(

@@ -96,6 +96,11 @@ def stacked(parts: Sequence[Records]) -> Records:
     return np.concatenate([as_bytes(part) for part in parts]).view(parts[0].dtype)[:, 0]
 
 
+def copied(records: Records) -> Records:
+    """Copies records whole. Their own `copy` would drop the fields that Python cannot see."""
+    return as_bytes(records).copy().view(records.dtype).reshape(records.shape)
+
+
 def joined_books(
     books: Sequence[Records | None], bar_counts: Sequence[int]
 ) -> tuple[Records, NDArray[np.int64]]:

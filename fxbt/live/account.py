@@ -2,6 +2,7 @@
 
 import math
 import struct
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from msgspec.structs import astuple
 
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
-from fxbt.data.sessions import SessionClock, session_length_ns
+from fxbt.data.sessions import SessionClock
 from fxbt.engine.account import InstrumentContext, account_records, account_session
 from fxbt.engine.alignment import has_session_rules
 from fxbt.kernels import _cpu
@@ -68,7 +69,7 @@ class _LegBuffers:
     leg: memoryview
     book_index: int
     clock: SessionClock
-    session_ns: int  # less a bar
+    bar_ns: int
     cause: int = 0
 
 
@@ -123,8 +124,8 @@ class LiveAccount:
                 _raw(books[leg : leg + 1]),
                 _raw(self.legs[leg : leg + 1]),
                 leg if context.info.bar_spec.has_books else -1,
-                SessionClock(context.settings.instrument.session),
-                session_length_ns(context.settings.instrument.session) - context.info.bar_ns,
+                _closing_clock(context),
+                context.info.bar_ns,
             )
             for leg, context in enumerate(contexts)
         ]
@@ -140,7 +141,7 @@ class LiveAccount:
             if buffers.book_index >= 0:
                 buffers.book[:] = bar.row[-BOOK.itemsize :]
             if self._by_session:
-                slack_ns = buffers.clock.at(bar.open_ns)[1] + buffers.session_ns - bar.close_ns
+                slack_ns = buffers.clock.close_ns(bar.open_ns) - bar.close_ns - buffers.bar_ns
                 session = self._clock.at(bar.close_ns - 1)[0]
             is_history = bar.cause == WARM_UP
             buffers.runner.decide(bar.open_ns, bar.columns, is_history)
@@ -204,6 +205,14 @@ class LiveAccount:
 
     def restore(self, saved: Sequence[bytes]) -> None:
         _raw(self.legs)[:], _raw(self._account)[:] = saved
+
+
+def _closing_clock(context: InstrumentContext) -> SessionClock:
+    """An instrument's clock, with today's calendar loaded so that no decision waits for it."""
+    risk = context.settings.risk
+    clock = SessionClock(context.session, risk.calendar and bool(risk.flatten_minutes))
+    clock.close_ns(time.time_ns())
+    return clock
 
 
 def _allocate_sources(

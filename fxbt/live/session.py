@@ -53,6 +53,8 @@ class PaperSession:
         self.unseen: deque[orders.Notice] = deque(maxlen=64)  # for whoever shows them
         self.has_stopped = False
         self._sequencers: list[Sequencer] = []
+        self._awaited: tuple[int | None, float] = None, 0.0  # a close, and since when
+        self._halt_state: tuple[bool, bool] | None = None  # as last logged: flat, and stale
         self._journal: Journal
         self._server: StreamServer
 
@@ -112,6 +114,7 @@ class PaperSession:
         while not stopped():
             self._poll_kill_switch()
             self._subscriber.listen(time.monotonic() + TICK_S, self._settings.busy_poll)
+            self._time_waits()
             self._update_status()
             show(self)
             if reported_bars != self.trader.counters.bars:
@@ -159,6 +162,7 @@ class PaperSession:
             old_bars=sum(leg.state.old_bars for leg in legs),
             late_events=sum(leg.late_events for leg in legs),
             snapped_bars=sum(leg.snapped_bars for leg in legs),
+            suspect_bars=sum(leg.state.suspect_bars for leg in legs),
         )
 
     def health(self) -> SessionHealth:
@@ -226,11 +230,27 @@ class PaperSession:
         is_on = (self._folder / HALT_FILE).exists()
         if is_on != self.trader.counters.is_halted:
             self._commit(RecordKind.HALT if is_on else RecordKind.RELEASE, 0, False, b"")
-            log.warning(
-                "the KILL SWITCH is on: any position is closed, and no new one is taken"
-                if is_on
-                else "the kill switch is off: trading goes on"
-            )
+            if not is_on:
+                log.warning("the kill switch is off: trading goes on")
+        is_flat = is_on and self.trader.is_flat
+        state = (
+            (is_flat, not is_flat and any(s.is_stale for s in self._sequencers)) if is_on else None
+        )
+        if state and state != self._halt_state:
+            how = "it cannot be closed while the feed is stale" if state[1] else "it takes two bars"
+            found = "the account is flat" if is_flat else f"the account is NOT FLAT yet: {how}"
+            log.warning(f"the KILL SWITCH is on, and {found}")
+        self._halt_state = state
+
+    def _time_waits(self) -> None:
+        """Tells each Sequencer for how long the other instruments' bars have waited for it."""
+        legs, now_s = self.trader.legs, time.monotonic()
+        close_ns = min((leg.waiting[0].close_ns for leg in legs if leg.waiting), default=None)
+        if close_ns != self._awaited[0]:
+            self._awaited = close_ns, now_s
+        for leg, sequencer in zip(legs, self._sequencers, strict=True):
+            is_awaited = close_ns is not None and leg.state.horizon_ns < close_ns
+            sequencer.awaited_s = now_s - self._awaited[1] if is_awaited else 0.0
 
     def _update_status(self) -> None:
         """Sets the positions and targets that the orders topic's heartbeats report."""

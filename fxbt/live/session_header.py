@@ -88,6 +88,7 @@ def leg_header(
     values |= {
         key: value for key, value in section_layer(paper=settings.paper).items() if key in _KEYS
     }
+    values["data.warm_up"] = settings.data.warm_up
     if description.kind != "bars":
         bar_spec = feed_spec.context.info.bar_spec
         values |= {
@@ -99,7 +100,8 @@ def leg_header(
 
 
 def layer_of(leg: LegHeader) -> Layer:
-    return checked(leg.settings)
+    # A journal that lacks these was traded without them, and must replay so.
+    return checked({"risk.calendar": False, "data.warm_up": False} | leg.settings)
 
 
 def require_same_strategies(

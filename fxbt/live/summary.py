@@ -37,6 +37,7 @@ class SessionCounts(Struct, frozen=True, kw_only=True):
     old_bars: int
     late_events: int
     snapped_bars: int
+    suspect_bars: int
 
 
 class SessionFigures(SessionCounts, frozen=True, kw_only=True):

@@ -66,6 +66,12 @@ def take_record(
         legs[leg].lose(NUMBER.unpack(content)[0])
     elif kind == RecordKind.END:
         legs[leg].end(is_late)
+    elif kind == RecordKind.DOUBTED:
+        legs[leg].set_aside(content)
+    elif kind in (RecordKind.ADMITTED, RecordKind.REFUSED):
+        legs[leg].resolve(kind == RecordKind.ADMITTED, is_late)
+    elif kind == RecordKind.RENUMBERED:
+        legs[leg].renumber(NUMBER.unpack(content)[0])
 
 
 def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
@@ -107,6 +113,12 @@ class Trader:
     @property
     def is_finished(self) -> bool:
         return all(each.state.is_over for each in self.legs)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether nothing is held, and no order to hold anything is out."""
+        legs = self.account.legs
+        return not (legs["ledger.position_lots"].any() or legs["waiting.target_lots"].any())
 
     def apply(
         self,

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from numpy.typing import NDArray
 
 from fxbt.configs.architectures import ARCHITECTURES
-from fxbt.configs.layers import Layer, checked, resolve, scoped, section_layer
+from fxbt.configs.layers import Layer, checked, resolve, resolve_partial, scoped, section_layer
 from fxbt.configs.settings import DataSettings, Settings
 from fxbt.core.errors import FormatError, InputError
 from fxbt.core.files import write_bytes
@@ -25,14 +26,14 @@ from fxbt.kernels.nn.forward import NetworkShape, Weights
 from fxbt.kernels.sim.actions import ActionSpace
 
 MODEL_FORMAT = StoredFormat("its metadata is damaged")
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, TRAINING_FILE = "model.safetensors", "training.json"
 METADATA_KEY = "fxbt"
 
 # The weights mean nothing under other values of these.
 _FIXED_SECTIONS = ("instrument", "actions", "features")
 _STORED_SECTIONS = (*_FIXED_SECTIONS, "account", "costs", "risk", "policy", "network", "train")
 # Of the data settings, these say what a bar is. The others describe a file.
-_STORED_DATA = ("bars", "price", "latency_ms")
+_STORED_DATA = ("bars", "price", "latency_ms", "regular_hours")
 # How a model was trained if it was stored without these, whatever their defaults are.
 _WHEN_ABSENT = {
     "features.order_flow": (),
@@ -64,6 +65,7 @@ class Metadata(Struct, frozen=True):
     weights_sha256: str
     others: list[dict[str, dict[str, Any]]] = []  # the settings of its other instruments
     feature_set: str = ""  # where it is absent, `feature_version` numbers a built-in set
+    finished: bool | UnsetType = UNSET  # false for an export of a training that was stopped
 
 
 def network_shape(settings: Settings) -> NetworkShape:
@@ -90,6 +92,7 @@ class Model:
     # Real feature rows, on which an export checks itself. A run has them; an ONNX file does not.
     sample_features: NDArray[np.float32] | None = None
     others: tuple[Settings, ...] = ()  # for each further instrument that it was trained on
+    is_finished: bool = True  # whether its training ran to the end
 
     @property
     def symbols(self) -> list[str]:
@@ -132,6 +135,10 @@ class Model:
         user = user | scoped(user, "portfolio", own["instrument.symbol"])
         if user.get("features.order_flow") == ("auto",):
             del user["features.order_flow"]
+        if "instrument.session" in user:
+            session = resolve_partial(user).instrument.session
+            is_auto = user["instrument.session"] == "auto"
+            user["instrument.session"] = own["instrument.session"] if is_auto else session
         for key, value in user.items():
             if key == "instrument.symbol":
                 differs = not same_instrument(value, own[key])
@@ -155,6 +162,7 @@ class Model:
             self.digest,
             list(map(_stored, self.others)),
             self.settings.features.set,
+            UNSET if self.is_finished else False,
         )
         return msgspec.json.encode(metadata).decode()
 
@@ -190,7 +198,8 @@ def model_from(metadata_json: str | None, tensors: Weights, source: Path) -> Mod
                 raise FormatError(f"{source}: {name} is missing or is not float32 {list(wanted)}")
         weights = {name: tensors[name] for name in shapes}
     samples = tensors.get("sample_features")
-    model = Model(settings, weights, metadata.provenance, samples, tuple(others))
+    is_finished = metadata.finished is not False
+    model = Model(settings, weights, metadata.provenance, samples, tuple(others), is_finished)
     if model.digest != metadata.weights_sha256:
         raise FormatError(f"{source}: its weights are damaged or were changed after training")
     return model
@@ -212,7 +221,19 @@ def load_run(run: Path) -> Model:
         cause = f"it has no {MODEL_FILE}" if run.is_dir() else "no such folder"
         raise InputError(f"{run}: not a run made by fxbt train ({cause})")
     tensors, metadata = read_tensors(path)
-    return model_from(metadata.get(METADATA_KEY), tensors, path)
+    model = model_from(metadata.get(METADATA_KEY), tensors, path)
+    # A model is whole without its training's summary, and then nothing says that it is unfinished.
+    with suppress(OSError, msgspec.DecodeError):
+        training = msgspec.json.decode((run / TRAINING_FILE).read_bytes(), type=dict)
+        return replace(model, is_finished=training.get("finished") is not False)
+    return model
+
+
+def unfinished_warning(source: Path) -> str:
+    return (
+        f"{source}: its training was stopped before the end, so this is only the best model "
+        "so far; fxbt train --resume finishes it"
+    )
 
 
 def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:

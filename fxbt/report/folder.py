@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.parquet
 from msgspec import Struct
 
-from fxbt.core.files import replacing
+from fxbt.core.files import make_folder, replacing
 from fxbt.core.summaries import as_json
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
 from fxbt.engine.summary_types import BacktestSummary, SweepSummary
+from fxbt.report.outputs import SUMMARY_FILE, remove_earlier_result, report_name, spare_strangers
 from fxbt.report.page import backtest_page, sweep_page
 from fxbt.report.sampling import ReportSample
 from fxbt.report.sections import BacktestView
-
-REPORT_FILE = "report.html"
 
 
 def write_backtest(
@@ -56,8 +55,12 @@ def write_sweep(
 def write_files(
     folder: Path, files: Mapping[str, pa.Table | bytes], page: str, summary: Struct
 ) -> None:
-    """Writes the files, the report and the summary as drafts, and then moves them into place."""
-    names = (*files, REPORT_FILE, "summary.json")
+    """Writes the files, the report and the summary, in place of the whole of any earlier result.
+
+    All are drafted first, so a failed write leaves that result as it was.
+    """
+    make_folder(folder)
+    names = (*files, report_name(folder), SUMMARY_FILE)
     with replacing(*(folder / name for name in names)) as (*drafts, report, figures):
         for (name, content), draft in zip(files.items(), drafts, strict=True):
             if isinstance(content, bytes):
@@ -68,6 +71,9 @@ def write_files(
                 pyarrow.parquet.write_table(content, draft)
         report.write_text(page, encoding="utf-8", errors="replace")
         figures.write_text(as_json(summary) + "\n", encoding="utf-8")
+        # The folder was claimed before the work began, and may have changed since.
+        spare_strangers(folder / name for name in names)
+        remove_earlier_result(folder, names)
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:

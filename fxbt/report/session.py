@@ -18,6 +18,7 @@ from fxbt.live.history import SessionHistory
 from fxbt.live.summary import EmptyPaperSummary, PaperSummary, SessionFigures
 from fxbt.live.trader import Trader
 from fxbt.report.folder import write_backtest, write_files
+from fxbt.report.outputs import spare_strangers
 from fxbt.report.page import empty_page
 from fxbt.report.sampling import report_samples
 from fxbt.report.wording import counted
@@ -26,10 +27,11 @@ from fxbt.strategies.spec import StrategySpec
 _COUNTED = {
     "gaps": "gaps in the feed could not be filled",
     "stalls": "times the feed went stale",
-    "malformed": "malformed messages were dropped",
+    "malformed": "malformed messages were dropped, outliers among them",
     "old_bars": "bars opened before an earlier one had closed, and were dropped",
     "late_events": "events were older than the one before, and were taken as they came",
     "snapped_bars": "bars were snapped to whole ticks",
+    "suspect_bars": "bars had odd prices, and were traded as they came",
     "late_bars": "decisions were made late, on bars that were recovered or out of order; "
     "their fills assume that they were on time",
 }
@@ -46,6 +48,7 @@ def write_session(
     for context, series in zip(recorded.contexts, recorded.series, strict=True):
         symbol = "-" + re.sub(r"[^\w.]", "_", context.symbol)
         name = f"bars{symbol}.parquet" if len(recorded.contexts) > 1 else "bars.parquet"
+        spare_strangers([folder / name])
         write_prepared(Market(_saved_info(context), series), None, folder / name)
     samples = report_samples(specs, recorded.contexts)
     for sample, series in zip(samples, recorded.series, strict=True):
@@ -96,6 +99,8 @@ def session_warnings(
             warnings.append(
                 f"{text} for {counted(bars, 'bar')}, so a backtest of the same data may differ"
             )
+    if figures.halted and not trader.is_flat:
+        warnings.append("the kill switch is on, but the session ended before it was flat")
     for leg, context in enumerate(trader.contexts):
         if leg in recorded.legs:
             warnings += trader.strategies[leg].session_warnings(context.symbol)

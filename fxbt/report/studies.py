@@ -13,6 +13,7 @@ from fxbt.report.charts import INK, MUTED, Figure, history_figure, layout
 from fxbt.report.curves import fold_curves
 from fxbt.report.folder import ledger_tables, write_files
 from fxbt.report.markup import chart, section
+from fxbt.report.outputs import BEST_FILE, MODEL_FOLDER
 from fxbt.report.page import BUY_AND_HOLD
 from fxbt.report.sampling import ReportSample, sampled_bars
 from fxbt.report.sections import BacktestView, details
@@ -23,7 +24,6 @@ from fxbt.study.summary import CurveFigures, TuningSummary, WalkForwardSummary
 from fxbt.study.walkforward import WalkForwardTest
 from fxbt.study.workers.task import RUN_FILES
 
-MODEL_FOLDER, BEST_FILE = "model", "best.toml"
 SHOWN_SEEDS = SHOWN_TRIALS = 10
 _OUTCOMES = {"edge": "profit", "no edge": "loss", "too little data": ""}
 

@@ -15,6 +15,8 @@ def _result(summary: WalkForwardSummary) -> str:
     if not summary.fills:
         are_flat = all(fold.kept == "flat" for fold in summary.by_fold)
         return "stayed flat, since its training showed no edge" if are_flat else "stayed flat"
+    if summary.ruined_at:
+        return f"lost all its equity by {summary.ruined_at}"
     ratio = "" if summary.sharpe is None else f", with a Sharpe ratio of {summary.sharpe:.2f}"
     gained = "made" if summary.net_pnl > 0 else "lost"
     return f"{gained} {money(abs(summary.net_pnl))} after costs{ratio}"

@@ -6,6 +6,7 @@ import msgspec
 
 from fxbt.configs.layers import setting_types, value_of
 from fxbt.configs.settings import Settings
+from fxbt.core.numbers import beside
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.summary_types import LedgerSummary, RuntimeCheck, SweepRun, SweepSummary
 from fxbt.live.summary import AuditSummary, EmptyPaperSummary, SessionFigures
@@ -14,6 +15,7 @@ from fxbt.train.summary import TrainingSummary
 if TYPE_CHECKING:
     from fxbt.export.formats import ExportSummary
 
+_STAYED_FLAT = "Stayed flat: no order was filled, so nothing was won or lost."
 _ALWAYS_SHOWN = (
     "account.max_position",
     "costs.fee_per_unit",
@@ -61,12 +63,19 @@ def terms_in_force(context: InstrumentContext) -> str:
 
 def backtest_verdict(summary: LedgerSummary | EmptyPaperSummary) -> str:
     amount, fills = money(abs(summary.net_pnl)), counted(summary.fills, "fill")
+    if isinstance(summary, EmptyPaperSummary):
+        return _STAYED_FLAT
+    if summary.ruined_at:
+        return (
+            f"Ruined: equity was gone by {summary.ruined_at}, so no broker would have let this "
+            f"run go on to its {money(summary.net_pnl, '+')} from {fills}."
+        )
     return {
-        "flat": "Stayed flat: no order was filled, so nothing was won or lost.",
+        "flat": _STAYED_FLAT,
         "profit": f"Profit: {amount} after costs, from {fills}.",
         "loss": f"Loss: {amount} after costs, from {fills}.",
         "even": f"Broke even after costs, from {fills}.",
-    }[summary.outcome]
+    }[summary.outcome] + (f" Note: {summary.idle_because}." if summary.idle_because else "")
 
 
 def training_verdict(summary: TrainingSummary) -> str:
@@ -114,7 +123,7 @@ def sweep_verdict(summary: SweepSummary) -> str:
     return (
         f"Best of {counted(runs, 'run')}: {values}, with Sharpe {best['sharpe']:.2f}. "
         f"Luck alone would give the best about {summary.sharpe_by_luck:.2f}. "
-        f"Deflated Sharpe {number(deflated, '.2f')}: "
+        f"Deflated Sharpe {'undefined' if deflated is None else beside(deflated, 0.95)}: "
         + (
             "it stands out from the search."
             if is_convincing

@@ -13,6 +13,7 @@ from fxbt.export.verify import AuditedRuntime, Runtime
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.records import Records
 from fxbt.kernels.sim.actions import ActionTable, select_actions
+from fxbt.kernels.sim.decisions import Decisions
 from fxbt.model.artifact import Model
 from fxbt.strategies.base import LiveStrategy, action_table_source
 
@@ -45,6 +46,12 @@ class Agent(LiveStrategy):
     def decide(self, chunk: BarSeries) -> ActionTable:
         warming_bars = max(0, self.features.warm_up_bars - self.features.bars_seen)
         return self.table(self.features.advance(chunk)[0], warming_bars)
+
+    def observe(self, chunk: BarSeries) -> Decisions:
+        features, _ = self.features.advance(chunk)
+        if isinstance(self._runtime, StatefulRuntime):
+            self._runtime(features)
+        return np.zeros(len(chunk))
 
     def table(self, features: Singles, warming_bars: int) -> ActionTable:
         """The actions for these features. The first `warming_bars` rows are warm-up."""

@@ -1,17 +1,18 @@
 """What paper trading asks of a strategy, beyond the `decide` that a backtest calls."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
 from fxbt.data.market import BarSeries
+from fxbt.engine.backtest import Strategy
 from fxbt.kernels.records import ACTION, Records, record
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.kernels.sim.decisions import TABLE_SOURCE, Decisions, set_space
 
 
-class LiveStrategy(ABC):
+class LiveStrategy(Strategy):
     """The base of strategies that can trade live.
 
     The defaults suit a strategy that remembers nothing and answers with exposures.
@@ -24,10 +25,10 @@ class LiveStrategy(ABC):
         """All that it remembers of earlier bars. Only the same build of fxbt reads this back."""
         return []
 
-    def restore_state(self, saved: Sequence[bytes]) -> None:  # noqa: B027
+    def restore_state(self, saved: Sequence[bytes]) -> None:
         """Called on a new strategy, which then decides as the saved one would have."""
 
-    def warm_up_until(self, close_ns: int) -> None:  # noqa: B027
+    def warm_up_until(self, close_ns: int) -> None:
         """Bars that close by then are history, so its decisions on them will be ignored."""
 
     def one_bar_source(self) -> tuple[Records, Records]:

@@ -94,7 +94,7 @@ class StrategyFolder:
         """Whether the imported module of this name, or its package, was found here."""
         spec = getattr(sys.modules.get(_top(name)), "__spec__", None)
         places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-        homes = {Path(path).resolve() for path in (self._path, *self._ahead, *self._behind)}
+        homes = {Path(path).resolve() for path in (str(self._path), *self._ahead, *self._behind)}
         return any(Path(place).parent.resolve() in homes for place in places if place)
 
     def _hide_namesakes(self) -> dict[str, ModuleType]:

@@ -34,7 +34,7 @@ from fxbt.kernels.device import Device
 from fxbt.kernels.records import RULE_KINDS
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.kernels.sim.decisions import Rules
-from fxbt.model.artifact import MODEL_FILE, Model, load_run
+from fxbt.model.artifact import MODEL_FILE, Model, load_run, unfinished_warning
 from fxbt.strategies import rules, user
 from fxbt.strategies.agent import Agent
 from fxbt.strategies.base import LiveStrategy
@@ -67,6 +67,15 @@ class StrategySpec(ABC):
     runtime = "native"  # or several, for a vote of unlike models
     first_file: "ModelFile | None" = None  # the model that a report explains
 
+    @property
+    def history_limit(self) -> float | None:
+        """The size that a column must stay under in history, or None if any value will do."""
+        return None if self.columns is None else self.column_limit
+
+    def idle_bars(self, grid: Grid) -> int | None:
+        """How many bars it must see before it can trade, at most over `grid`. None if unknown."""
+        return 0
+
     def with_settings(self, layer: Layer) -> Layer:
         """The user's settings, over any that the strategy brings with it."""
         return layer
@@ -77,11 +86,17 @@ class StrategySpec(ABC):
 
     @abstractmethod
     def build(
-        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self,
+        context: InstrumentContext,
+        device: Device,
+        series: BarSeries | None,
+        values: Values,
+        history_bars: int = 0,
     ) -> Strategy:
         """Builds the strategy for a backtest.
 
-        `values` replaces some parameters. `series` is given if `needs_history` is set.
+        `values` replaces some parameters. `series` is given if `needs_history` is set, and starts
+        with so many `history_bars`.
         """
 
     @abstractmethod
@@ -125,6 +140,10 @@ class RuleSpec(StrategySpec):
         swept = self._kind == "targets" and "column" in grid
         return list(map(str, grid["column"])) if swept else self.columns
 
+    def idle_bars(self, grid: Grid) -> int:
+        own = {key: values for key, values in grid.items() if key in self.parameters}
+        return int(self.variants({}, own).windows.max()) - 1 if self.is_windowed else 0
+
     def identity(self) -> StrategyIdentity:
         values = ",".join(f"{key}={value}" for key, value in self._values.items())
         return StrategyIdentity([], self.name, f"{self._kind}:{values}".rstrip(":"))
@@ -136,7 +155,12 @@ class RuleSpec(StrategySpec):
         return rules.make_rules(self._kind, {**self._values, **values}, grid)
 
     def build(
-        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self,
+        context: InstrumentContext,
+        device: Device,
+        series: BarSeries | None,
+        values: Values,
+        history_bars: int = 0,
     ) -> LiveStrategy:
         if self.is_windowed:
             return rules.WindowRule(self.variants(values, {}))
@@ -162,12 +186,19 @@ class UserSpec(StrategySpec):
             self.parameters = list(inspect.signature(given).parameters)
 
     def build(
-        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self,
+        context: InstrumentContext,
+        device: Device,
+        series: BarSeries | None,
+        values: Values,
+        history_bars: int = 0,
     ) -> Strategy:
         assert series is not None
-        return user.UserStrategy(
-            self._given, self.name, {**self._values, **values}, series, context.settings.instrument
-        )
+        values, instrument = {**self._values, **values}, context.settings.instrument
+        return user.UserStrategy(self._given, self.name, values, series, instrument, history_bars)
+
+    def idle_bars(self, grid: Grid) -> None:
+        return None
 
     def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
         return user.RollingStrategy(self._given, self.name, self._values, context.settings)
@@ -224,7 +255,12 @@ class ModelSpec(StrategySpec):
         return first.model.with_settings(layer, str(first.path))
 
     def build(
-        self, context: InstrumentContext, device: Device, series: BarSeries | None, values: Values
+        self,
+        context: InstrumentContext,
+        device: Device,
+        series: BarSeries | None,
+        values: Values,
+        history_bars: int = 0,
     ) -> LiveStrategy:
         agents = []
         for file in self._files:
@@ -234,6 +270,9 @@ class ModelSpec(StrategySpec):
 
     def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
         return self.build(context, device, None, {})
+
+    def idle_bars(self, grid: Grid) -> int:
+        return max(warm_up_bars(file.model.settings.features) for file in self._files)
 
     def _runtime_of(self, file: "ModelFile", device: Device) -> Runtime:
         """The runtime of one model.
@@ -281,12 +320,13 @@ class ModelSpec(StrategySpec):
                 f"{file.path} stays flat, as it showed no edge in training; "
                 "--set policy.flat=false trades it anyway"
             )
+        caveats += [unfinished_warning(f.path) for f in self._files if not f.model.is_finished]
         if info.instrument.symbol and not self._files[0].symbol:
             caveats.append(
                 f"the model was trained on an unnamed instrument, and its own tick, multiplier "
                 f"and costs were applied to {info.instrument.symbol}"
             )
-        idle_bars = 1 + max(warm_up_bars(model.settings.features) for model in models)
+        idle_bars = 1 + self.idle_bars({})
         if earlier_bars + len(open_ns) <= idle_bars:
             caveats.append(f"the agent cannot trade in its first {idle_bars} bars")
         return caveats

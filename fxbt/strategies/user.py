@@ -22,6 +22,7 @@ from fxbt.core.errors import InputError, StrategyError
 from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import PRICES
 from fxbt.data.ticks import scaled
+from fxbt.engine.backtest import Strategy
 from fxbt.kernels.records import BAR
 from fxbt.strategies.base import LiveStrategy
 from fxbt.strategies.folders import StrategyFolder, strategy_folder
@@ -207,7 +208,7 @@ class RollingStrategy(LiveStrategy):
         return float(_checked(exposures[-1:], bar, self._name)[0])
 
 
-class UserStrategy:
+class UserStrategy(Strategy):
     """A user's strategy in a backtest.
 
     It decides on the whole series at once, and then hands the result out chunk by chunk.
@@ -220,6 +221,7 @@ class UserStrategy:
         values: Mapping[str, Any],
         series: BarSeries,
         instrument: Instrument,
+        history_bars: int = 0,
     ) -> None:
         frame = bars_frame(series, instrument)
 
@@ -227,7 +229,9 @@ class UserStrategy:
             return _exposures(given, name, values, frame.iloc[:bars].copy())
 
         whole = run(len(series))
-        _check_look_ahead(run, whole, series, name)
+        _check_look_ahead(run, whole, series, name, history_bars)
+        # History is not traded, so whatever it gave there is no fault.
+        whole[:history_bars][~(np.abs(whole[:history_bars]) <= 1)] = 0
         self._exposures, self._done = _checked(whole, series, name), 0
 
     def decide(self, chunk: BarSeries) -> Floats:
@@ -236,7 +240,7 @@ class UserStrategy:
 
 
 def _check_look_ahead(
-    run: Callable[[int], Floats], whole: Floats, series: BarSeries, name: str
+    run: Callable[[int], Floats], whole: Floats, series: BarSeries, name: str, history_bars: int
 ) -> None:
     """Raises if cutting the series short changes any earlier decision."""
 
@@ -255,7 +259,7 @@ def _check_look_ahead(
         raise StrategyError(
             f"{name} decides differently on the same bars twice; seed its randomness"
         )
-    passed, cuts = 0, _cuts(whole)
+    passed, cuts = 0, _cuts(whole, history_bars)
     for cut in cuts:
         try:
             found = differs(cut)
@@ -272,13 +276,14 @@ def _check_look_ahead(
         passed = cut
 
 
-def _cuts(whole: Floats) -> list[int]:
+def _cuts(whole: Floats, history_bars: int) -> list[int]:
     """The lengths to cut the series to.
 
     They favour changes of decision, since a peek at the next bar shows only there.
     """
     changes = np.flatnonzero(whole[1:] != whole[:-1]) + 1
+    changes = changes[changes > history_bars]
     picked = np.r_[changes[:SPREAD_CUTS], changes[:: max(1, len(changes) // SPREAD_CUTS)]]
-    spread = np.geomspace(1, len(whole), SPREAD_CUTS).astype(np.int64)
+    spread = history_bars + np.geomspace(1, len(whole) - history_bars, SPREAD_CUTS).astype(np.int64)
     cuts = np.unique(np.r_[1 : EVERY_CUT_BARS + 1, spread, picked, picked + 1])
     return cuts[cuts < len(whole)].tolist()

@@ -1,8 +1,10 @@
 """A sweep's strategies, in as few groups as their decisions allow."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeGuard
+
+import numpy as np
 
 from fxbt.core.errors import InputError
 from fxbt.data.market import CHUNK_BARS, BarSeries
@@ -37,24 +39,35 @@ def variant_groups(
     grid: Grid,
     specs: Sequence[StrategySpec],
     contexts: Sequence[InstrumentContext],
+    earlier: Sequence[BarSeries],
     series: Sequence[BarSeries],
     device: Device,
 ) -> Iterator[Variants]:
-    """Yields a sweep's groups one at a time, so that only one's decisions are ever in memory."""
+    """Yields a sweep's groups one at a time, so that only one's decisions are ever in memory.
+
+    `earlier` has each instrument's bars to warm up on.
+    """
     outer, inner = strategy_keys(grid, specs)
     varied = {key: grid[key] for key in inner}
     for values in combinations(grid, outer):
-        decisions, rules = [], {}
+        decisions, on_history, rules = [], list[Decisions | None](), {}
         policy = {key: value for key, value in values.items() if "." in key}
         for leg, (spec, context, bars) in enumerate(zip(specs, contexts, series, strict=True)):
+            before = earlier[leg]
             if _is_windowed(spec):
                 rules[leg] = spec.variants(values, varied)
                 strategy: Strategy = WindowRule(rules[leg])
             else:
                 own = {key: value for key, value in values.items() if key in spec.parameters}
-                strategy = spec.build(context.with_settings(policy), device, bars, own)
-            decisions.append(_decide_all(spec, strategy, bars, device))
-        yield Variants(decisions, rules, math.prod(map(len, varied.values())))
+                whole = BarSeries.joined([before, bars]) if spec.needs_history else None
+                tried = context.with_settings(policy)
+                strategy = spec.build(tried, device, whole, own, len(before))
+            # Kelly sizing learns from what the strategy would have earned.
+            has_kelly = context.settings.risk.kelly_fraction or "risk.kelly_fraction" in grid
+            read = strategy.decide if has_kelly else strategy.observe
+            on_history.append(_decide_all(spec, read, before, device) if before else None)
+            decisions.append(_decide_all(spec, strategy.decide, bars, device))
+        yield Variants(decisions, on_history, rules, math.prod(map(len, varied.values())))
 
 
 def _is_windowed(spec: StrategySpec) -> TypeGuard[RuleSpec]:
@@ -62,11 +75,11 @@ def _is_windowed(spec: StrategySpec) -> TypeGuard[RuleSpec]:
 
 
 def _decide_all(
-    spec: StrategySpec, strategy: Strategy, series: BarSeries, device: Device
+    spec: StrategySpec, decide: Callable[[BarSeries], Decisions], series: BarSeries, device: Device
 ) -> Decisions:
     if spec.space is None:
-        return strategy.decide(series)
+        return decide(series)
     # Q values are many times the size of the actions that they lead to.
-    tables = [strategy.decide(chunk) for chunk in series.split(CHUNK_BARS)]
+    tables = [decide(chunk) for chunk in series.split(CHUNK_BARS)]
     actions = [table.actions for table in tables if isinstance(table, ActionTable)]
-    return ActionTable(spec.space, device.join(actions))
+    return ActionTable(spec.space, device.join(actions)) if actions else np.zeros(len(series))

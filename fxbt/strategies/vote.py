@@ -9,6 +9,7 @@ from fxbt.data.market import BarSeries
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import ACTION, Records
 from fxbt.kernels.sim.actions import ActionTable
+from fxbt.kernels.sim.decisions import Decisions
 from fxbt.strategies.agent import Agent
 from fxbt.strategies.base import LiveStrategy, action_table_source
 
@@ -28,6 +29,11 @@ class Vote(LiveStrategy):
 
     def one_bar_source(self) -> tuple[Records, Records]:
         return action_table_source(self.agents[0].space)
+
+    def observe(self, chunk: BarSeries) -> Decisions:
+        for agent in self.agents:
+            agent.observe(chunk)
+        return np.zeros(len(chunk))
 
     def decide(self, chunk: BarSeries) -> ActionTable:
         tables = [agent.decide(chunk) for agent in self.agents]

@@ -11,10 +11,10 @@ from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
 from fxbt.core.arrays import Ints, Singles
 from fxbt.core.errors import InputError
-from fxbt.data.features.pipeline import feature_stream, warm_up_bars
+from fxbt.data.features.pipeline import warm_up_bars
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext
-from fxbt.train.dataset import MIN_SPAN_BARS
+from fxbt.train.dataset import MIN_SPAN_BARS, warmed_features
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,19 @@ class Fold:
 
 
 class StudyData:
-    """Every instrument's bars, and the settings that they are studied under."""
+    """Every instrument's bars, and the settings that they are studied under.
 
-    def __init__(self, contexts: Sequence[InstrumentContext], series: Sequence[BarSeries]) -> None:
+    `earlier` has the bars before the study's span, which only warm up features and sizing.
+    """
+
+    def __init__(
+        self,
+        contexts: Sequence[InstrumentContext],
+        series: Sequence[BarSeries],
+        earlier: Sequence[BarSeries] = (),
+    ) -> None:
         self.contexts, self.series = contexts, series
+        self.earlier = earlier or [chunk[:0] for chunk in series]
         self.leg_closes_ns = [np.ascontiguousarray(chunk.bars["close_ns"]) for chunk in series]
         self.closes_ns = np.unique(np.concatenate(self.leg_closes_ns))
 
@@ -54,10 +63,16 @@ class StudyData:
 
         A row depends on no later bar, so all folds can share them.
         """
-        return [
-            feature_stream(context.settings.instrument, context.settings.features).advance(chunk)
-            for context, chunk in zip(self.contexts, self.series, strict=True)
-        ]
+        return list(map(warmed_features, self.contexts, self.earlier, self.series))
+
+    def idle_bars(self, leg: int) -> int:
+        """How many of an instrument's first bars have no features yet."""
+        return max(0, warm_up_bars(self.settings.features) - len(self.earlier[leg]))
+
+    def before(self, time_range: TimeRange) -> list[BarSeries]:
+        """Each instrument's bars before a range, back to those before the study's span."""
+        legs = zip(self.earlier, self.series, self.slices(time_range), strict=True)
+        return [BarSeries.joined([earlier, chunk[: own.start]]) for earlier, chunk, own in legs]
 
     def slices(self, time_range: TimeRange) -> list[slice]:
         return [time_range.of(close_ns) for close_ns in self.leg_closes_ns]
@@ -68,13 +83,13 @@ class StudyData:
         ]
 
     def until(self, until_ns: int) -> "StudyData":
-        return StudyData(
-            self.contexts, self.chunks(TimeRange(int(self.closes_ns[0]) - 1, until_ns))
-        )
+        kept = self.chunks(TimeRange(int(self.closes_ns[0]) - 1, until_ns))
+        return StudyData(self.contexts, kept, self.earlier)
 
     def with_settings(self, values: Layer) -> "StudyData":
         """Returns the same data under other settings, which must not change bars or features."""
-        other = StudyData([context.with_settings(values) for context in self.contexts], self.series)
+        contexts = [context.with_settings(values) for context in self.contexts]
+        other = StudyData(contexts, self.series, self.earlier)
         other.features = self.features
         return other
 
@@ -98,7 +113,11 @@ def make_folds(study_data: StudyData, bounds_ns: Sequence[int], first_past_ns: i
     gap = walk.purge_bars + walk.embargo_bars
     window = int(np.searchsorted(closes_ns, first_past_ns, "right"))
     fitted = (
-        warm_up_bars(settings.features)
+        (
+            min(map(study_data.idle_bars, range(len(study_data.series))))
+            if walk.window == "expanding"
+            else warm_up_bars(settings.features)
+        )
         + max(MIN_SPAN_BARS, settings.train.steps + 1)
         + walk.purge_bars
     )

@@ -9,7 +9,7 @@ from fxbt.core.arrays import Floats, Ints
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine import metrics
 from fxbt.engine.account import InstrumentContext
-from fxbt.engine.backtest import History, run_backtest
+from fxbt.engine.backtest import History, Strategy, run_backtest
 from fxbt.export.runtimes import reference_runtime
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import ACTION, Records, as_bytes
@@ -25,7 +25,7 @@ LEAD_BARS = 1024
 FoldDecisions = Sequence[Records]
 
 
-class _PrecomputedStrategy:
+class _PrecomputedStrategy(Strategy):
     """A strategy that hands out decisions that were made beforehand."""
 
     def __init__(self, context: InstrumentContext, decisions: Records) -> None:
@@ -35,14 +35,22 @@ class _PrecomputedStrategy:
         own, self._remaining = self._remaining[: len(chunk)], self._remaining[len(chunk) :]
         return ActionTable(self._space, as_bytes(own.reshape(-1))) if own.ndim > 1 else own
 
+    def observe(self, chunk: BarSeries) -> Decisions:
+        return np.zeros(len(chunk))
+
 
 def backtest_decisions(
-    contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], decisions: FoldDecisions
+    contexts: Sequence[InstrumentContext],
+    series: Sequence[BarSeries],
+    decisions: FoldDecisions,
+    earlier: Sequence[BarSeries] = (),
 ) -> History:
     """Backtests decisions that were made beforehand, on the CPU."""
     strategies = [_PrecomputedStrategy(*leg) for leg in zip(contexts, decisions, strict=True)]
     streams = [chunk.split(CHUNK_BARS) for chunk in series]
-    return run_backtest(contexts, streams, strategies, Cpu(), max(map(len, series)))
+    return run_backtest(
+        contexts, streams, strategies, Cpu(), max(map(len, series)), earlier=earlier
+    )
 
 
 def whole_test(folds: Sequence[Fold]) -> TimeRange:
@@ -61,9 +69,13 @@ def joined_backtest(
     The account and its position carry over from fold to fold, as they would in trading.
     """
     decisions = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
-    return backtest_decisions(
-        contexts or study_data.contexts, study_data.chunks(whole_test(folds)), decisions
-    )
+    contexts, tested = contexts or study_data.contexts, whole_test(folds)
+    risks = [context.settings.risk for context in contexts]
+    # Kelly sizing would need the agent's decisions on bars that it was trained on.
+    warms_up = study_data.settings.data.warm_up and not any(risk.kelly_fraction for risk in risks)
+    is_sized = any(risk.target_volatility or risk.max_var for risk in risks)
+    earlier = study_data.before(tested) if warms_up and is_sized else ()
+    return backtest_decisions(contexts, study_data.chunks(tested), decisions, earlier)
 
 
 def agent_actions(study_data: StudyData, fold: Fold, model: Model) -> FoldDecisions:

@@ -39,9 +39,12 @@ def _exposures(study_data: StudyData, fold: Fold, leg: int) -> Floats:
     past, test = study_data.slices(fold.past)[leg], study_data.slices(fold.test)[leg]
     settings = context.settings
     boundary = past.stop - round((past.stop - past.start) * settings.train.validation_share)
+    first = (
+        past.start + warm_up_bars(settings.features) if past.start else study_data.idle_bars(leg)
+    )
     # A bar's target ends within the training span.
     end = boundary - settings.walkforward.purge_bars - max(HORIZONS_BARS) - 1
-    bars = np.arange(past.start + warm_up_bars(settings.features), end)
+    bars = np.arange(first, end)
     held_out = slice(boundary, past.stop)
     flat = np.zeros(test.stop - test.start)
     if min(len(bars), past.stop - boundary) < MIN_SPAN_BARS:

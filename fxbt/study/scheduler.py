@@ -75,10 +75,15 @@ class Scheduler:
     ) -> "Future[TrainedRun]":
         """Starts training on the fold's past. A `label` is logged when the training ends."""
         values: dict[str, Any] = {"train.seed": seed, "train.tensorboard": False}
-        pasts = zip(study_data.contexts, study_data.chunks(fold.past), strict=True)
-        legs = [(context.with_settings(values), past) for context, past in pasts if len(past)]
-        contexts, series = zip(*legs, strict=True)
-        return self._threads.submit(self._load_or_train, Task(contexts, series, self.device), label)
+        legs = []
+        for leg, own in enumerate(study_data.slices(fold.past)):
+            # A rolling window that has left the first bar behind warms up within itself.
+            before = study_data.earlier[leg][: 0 if own.start else None]
+            if past := study_data.series[leg][own]:
+                legs.append((study_data.contexts[leg].with_settings(values), past, before))
+        contexts, series, earlier = zip(*legs, strict=True)
+        task = Task(contexts, series, self.device, earlier)
+        return self._threads.submit(self._load_or_train, task, label)
 
     def _load_or_train(self, task: Task, label: str) -> TrainedRun:
         """Returns the task's run from the cache, training it first if it is absent or damaged."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist
 
+from fxbt.core.numbers import beside
 from fxbt.engine.deflated_sharpe import expected_best_sharpe
 from fxbt.study.statistics import CONFIDENCE
 from fxbt.study.summary import OutOfSampleFigures, Reason, SearchFigures, Verdict
@@ -25,10 +26,12 @@ def walkforward_reasons(figures: OutOfSampleFigures) -> list[Reason]:
     reasons = [Reason("periods", periods >= MIN_PERIODS, text)]
     if not figures.fills:
         return [*reasons, Reason("profit", False, "It never traded, so it earned nothing.")]
+    if figures.ruined_at:
+        return [*reasons, Reason("profit", False, f"Its equity was gone by {figures.ruined_at}.")]
     gained = "made" if pnl > 0 else "lost"
     reasons.append(Reason("profit", pnl > 0, f"It {gained} {abs(pnl):,.2f} after costs."))
     if figures.deflated_sharpe is None:
-        text = "It has no Sharpe ratio: too few periods, or the account was wiped out."
+        text = "It has no Sharpe ratio, as it has too few periods."
         return [*reasons, Reason("deflated_sharpe", False, text)]
     assert figures.sharpe_interval is not None and figures.timing_t is not None
     low, high = figures.sharpe_interval
@@ -40,18 +43,18 @@ def walkforward_reasons(figures: OutOfSampleFigures) -> list[Reason]:
             figures.deflated_sharpe >= CONFIDENCE,
             f"Its Sharpe ratio is {figures.sharpe:.2f}. Allowing for {figures.trials:,} "
             f"{'try' if figures.trials == 1 else 'tries'}, the deflated Sharpe is "
-            f"{figures.deflated_sharpe:.2f}, and it needs {CONFIDENCE}.",
+            f"{beside(figures.deflated_sharpe, CONFIDENCE)}, and it needs {CONFIDENCE}.",
         ),
         Reason(
             "bootstrap",
             low > 0,
-            f"The ratio's 95% interval is {low:.2f} to {high:.2f}, and must be above 0.",
+            f"The ratio's 95% interval is {beside(low, 0)} to {high:.2f}, and must be above 0.",
         ),
         Reason(
             "timing",
             figures.timing_t >= MIN_T,
-            f"Beyond what holding the market explains, its profit has t = {figures.timing_t:.1f}, "
-            f"and needs {MIN_T:.2f}.",
+            "Beyond what holding the market explains, its profit has "
+            f"t = {beside(figures.timing_t, MIN_T)}, and needs {beside(MIN_T, figures.timing_t)}.",
         ),
         Reason(
             "folds",
@@ -76,7 +79,7 @@ def search_reason(search: SearchFigures) -> Reason:
         deflated >= CONFIDENCE,
         f"In the search, its Sharpe ratio was {search.sharpe:.2f}, where the best of "
         f"{search.trials:,} would reach {search.sharpe_by_luck:.2f} by luck. Deflated, that "
-        f"is {deflated:.2f}, and it needs {CONFIDENCE}.",
+        f"is {beside(deflated, CONFIDENCE)}, and it needs {CONFIDENCE}.",
     )
 
 

@@ -11,13 +11,14 @@ from fxbt.configs.settings import Settings
 from fxbt.core.arrays import Singles
 from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import feature_stream, warm_up_bars
-from fxbt.data.market import BarSeries
+from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext
 from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import INPUT_LIMIT
 from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.model.artifact import Provenance
+from fxbt.train.ignored import ignored_setting_warnings
 
 MIN_SPAN_BARS = 16
 
@@ -74,15 +75,18 @@ class Dataset:
 
 
 def split(
-    contexts: Sequence[InstrumentContext], series: Sequence[BarSeries], purge_bars: int = 0
+    contexts: Sequence[InstrumentContext],
+    series: Sequence[BarSeries],
+    purge_bars: int = 0,
+    earlier: Sequence[BarSeries] = (),
 ) -> Dataset:
     """Splits every instrument's bars into a training span and a later validation span.
 
     All are split at one moment, so that no instrument trains on what another is validated on. The
-    last `purge_bars` before that moment are used for neither.
+    last `purge_bars` before that moment are used for neither. `earlier` bars warm up the features.
     """
     check_alike(contexts)
-    train, warnings = contexts[0].settings.train, []
+    train, warnings = contexts[0].settings.train, ignored_setting_warnings(contexts[0].settings)
     training: list[DatasetPart] = []
     validation: list[DatasetPart] = []
     closes_ns = np.sort(
@@ -90,11 +94,10 @@ def split(
     )
     validation_bars = round(len(closes_ns) * train.validation_share)
     boundary_ns = closes_ns[max(0, len(closes_ns) - validation_bars - 1)]
-    for context, leg_series in zip(contexts, series, strict=True):
-        settings = context.settings
-        warming_bars = warm_up_bars(settings.features)
-        stream = feature_stream(settings.instrument, settings.features)
-        features, volatility_ticks = stream.advance(leg_series)
+    earlier = earlier or [leg_series[:0] for leg_series in series]
+    for context, before, leg_series in zip(contexts, earlier, series, strict=True):
+        warming_bars = max(0, warm_up_bars(context.settings.features) - len(before))
+        features, volatility_ticks = warmed_features(context, before, leg_series)
         boundary = int(np.searchsorted(leg_series.bars["close_ns"], boundary_ns, "right"))
         training_span = slice(warming_bars, max(0, boundary - purge_bars))
         validation_span = slice(max(warming_bars, boundary), None)
@@ -121,6 +124,16 @@ def split(
     pooled = [part.features for part in training]
     scaling = normalisation(pooled[0] if len(pooled) == 1 else np.concatenate(pooled))
     return Dataset(contexts, training, validation, *scaling, provenance, warnings)
+
+
+def warmed_features(
+    context: InstrumentContext, before: BarSeries, series: BarSeries
+) -> tuple[Singles, Singles]:
+    """The features and the volatility in ticks of `series`, which follows the bars `before`."""
+    stream = feature_stream(context.settings.instrument, context.settings.features)
+    for chunk in before.split(CHUNK_BARS):
+        stream.advance(chunk)
+    return stream.advance(series)
 
 
 def normalisation(features: Singles) -> tuple[Singles, Singles]:

@@ -1,6 +1,5 @@
 """Fits training to the device: picks a preset, sizes the buffer, and advises if memory runs out."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from fxbt.configs.settings import TrainSettings
 from fxbt.core.errors import InputError, ResourceError
 from fxbt.kernels.device import Device
 from fxbt.kernels.rl.replay_buffer import TRANSITION
+from fxbt.train.room import host_total_bytes
 
 SMALL_GPU_BYTES = 7 << 30
 BUFFER_SHARE = 0.25  # of free memory
@@ -52,7 +52,7 @@ def free_bytes(device: Device) -> int:
 
         return torch.cuda.mem_get_info()[0]
     # Linux counts its file cache as used, so half of all memory is the steadier guide.
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return host_total_bytes() // 2
 
 
 def buffer_size(train: TrainSettings, device: Device) -> int:

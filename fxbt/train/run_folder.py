@@ -23,7 +23,7 @@ from fxbt.core import files
 from fxbt.core.errors import FormatError, InputError
 from fxbt.core.files import read_bytes, write_bytes
 from fxbt.core.formats import Stored, StoredFormat
-from fxbt.model.artifact import METADATA_KEY, MODEL_FILE, read_tensors
+from fxbt.model.artifact import METADATA_KEY, MODEL_FILE, TRAINING_FILE, read_tensors
 from fxbt.train.summary import TrainingSummary
 
 MANIFEST_FORMAT = StoredFormat()
@@ -31,7 +31,7 @@ CHECKPOINT_FORMAT = StoredFormat()
 SUMMARY_FORMAT = StoredFormat()
 HEALTH_FORMAT = StoredFormat()  # of each line
 MANIFEST_FILE, CHECKPOINT_FILE = "run.json", "checkpoint.safetensors"
-SUMMARY_FILE, HEALTH_FILE = "training.json", "health.jsonl"
+SUMMARY_FILE, HEALTH_FILE = TRAINING_FILE, "health.jsonl"
 
 # A resume may change these, which are about files, logs and other commands. Whatever they change
 # in the bars shows in the data's hash.
@@ -63,7 +63,17 @@ class RunManifest(Struct, frozen=True):
     @property
     def layer(self) -> Layer:
         """The settings to resume with: the kept ones, under those that the user gave."""
-        return checked(self.kept_settings | self.arguments, MANIFEST_FILE)
+        return checked(self._older_rules() | self.kept_settings | self.arguments, MANIFEST_FILE)
+
+    def _older_rules(self) -> Layer:
+        """A run whose manifest lacks risk.calendar goes on with the bars and days that it had."""
+        if all("risk.calendar" in own for own in self.settings.values()):
+            return {}
+        layer: Layer = {"risk.calendar": False, "data.adjust": False}
+        for symbol, own in self.settings.items():
+            scope = f"portfolio.{symbol}." if len(self.settings) > 1 else ""
+            layer[f"{scope}instrument.session"] = own["instrument.session"]
+        return layer
 
 
 class TrainingLog(Struct, frozen=True):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from fxbt.configs.layers import changed
 from fxbt.configs.settings import Settings
 from fxbt.core.clock import iso
-from fxbt.core.errors import DivergenceError, FormatError
+from fxbt.core.errors import CancelledError, DivergenceError, FormatError
 from fxbt.core.progress import Progress, is_cancelled, notify, raise_if_cancelled
 from fxbt.core.signals import deferred_interrupts
 from fxbt.engine.summary import outcome
@@ -27,6 +27,7 @@ from fxbt.train.autograd import AutogradLearner
 from fxbt.train.composite import CompositeLearner
 from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.dataset import Dataset, DatasetPart
+from fxbt.train.footprint import require_room
 from fxbt.train.fused import FusedLearner
 from fxbt.train.health import TrainingStats
 from fxbt.train.learner import Learner
@@ -69,7 +70,9 @@ class Trainer:
         self._dataset, self._device = dataset, device
         self._folder, self._warnings = folder, warnings
         self._train = dataset.settings.train
-        self._learner = _learner_for(dataset.settings)(device, dataset)
+        learner = _learner_for(dataset.settings)
+        require_room(dataset, device.name, is_fused=learner is FusedLearner)
+        self._learner = learner(device, dataset)
         self.state, self._kept_weights = TrainerState(), dict[str, Any]()
         if saved := load_checkpoint(folder, TrainerState):
             arrays, self.state = saved
@@ -91,7 +94,10 @@ class Trainer:
         return self.state.stopped_early or self.state.update == self._train.updates
 
     def run(self) -> None:
-        """Trains to the end. After Ctrl-C, SIGTERM or a cancellation it saves, and then raises."""
+        """Trains to the end. After Ctrl-C, SIGTERM or a cancellation it saves, and then raises.
+
+        If the signal's handler returns, so does this, provided that there is a model to keep.
+        """
         train, state, learner = self._train, self.state, self._learner
         is_cuda = self._device.name == "cuda"
         update = GraphedUpdate(learner.update) if is_cuda else learner.update
@@ -123,6 +129,11 @@ class Trainer:
                 self._save()
                 log.warning("training was stopped; --resume goes on from its checkpoint")
                 raise_if_cancelled()
+        # A handler of the calling program's own may have let the signal pass.
+        if not state.validations:
+            raise CancelledError(
+                "training was stopped before its first validation, so there is no model yet"
+            )
 
     def _progress(self, stats: TrainingStats) -> Progress:
         state = self.state

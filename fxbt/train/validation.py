@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import field
 
 from fxbt.data.market import CHUNK_BARS, BarSeries
-from fxbt.engine.backtest import run_backtest
+from fxbt.engine.backtest import Strategy, run_backtest
 from fxbt.export.runtimes import reference_runtime
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.sim.actions import ActionTable, select_actions
@@ -30,7 +30,7 @@ class ValidationResult(ValidationFigures, frozen=True):
         return ValidationFigures(self.update, self.loss, self.net_pnl, self.fills, self.t_statistic)
 
 
-class _PrecomputedAgent:
+class _PrecomputedAgent(Strategy):
     """A strategy that runs the model on features that have already been computed."""
 
     def __init__(self, model: Model, device: Device, part: DatasetPart) -> None:

@@ -119,7 +119,7 @@ def test_ruin_and_zero_costs_are_warned_of(tmp_path):
     settings = {"account.cash": 300, "report.periods_per_year": 252}
     summary = fxbt.backtest(path, strategy="hold", settings=settings).summary
     assert (summary["sharpe"], summary["sortino"]) == (None, None)
-    assert [warning[:11] for warning in summary["warnings"]] == ["costs are 0", "equity was "]
+    assert [warning[:11] for warning in summary["warnings"][-2:]] == ["costs are 0", "equity was "]
 
 
 def test_a_loss_with_a_positive_sharpe_ratio_is_warned_of(tmp_path):

@@ -61,7 +61,8 @@ def test_events_with_a_span_go_out_as_bars_with_their_books(tmp_path, ticks_file
     (tape,) = tapes_of(ticks_file, TICKS, **span)
     with replayed([tape]) as feed:
         found = fxbt.paper(feed, out=tmp_path, model=ticks_run, exit_at_end=True).summary
-    expected = fxbt.backtest(ticks_file, model=ticks_run, device="cpu", **span).summary
+    cold = {"settings": {"data.warm_up": False}, "device": "cpu"}
+    expected = fxbt.backtest(ticks_file, model=ticks_run, **cold, **span).summary
     assert (tape.description.kind, found["ledger_sha256"]) == ("bars", expected["ledger_sha256"])
 
 

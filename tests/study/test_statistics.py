@@ -115,11 +115,12 @@ GOOD = {
         ({"deflated_sharpe": 0.94}, "no edge"),
         ({"deflated_sharpe": None}, "no edge"),
         ({"sharpe_interval": [-0.1, 5]}, "no edge"),
+        ({"ruined_at": "2024-01-02T00:00:00Z"}, "no edge"),
         ({"timing_t": 1.6}, "no edge"),
         ({"by_fold": [{"net_pnl": 10}, {"net_pnl": -1}]}, "no edge"),
     ],
 )
 def test_each_test_can_change_the_verdict(change, expected):
-    figures = SimpleNamespace(**GOOD | change)
+    figures = SimpleNamespace(**{"ruined_at": None} | GOOD | change)
     figures.by_fold = [SimpleNamespace(**fold) for fold in figures.by_fold]
     assert verdict.verdict_of(verdict.walkforward_reasons(figures)) == expected

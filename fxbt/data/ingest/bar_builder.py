@@ -189,6 +189,8 @@ class _EventBarBuilder:
         capabilities, stated = self._capabilities, {"close_ns": built["close_ns"]}
         if capabilities.depth:
             stated["books"] = raw_books(samples)
+        # A symbol that is kept need not have had an event.
+        seen = list(dict.fromkeys(seen + kept))
         rows = RawBars(
             built["open_ns"],
             built["prices"].T,

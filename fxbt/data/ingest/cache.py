@@ -6,12 +6,13 @@ rebuilt, so its key includes the code that made it, and its format needs no migr
 
 import hashlib
 import logging
+import math
 import mmap
 import os
 import struct
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -37,6 +38,8 @@ CACHE_VERSION = 1
 DEFAULT_LIMIT_GB = 20.0
 _START = struct.Struct("<QI")
 _ALIGNMENT, _PIECE_ROWS = 64, 8192
+# A mapping keeps its file open, and a universe may have more entries than a process may open.
+_LEAST_MAPPED_BYTES = 16 << 20
 _DTYPES: dict[str, np.dtype[Any]] = {"i": np.dtype("<i8"), "f": np.dtype("<f8"), "V": RAW_BOOK}
 _OWN = ("stamp_ns", "prices", "volume", "symbol_ids", "origins")
 
@@ -92,39 +95,87 @@ class _Header(Struct, kw_only=True):
     arrays: list[_Stored]
 
 
-def cached_rows(sources: Sequence[Source], layer: Layer) -> RawBars:
-    """`read_rows` through the cache. Tables in memory are never cached."""
-    files = [source for source in sources if isinstance(source, File)]
-    if len(files) < len(sources) or not (limit_bytes := _limit_bytes()):
-        return read_rows(sources, layer)[0]
-    before, key = _stamps(files), _key(files, layer)
-    for path in sorted(_folder().glob(f"{key}-*.bars")):
+class CachedSources:
+    """`read_rows` through the cache, for any number of instruments. The files are hashed once.
+
+    Tables in memory are never cached.
+    """
+
+    def __init__(self, sources: Sequence[Source], layer: Layer) -> None:
+        self._sources = sources
+        self._files = [source for source in sources if isinstance(source, File)]
+        self._limit_bytes = _limit_bytes() if len(self._files) == len(sources) else 0
+        self._stamps = _stamps(self._files)
+        self._key = _key(self._files, layer) if self._limit_bytes else None
+        self._untrimmed_bytes = math.inf
+
+    def rows(self, layer: Layer) -> tuple[RawBars, Recipe | None]:
+        """The bars for `layer`, from whichever entry has them or else from the sources."""
+        recipes: dict[tuple[str, ...], Recipe] = {}
+
+        def suits(header: _Header) -> bool:
+            if header.recipe and (seen := tuple(header.symbols)) not in recipes:
+                recipes[seen] = recipe_for(layer, seen, header.specs)
+            return header.recipe is None or header.recipe == recipes[seen]
+
+        for path in sorted(_folder().glob(f"{self._key}-*.bars")) if self._key else ():
+            if found := self._entry(path, suits):
+                return found
+        return self.read(layer)
+
+    def stored(self, recipe: Recipe) -> RawBars | None:
+        """The bars that were built by `recipe`, if the cache has them."""
+        found = self._key and self._entry(_path(self._key, recipe), lambda h: h.recipe == recipe)
+        return found[0] if found else None
+
+    def read(self, layer: Layer) -> tuple[RawBars, Recipe | None]:
+        """Reads the sources, and stores their bars."""
+        rows, recipe = read_rows(self._sources, layer)
+        self.store(rows, recipe)
+        return rows, recipe
+
+    def store(self, rows: RawBars, recipe: Recipe | None) -> None:
+        # A file that was still being written no longer has the content that the key is for.
+        if not (self._key and len(rows) and _stamps(self._files) == self._stamps):
+            return
+        try:
+            made_from = describe([file.name for file in self._files])
+            self._untrimmed_bytes += _store(_path(self._key, recipe), rows, recipe, made_from)
+        except InputError as error:
+            log.warning("nothing was cached (%s); FXBT_CACHE chooses another folder", error)
+            self._key = None
+            return
+        # Trimming looks at every entry, so it does not follow each small one.
+        if self._untrimmed_bytes > self._limit_bytes / 100:
+            _trim(self._limit_bytes)
+            self._untrimmed_bytes = 0
+
+    def _entry(
+        self, path: Path, suits: Callable[[_Header], bool]
+    ) -> tuple[RawBars, Recipe | None] | None:
+        """An entry's bars and recipe, unless it is absent, unsuitable or damaged."""
         try:
             header, body = _opened(path)
-            if header.recipe is None or header.recipe == recipe_for(
-                layer, header.symbols, header.specs
-            ):
-                rows = _rows(header, body, [str(file) for file in files])
+            if suits(header):
+                rows = _rows(header, body, [str(file) for file in self._files])
                 with suppress(OSError):
                     os.utime(path)  # the least recently used go first
-                return rows
+                return rows, header.recipe
         except FileNotFoundError:
-            continue  # another process cleared it
+            pass
         except InputError:
             raise
         except (OSError, ValueError, struct.error):
             log.warning("the cache entry %s is damaged, and is being rebuilt", path)
             with suppress(OSError):
                 path.unlink()
-    rows, recipe = read_rows(sources, layer)
-    # A file that was still being written no longer has the content that the key is for.
-    if len(rows) and _stamps(files) == before:
-        try:
-            _store(key, rows, recipe, describe([file.name for file in files]))
-            _trim(limit_bytes)
-        except InputError as error:
-            log.warning("nothing was cached (%s); FXBT_CACHE chooses another folder", error)
-    return rows
+        return None
+
+
+def parsing_settings(layer: Layer) -> tuple[str, ...]:
+    """The settings that decide how a file's text is read."""
+    data = resolve_partial(layer).data
+    return data.timezone, data.stamp, data.date_order, data.decimal
 
 
 def list_entries() -> CacheListing:
@@ -202,20 +253,25 @@ def _stamps(files: Sequence[File]) -> list[tuple[int, int]]:
 
 def _key(files: Sequence[File], layer: Layer) -> str:
     """A hash of the files' content, the settings that affect parsing, and fxbt's own code."""
-    data, digests = resolve_partial(layer).data, {}
+    digests = {}
     for path, file in {file.path: file for file in files}.items():
         with file.open() as stream:
             digests[path] = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
     parts = [
         (CACHE_VERSION, code_digest("core", "data")),
-        (data.timezone, data.stamp, data.date_order, data.decimal),
+        parsing_settings(layer),
         [(digests[file.path], file.member) for file in files],
         quote_pairs(files),
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _store(key: str, rows: RawBars, recipe: Recipe | None, made_from: str) -> None:
+def _path(key: str, recipe: Recipe | None) -> Path:
+    return _folder() / f"{key}-{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:16]}.bars"
+
+
+def _store(path: Path, rows: RawBars, recipe: Recipe | None, made_from: str) -> int:
+    """Writes an entry, and returns its size in bytes."""
     groups = {
         "own": {name: getattr(rows, name) for name in _OWN},
         "extra": rows.extra,
@@ -239,12 +295,12 @@ def _store(key: str, rows: RawBars, recipe: Recipe | None, made_from: str) -> No
     )
     text = msgspec.json.encode(header)
     make_folder(_folder())
-    path = _folder() / f"{key}-{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:16]}.bars"
     with replacing(path) as (draft,), draft.open("wb") as file:
         file.write(_START.pack(len(text), zlib.crc32(text)) + text)
         for array in stored:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             file.writelines(_pieces(groups[array.group][array.name]))
+        return file.tell()
 
 
 def _pieces(values: NDArray[Any]) -> Iterator[bytes]:
@@ -268,6 +324,8 @@ def _opened(path: Path) -> tuple[_Header, memoryview]:
 
 
 def _rows(header: _Header, body: memoryview, sources: list[str]) -> RawBars:
+    if len(body) < _LEAST_MAPPED_BYTES:
+        body = memoryview(bytes(body))
     groups: dict[str, dict[str, NDArray[Any]]] = {"own": {}, "extra": {}, "stated": {}}
     for stored in header.arrays:
         dtype = _DTYPES[stored.kind]

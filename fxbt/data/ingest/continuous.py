@@ -3,11 +3,13 @@
 import numpy as np
 
 from fxbt.configs.settings import Instrument, SessionName
-from fxbt.core.arrays import Ints, Mask
+from fxbt.core.arrays import Floats, Ints, Mask
 from fxbt.core.errors import InputError
 from fxbt.data.books import snap_books
+from fxbt.data.ingest.bad_ticks import suspects
 from fxbt.data.ingest.ordering import has_expiries
-from fxbt.data.ingest.rolls import front_month, stitch
+from fxbt.data.ingest.price_scale import scale_warnings
+from fxbt.data.ingest.rolls import Rolled, front_month, stitch
 from fxbt.data.locations import DataWarning
 from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import PRICES, RawBars, refuse
@@ -28,7 +30,7 @@ def tradable(
                 f"name one, as in --instrument {rows.symbols[rows.symbol_ids[-1]]}"
             )
         days, _ = sessions(session, open_ns)
-        kept = front_month(open_ns, days, contracts, np.nan_to_num(rows.volume))
+        kept = front_month(open_ns, close_ns, days, contracts, np.nan_to_num(rows.volume))
         rows.warn(
             ~np.isin(days, days[kept]), "were skipped, in sessions where the front month has no bar"
         )
@@ -75,8 +77,27 @@ def in_ticks(
     bars["volume"] = np.where(rows.volume > 0, rows.volume, 0.0)
     bars["adjust_ticks"], bars["roll_open_ticks"] = rolled.adjust_ticks, rolled.roll_open_ticks
     _, bars["contract"] = np.unique(rows.symbol_ids, return_inverse=True)
+    rows.warnings.extend(scale_warnings(known_contract, instrument.multiplier, rows.prices[3]))
+    examined = _with_roll_prices(rows.prices, contracts[kept], rolled, float(tick))
+    flags = suspects(examined).warnings(examined, rows.stamp_ns)
     snapped = f"were snapped to ticks of {instrument.tick_size:g}"
     if "books" not in rows.stated:
-        return BarSeries(bars, rows.extra), {snapped: was_snapped}
+        return BarSeries(bars, rows.extra), flags | {snapped: was_snapped}
     books, levels_off_grid = snap_books(rows.stated["books"], tick, rows.format_info.depth)
-    return BarSeries(bars, rows.extra, books), {snapped: was_snapped | levels_off_grid}
+    return BarSeries(bars, rows.extra, books), flags | {snapped: was_snapped | levels_off_grid}
+
+
+def _with_roll_prices(prices: Floats, contracts: Ints, rolled: Rolled, tick_size: float) -> Floats:
+    """The prices, with each roll's bar widened to the old contract's open in the new one's terms.
+
+    A roll is priced from bars that are not traded, and this shows a bad tick in one of those.
+    """
+    rolls = np.flatnonzero(np.diff(contracts)) + 1
+    if not len(rolls):
+        return prices
+    shifts = rolled.adjust_ticks[rolls] - rolled.adjust_ticks[rolls - 1]
+    old_opens = (rolled.roll_open_ticks[rolls] - shifts) * tick_size
+    prices = prices.copy()
+    prices[1, rolls] = np.maximum(prices[1, rolls], old_opens)
+    prices[2, rolls] = np.minimum(prices[2, rolls], old_opens)
+    return prices

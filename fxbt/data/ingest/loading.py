@@ -3,26 +3,30 @@
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace as with_fields
 
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.layers import Layer, resolve, resolve_partial
 from fxbt.configs.settings import Instrument
+from fxbt.core.arrays import Ints
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
 from fxbt.data import symbols
 from fxbt.data.books import quoted_bars, quoted_prices
-from fxbt.data.ingest import quality
+from fxbt.data.calendars import for_contract
+from fxbt.data.ingest import hours, quality
 from fxbt.data.ingest.continuous import in_ticks, tradable
 from fxbt.data.ingest.ordering import bar_times, in_order
-from fxbt.data.ingest.resampling import resampled
+from fxbt.data.ingest.resampling import resampled, thinned
 from fxbt.data.ingest.selection import RowSelector
 from fxbt.data.locations import DataWarning, format_warnings
 from fxbt.data.market import Market, MarketInfo, Span
-from fxbt.data.raw_bars import RawBars, refuse
+from fxbt.data.raw_bars import BarSpec, RawBars, refuse
 from fxbt.data.readers.sources import Source, describe
 from fxbt.data.sessions import SECOND_NS
 from fxbt.data.ticks import infer_tick
+from fxbt.data.trading_year import calendar_year, year_of_bars
 
 # Events give no bar when nothing trades, so only a long pause is worth a warning.
 EVENT_GAP_NS = 3600 * SECOND_NS
@@ -68,6 +72,16 @@ def load_market(
     unnamed = instrument.symbol or sources[0].name.partition(".")[0]
     names = [rows.symbols[index] or unnamed for index in np.unique(rows.symbol_ids)]
 
+    session = for_contract(instrument.session, known or instrument.symbol)
+    times_ns = series.bars["open_ns"], series.bars["close_ns"]
+    if data.regular_hours and not bar_spec.regular_hours:
+        regular = hours.regular_rows(rows, session, *times_ns, bar_ns, source)
+        rows, series = rows.take(regular), thinned(series, regular)
+        flags = {text: flagged[regular] for text, flagged in flags.items()}
+        bar_spec = with_fields(bar_spec, regular_hours=True)
+    elif hours.states_hours(session):
+        flags |= hours.hour_flags(session, *times_ns, bar_ns)
+
     fine, lasts, rule = series.bars, np.arange(len(series)), bar_rule(data.bars)
     least_gap_ns = max(bar_ns, EVENT_GAP_NS) if bar_spec.price and bar_spec.bars else bar_ns
     if rule and str(rule) != bar_spec.bars:
@@ -84,6 +98,7 @@ def load_market(
             f"{source}: no bar is between --start and --end; "
             f"the data runs from {iso(fine['open_ns'][0])} to {iso(fine['close_ns'][-1])}"
         )
+    bar_spec = _with_year(bar_spec, session, series.bars["open_ns"], bar_ns)
     for name in extra or ():
         refuse(
             np.isnan(series.extra[name][part]),
@@ -98,6 +113,16 @@ def load_market(
     warnings = format_warnings(rows.warnings + pauses, rows.sources)
     info = MarketInfo(instrument, known, names, bar_ns, warnings, bar_spec)
     return Market(info, series[: part.stop] if with_history else series[part])
+
+
+def _with_year(bar_spec: BarSpec, session: str, open_ns: Ints, bar_ns: int) -> BarSpec:
+    """States the bars' year, unless it is the session's."""
+    if not bar_spec.is_by_time:
+        return bar_spec
+    # A paper session that builds its bars from the same events has only the calendar to go by.
+    is_from_events = bool(bar_spec.price and bar_spec.bars and not bar_spec.regular_hours)
+    year = year_of_bars(session, open_ns, bar_ns, is_from_events)
+    return with_fields(bar_spec, year=UNSET if year == calendar_year(session, bar_ns) else year)
 
 
 def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:

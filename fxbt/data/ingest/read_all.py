@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fxbt.core.errors import InputError
 from fxbt.data import symbols
 from fxbt.data.events import EventCapabilities, Events
 from fxbt.data.ingest.bar_builder import Recipe, recipe_for
+from fxbt.data.ingest.corporate_actions import action_columns
 from fxbt.data.ingest.event_merge import EventFile, bars_of, event_stream
 from fxbt.data.locations import DataWarning, first_origin
 from fxbt.data.raw_bars import RawBars, commonest_gap_ns, joined
@@ -22,14 +24,16 @@ from fxbt.data.readers.reader import Reader
 from fxbt.data.readers.sources import Source, describe
 
 
-def read_rows(
-    sources: Sequence[Source], layer: Layer, required: Sequence[str] = ()
-) -> tuple[RawBars, Recipe | None]:
-    """Reads all the sources, and returns their bars and, if built from events, the recipe.
+class Survey(NamedTuple):
+    """What a set of sources holds. Bars are read whole, and events only far enough to tell."""
 
-    `required` names extra columns that the files must have.
-    """
-    reader = Reader(sources, resolve_partial(layer).data, required)
+    bar_files: dict[int, RawBars]
+    event_files: list[EventFile]
+    specs: dict[str, Layer]
+
+
+def survey(reader: Reader, required: Sequence[str]) -> Survey:
+    """Sorts the reader's sources by kind. `required` names extra columns that bars must have."""
     bar_files: dict[int, RawBars] = {}
     event_files: list[EventFile] = []
     specs: dict[str, Layer] = {}
@@ -49,6 +53,18 @@ def read_rows(
                 reader.warnings.append(
                     DataWarning("holds no prices and was skipped", first_origin(index))
                 )
+    return Survey(bar_files, event_files, specs)
+
+
+def read_rows(
+    sources: Sequence[Source], layer: Layer, required: Sequence[str] = ()
+) -> tuple[RawBars, Recipe | None]:
+    """Reads all the sources, and returns their bars and, if built from events, the recipe.
+
+    `required` names extra columns that the files must have.
+    """
+    reader = Reader(sources, resolve_partial(layer).data, required)
+    bar_files, event_files, specs = survey(reader, required)
     if bar_files and event_files:
         raise InputError(
             f"{reader.names[min(bar_files)]}: holds bars, but {reader.names[event_files[0].index]} "
@@ -107,6 +123,11 @@ def joined_files(files: dict[int, RawBars], sources: Sequence[Source]) -> RawBar
         if bids in files and asks in files:
             files[bids] = _paired(files[bids], files.pop(asks))
     parts = list(files.values())
+    # Joining keeps only the columns that all the files have, and one stock may have had no splits.
+    actions = action_columns(dict.fromkeys(name for part in parts for name in part.extra))
+    for at, part in enumerate(parts):
+        absent = {name: np.full(len(part), np.nan) for name in actions if name not in part.extra}
+        parts[at] = replace(part, extra=part.extra | absent)
     rows = joined(parts)
     # A stray file in a folder would otherwise join the series unnoticed.
     unstated = [p for p in parts if p.format_info.bar_ns is None and len(p) > 20 and len(parts) > 1]

@@ -9,12 +9,12 @@ import pyarrow as pa
 from msgspec import Meta, Struct, field
 
 from fxbt.configs.bar_rule import bar_rule
-from fxbt.configs.layers import section_layer
 from fxbt.configs.settings import Instrument
 from fxbt.core.clock import LATEST_NS
 from fxbt.core.errors import FormatError, InputError
 from fxbt.core.formats import StoredFormat
 from fxbt.data.books import RAW_BOOK, RAW_BOOK_NUMBERS
+from fxbt.data.market import instrument_layer
 from fxbt.data.raw_bars import PRICES, BarSpec, FormatInfo, RawBars, refuse
 from fxbt.data.readers.table_chunk import TableChunk
 
@@ -78,13 +78,13 @@ def as_prepared(rows: RawBars, chunk: TableChunk) -> RawBars:
     metadata = _metadata_of(chunk)
     bar_spec = metadata.bar_spec if metadata else BarSpec()
     latency_ms = (bar_spec.latency_ms or 0.0) if "books" in stated else None
-    bar_spec = BarSpec(bar_spec.bars, bar_spec.price, latency_ms)
+    bar_spec = BarSpec(bar_spec.bars, bar_spec.price, latency_ms, bar_spec.regular_hours)
     rows = replace(
         rows, extra=extra, stated=stated, format_info=FormatInfo(stamp="open", bar_spec=bar_spec)
     )
     if not metadata:
         return rows
-    spec = section_layer(instrument=metadata.instrument)
+    spec = instrument_layer(metadata.instrument)
     del spec["instrument.symbol"]
     return replace(
         rows,

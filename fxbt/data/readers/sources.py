@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from fxbt.core.errors import InputError
 from fxbt.core.files import read_bytes
+from fxbt.core.text import path_text
 
 # What is taken from a folder or a zip. A file that is named outright may be called anything.
 SUFFIXES = (".dbn", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".zip")
@@ -31,7 +32,7 @@ class File:
 
     @property
     def name(self) -> str:
-        return self.path.name
+        return path_text(self.path.name)
 
     def open(self) -> IO[bytes]:
         try:
@@ -40,7 +41,7 @@ class File:
             raise InputError(f"{self.path}: cannot read it: {error.strerror}") from None
 
     def __str__(self) -> str:
-        return str(self.path) if self.is_only_member else f"{self.path}/{self.member}"
+        return path_text(self.path if self.is_only_member else f"{self.path}/{self.member}")
 
 
 @dataclass(frozen=True)

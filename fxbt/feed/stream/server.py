@@ -11,7 +11,7 @@ from typing import Any
 import zmq
 
 from fxbt.feed.frames import WireError
-from fxbt.feed.sockets import AuthenticatedBinder, ServerKeys, endpoint_of
+from fxbt.feed.sockets import KEEPALIVE, AuthenticatedBinder, ServerKeys, endpoint_of
 from fxbt.feed.stream import protocol
 from fxbt.feed.stream.retransmit_buffer import RetransmitBuffer
 
@@ -20,8 +20,6 @@ MAX_RECOVERED = 4096
 _MAX_REQUEST_BYTES = 1 << 16
 _MAX_READERS = 4096
 _TICK_S = 0.02
-# ZeroMQ's own pings, which notice a connection that died without a word.
-PINGS = {"heartbeat_ivl": 5000, "heartbeat_timeout": 60_000}
 _MORE = int(zmq.SNDMORE)
 # pyzmq's wrapper around this doubles the time of a send.
 _send: Callable[..., object] = zmq.backend.Socket.send
@@ -63,7 +61,7 @@ class StreamServer:
         self._lock = threading.Lock()
         self._closing = False
         self._socket = self._binder.bind(
-            zmq.XPUB, endpoint, _MAX_REQUEST_BYTES, xpub_verboser=1, linger=1000, **PINGS
+            zmq.XPUB, endpoint, _MAX_REQUEST_BYTES, xpub_verboser=1, linger=1000, **KEEPALIVE
         )
         self._requests = self._binder.bind(zmq.ROUTER, recovery, _MAX_REQUEST_BYTES, sndhwm=16)
         self.endpoint = endpoint_of(self._socket)

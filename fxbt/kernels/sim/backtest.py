@@ -69,18 +69,23 @@ class Backtester:
     """One account, whose state stays on the device from one batch of bars to the next.
 
     `terms` and `limits` have a record for each leg. With `takes_imposed`, a row may carry a cause
-    from outside the account that restricts trading.
+    from outside the account that restricts trading. `legs` is their state after a warm-up.
     """
 
     def __init__(
-        self, device: Device, terms: Records, limits: Records, takes_imposed: bool = False
+        self,
+        device: Device,
+        terms: Records,
+        limits: Records,
+        takes_imposed: bool = False,
+        legs: Records | None = None,
     ) -> None:
         self._device, self._leg_count = device, len(terms)
         self._flags = account_flags(terms, limits, has_books=False)
         if takes_imposed:
             self._flags, limits = self._flags | ScanFlag.LIMITS, with_risk_layer(limits)
         self._settings = [device.upload(terms), device.upload(limits)]
-        self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]))
+        self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]) if legs is None else legs)
         self._account = device.upload(record("Account"))
         self.scans_in_parallel = device.name == "cuda"
 

@@ -13,6 +13,7 @@ OVERFLOW_ADVICE = (
     "use a larger instrument.lot_size or instrument.tick_size"
 )
 FUNDING_YEAR_NS = 365 * 86_400 * 10**9
+SIZING_BARS = 20  # MIN_SIZING_MOVES in risk.h
 VAR_SIGMAS = NormalDist().inv_cdf(0.99)
 # The fields of Limits that switch a rule on.
 LIMIT_RULES = (

@@ -33,14 +33,18 @@ class Sweeper:
         sources: Records,
         arrays: list[Buffer],
         on_steps: Callable[[int], None] = lambda _: None,
+        first_legs: Records | None = None,
     ) -> tuple[Records, Records]:
         """Runs each variant in `sources` [variants, legs] under each setting.
 
         Returns the runs' statistics [runs] and their final legs [runs, legs]. `on_steps` is told
-        how many steps, which are runs times rows, each launch takes.
+        how many steps, which are runs times rows, each launch takes. `first_legs` [runs, legs] is
+        the runs' state after a warm-up.
         """
         device, runs = self._device, len(sources) * self._setting_count
-        legs = device.upload(np.zeros(runs * self._leg_count, DTYPES["Leg"]))
+        if first_legs is None:
+            first_legs = np.zeros(runs * self._leg_count, DTYPES["Leg"])
+        legs = device.upload(first_legs.reshape(-1))
         accounts = device.upload(np.zeros(runs, DTYPES["Account"]))
         all_stats = device.upload(np.zeros(runs, DTYPES["RunStats"]))
         uploaded = device.upload(sources)

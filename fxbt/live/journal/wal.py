@@ -43,10 +43,14 @@ class RecordKind(IntEnum):
     WATERMARK = 4
     LOST = 5  # messages that could not be recovered
     END = 6
-    STALE = 7
+    STALE = 7  # its content may say why, as text
     FRESH = 8  # the feed is no longer stale
     HALT = 9  # the kill switch went on
     RELEASE = 10  # the kill switch went off
+    DOUBTED = 11  # as DATA, but set aside until one of the next two
+    ADMITTED = 12
+    REFUSED = 13
+    RENUMBERED = 14  # the stream goes on from this number, whatever was thought before
 
 
 class JournalRecord(NamedTuple):

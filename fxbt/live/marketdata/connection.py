@@ -8,9 +8,8 @@ from zmq.utils.monitor import recv_monitor_message
 
 from fxbt.core.errors import InputError
 from fxbt.feed.frames import MAX_FRAME_BYTES
-from fxbt.feed.sockets import ClientKeys, Socket, new_socket
+from fxbt.feed.sockets import KEEPALIVE, ClientKeys, Socket, new_socket
 from fxbt.feed.stream import protocol
-from fxbt.feed.stream.server import PINGS
 from fxbt.live.marketdata.sequencer import FeedCounters
 
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -101,7 +100,7 @@ class Connection:
 
     def _connect(self) -> None:
         self.stream = new_socket(zmq.SUB, self.endpoint, MAX_FRAME_BYTES, self._context)
-        for name, value in PINGS.items():
+        for name, value in KEEPALIVE.items():
             setattr(self.stream, name, value)
         self._monitor, self._dropped_s = self.stream.get_monitor_socket(_WATCHED), None
         for topic in self._topics:

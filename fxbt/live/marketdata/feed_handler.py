@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from fxbt.configs.layers import Layer
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS, iso
 from fxbt.core.errors import InputError
-from fxbt.data.events import Events
+from fxbt.data.events import TRADE, Events
 from fxbt.data.market import Span
 from fxbt.data.order_flow import require_measures
 from fxbt.data.readers.columns import extra_column
@@ -27,6 +27,7 @@ from fxbt.live.marketdata import bar_aggregator
 from fxbt.live.marketdata.bar_decoder import BAR_PACKER, BarDecoder, DecodedBar
 from fxbt.live.marketdata.event_decoder import EventDecoder
 from fxbt.live.marketdata.instrument_resolver import FeedDescription, describe_feed
+from fxbt.live.marketdata.plausibility import price_fault
 
 WARM_UP, FEED_GAP = CAUSES.index("warm_up"), CAUSES.index("feed_gap")
 # Stream ids for "none yet" and for the warm-up data. No message can carry either.
@@ -98,7 +99,9 @@ class HandlerState(Struct):
     gaps: int = 0
     restarts: int = 0
     old_bars: int = 0
+    suspect_bars: int = 0
     dbn_identity: bytes = b""
+    doubted: bytes = b""  # a message that the Screen has set aside
 
     @property
     def is_over(self) -> bool:
@@ -116,7 +119,7 @@ class HandlerSnapshot(Struct):
 class FeedHandler:
     """Decodes one topic's messages, and queues each accepted bar in `waiting`.
 
-    The Sequencer puts the messages in order first. Bars that repeat or lie outside the span are
+    The Sequencer puts the messages in order first. Bars that repeat or lie past the span are
     dropped, and roll adjustments are carried from one stream to the next.
     """
 
@@ -241,11 +244,61 @@ class FeedHandler:
 
     def take(self, parsed: ParsedMessage, is_late: bool) -> None:
         """Applies the next message of the stream, as `read` returned it."""
+        self._count_message()
+        self._apply(parsed, is_late)
+
+    def set_aside(self, frame: bytes) -> None:
+        """Counts the next message of the stream, and keeps it until `resolve`."""
+        self.state.doubted = frame
+        self.doubted()
+        self._count_message()
+
+    def doubted(self) -> ParsedMessage:
+        """The message that was set aside."""
+        snapped = self.snapped_bars
+        parsed = self.read(self.state.doubted)
+        if isinstance(self._decoder, BarDecoder):
+            self._decoder.snapped = snapped
+        return parsed
+
+    def resolve(self, is_admitted: bool, is_late: bool) -> None:
+        """Applies or drops the message that was set aside."""
+        parsed, self.state.doubted = self.doubted(), b""
+        if is_admitted:
+            return self._apply(parsed, is_late)
+        changes_book = not isinstance(parsed, list) and not (
+            parsed.records["shows_book"].all() or (parsed.records["action"] == TRADE).all()
+        )
+        if len(parsed) > 1 or changes_book:
+            self._gap(f"good data of {self.feed_spec.topic} may have gone with that message")
+
+    def renumber(self, next_seq: int) -> None:
+        """Goes on from `next_seq`, after a wrong number or a false end."""
+        state, topic = self.state, self.feed_spec.topic
+        if state.has_ended:
+            self._warn(f"the feed of {topic} goes on after its end")
+        if next_seq != state.next_seq:
+            self._gap(f"the count of {topic} has gone back to {next_seq - 1:,}")
+        state.next_seq, state.has_ended = next_seq, False
+
+    def is_old(self, parsed: ParsedMessage, slack_ns: int) -> bool:
+        """Whether a message is of a time that has been dealt with, and so decides nothing."""
+        if not isinstance(parsed, list):
+            assert self._aggregator
+            return bool(parsed.time_ns[-1] < self._aggregator.now_ns - slack_ns)
+        bar, last = parsed[-1], self.state.last
+        is_past = bool(last and bar.open_ns < last.close_ns) or bar.close_ns <= self.settled_ns
+        return is_past and bar.open_ns >= self._start_ns
+
+    def _count_message(self) -> None:
         state, decoder = self.state, self._decoder
         assert decoder
         state.next_seq += 1
         if decoder.dbn.latest and not state.dbn_identity:
             decoder.dbn.identity = state.dbn_identity = decoder.dbn.latest
+
+    def _apply(self, parsed: ParsedMessage, is_late: bool) -> None:
+        state = self.state
         if isinstance(parsed, list):
             for bar in parsed:
                 self._admit(bar, is_late)
@@ -323,6 +376,11 @@ class FeedHandler:
                 return f"a bar whose {self.feed_spec.columns[index]} is {bar.columns[index]:g}"
         return ""
 
+    def _warms(self, bar: DecodedBar) -> bool:
+        """Whether a bar from before the span is taken as history."""
+        limit, warms_up = self.feed_spec.column_limit, self.feed_spec.context.settings.data.warm_up
+        return warms_up and all(abs(bar.columns[index]) < limit for index in self._needed)
+
     def _gap(self, cause: str) -> None:
         """Counts a gap in the data, and blocks new risk for the next paper.gap_bars bars."""
         state, bars = self.state, self.feed_spec.context.settings.paper.gap_bars
@@ -362,7 +420,10 @@ class FeedHandler:
         open_ns, close_ns, name = bar.open_ns, bar.close_ns, bar.contract
         adjust, roll_open = bar.adjust_ticks, bar.roll_open_ticks
         state, last = self.state, self.state.last
-        if not state.is_history and not self._start_ns <= open_ns < self._end_ns:
+        is_early = open_ns < self._start_ns
+        if not state.is_history and (
+            open_ns >= self._end_ns or (is_early and not self._warms(bar))
+        ):
             state.is_past_span |= open_ns >= self._end_ns
             return
         if last and open_ns < last.close_ns:
@@ -381,10 +442,16 @@ class FeedHandler:
             contract, roll_open = self._join(bar)
         adjust += state.offset_ticks
         cause = 0
-        if state.is_history:
-            cause = WARM_UP
+        if state.is_history or is_early:
+            cause, state.gap_bars_left = WARM_UP, max(state.gap_bars_left - 1, 0)
         elif state.gap_bars_left or (self._aggregator and self._aggregator.is_blind):
             cause, state.gap_bars_left = FEED_GAP, max(state.gap_bars_left - 1, 0)
+        if cause != WARM_UP and (fault := price_fault(bar, last and last.close_ticks)):
+            state.suspect_bars += 1
+            self._warn(
+                f"the bar of {self.feed_spec.topic} at {iso(open_ns)} {fault}, "
+                "and was traded as it came"
+            )
         row = self._pack(
             open_ns,
             close_ns,
@@ -411,6 +478,10 @@ class FeedHandler:
         assert last
         if not state.rebases:
             state.old_bars += 1
+            self._warn(
+                f"{self.feed_spec.topic} sent a bar that closes at {iso(close_ns)}, after one that "
+                f"closed at {iso(last.close_ns)}; it was dropped"
+            )
         elif close_ns == last.close_ns and self._is_same(name):
             state.offset_ticks, state.overlaps = last.adjust_ticks - adjust_ticks, True
 

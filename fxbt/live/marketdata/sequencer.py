@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from fxbt.core.errors import InputError
@@ -12,20 +12,17 @@ from fxbt.feed.stream import protocol
 from fxbt.feed.stream.server import MAX_RECOVERED
 from fxbt.live.journal.records import NUMBER, StreamRecord
 from fxbt.live.journal.wal import RecordKind
-from fxbt.live.marketdata.feed_handler import FeedHandler, ParsedMessage
+from fxbt.live.marketdata.feed_handler import FeedHandler
+from fxbt.live.marketdata.screen import Commit, Screen
 
-MAX_HELD_BYTES = 16 << 20
+MAX_HELD_BYTES, MAX_SEQ = 16 << 20, 2**62
 # How long a reply may take before it is asked for again. With no recovery, how long a message
 # that was overtaken may take.
 RETRY_S = 1.0
 # A stream that was replaced is taken back if it goes on while its successor is silent this long.
 REVIVAL_S = 3 * protocol.HEARTBEAT_S
 
-_DATA = int(RecordKind.DATA)  # an enum is slow to look up
-
 log = logging.getLogger(__name__)
-
-Commit = Callable[[int, int, bool, bytes, ParsedMessage | None], None]
 
 
 class Link(Protocol):
@@ -70,6 +67,8 @@ class Sequencer:
         self._link: Link | None = None
         self._recovery, self._heard_s, self._ticked_s = "", now_s, now_s
         self.silent_s, self.is_stale, self.has_acknowledged_end = 0.0, False, False
+        self._screen = Screen(leg, handler, commit, counts.malformed, now_s)
+        self.awaited_s = 0.0  # for how long other instruments' bars have waited for this one
         self._reset()
 
     @property
@@ -91,6 +90,10 @@ class Sequencer:
         self._missing_since_s = math.inf
         self._asked_s = -math.inf
         self._acked_s = -math.inf
+        # The last heartbeat's number, and the highest that was known of then.
+        self._announced = self._highest_announced = 0
+        self._is_number_unproven = False  # no message has come since some were given up on
+        self._overrun_since_s = math.inf
 
     def data(self, stream: int, seq: int, frame: bytes, now_s: float) -> None:
         """Takes a data message if it is the next one, or holds it if it is early."""
@@ -103,7 +106,7 @@ class Sequencer:
             return
         self._heard_s = now_s
         if seq == state.next_seq:
-            if self._take(frame, seq < self._highest):
+            if self._take(frame, seq < self._highest, now_s):
                 self.silent_s, self._missing_since_s = 0.0, math.inf
                 if seq > self._highest and not self._beat:
                     return
@@ -123,6 +126,8 @@ class Sequencer:
         try:
             if beat.market is None:
                 raise WireError("a heartbeat with no market")
+            if beat.seq >= MAX_SEQ:
+                raise WireError("a heartbeat whose number is out of range")
             if beat.watermark is not None:
                 beat.watermark = protocol.nanoseconds(beat.watermark, is_watermark=True)
                 self._handler.check_watermark(beat.watermark)
@@ -134,26 +139,30 @@ class Sequencer:
             return self._counts.malformed(error)
         if is_described:
             if is_new:
+                self._screen.finish(now_s)
                 self._reset()
                 self.has_acknowledged_end = False
             content = protocol.encode(StreamRecord(beat.stream, beat.market))
             self._commit(RecordKind.STREAM, self._leg, False, content, None)
         self._link, self._recovery, self._heard_s = link, beat.recovery, now_s
         # A publisher that beats but whose clock has stopped has lost its own source.
-        is_fresh = beat.watermark is None or beat.watermark > self._watermark_ns
+        is_fresh = beat.watermark is None or beat.watermark != self._watermark_ns
         if is_fresh:
             self.silent_s = 0.0
             self._watermark_ns = -math.inf if beat.watermark is None else beat.watermark
-        if not (self._beat and self._beat.end):
+        if not (self._beat and self._beat.end and self._beat.seq <= beat.seq):
             self._beat = beat
-        self._highest = max(self._highest, beat.seq)
+        self._check_count(beat.seq, now_s)
         patience_s = self._feed.timeout_s if beat.recovery else RETRY_S
-        is_joining = state.next_seq == 1 and not beat.recovery
-        if self.behind and (is_joining or now_s - self._missing_since_s >= patience_s):
+        if self.behind and is_new and not beat.recovery:
+            self._skip_to(beat.seq + 1, now_s)
+        elif self.behind and now_s - self._missing_since_s >= patience_s:
             self._forget_after(beat.seq)
-            self._skip_to(beat.seq + 1)
+            # One heartbeat's number may be wrong, so it takes a second sign to give messages up.
+            self._skip_to(min(beat.seq, max([self._announced, *self._held])) + 1, now_s)
+        self._announced, self._highest_announced = beat.seq, self._highest
         self._catch_up(now_s)
-        if self.is_stale and not self.behind and (beat.end or self.silent_s < self._feed.stale_s):
+        if self.is_stale and not self.behind and (beat.end or not self._stall(now_s)):
             self.is_stale = False
             self._commit(RecordKind.FRESH, self._leg, False, b"", None)
             log.warning(f"the feed of {self._topic} is fresh again")
@@ -166,7 +175,7 @@ class Sequencer:
         before, self._heard_s = state.next_seq, now_s
         if head.last < self._asked_through:
             self._forget_after(head.last)
-        self._skip_to(min(head.first, head.last + 1))
+        self._skip_to(min(head.first, head.last + 1), now_s)
         for seq, frame in enumerate(frames, head.first):
             if seq != state.next_seq:
                 continue
@@ -177,7 +186,7 @@ class Sequencer:
             except WireError as error:
                 self._counts.malformed(error)
             else:
-                self._counts["recovered"] += self._take(frame, True)
+                self._counts["recovered"] += self._take(frame, True, now_s)
             if seq == state.next_seq:
                 self._commit(RecordKind.LOST, self._leg, True, NUMBER.pack(seq + 1), None)
         self._highest = max(self._highest, head.last)
@@ -194,17 +203,41 @@ class Sequencer:
         self._ticked_s, state = now_s, self._handler.state
         self._handler.limit_leaps()
         self._catch_up(now_s)
+        self._screen.tick(now_s)
         is_over = state.is_over
-        if self.silent_s > self._feed.stale_s and not (self.is_stale or is_over):
+        if not (self.is_stale or is_over) and (stall := self._stall(now_s)):
             self.is_stale = True
-            self._commit(RecordKind.STALE, self._leg, False, b"", None)
+            self._commit(RecordKind.STALE, self._leg, False, stall.encode(), None)
             log.warning(
-                f"the feed of {self._topic} is STALE: nothing new for {self._feed.stale_s:g} s "
-                "(feed.stale_s); NEW RISK IS BLOCKED until it has caught up"
+                f"the feed of {self._topic} is STALE: {stall}; NEW RISK IS BLOCKED until it has "
+                "caught up, and no stop or kill switch can act without its bars"
             )
         is_due = now_s >= self._acked_s + protocol.HEARTBEAT_S
         if is_due or is_over != self.has_acknowledged_end:
             self._acknowledge(is_over, now_s)
+
+    def _stall(self, now_s: float) -> str:
+        """Why this feed keeps the session from deciding, or "" if it does not."""
+        limit = f"{self._feed.stale_s:g} s (feed.stale_s)"
+        if self.silent_s > self._feed.stale_s:
+            return f"nothing new for {limit}"
+        if self.awaited_s > self._feed.stale_s:
+            return f"other instruments have waited {limit} for its next bar or watermark"
+        return self._screen.stall(now_s)
+
+    def _check_count(self, announced: int, now_s: float) -> None:
+        """Compares the publisher's count with ours, which a wrong number may have put ahead."""
+        if self._highest_announced > announced:
+            self._forget_after(announced)
+        self._highest = max(self._highest, announced)
+        if announced + 1 >= self._handler.state.next_seq:
+            self._overrun_since_s = math.inf
+            return
+        # A heartbeat may also have been overtaken by recovered messages.
+        self._overrun_since_s = min(self._overrun_since_s, now_s)
+        if self._is_number_unproven or now_s - self._overrun_since_s >= REVIVAL_S:
+            self._overrun_since_s = math.inf
+            self._commit(RecordKind.RENUMBERED, self._leg, False, NUMBER.pack(announced + 1), None)
 
     def _acknowledge(self, is_over: bool, now_s: float) -> None:
         state = self._handler.state
@@ -215,13 +248,16 @@ class Sequencer:
         if self._link:
             self._acked_s, self.has_acknowledged_end = now_s, is_over
 
-    def _take(self, frame: bytes, is_late: bool) -> bool:
+    def _take(self, frame: bytes, is_late: bool, now_s: float) -> bool:
         try:
             parsed = self._handler.read(frame)
         except WireError as error:
             self._counts.malformed(error)
             return False
-        self._commit(_DATA, self._leg, is_late, frame, parsed)
+        if (state := self._handler.state).has_ended:
+            self._commit(RecordKind.RENUMBERED, self._leg, False, NUMBER.pack(state.next_seq), None)
+        self._is_number_unproven = False
+        self._screen.data(frame, parsed, is_late, now_s)
         return True
 
     def _release(self, seq: int) -> bytes | None:
@@ -229,9 +265,10 @@ class Sequencer:
             self._held_bytes -= len(frame) + 100
         return frame
 
-    def _take_held(self) -> bool:
-        before = self._handler.state.next_seq
-        while (frame := self._release(self._handler.state.next_seq)) and self._take(frame, True):
+    def _take_held(self, now_s: float) -> bool:
+        state = self._handler.state
+        before = state.next_seq
+        while (frame := self._release(state.next_seq)) and self._take(frame, True, now_s):
             self._missing_since_s = math.inf
         return self._handler.state.next_seq > before
 
@@ -244,10 +281,12 @@ class Sequencer:
             self._release(seq)
         self._highest = min(self._highest, last)
 
-    def _skip_to(self, seq: int) -> None:
+    def _skip_to(self, seq: int, now_s: float) -> None:
         """Moves on to `seq`, taking the messages that are held and recording the rest as lost."""
         while self._handler.state.next_seq < seq:
-            if not self._take_held():
+            if not self._take_held(now_s):
+                self._screen.finish(now_s)
+                self._is_number_unproven = True
                 following = NUMBER.pack(min(seq, min(self._held, default=seq)))
                 self._commit(RecordKind.LOST, self._leg, True, following, None)
                 self._missing_since_s = math.inf
@@ -255,14 +294,13 @@ class Sequencer:
     def _catch_up(self, now_s: float) -> None:
         """Takes held messages, applies a heartbeat that is due, and asks for what is missing."""
         state = self._handler.state
-        was_held = self._take_held()
+        was_held = self._take_held(now_s)
         if (beat := self._beat) and beat.seq < state.next_seq:
             self._beat, is_late = None, was_held or bool(self.behind)
-            if isinstance(beat.watermark, int) and beat.watermark > state.horizon_ns:
-                self._commit(
-                    RecordKind.WATERMARK, self._leg, is_late, NUMBER.pack(beat.watermark), None
-                )
-            if beat.end and not state.has_ended:
+            if isinstance(beat.watermark, int):
+                self._screen.watermark(beat.watermark, is_late, now_s)
+            if beat.end and not state.has_ended and beat.seq + 1 == state.next_seq:
+                self._screen.finish(now_s)
                 self._commit(RecordKind.END, self._leg, is_late, b"", None)
         if not self.behind:
             self._missing_since_s, self._asked_s = math.inf, -math.inf

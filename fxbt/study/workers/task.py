@@ -39,6 +39,7 @@ class Task:
     contexts: Sequence[InstrumentContext]
     series: Sequence[BarSeries]
     device: str
+    earlier: Sequence[BarSeries] = ()  # to warm up the features
 
     @property
     def purge_bars(self) -> int:
@@ -54,6 +55,8 @@ class Task:
             sections = msgspec.to_builtins(context.settings)
             parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
             parts += [series_sha256(series, input_columns(context.settings.features))]
+        columns = input_columns(self.contexts[0].settings.features)
+        parts += [series_sha256(before, columns) for before in self.earlier if before]
         return code_key() + hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:14]
 
 
@@ -86,7 +89,7 @@ def train_task(task: Task) -> dict[str, bytes]:
                 context.with_settings({"train.buffer": buffer_size(train, device)})
                 for context in contexts
             ]
-        dataset = split(contexts, task.series, task.purge_bars)
+        dataset = split(contexts, task.series, task.purge_bars, task.earlier)
         with monitored(stop_if_orphaned, None):
             Trainer(dataset, device, Path(name), dataset.warnings).run()
         return {file: Path(name, file).read_bytes() for file in RUN_FILES}

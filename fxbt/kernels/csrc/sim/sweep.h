@@ -17,7 +17,10 @@ struct RunStats {
   static constexpr bool SHARES_ROWS = true;
 
   FXBT_FN void select_leg(i32) {}
-  FXBT_FN void intervene(i64, i64, i64, i64) { ++interventions; }
+  // Stops and targets are counted by their fills.
+  FXBT_FN void intervene(i64, i64 cause, i64, i64) {
+    interventions += cause != STOPPED && cause != TARGET_HIT;
+  }
   FXBT_FN void volume_capped(const Bar&, i64, i64) { ++interventions; }
   FXBT_FN void book_exhausted(const Bar&, i64, i64) { ++interventions; }
   FXBT_FN void decided(i64, const Leg&, Action, f64) {}
@@ -25,6 +28,7 @@ struct RunStats {
   FXBT_FN void fill(const Fill& made) {
     ++fills;
     trips += made.ends_trip;
+    interventions += made.ends_trip && (made.reason == STOP || made.reason == TARGET);
     winning_trips += made.trip_pnl > 0.0;
     trip_gains += larger(made.trip_pnl, 0.0);
     trip_losses += larger(-made.trip_pnl, 0.0);
