@@ -13,6 +13,8 @@ from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
 from fxbt.core.summaries import as_dict
 from fxbt.data.market import Market
+from fxbt.data.readers.bar_tables import ROLL_COLUMNS
+from fxbt.data.ticks import scaled
 from fxbt.engine.results import Results
 from fxbt.engine.summary_types import LedgerSummary, SweepSummary
 from fxbt.live.summary import EmptyPaperSummary
@@ -83,8 +85,18 @@ class Bars(_Result[BarsSummary]):
 
     @cached_property
     def bars(self) -> "pd.DataFrame":
-        """What a strategy sees: roll-adjusted prices, indexed by close time."""
-        return bars_frame(self._market.series, self._market.info.instrument)
+        """What a strategy sees: roll-adjusted prices, indexed by close time.
+
+        If there are rolls, three more columns keep them for a run that is given this table.
+        """
+        series, instrument = self._market.series, self._market.info.instrument
+        frame, bars = bars_frame(series, instrument), series.bars
+        if not self._summary.rolls:
+            return frame
+        prices = (
+            scaled(bars[name], instrument.tick) for name in ("adjust_ticks", "roll_open_ticks")
+        )
+        return frame.assign(**dict(zip(ROLL_COLUMNS, (bars["contract"], *prices), strict=True)))
 
     def _headline(self) -> str:
         summary = self._summary

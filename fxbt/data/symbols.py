@@ -13,6 +13,8 @@ from fxbt.core.errors import InputError
 from fxbt.data.raw_bars import RawBars
 
 MONTH_CODES = "FGHJKMNQUVXZ"
+# With a number after it, one of the contracts of a rolled series that has lost their names.
+UNNAMED_CONTRACT = "#contract"
 _LATE_TRADING_MONTHS = 6
 
 _OUTRIGHT = rf"([A-Z0-9]{{1,4}}?)([{MONTH_CODES}])(\d{{1,2}}|20\d\d)"
@@ -44,7 +46,7 @@ def futures_root(symbol: str) -> str | None:
 
 
 def instrument_of(symbol: str) -> str:
-    return futures_root(symbol) or symbol
+    return "" if symbol.lower().startswith(UNNAMED_CONTRACT) else futures_root(symbol) or symbol
 
 
 def same_symbol(first: str, second: str) -> bool:

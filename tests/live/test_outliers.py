@@ -1,4 +1,4 @@
-"""Messages that are well formed and absurd. A session must go on deciding, or say that it cannot."""
+"""Well-formed but absurd messages. A session must go on deciding, or say that it cannot."""
 
 import random
 import time
@@ -121,14 +121,15 @@ def test_a_feed_that_only_goes_back_is_loud_and_halt_says_why(script, tmp_path, 
         script.send(bar(0, 1), bar(1, 1), *(ahead(bar(index, 1), YEAR_NS) for index in (2, 3)))
         script.send(*(bar(index, 1) for index in range(2, 6)))
         paper.wait(lambda health: script.beat() or health.blocked == "stale_feed")
-        status, out, _ = cli("halt", tmp_path, "--wait", "0.1")
+        ran = cli("halt", tmp_path, "--wait", "0.1")
+        status, out = ran.status, ran.out
         assert (
             status == 1 and "NOT FLAT: it has +1 XYZ" in out and "no later than 2024-11-13" in out
         )
         paper.stop.set()
         assert "ended before it was flat" in " ".join(paper.result().summary["warnings"])
     assert "STALE" in caplog.text and "it was dropped" in caplog.text
-    assert "The session is not running" in cli("halt", tmp_path)[1]
+    assert "The session is not running" in cli("halt", tmp_path).out
 
 
 def test_an_instrument_that_holds_up_the_others_is_loud(tmp_path, caplog):
@@ -200,7 +201,7 @@ def test_among_absurd_messages_it_decides_or_is_loud_and_halt_is_true(tmp_path, 
         cli("halt", tmp_path)
         is_deciding = go_on(3)
         paper.settle()
-        _, out, _ = cli("halt", tmp_path)
+        out = cli("halt", tmp_path).out
         is_flat = paper.session.health().legs[0].position == 0
         assert ("The account is flat" in out) == is_flat
         assert is_flat if is_deciding else is_flat or "is stale" in out

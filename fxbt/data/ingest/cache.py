@@ -31,6 +31,7 @@ from fxbt.data.ingest.bar_builder import Recipe, recipe_for
 from fxbt.data.ingest.read_all import quote_pairs, read_rows
 from fxbt.data.locations import DataWarning
 from fxbt.data.raw_bars import FormatInfo, RawBars
+from fxbt.data.readers.lobster import name_parts
 from fxbt.data.readers.sources import File, Source, describe
 from fxbt.kernels.code_digest import code_digest
 
@@ -260,7 +261,7 @@ def _key(files: Sequence[File], layer: Layer) -> str:
     parts = [
         (CACHE_VERSION, code_digest("core", "data")),
         parsing_settings(layer),
-        [(digests[file.path], file.member) for file in files],
+        [(digests[file.path], file.member, name_parts(file)) for file in files],
         quote_pairs(files),
     ]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

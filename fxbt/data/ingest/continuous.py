@@ -1,5 +1,7 @@
 """From one instrument's raw bars, of any contracts, to one continuous series in ticks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fxbt.configs.settings import Instrument, SessionName
@@ -16,6 +18,16 @@ from fxbt.data.raw_bars import PRICES, RawBars, refuse
 from fxbt.data.sessions import sessions
 from fxbt.data.ticks import MAX_TICKS, floored, snap
 from fxbt.kernels.records import BAR
+
+
+def with_roll_gaps(rows: RawBars) -> RawBars:
+    """For rows in time order that state their roll adjustment, states each roll's gap and open."""
+    if (adjustment := rows.stated.get("roll_adjustment")) is None:
+        return rows
+    gaps, opens = np.diff(adjustment, prepend=adjustment[0]), rows.stated["roll_open"]
+    # The row on which a contract began may have been left out.
+    opens = np.where(opens != 0, opens, rows.prices[0] + gaps)
+    return replace(rows, stated={"roll_gap": gaps, "roll_open": opens})
 
 
 def tradable(

@@ -16,13 +16,14 @@ from fxbt.data import symbols
 from fxbt.data.books import quoted_bars, quoted_prices
 from fxbt.data.calendars import for_contract
 from fxbt.data.ingest import hours, quality
-from fxbt.data.ingest.continuous import in_ticks, tradable
+from fxbt.data.ingest.continuous import in_ticks, tradable, with_roll_gaps
 from fxbt.data.ingest.ordering import bar_times, in_order
 from fxbt.data.ingest.resampling import resampled, thinned
 from fxbt.data.ingest.selection import RowSelector
 from fxbt.data.locations import DataWarning, format_warnings
 from fxbt.data.market import Market, MarketInfo, Span
 from fxbt.data.raw_bars import BarSpec, RawBars, refuse
+from fxbt.data.readers.definitions import UNDECIDED
 from fxbt.data.readers.sources import Source, describe
 from fxbt.data.sessions import SECOND_NS
 from fxbt.data.ticks import infer_tick
@@ -50,6 +51,7 @@ def load_market(
     source, data = describe(sources), resolve_partial(layer).data
     rows = (selector or RowSelector()).rows_of(sources, layer, extra, must_be_named)
     rows, contracts = in_order(rows, data.repeats)
+    rows = with_roll_gaps(rows)
     if data.fillers == "drop":
         is_filler = quality.fillers(rows)
         rows.warn(is_filler, f"{quality.FILLERS}, and were skipped")
@@ -132,6 +134,11 @@ def _instrument(rows: RawBars, layer: Layer) -> tuple[str, Instrument]:
         # A prepared file's instrument was settled once already.
         layer = rows.specs.get(found, {}) | layer
     known, settled = symbols.identified(layer, found, rows.specs, rows.format_info.known_contract)
+    if UNDECIDED in settled and "instrument.multiplier" not in settled:
+        raise InputError(
+            f"the definition of {found} does not decide its multiplier: {settled[UNDECIDED]}; "
+            "set instrument.multiplier"
+        )
     for key, value in symbols.spec_of(found, rows.specs).items():
         if key not in layer and settled[key] != value:
             text = f"{key} is {settled[key]} for {known}, but {value} in the definitions"

@@ -49,7 +49,7 @@ def survey(reader: Reader, required: Sequence[str]) -> Survey:
                     specs |= batch.specs if isinstance(batch, Definitions) else {}
             elif isinstance(first, Events) and first.capabilities.kind != "other":
                 event_files.append(EventFile.of(index, first))
-            else:
+            elif not reader.is_companion(index):
                 reader.warnings.append(
                     DataWarning("holds no prices and was skipped", first_origin(index))
                 )

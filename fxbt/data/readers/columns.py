@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+import numpy as np
+
 from fxbt.core.arrays import Floats
 from fxbt.core.errors import InputError, suggestion
 from fxbt.data.raw_bars import PRICES
@@ -17,13 +19,26 @@ _PRICE_WORDS = {
     "最高价 高値",
     "low": "mínima mínimo bas plusbas tief düşük najniższy min мин минимум 低 最低 最低价 安値",
     "close": "last closelast lastprice price último fechamento cierre chiusura dernier clôture "
-    "zuletzt schluss schlusskurs şimdi kapanış zamknięcie цена закрытие 收盘 收盘价 終値",
+    "zuletzt schluss schlusskurs şimdi kapanış zamknięcie цена закрытие 收盘 收盘价 終値 "
+    "settle settlement settleprice settlementprice pxlast pxsettle",
 }
 _DATE = "date tradedate dtyyyymmdd data fecha datum tarih дата 日期 日付"
 _CLOCK = "time hora heure ora zeit uhrzeit czas время 时间 時刻"
+_VOLUME = (
+    "volumen volumi wolumen hacim объем 成交量 交易量 出来高 quantité quantidade quantità cantidad "
+    "menge anzahl stück ilość miktar количество 数量"
+)
+# Pairs of columns that add up to a bar's volume.
+_VOLUME_HALVES = (
+    ("up upvol upvolume", "down downvol downvolume dnvol"),
+    ("buyvolume buyvol volumebuy", "sellvolume sellvol volumesell"),
+    ("bidvolume bidvol", "askvolume askvol"),
+)
+_QUOTE_WORDS = {"geld": "bid", "brief": "ask", "geldkurs": "bid", "briefkurs": "ask"}
 _ROLES = {
-    "volume": "volume tickvolume tickvol vol v totalvolume tickqty realvolume volumen wolumen "
-    "hacim объем 成交量 交易量 出来高",
+    "volume": f"volume tickvolume tickvol vol v totalvolume tickqty realvolume {_VOLUME} "
+    "totvol totalvol tradevolume tradedvolume volumetraded basevolume basevol pxvolume lastvolume "
+    "tottrdqty totaltradedquantity totaltradequantity sharestraded noofshares qty quantity",
     "symbol": "symbol ticker contract instrument pair",
     "time": "tsevent opentime timestamp datetime gmttime localtime date time ts t dt unix "
     "tradedate starttime closetime endtime transacttime transactiontime tradetime "
@@ -32,12 +47,17 @@ _ROLES = {
     "clock": f"{_CLOCK} timestamp opentime",
     # These two time an event more exactly than any other column beside them.
     "event time": "tsrecv timemsc",
-    "trade price": "price tradeprice lastprice last px lastpx p preço precio prix preis цена",
-    "trade size": "size amount quantity qty tradesize lastsize lastqty sz volume vol v q",
+    "trade price": "price tradeprice lastprice last px lastpx p preço precio prix preis цена "
+    "prezzo cena fiyat kurs cours 价格 成交价 最新价 価格",
+    # Beside a bid and an ask these are a trade's price, and alone they are a bar's close.
+    "last price": "último dernier letzter zuletzt ostatni последняя",
+    "trade size": "size amount quantity qty tradesize lastsize lastqty sz volume vol v q "
+    f"lastvolume tradevolume taille tamaño tamanho größe {_VOLUME}",
     "side": "side aggressor aggressorside takerside buysell direction",
     "buyer is maker": "isbuyermaker buyermaker isbuyerthemaker m",
 }
 _SIZE = "size|sz|qty|quantity|amount|volume|vol|v|q"
+_SYMBOL = r"(?=.*[A-Z])[A-Z0-9^][A-Z0-9._=/^&!: -]*(_\w+)?"
 _LEVEL = re.compile(
     rf"(?:best|l(?:evel)?(\d+))?(bid|ask|offer|[ab](?=[pvq]\d))s?(\d*)(?:price|px|p|({_SIZE}))?(\d*)"
 )
@@ -73,19 +93,37 @@ def price_columns(names: Sequence[str], of: str = "") -> dict[str, int]:
 
 
 def bar_columns(names: Sequence[str]) -> list[dict[str, int]]:
-    """The price columns of a table of bars: one set of four, a bid's and an ask's, or none."""
+    """The price columns of a table of bars: one set of four, a bid's and an ask's, or none.
+
+    If there is only a close, it stands for all four.
+    """
     plain, bid, ask, mid = (price_columns(names, of) for of in ("", "bid", "ask", "mid"))
     for sets in ([plain], [bid, ask], [mid], [bid], [ask]):
         if all(len(prices) == len(PRICES) for prices in sets):
             return sets
+    is_event = level_columns(names)[0] or column(names, "trade price") is not None
+    if plain.keys() == {"close"} and not (is_event and _first(names, "close") is None):
+        return [] if level_columns(names)[0] else [dict.fromkeys(PRICES, plain["close"])]
     return []
+
+
+def symbol_columns(names: Sequence[str]) -> list[int]:
+    """The columns of a wide table, which has a time and then closes under each symbol. Or none."""
+    times = {column(names, role) for role in ("time", "date", "clock")}
+    others = [index for index, name in enumerate(names) if index not in times and name]
+    others = [index for index in others if names[index] != "__index_level_0__"]
+    # Tickers such as C, O and V are also the short names of a bar's columns.
+    spelled = [name for name in names if len(name) > 1]
+    has_roles = price_columns(spelled) or level_columns(spelled)[0]
+    are_symbols = all(re.fullmatch(_SYMBOL, names[index]) for index in others)
+    return others if len(others) > 1 and are_symbols and not has_roles else []
 
 
 def level_columns(names: Sequence[str]) -> list[list[tuple[int, int | None]]]:
     """For bids and then asks, each level's price and size columns, best first."""
     found: dict[tuple[bool, int, bool], int] = {}
     for index, name in enumerate(names):
-        if match := _LEVEL.fullmatch(_plain(name)):
+        if match := _LEVEL.fullmatch(_QUOTE_WORDS.get(plain := _plain(name), plain)):
             number = int(match[1] or match[3] or match[5] or 0)
             found.setdefault((match[2][0] != "b", number, bool(match[4])), index)
     numbers = sorted(n for is_ask, n, is_size in found if is_ask and not is_size)
@@ -99,9 +137,12 @@ def level_columns(names: Sequence[str]) -> list[list[tuple[int, int | None]]]:
 def table_kind(names: Sequence[str]) -> str | None:
     """Classifies a table by its columns' names.
 
-    The answer is bars, events, definitions or other, or None if they are not of market data.
+    The answer is bars, wide, events, definitions or other, or None if they are not of market data.
     """
-    if bar_columns(names):
+    sets = bar_columns(names)
+    if symbol_columns(names) and not (sets and len(set(sets[0].values())) > 1):
+        return "wide"
+    if sets:
         return "bars"
     if {"raw_symbol", "min_price_increment"} <= set(names):
         return "definitions"
@@ -117,7 +158,8 @@ def unknown_table(names: Sequence[str], where: str, shown: object) -> InputError
     missing = [price for price in PRICES if price not in price_columns(names)]
     return InputError(
         f"{where}: found no {', '.join(missing)} column in {str(shown)[:120]!r}; beside a time, "
-        "fxbt needs an open, high, low and close, or a price, or a bid and an ask"
+        "fxbt needs an open, high, low and close, a close alone, a price, a bid and an ask, "
+        "or a column for each symbol, named in capitals"
     )
 
 
@@ -126,6 +168,33 @@ def volume_columns(names: Sequence[str]) -> list[int]:
     first = column(names, "volume")
     others = [i for i, name in enumerate(names) if re.fullmatch("volume[a-z]{2,5}", _plain(name))]
     return others if first is None else [first, *others]
+
+
+def volume_halves(names: Sequence[str]) -> list[int]:
+    """Two columns whose sum is the volume, such as Up and Down, or none."""
+    for words in _VOLUME_HALVES:
+        found = [index for half in words if (index := _first(names, half)) is not None]
+        if len(found) == 2:
+            return found
+    return []
+
+
+def rival_closes(names: Sequence[str], chosen: int) -> list[str]:
+    """The other columns that could have been taken for the close."""
+    words = {"close", "last", "lastprice", "settle", "settlement", "settleprice", "settlementprice"}
+    return [name for index, name in enumerate(names) if index != chosen and _plain(name) in words]
+
+
+def may_be_volume(name: str, values: Floats) -> bool:
+    """Whether a column that has no role is named like a volume, or holds what looks like one."""
+    plain = _plain(name)
+    if re.search("vol(?!at)|qty|quant|size|amount|turnover|shares|contracts|lots|umsatz", plain):
+        return True
+    is_other = re.search(
+        r"^(oi|id|n|no|index|unnamed\d*)$|interest|openint|spread|time|date", plain
+    )
+    are_counts = np.all((values >= 0) & (values == np.rint(values))) and values.max() >= 10
+    return bool(are_counts and not is_other and np.any(np.diff(values) < 0))
 
 
 def repeated_name(names: Sequence[str], index: int) -> bool:

@@ -15,6 +15,8 @@ from fxbt.data.symbols import is_continuous
 
 # Bar length by record type. 36 is a daily bar cut at the session's end.
 BAR_NS = {32: SECOND_NS, 33: 60 * SECOND_NS, 34: 3600 * SECOND_NS, 35: DAY_NS, 36: DAY_NS}
+CONSOLIDATED_RTYPES = (177, 192, 193, 194)
+MAYBE_BAD_BOOK = 4  # a bit of `flags`
 PRICE_SCALE = 1e9
 UNDEFINED_PRICE = 2**63 - 1
 

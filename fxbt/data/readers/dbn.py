@@ -13,7 +13,7 @@ from fxbt.data.events import EVENT, EventCapabilities, Events, no_levels
 from fxbt.data.locations import first_origin, place
 from fxbt.data.raw_bars import PRICES, FormatInfo, RawBars, refuse
 from fxbt.data.readers import databento
-from fxbt.data.readers.definitions import FIELDS, Definitions, defined
+from fxbt.data.readers.definitions import COUNTS, FIXED_POINT, WORDS, Definitions, defined
 from fxbt.data.sessions import DAY_NS
 from fxbt.kernels import _cpu
 from fxbt.kernels.records import BOOK_DEPTH, Records, as_bytes, record
@@ -210,14 +210,16 @@ class DbnFile:
             decoder = databento_dbn.DBNDecoder()
             decoder.write(self._header + raw.tobytes())
             found: Sequence[Any] = decoder.decode()[1:]
-            numbers = np.array([[getattr(each, name) for name in FIELDS] for each in found]).T
-            symbols = [d.raw_symbol for d in found]
-            currencies = [d.currency for d in found]
+            numbers, counts = (
+                np.array([[getattr(each, name) for each in found] for name in names])
+                for names in (FIXED_POINT, COUNTS)
+            )
+            words = [[str(getattr(each, name)) for each in found] for name in WORDS]
         except (databento_dbn.DBNError, ValueError) as error:
             raise InputError(f"{self._locate(0)}: a definition is damaged: {error}") from None
         if len(found) != len(raw):
             raise InputError(f"{self._locate(len(found))}: not a valid definition record")
-        return defined(time_ns, symbols, currencies, databento.scaled_prices(numbers))
+        return defined(time_ns, words, databento.scaled_prices(numbers), counts)
 
 
 class _Symbology:

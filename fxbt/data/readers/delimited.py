@@ -1,8 +1,9 @@
 """Splits text into tables of strings, finding its separator and header."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -50,6 +51,13 @@ def text_chunks(texts: Iterator[bytes], source: int, names: Sequence[str]) -> It
             table, numbers = table.filter(pa.array(~filler)), numbers[~filler]
         if len(table):
             yield TableChunk(table, first_origin(source) + numbers, names, not layout.has_header)
+
+
+def as_text(rows: Iterable[Iterable[object]]) -> bytes:
+    """Rows of any other format as comma-separated text, so that they are read in the same way."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="replace")
 
 
 def _split(text: bytes, layout: Layout, lines_before: int, name: str) -> tuple[pa.Table, Ints, int]:
@@ -137,7 +145,9 @@ def _is_header(names: list[str], kind: str) -> bool:
         return False
     # One word such as "price" in a title does not make it a header.
     timed = any(columns.column(names, role) is not None for role in ("time", "event time"))
-    return kind != "events" or timed or not names[0]
+    sets = columns.bar_columns(names)
+    is_plain = kind in ("definitions", "other") or (sets and len(set(sets[0].values())) > 1)
+    return bool(is_plain) or timed or not names[0]
 
 
 def _layout(lines: list[str], name: str) -> Layout:
@@ -150,7 +160,7 @@ def _layout(lines: list[str], name: str) -> Layout:
         if separator in line and not line[:1].isdigit()
         if separator != " " or not any(other in line for other in SEPARATORS)
     ]
-    for kind in ("bars", "definitions", "other", "events"):
+    for kind in ("bars", "definitions", "other", "events", "wide"):
         for index, separator, names in sorted(candidates, key=lambda found: found[0]):
             if not _is_header(names, kind):
                 continue

@@ -1,5 +1,7 @@
 """Trades, quotes, book snapshots and orders from a table."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +18,7 @@ from fxbt.data.events import (
     EventCapabilities,
     Events,
 )
-from fxbt.data.locations import DataWarning, first_origin, source_of
+from fxbt.data.locations import DataWarning
 from fxbt.data.raw_bars import refuse
 from fxbt.data.readers import columns, databento
 from fxbt.data.readers.numbers import decimal_mark, matches, parse_numbers
@@ -44,6 +46,8 @@ class EventTable:
         self._names, self._dialect = names, dialect
         self._levels = [side[:BOOK_DEPTH] for side in columns.level_columns(names)]
         self._price, self._size = (columns.column(names, f"trade {r}") for r in ("price", "size"))
+        if self._price is None:
+            self._price = columns.column(names, "last price")
         self._is_databento = "rtype" in names or {"action", "ts_event"} <= set(names)
         self._capabilities: EventCapabilities | None = None
         self._signs_sizes = False
@@ -87,6 +91,8 @@ class EventTable:
         elif "is_snapshot" in self._names and not depth:
             capabilities = self._read_level_changes(chunk, records)
         else:
+            if self._capabilities is None:
+                self._note_unused(chunk, mark, levels[:, 0, 0, 0] if depth else None)
             capabilities = self._read_plain(chunk, records, levels)
             if depth == 1 and len(symbols) == 1:
                 self._carry_quotes(chunk, levels[:, :, 0], symbols)
@@ -129,8 +135,8 @@ class EventTable:
 
         steps = np.diff(sizes)
         if self._capabilities is None and np.all(steps >= 0) and np.count_nonzero(steps) >= 20:
-            self._warn_once(
-                chunk, "has a running total for its volume, so only its quotes are read"
+            chunk.warn(
+                self._dialect, "has a running total for its volume, so only its quotes are read"
             )
             self._size = None
         is_trade = (sizes > 0) & ~np.isnan(records["price"]) & (self._size is not None)
@@ -159,17 +165,32 @@ class EventTable:
             self._last_quote[:], self._last_symbols = np.nan, symbols
         for side in range(2):
             if (absent := np.isnan(quotes[:, side, 0])).any():
-                self._warn_once(
-                    chunk, "leaves some bids or asks empty, which are read as unchanged"
+                chunk.warn(
+                    self._dialect, "leaves some bids or asks empty, which are read as unchanged"
                 )
                 latest = np.maximum.accumulate(np.where(absent, -1, np.arange(len(absent))))
                 quotes[:, side] = np.r_[quotes[:, side], self._last_quote[side : side + 1]][latest]
         self._last_quote = quotes[-1].copy()
 
-    def _warn_once(self, chunk: TableChunk, text: str) -> None:
-        warning = DataWarning(text, first_origin(source_of(int(chunk.origins[0]))))
-        if warning not in self._dialect.warnings:
-            self._dialect.warnings.append(warning)
+    def _note_unused(self, chunk: TableChunk, mark: str, bids: Floats | None) -> None:
+        """Warns of a numeric column that may be the trades' price or size, where one is lacking."""
+        names, used = self._names, {i for side in self._levels for level in side for i in level}
+        used |= {self._price, *(columns.column(names, role) for role in ("time", "event time"))}
+        for index, name in enumerate(names):
+            with suppress(InputError):
+                if index in used:
+                    continue
+                values = parse_numbers(chunk.cells(index)[:1000], name, mark, chunk.locate)
+                if self._price is not None and self._size is None:
+                    role = "size" if columns.may_be_volume(name, values) else ""
+                else:
+                    is_near = (
+                        bids is not None and np.isclose(values, bids[:1000], 0.02).mean() > 0.5
+                    )
+                    role = "price" if is_near and self._price is None else ""
+                if role and "mid" not in name.lower():
+                    text = f"has the column {name}, which is not used; if it is the trades' {role}"
+                    chunk.warn(self._dialect, f"{text}, name it {role}")
 
     def _read_level_changes(self, chunk: TableChunk, records: Records) -> EventCapabilities:
         """Fills in a table whose rows each set one level of a book."""
@@ -203,6 +224,10 @@ class EventTable:
         for field, name, bits in (("flags", "flags", 8), ("venue", "publisher_id", 16)):
             if name in names:
                 records[field] = databento.whole_numbers(chunk, name, bits)
+        if "rtype" in names:
+            rtypes = databento.whole_numbers(chunk, "rtype", 8)
+            # A consolidated book is one book, whoever last changed it.
+            records["venue"][np.isin(rtypes, databento.CONSOLIDATED_RTYPES)] = 0
         if has_orders:
             if not {"flags", "action", "side"} <= set(names):
                 raise InputError(

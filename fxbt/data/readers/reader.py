@@ -14,18 +14,22 @@ from fxbt.core.progress import report
 from fxbt.data.events import EVENT, EventCapabilities, Events, no_levels
 from fxbt.data.locations import DataWarning, first_origin
 from fxbt.data.raw_bars import RawBars
-from fxbt.data.readers import columns
+from fxbt.data.readers import columns, lobster
 from fxbt.data.readers.bar_tables import BarTable
 from fxbt.data.readers.columnar import FEATHER, PARQUET, columnar_parts, table_chunks
 from fxbt.data.readers.compression import blocks
+from fxbt.data.readers.databento import MAYBE_BAD_BOOK
 from fxbt.data.readers.dbn import DbnFile, is_dbn
 from fxbt.data.readers.definitions import Definitions, table_definitions
 from fxbt.data.readers.delimited import text_chunks
 from fxbt.data.readers.event_tables import EventTable
+from fxbt.data.readers.json_tables import is_json, json_chunks
 from fxbt.data.readers.lines import whole_lines
 from fxbt.data.readers.sources import Source, Table
 from fxbt.data.readers.table_chunk import AmbiguousRowsError, Dialect, NeedsMoreRows, TableChunk
 from fxbt.data.readers.times import chunk_times
+from fxbt.data.readers.wide_tables import wide_bars
+from fxbt.data.readers.workbooks import workbook_chunks
 
 Batch = RawBars | Events | Definitions
 
@@ -56,18 +60,35 @@ class Reader:
         A source can be read again.
         """
         with closing(self._parts(index)) as parts:
-            first = next(parts, None)
-            if isinstance(first, TableChunk):
-                yield from self._parsed(
-                    index, first, (p for p in parts if isinstance(p, TableChunk))
-                )
-            elif first is not None:
-                yield from (p for p in chain([first], parts) if not isinstance(p, TableChunk))
+            if isinstance(first := next(parts, None), TableChunk):
+                found = self._parsed(index, first, (p for p in parts if isinstance(p, TableChunk)))
+            else:
+                found = (p for p in chain([first], parts) if isinstance(p, Batch))
+            for batch in filter(len, found):
+                if isinstance(batch, Events) and (batch.records["flags"] & MAYBE_BAD_BOOK).any():
+                    self._warn(
+                        index, "has a gap in its feed (F_MAYBE_BAD_BOOK), so its book may be wrong"
+                    )
+                yield batch
+
+    def is_companion(self, index: int) -> bool:
+        """Whether a source gives no batches of its own, because it is read with another."""
+        return "orderbook" in (lobster.name_parts(self._sources[index]) or ())
+
+    def _warn(self, index: int, text: str) -> None:
+        if (warning := DataWarning(text, first_origin(index))) not in self.warnings:
+            self.warnings.append(warning)
 
     def _parts(self, index: int) -> Generator[TableChunk | Batch, None, None]:
         source = self._sources[index]
         if isinstance(source, Table):
             yield from table_chunks([source.content], index, self.names)
+            return
+        if source.is_workbook:
+            yield from workbook_chunks(source, index, self.names, partial(self._warn, index))
+            return
+        if lobster.name_parts(source):
+            yield from lobster.lobster_events(self._sources, index)
             return
         with closing(_reported(blocks(source))) as rest:
             head = next(rest, b"")
@@ -77,6 +98,8 @@ class Reader:
                 yield from file.batches()
             elif head.startswith((PARQUET, FEATHER)):
                 yield from table_chunks(columnar_parts(source, head), index, self.names)
+            elif is_json(head):
+                yield from json_chunks(chain([head], rest), index, self.names)
             else:
                 yield from text_chunks(whole_lines(head, rest, str(source)), index, self.names)
 
@@ -118,6 +141,8 @@ class Reader:
         match columns.table_kind(chunk.names):
             case "bars":
                 return BarTable(chunk.names, dialect, self._required, chunk.source).read
+            case "wide":
+                return partial(wide_bars, dialect=dialect)
             case "events":
                 return EventTable(chunk.names, dialect).read
             case "definitions":

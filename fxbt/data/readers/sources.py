@@ -2,6 +2,7 @@
 
 import glob
 import io
+import re
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,18 @@ from fxbt.core.files import read_bytes
 from fxbt.core.text import path_text
 
 # What is taken from a folder or a zip. A file that is named outright may be called anything.
-SUFFIXES = (".dbn", ".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".arrow", ".zip")
+SUFFIXES: tuple[str, ...] = (
+    ".dbn",
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".parquet",
+    ".pq",
+    ".feather",
+    ".arrow",
+    ".zip",
+)
+SUFFIXES += (".xlsx", ".xlsm", ".jsonl", ".ndjson")
 # What Python's zipfile raises for a damaged archive.
 ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile)
 
@@ -29,6 +41,7 @@ class File:
     member: str | None = None  # of a zip
     is_only_member: bool = True
     piped: bytes | None = field(default=None, repr=False)  # a pipe can be read only once
+    is_workbook: bool = False
 
     @property
     def name(self) -> str:
@@ -82,7 +95,11 @@ def _as_table(item: Any) -> Table:
     try:
         # Arrow takes only text as a pandas column's name; yfinance gives (field, ticker) pairs.
         if getattr(getattr(item, "columns", None), "nlevels", 1) > 1:
-            item = item.set_axis(item.columns.get_level_values(0), axis=1)
+            if item.columns.get_level_values(1).nunique() > 1:
+                stacked = item.stack(1, future_stack=True).dropna(how="all")
+                item = stacked.rename_axis([item.index.name or "timestamp", "symbol"]).reset_index()
+            else:
+                item = item.set_axis(item.columns.get_level_values(0), axis=1)
         return Table(pa.table(item))
     except (pa.ArrowException, ValueError, TypeError) as error:
         raise InputError(f"the table cannot be read: {error}") from None
@@ -97,7 +114,7 @@ def find_files(data: Iterable[str | Path]) -> list[Path]:
         files = []
         for match in sorted(map(Path, matches)):
             if match.is_dir():
-                files += [file for file in sorted(match.iterdir()) if _is_data(file.name)]
+                files += [match / name for name in _data_among([f.name for f in match.iterdir()])]
             else:
                 files.append(match)
         if not files:
@@ -109,10 +126,23 @@ def find_files(data: Iterable[str | Path]) -> list[Path]:
     return list(found.values())
 
 
+def _data_among(names: Sequence[str]) -> list[str]:
+    """The data files of a folder or a zip. JSON beside any other kind is the vendor's notes."""
+    bases = {name: name.lower().removesuffix(".zst").removesuffix(".gz") for name in names}
+    documents = (name for name in names if bases[name].endswith(".json"))
+    notes = r"(.*/)?(\..*|(manifest|metadata|condition|symbology)\.json)"
+    others = [name for name in documents if not re.fullmatch(notes, bases[name])]
+    found = list(filter(_is_data, names))
+    # A workbook beside other data is usually a copy of it, or a study of it.
+    return sorted(
+        [n for n in found if not bases[n].endswith((".xlsx", ".xlsm"))] or found or others
+    )
+
+
 def _is_data(name: str) -> bool:
     base = name.rpartition("/")[2].lower().removesuffix(".zst").removesuffix(".gz")
     # Databento puts a symbology table in each download.
-    return base.endswith(SUFFIXES) and not base.startswith((".", "symbology.", "readme"))
+    return base.endswith(SUFFIXES) and not base.startswith((".", "~$", "symbology.", "readme"))
 
 
 def _files_in(path: Path) -> list[File]:
@@ -122,11 +152,14 @@ def _files_in(path: Path) -> list[File]:
         if stream.read(4) != b"PK\x03\x04":
             return [file]
         try:
-            members = sorted(filter(_is_data, zipfile.ZipFile(stream).namelist()))
+            names = zipfile.ZipFile(stream).namelist()
         except ZIP_ERRORS as error:
             raise InputError(f"{path}: the archive is damaged or cut off: {error}") from None
+    if "xl/workbook.xml" in names:
+        return [replace(file, is_workbook=True)]
+    members = _data_among(names)
     # A .txt beside a .csv is the vendor's notes.
     members = [name for name in members if not name.endswith(".txt")] or members
     if not members:
-        raise InputError(f"{path}: the zip holds no data file; save a workbook as CSV")
+        raise InputError(f"{path}: the zip holds no data file; save a workbook as .xlsx or CSV")
     return [replace(file, member=name, is_only_member=len(members) == 1) for name in members]

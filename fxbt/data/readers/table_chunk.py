@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fxbt.core.arrays import Ints
 from fxbt.core.errors import InputError
-from fxbt.data.locations import DataWarning, place, source_of
+from fxbt.data.locations import DataWarning, first_origin, place, source_of
 
 MAX_COLUMNS = 10_000
 
@@ -64,6 +64,12 @@ class TableChunk:
     @property
     def source(self) -> str:
         return self.sources[source_of(int(self.origins[0]))]
+
+    def warn(self, dialect: Dialect, text: str) -> None:
+        """Adds a warning about the whole file, unless it has been given."""
+        warning = DataWarning(text, first_origin(source_of(int(self.origins[0]))))
+        if warning not in dialect.warnings:
+            dialect.warnings.append(warning)
 
     def locate(self, row: int) -> str:
         return place(self.sources, int(self.origins[row]))

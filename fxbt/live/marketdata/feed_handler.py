@@ -446,7 +446,7 @@ class FeedHandler:
             cause, state.gap_bars_left = WARM_UP, max(state.gap_bars_left - 1, 0)
         elif state.gap_bars_left or (self._aggregator and self._aggregator.is_blind):
             cause, state.gap_bars_left = FEED_GAP, max(state.gap_bars_left - 1, 0)
-        if cause != WARM_UP and (fault := price_fault(bar, last and last.close_ticks)):
+        if cause != WARM_UP and (fault := price_fault(bar, last.close_ticks if last else None)):
             state.suspect_bars += 1
             self._warn(
                 f"the bar of {self.feed_spec.topic} at {iso(open_ns)} {fault}, "
