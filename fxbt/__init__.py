@@ -21,6 +21,7 @@ from fxbt.core.errors import (
 
 if TYPE_CHECKING:
     from fxbt.api.backtest import backtest
+    from fxbt.api.compare import compare
     from fxbt.api.export import export
     from fxbt.api.load import load
     from fxbt.api.paper import paper
@@ -42,6 +43,7 @@ __all__ = [
     "StorageError",
     "StrategyError",
     "backtest",
+    "compare",
     "export",
     "load",
     "paper",
@@ -54,6 +56,7 @@ _MODULES = {
     "Progress": "fxbt.core.progress",
     "Publisher": "fxbt.feed.stream.publisher",
     "backtest": "fxbt.api.backtest",
+    "compare": "fxbt.api.compare",
     "export": "fxbt.api.export",
     "load": "fxbt.api.load",
     "paper": "fxbt.api.paper",

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fxbt.api.request import MarketRequest, listed, warn
+from fxbt.api.notices import warn
+from fxbt.api.request import MarketRequest
+from fxbt.api.tables import listed
 from fxbt.api.train import read_markets
 from fxbt.configs.layers import user_layer
 from fxbt.core.errors import InputError, ResourceError
@@ -52,6 +54,8 @@ class Vector(gymnasium.vector.VectorEnv[Any, Any, Any]):
         request.only_layer()
         (context,), (series,), warnings, _ = read_markets(request)
         resolved = context.settings
+        if resolved.is_uncapped or resolved.instrument.inverse:
+            raise InputError("the environment has no portfolio sizing and no inverse contracts")
         features, volatility_ticks = feature_stream(resolved.instrument, resolved.features).advance(
             series
         )

@@ -17,7 +17,7 @@ from fxbt.engine.account import InstrumentContext, account_records
 from fxbt.engine.alignment import batch_of
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.backtest import Backtester
-from fxbt.strategies.spec import parse_strategy
+from fxbt.strategies.assignment import parse_strategy
 
 BARS, COST_TICKS = 1_000_000, 1
 SETTINGS = {"costs.fee_per_unit": COST_TICKS * TICK_SIZE, "account.cash": 10**6}

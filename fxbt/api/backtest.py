@@ -6,19 +6,18 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from fxbt.api.notices import describe_run, warn, warn_of_each
 from fxbt.api.request import (
     Configs,
     MarketRequest,
     PathName,
     Symbols,
     Values,
-    describe_run,
-    listed,
     open_feeds,
     output_folder,
-    warn,
 )
 from fxbt.api.results import Backtest
+from fxbt.api.tables import Tables, listed
 from fxbt.configs.layers import user_layer
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored, report
 from fxbt.core.summaries import widened
@@ -45,6 +44,9 @@ def backtest(
     runtime: str | None = None,
     out: PathName | None = None,
     instrument: Symbols = None,
+    universe: Any = None,
+    rates: Any = None,
+    funding: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -63,11 +65,14 @@ def backtest(
             result of `fxbt.load`. For several instruments, it may be a dict by symbol.
         feed: In place of `data`, the endpoint of an `fxbt replay` for each instrument.
         model: A run or an ONNX file, a list of them to vote, or a dict by symbol.
-        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, or a dict
-            by symbol.
+        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, a list of
+            those to blend, or a dict by symbol.
         runtime: What runs a model's network. By default it is native, where that covers the model.
         out: A folder for the report and tables. Without it, nothing is written.
-        instrument: The symbol to use, such as NQ, or a list of them.
+        instrument: The symbol to use, such as NQ, a list of them, or all.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
+        rates: A table of date, currency and rate, or bars of currency pairs.
+        funding: A table of date, symbol and funding_rate.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -77,14 +82,16 @@ def backtest(
         cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
     """
     layer = user_layer(listed(config), settings)
-    request = MarketRequest(data, feed, instrument, layer, start, end)
+    request = MarketRequest(
+        data, feed, instrument, layer, start, end, Tables(universe, rates, funding)
+    )
     specs = request.strategy_specs(model, strategy, runtime)
     folder = output_folder(out, "backtest", request, config)
     # With no network to run, a GPU has nothing to do in parallel.
     has_model = any(spec.space for spec in specs)
     compute_device = device_for(runtime, device, gains_from_gpu=has_model)
     with monitored(progress, cancel), ExitStack() as stack:
-        sources = open_feeds(request, stack, specs, [spec.columns for spec in specs])
+        specs, sources = open_feeds(request, stack, specs, [spec.columns for spec in specs])
         contexts, strategies = [source.context for source in sources], []
         earlier, streams = [], list[Iterable[BarSeries]]()
         for spec, source in zip(specs, sources, strict=True):
@@ -118,12 +125,13 @@ def backtest(
 
     results = Results(history, contexts)
     figures = summarise(results, [spec.space for spec in specs])
+    by_leg = []
     for spec, source, leg, before in zip(specs, sources, history.legs, earlier, strict=True):
         context, seen = source.context, len(before)
         caveats = spec.caveats(context, leg.open_ns, leg.close_ns, seen) + spec.result_warnings(leg)
         caveats += cold_start_warnings(spec, context, request.span, seen, len(leg.open_ns))
-        warnings += warn(source.client.warnings + caveats, source.context, len(sources))
-    warnings += warn(figures.warnings)
+        by_leg.append(source.client.warnings + caveats)
+    warnings += warn_of_each(contexts, by_leg) + warn(figures.warnings)
     run = describe_run(specs, contexts, compute_device.name, warnings)
     summary = widened(figures, BacktestSummary, **asdict(run))
     if folder:

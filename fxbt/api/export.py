@@ -4,7 +4,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fxbt.api.request import PathName, warn
+from fxbt.api.notices import warn
+from fxbt.api.request import PathName
 from fxbt.api.results import Export
 from fxbt.core.errors import InputError
 from fxbt.core.files import write_bytes

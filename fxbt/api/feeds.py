@@ -16,6 +16,7 @@ from fxbt.feed.history.client import HistoryClient
 class InstrumentFeed:
     """One instrument's open feed, with the columns and span to read from it."""
 
+    leg: int  # its place among the instruments that were asked for
     context: InstrumentContext
     client: HistoryClient
     columns: Sequence[str]

@@ -2,15 +2,10 @@
 
 from typing import Any
 
-from fxbt.api.request import (
-    Configs,
-    MarketRequest,
-    Symbols,
-    Values,
-    listed,
-    warn,
-)
+from fxbt.api.notices import warn
+from fxbt.api.request import Configs, MarketRequest, Symbols, Values
 from fxbt.api.results import Bars
+from fxbt.api.tables import Tables, listed
 from fxbt.configs.layers import user_layer
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 
@@ -19,6 +14,7 @@ def load(
     data: Any,
     *,
     instrument: Symbols = None,
+    universe: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -35,6 +31,7 @@ def load(
         data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
             result of `fxbt.load`.
         instrument: The symbol to use, such as NQ.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -43,12 +40,15 @@ def load(
         cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
     """
     request = MarketRequest(
-        data, None, instrument, user_layer(listed(config), settings), start, end
+        data, None, instrument, user_layer(listed(config), settings), start, end, Tables(universe)
     )
     layer = request.only_layer()
     with monitored(progress, cancel):
         market = request.market(layer, None)
     warn(market.info.warnings)
-    if any({"account", "costs", "risk"} & set(key.split(".")) for key in layer):
+    if any(
+        {"account", "costs", "risk"} & set(key.split("."))
+        for key in user_layer(listed(config), settings)
+    ):
         warn(["account, costs and risk settings do not travel with bars; give them to each run"])
     return Bars(market)

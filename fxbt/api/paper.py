@@ -5,34 +5,27 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
 
-from fxbt.api.request import (
-    Configs,
-    MarketRequest,
-    PathName,
-    Symbols,
-    Values,
-    by_symbol,
-    describe_run,
-    listed,
-    title_of,
-    warn,
-)
+from fxbt.api.notices import describe_run, title_of, warn, warn_of_each
+from fxbt.api.request import Configs, MarketRequest, PathName, Symbols, Values
 from fxbt.api.results import Backtest
+from fxbt.api.tables import Tables, by_symbol, listed
 from fxbt.configs.layers import Layer, resolve_partial, user_layer
 from fxbt.core.errors import InputError
 from fxbt.core.files import locked
 from fxbt.core.progress import CancelEvent, ProgressCallback, is_cancelled, monitored
 from fxbt.core.signals import stop_requests
 from fxbt.core.summaries import widened
-from fxbt.data.market import Span
+from fxbt.data.market import EmptySpanError, Span
 from fxbt.engine.account import check_account
+from fxbt.engine.conversions import Conversions
 from fxbt.engine.results import Results
 from fxbt.engine.summary import summarise
 from fxbt.export.runtimes import device_for
@@ -41,7 +34,7 @@ from fxbt.feed.sockets import ClientKeys, ServerKeys
 from fxbt.feed.stream import protocol
 from fxbt.feed.stream.playback import Tape, bar_tape
 from fxbt.feed.stream.server import StreamServer, new_stream
-from fxbt.live import session_header
+from fxbt.live import rates, session_header
 from fxbt.live.audit import audit
 from fxbt.live.history import SessionHistory
 from fxbt.live.journal import wal
@@ -75,6 +68,7 @@ class PaperRequest:
     metrics: str | None
     insecure: bool
     instrument: Any
+    tables: Tables
     layer: Layer
     start: str | None
     end: str | None
@@ -112,6 +106,9 @@ def paper(
     metrics: str | int | None = None,
     insecure: bool = False,
     instrument: Symbols = None,
+    universe: Any = None,
+    rates: Any = None,
+    funding: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -129,8 +126,8 @@ def paper(
         feed: The endpoint of a live publisher, or a list of them.
         out: A folder for the session's journal, report and tables.
         model: A run or an ONNX file, a list of them to vote, or a dict by symbol.
-        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, or a dict
-            by symbol.
+        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, a list of
+            those to blend, or a dict by symbol.
         runtime: What runs a model's network. By default it is native, where that covers the model.
         resume: Go on with the session in `out`.
         exit_at_end: Return when the feed ends, and do not wait for it to start again.
@@ -139,7 +136,10 @@ def paper(
         orders: The endpoint to publish orders and fills at. By default it is a free loopback port.
         metrics: A port, or HOST:PORT, to serve Prometheus metrics at.
         insecure: Allow binding beyond loopback without keys.
-        instrument: The symbol to use, such as NQ, or a list of them.
+        instrument: The symbol to use, such as NQ, a list of them, or all.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
+        rates: A table of date, currency and rate, or bars of currency pairs.
+        funding: A table of date, symbol and funding_rate.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -162,6 +162,7 @@ def paper(
         metrics=None if metrics is None else str(metrics),
         insecure=insecure,
         instrument=instrument,
+        tables=Tables(universe, rates, funding),
         layer=user_layer(listed(config), settings),
         start=start,
         end=end,
@@ -177,7 +178,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
     if not given.feeds:
         raise InputError("give --feed, the endpoint of a live publisher")
     request = MarketRequest(
-        None, given.feeds, given.instrument, given.layer, given.start, given.end
+        None, given.feeds, given.instrument, given.layer, given.start, given.end, given.tables
     )
     keys = ClientKeys.each(feed, len(given.feeds))
     own_keys = ServerKeys.of(feed, given.insecure)
@@ -187,8 +188,18 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
     bars_files = (path.name for path in folder.glob("bars*.parquet"))
     written = filter(re.compile(r"bars(-[\w.]+)?\.parquet").fullmatch, bars_files)
     claim_folder(folder, "paper", warm_up.input_paths() if warm_up else (), written)
-    with locked(folder, "trading in", [wal.JOURNAL_FILE, wal.SNAPSHOT_FILE]):
+    with locked(folder, "trading in", [wal.JOURNAL_FILE, wal.SNAPSHOT_FILE]), ExitStack() as stack:
         earlier, size = _earlier_session(folder, given.resume)
+
+        @cache
+        def subscribed() -> Subscriber:
+            # As late as can be, since a publisher may begin once it has a subscriber.
+            return stack.enter_context(closing(Subscriber(given.feeds, keys)))
+
+        if request.wants_all and earlier:
+            request.add_symbols(*(leg.symbol for leg in earlier.legs))
+        elif request.wants_all:
+            request.add_symbols(*subscribed().all_topics(feed.timeout_s, stopped))
         runtime = given.runtime or (earlier and earlier.runtime) or None
         specs = request.strategy_specs(given.model, given.strategy, runtime)
         # For one bar, a GPU takes longer to start than a CPU does to finish.
@@ -199,8 +210,8 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
                 span.start_ns if given.start else earlier.start_ns,
                 span.end_ns if given.end else earlier.end_ns,
             )
-        with ExitStack() as stack:
-            subscriber = stack.enter_context(closing(Subscriber(given.feeds, keys)))
+        with stack:
+            subscriber = subscribed()
             symbols = [layer.get("instrument.symbol", "") for layer in layers]
             topics = (
                 [(leg.topic, leg.market) for leg in earlier.legs]
@@ -210,12 +221,18 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             if topics is None:
                 return Backtest(None, write_empty(folder, resolve_partial(layers[0]), None))
             feed_warnings = _FeedWarnings()
+            plain = [
+                session_header.context_for(*topic, layer)
+                for topic, layer in zip(topics, layers, strict=True)
+            ]
+            check_account(plain)
+            read_rates = partial(given.tables.conversions, plain, given.layer)
+            conversions = rates.journaled(folder) if earlier else read_rates()
             legs = [
-                session_header.handler_for(*topic, spec, layer, span, feed_warnings)
+                session_header.handler_for(*topic, spec, layer, span, feed_warnings, conversions)
                 for topic, spec, layer in zip(topics, specs, layers, strict=True)
             ]
             contexts = [leg.feed_spec.context for leg in legs]
-            check_account(contexts)
             stream = earlier.stream if earlier else new_stream()
             descriptions = [description for _, description in topics]
             leg_headers = list(map(session_header.leg_header, legs, descriptions, specs))
@@ -224,7 +241,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             )
             if earlier:
                 session_header.require_same(folder, earlier, now)
-            tapes = [] if earlier or not given.warm_up else _warm_ups(given, request, legs, specs)
+            tapes = {} if earlier or not given.warm_up else _warm_ups(given, request, legs, specs)
             strategies = [
                 spec.build_live(context, device)
                 for spec, context in zip(specs, contexts, strict=True)
@@ -244,18 +261,26 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
                 size = wal.create(folder, protocol.encode(now), time.time_ns())
             writer = wal.Journal(folder, size, contexts[0].settings.paper.sync_s)
             session.open(stack.enter_context(closing(writer)), server)
+            if (used := conversions.used_by(contexts)) != Conversions():
+                paths = replace(given.tables, universe=None).paths()
+                watcher = rates.RatesWatcher(used, paths, read_rates)
+                session.watch_rates(watcher, None if earlier else rates.encoded(used))
             if address:
                 port = stack.enter_context(served_metrics(address, session.health))
                 log.info(f"Metrics are at http://{address[0]}:{port}/metrics")
-            for leg, tape in enumerate(tapes):
+            for leg, tape in tapes.items():
                 session.warm_up(leg, tape)
             feed_warnings.is_on = True
             no_bars = np.zeros(0, np.int64)
             seen = trader.counters.bars + trader.counters.warm_up_bars
-            for spec, context in zip(specs, contexts, strict=True):
-                warn(spec.caveats(context, no_bars, no_bars, seen), context, len(legs))
-                if not spec.space:  # an agent's caveats say it
-                    warn(live_cold_start_warnings(spec, context, seen), context, len(legs))
+            warn_of_each(
+                contexts,
+                (
+                    spec.caveats(context, no_bars, no_bars, seen)
+                    + ([] if spec.space else live_cold_start_warnings(spec, context, seen))
+                    for spec, context in zip(specs, contexts, strict=True)
+                ),
+            )
             log.info(f"Orders and fills go out at {server.endpoint}")
             session.run(given.exit_at_end, stopped, show)
         return _session_result(folder, session, specs, device.name, warnings)
@@ -270,14 +295,16 @@ def verify_session(folder: Path, model: Any, strategy: Any, device: str) -> Audi
     symbols = [leg.symbol for leg in stored.legs]
     if not (model or strategy):
         model = {leg.symbol: leg.identity.models for leg in stored.legs}
-        strategy = {leg.symbol: leg.identity.strategy or None for leg in stored.legs}
-        if not all(leg.identity.models or leg.identity.strategy for leg in stored.legs):
+        strategy = {leg.symbol: leg.identity.strategy or leg.identity.parts for leg in stored.legs}
+        if not all(model[symbol] or strategy[symbol] for symbol in symbols):
             raise InputError(f"{folder}: was traded by a Python class; name it with --strategy")
     request = MarketRequest(None, "the journal", list(filter(None, symbols)), {}, None, None)
     specs = request.strategy_specs(model, strategy, stored.runtime or None)
-    span = Span(stored.start_ns, stored.end_ns)
+    span, conversions = Span(stored.start_ns, stored.end_ns), rates.journaled(folder)
     legs = [
-        session_header.handler_for(leg.topic, leg.market, spec, layer, span, _FeedWarnings())
+        session_header.handler_for(
+            leg.topic, leg.market, spec, layer, span, _FeedWarnings(), conversions
+        )
         for leg, spec, layer in zip(
             stored.legs, specs, _layers(request, specs, stored, folder), strict=True
         )
@@ -321,11 +348,11 @@ def _warm_ups(
     live: MarketRequest,
     legs: Sequence[FeedHandler],
     specs: Sequence[StrategySpec],
-) -> list[Tape]:
+) -> dict[int, Tape]:
     """Reads each instrument's warm-up data, as bars like those of its feed."""
     request = MarketRequest(given.warm_up, None, live.symbols, given.layer, None, given.start)
-    tapes = []
-    for leg, spec in zip(legs, specs, strict=True):
+    tapes = {}
+    for index, (leg, spec) in enumerate(zip(legs, specs, strict=True)):
         info = leg.feed_spec.context.info
         instrument = leg.feed_spec.context.settings.instrument
         usual = "auto" if info.bar_ns % 10**6 else f"{info.bar_ns // 10**6}ms"
@@ -333,8 +360,14 @@ def _warm_ups(
             "instrument.tick_size": instrument.tick_size,
             "data.bars": info.bar_spec.bars or usual,
         }
-        tapes.append(bar_tape(request.market(leg.feed_spec.layer | like_the_feed, spec.columns)))
-        leg.decoder_for(tapes[-1].description, True)
+        try:
+            market = request.market(leg.feed_spec.layer | like_the_feed, spec.columns)
+        except EmptySpanError:
+            if len(legs) == 1:
+                raise
+            continue  # it joins later
+        tapes[index] = bar_tape(market)
+        leg.decoder_for(tapes[index].description, True)
     return tapes
 
 
@@ -350,13 +383,16 @@ def _session_result(
     recorded = SessionHistory.read(folder, [leg.feed_spec for leg in trader.legs])
     if not recorded.legs:
         return Backtest(None, write_empty(folder, trader.contexts[0].settings, figures))
-    history = recorded.history(trader.account.terms, trader.account.legs)
+    history = recorded.history(trader.account.terms, trader.account.states)
     contexts = recorded.contexts
     results, specs = Results(history, contexts), [specs[leg] for leg in recorded.legs]
     ledger = summarise(results, [spec.space for spec in specs])
-    for spec, context, leg in zip(specs, contexts, history.legs, strict=True):
-        caveats = spec.caveats(context, leg.open_ns, leg.close_ns, figures.warm_up_bars)
-        warnings += warn(caveats + spec.result_warnings(leg), context, len(contexts))
+    caveats = (
+        spec.caveats(context, leg.open_ns, leg.close_ns, figures.warm_up_bars)
+        + spec.result_warnings(leg)
+        for spec, context, leg in zip(specs, contexts, history.legs, strict=True)
+    )
+    warnings += warn_of_each(contexts, caveats)
     warnings += warn(ledger.warnings + session_warnings(figures, recorded, trader))
     run = asdict(describe_run(specs, contexts, device, warnings))
     run["title"] = f"Paper trading: {run['title']}"

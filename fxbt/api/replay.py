@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from fxbt.api.load import load
-from fxbt.api.request import MarketRequest, warn
+from fxbt.api.notices import warn
+from fxbt.api.request import MarketRequest
+from fxbt.api.tables import Tables
 from fxbt.configs.layers import Layer, resolve_partial, user_layer
+from fxbt.core.remarks import some_of, summed_up
 from fxbt.core.signals import stop_requests
 from fxbt.data.ingest.read_all import read_events
-from fxbt.data.market import Span
-from fxbt.data.readers.sources import find_sources
+from fxbt.data.market import Market, Span
 from fxbt.feed.history.server import ReplayServer
 from fxbt.feed.sockets import ServerKeys
 from fxbt.feed.stream.playback import LiveReplay, Tape, bar_tape, event_tape
@@ -28,6 +30,7 @@ class ReplayRequest:
     bind: str
     insecure: bool
     instrument: Sequence[str]
+    universe: str | None
     config: Sequence[str]
     settings: dict[str, str]
     start: str | None
@@ -48,6 +51,7 @@ def serve(given: ReplayRequest, say: Callable[[str], None]) -> None:
     market = load(
         given.data,
         instrument=given.instrument,
+        universe=given.universe,
         config=given.config,
         settings=given.settings,
         start=given.start,
@@ -70,10 +74,12 @@ def publish(
     keys = given.keys()
     layer = user_layer(given.config, given.settings)
     speed = speed or 1.0
-    request = MarketRequest(given.data, None, given.instrument, layer, given.start, given.end)
+    request = MarketRequest(
+        given.data, None, given.instrument, layer, given.start, given.end, Tables(given.universe)
+    )
     found = tapes(request)
     replay = LiveReplay(found, given.bind, keys, recovery)
-    what = ", ".join(f"{tape.topic} ({tape.description.kind})" for tape in found)
+    what = some_of([f"{tape.topic} ({tape.description.kind})" for tape in found])
     pace = "as fast as it can" if speed == math.inf else f"at {speed:g} times market time"
     waiting = f", once {wait_for} have subscribed" if wait_for else ""
     with stop_requests() as stopped:
@@ -82,14 +88,17 @@ def publish(
 
 
 def tapes(request: MarketRequest) -> list[Tape]:
-    return [_tape(request, layer) for layer in request.layers()]
+    layers = request.layers()
+    markets = request.markets(layers, [None] * len(layers), warms_up=False)
+    found = ((market.info.instrument.symbol, market.info.warnings) for market in markets.values())
+    warn(summed_up(found, is_prefixed=len(markets) > 1))
+    return [_tape(request, layers[leg], market) for leg, market in markets.items()]
 
 
-def _tape(request: MarketRequest, layer: Layer) -> Tape:
+def _tape(request: MarketRequest, layer: Layer, market: Market) -> Tape:
     """An instrument's events if they can be published as they are, and otherwise its bars."""
-    market = request.market(layer, None)
-    warn(market.info.warnings)
-    if events := read_events(find_sources(request.items(layer)), layer):
+    is_built = market.info.bar_spec.price
+    if is_built and (events := read_events(request.sources(request.items(layer)), layer)):
         obstacles = {
             "rolls between contracts": len(market.info.contracts) > 1,
             "--start and --end": request.span != Span(),

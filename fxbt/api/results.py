@@ -18,8 +18,9 @@ from fxbt.data.ticks import scaled
 from fxbt.engine.results import Results
 from fxbt.engine.summary_types import LedgerSummary, SweepSummary
 from fxbt.live.summary import EmptyPaperSummary
-from fxbt.report import study_wording, wording
+from fxbt.report import comparison, study_wording, wording
 from fxbt.strategies.user import bars_frame
+from fxbt.study.comparison import ComparisonSummary
 from fxbt.study.summary import TuningSummary, WalkForwardSummary
 from fxbt.train.summary import TrainingSummary
 
@@ -212,7 +213,7 @@ class WalkForward(Backtest):
 
     _summary: WalkForwardSummary
 
-    def __init__(self, results: Results, summary: WalkForwardSummary, model: Path) -> None:
+    def __init__(self, results: Results, summary: WalkForwardSummary, model: Path | None) -> None:
         super().__init__(results, summary)
         self.model = model
 
@@ -222,6 +223,21 @@ class WalkForward(Backtest):
 
     def _headline(self) -> str:
         return study_wording.walkforward_verdict(self._summary)
+
+
+class Comparison(_Result[ComparisonSummary]):
+    """Several results side by side."""
+
+    @cached_property
+    def figures(self) -> "pd.DataFrame":
+        """A row for each result."""
+        return pa.Table.from_pylist(self.summary["results"]).to_pandas().set_index("name")
+
+    def _headline(self) -> str:
+        return " ".join(comparison.verdicts(self._summary))
+
+    def _table(self) -> "pd.DataFrame":
+        return self.figures
 
 
 class Tuning(_Result[TuningSummary]):

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,34 +13,43 @@ from typing import Any
 
 import msgspec
 
+from fxbt.api.feeds import InstrumentFeed
+from fxbt.api.notices import instruments_named, warn, warn_of_each
 from fxbt.api.request import (
+    ALL,
     Configs,
+    MarketRequest,
     PathName,
     Symbols,
     Values,
-    listed,
+    open_feeds,
     output_folder,
-    warn,
 )
 from fxbt.api.results import Tuning, WalkForward
+from fxbt.api.tables import Tables, by_symbol, listed
 from fxbt.api.train import TrainRequest, read_markets
 from fxbt.configs.layers import Layer, as_toml, checked, setting_types, user_layer
 from fxbt.core.clock import iso
 from fxbt.core.errors import InputError, ResourceError
 from fxbt.core.files import locked
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
+from fxbt.core.remarks import some_of
 from fxbt.core.summaries import widened
 from fxbt.data.features.pipeline import input_columns
+from fxbt.engine.grid import Grid, parse_grid
+from fxbt.export.runtimes import device_for
 from fxbt.report import studies
 from fxbt.report.outputs import BEST_FILE, MODEL_FOLDER, Command
 from fxbt.study import verdict
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
+from fxbt.study.judging import WalkForwardTest
+from fxbt.study.rules import walk_rule_forward
 from fxbt.study.scheduler import Scheduler, open_scheduler
 from fxbt.study.space import search_space
 from fxbt.study.summary import TuningSummary, WalkForwardSummary
 from fxbt.study.trials import STUDY_FILE, STUDY_FORMAT, Study, earlier_study, resume_study
-from fxbt.study.walkforward import WalkForwardTest, walk_forward
-from fxbt.train.dataset import check_alike, series_sha256
+from fxbt.study.walkforward import walk_forward
+from fxbt.train.dataset import check_alike, data_sha256
 from fxbt.train.run_folder import CHECKPOINT_FILE
 
 # A trial that changes one of these has other bars, other features or other settings beneath it.
@@ -62,7 +72,12 @@ def walkforward(
     data: Any,
     *,
     out: PathName,
+    strategy: Any = None,
+    grid: Mapping[str, Any] | None = None,
     instrument: Symbols = None,
+    universe: Any = None,
+    rates: Any = None,
+    funding: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -73,7 +88,7 @@ def walkforward(
     progress: ProgressCallback | None = None,
     cancel: CancelEvent | None = None,
 ) -> WalkForward:
-    """Train on each fold's past, test on what follows, and say whether there is an edge.
+    """Train or choose on each fold's past, test on what follows, and say whether there is an edge.
 
     The result is like a backtest's, over the joined test periods. It also has the DataFrame `folds`
     and the path `model`.
@@ -82,7 +97,12 @@ def walkforward(
         data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
             result of `fxbt.load`. For several instruments, it may be a dict by symbol.
         out: A folder for the report, tables and model.
-        instrument: The symbol to use, such as NQ, or a list of them.
+        strategy: A rule or your own class, as in `fxbt.backtest`, to test in place of an agent.
+        grid: The values of its parameters that each fold chooses from, as in `fxbt.sweep`.
+        instrument: The symbol to use, such as NQ, a list of them, or all.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
+        rates: A table of date, currency and rate, or bars of currency pairs.
+        funding: A table of date, symbol and funding_rate.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -94,12 +114,17 @@ def walkforward(
         cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
     """
     layer = user_layer(listed(config), settings)
-    request = TrainRequest(data, listed(instrument), layer, start, end)
+    request = TrainRequest(
+        data, listed(instrument), layer, start, end, Tables(universe, rates, funding)
+    )
     _claim(out, "walkforward", request, config)
     with monitored(progress, cancel):
-        return _run_walkforward(
-            request, StudyOptions(Path(out).expanduser(), device, jobs, cluster)
-        )
+        options = StudyOptions(Path(out).expanduser(), device, jobs, cluster)
+        if by_symbol(strategy):
+            return _run_rule(request.markets(), strategy, parse_grid(grid) if grid else {}, options)
+        if grid:
+            raise InputError("--grid needs --strategy; fxbt tune searches an agent's settings")
+        return _run_walkforward(request, options)
 
 
 def tune(
@@ -108,6 +133,9 @@ def tune(
     out: PathName,
     space: PathName | Mapping[str, Any] | None = None,
     instrument: Symbols = None,
+    universe: Any = None,
+    rates: Any = None,
+    funding: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -128,7 +156,10 @@ def tune(
             result of `fxbt.load`. For several instruments, it may be a dict by symbol.
         out: The study's folder. A study that is already there is continued.
         space: The settings to search and their ranges, as a file or a dict.
-        instrument: The symbol to use, such as NQ, or a list of them.
+        instrument: The symbol to use, such as NQ, a list of them, or all.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
+        rates: A table of date, currency and rate, or bars of currency pairs.
+        funding: A table of date, symbol and funding_rate.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -140,7 +171,9 @@ def tune(
         cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
     """
     layer = user_layer(listed(config), settings)
-    request = TrainRequest(data, listed(instrument), layer, start, end)
+    request = TrainRequest(
+        data, listed(instrument), layer, start, end, Tables(universe, rates, funding)
+    )
     spaces = [] if space is None or isinstance(space, Mapping) else [space]
     _claim(out, "tune", request, listed(config) + spaces)
     with monitored(progress, cancel):
@@ -158,9 +191,42 @@ def _run_walkforward(request: TrainRequest, options: StudyOptions) -> WalkForwar
         walk = walk_forward(
             study_data, folds, scheduler, 1 + study_data.settings.walkforward.earlier_trials
         )
-        summary = _with_verdict(walk, "Walk-forward test", scheduler, options.folder, warnings)
+        summary = _with_verdict(
+            walk, "Walk-forward test", scheduler.device, options.folder, warnings
+        )
         studies.write_walkforward(options.folder, walk, summary)
     return WalkForward(walk.results, summary, options.folder / MODEL_FOLDER)
+
+
+def _run_rule(
+    request: MarketRequest, strategy: Any, grid: Grid, options: StudyOptions
+) -> WalkForward:
+    if options.cluster:
+        raise InputError("--cluster trains agents, and a rule needs no training")
+    specs = request.strategy_specs(None, strategy, None)
+    if request.has_models:
+        raise InputError(
+            "a trained model has seen its past, so it cannot be in a walk-forward test"
+        )
+    with ExitStack() as stack:
+        specs, feeds = open_feeds(request, stack, specs, [spec.columns_for(grid) for spec in specs])
+        limits = (spec.history_limit for spec in specs)
+        earlier, series = zip(*map(InstrumentFeed.read_whole, feeds, limits), strict=True)
+    # Features serve only to name each bar's regime.
+    plain = {"features.columns": (), "features.order_flow": ()}
+    contexts = [feed.context.with_settings(plain) for feed in feeds]
+    warnings = request.announce(contexts) + warn_of_each(
+        contexts, (f.client.warnings for f in feeds)
+    )
+    device = device_for(
+        None, options.device, gains_from_gpu=math.prod(map(len, grid.values())) > 1000
+    )
+    device.workers = options.jobs or device.workers
+    walk = walk_rule_forward(StudyData(contexts, series, earlier), specs, grid, device)
+    kind = f"Walk-forward test of {some_of(list(dict.fromkeys(spec.name for spec in specs)))}"
+    summary = _with_verdict(walk, kind, device.name, options.folder, warnings)
+    studies.write_walkforward(options.folder, walk, summary)
+    return WalkForward(walk.results, summary, None)
 
 
 def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) -> Tuning:
@@ -208,7 +274,7 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
         folds = make_folds(final, [holdout_ns, int(final.closes_ns[-1])], search.bounds_ns[0])
         walk = walk_forward(final, folds, scheduler, len(study.holdout_trials))
         holdout = _with_verdict(
-            walk, "Tuning", scheduler, folder, warnings + _search_warnings(study)
+            walk, "Tuning", scheduler.device, folder, warnings + _search_warnings(study)
         )
         found = search_figures(study.trials, whole.settings.walkforward.earlier_trials)
         reasons = [verdict.search_reason(found), *holdout.reasons]
@@ -218,7 +284,7 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
             version=holdout.version,
             title=holdout.title,
             device=holdout.device,
-            model=holdout.model,
+            model=str(folder / MODEL_FOLDER),
             warnings=holdout.warnings,
             verdict=verdict.verdict_of(reasons),
             reasons=reasons,
@@ -228,7 +294,9 @@ def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) 
             holdout=holdout,
         )
         named = (
-            {"instrument.symbol": request.instruments[0]} if len(request.instruments) == 1 else {}
+            {"instrument.symbol": request.instruments[0]}
+            if len(request.instruments) == len(whole.contexts) == 1 and request.instruments != [ALL]
+            else {}
         )
         config = {k: v for k, v in (layer | named | values).items() if not k.startswith("tune.")}
         studies.write_tuning(folder, walk, summary, study.table(), as_toml(config))
@@ -274,12 +342,13 @@ def _as_first_read(request: TrainRequest, study: Study) -> tuple[StudyData, Laye
 
 def _sha256(study_data: StudyData) -> str:
     columns = input_columns(study_data.settings.features)
-    digests = (series_sha256(chunk, columns) for chunk in study_data.series)
+    legs = zip(study_data.contexts, study_data.series, strict=True)
+    digests = (data_sha256(context, chunk, columns) for context, chunk in legs)
     return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
 def _with_verdict(
-    walk: WalkForwardTest, kind: str, scheduler: Scheduler, folder: Path, warnings: list[str]
+    walk: WalkForwardTest, kind: str, device: str, folder: Path, warnings: list[str]
 ) -> WalkForwardSummary:
     """Adds a verdict, a title and warnings to a test's figures."""
     figures, reasons = walk.summary, verdict.walkforward_reasons(walk.summary)
@@ -288,10 +357,10 @@ def _with_verdict(
         WalkForwardSummary,
         verdict=verdict.verdict_of(reasons),
         reasons=reasons,
-        title=f"{kind} on {', '.join(context.symbol for context in walk.study_data.contexts)}",
-        device=scheduler.device,
+        title=f"{kind} on {instruments_named(walk.study_data.contexts)}",
+        device=device,
         runtime="native",
-        model=str(folder / MODEL_FOLDER),
+        model=str(folder / MODEL_FOLDER) if walk.trained else None,
         warnings=warnings + warn(figures.warnings + verdict.cautions(figures)),
     )
 

@@ -8,20 +8,20 @@ import numpy as np
 from msgspec.structs import asdict
 
 from fxbt.api.feeds import InstrumentFeed
+from fxbt.api.notices import describe_run, warn, warn_of_each
 from fxbt.api.request import (
     Configs,
     MarketRequest,
     PathName,
     Symbols,
     Values,
-    describe_run,
-    listed,
     open_feeds,
     output_folder,
-    warn,
 )
 from fxbt.api.results import Sweep
+from fxbt.api.tables import Tables, listed
 from fxbt.configs.layers import user_layer
+from fxbt.core.errors import InputError
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 from fxbt.core.summaries import widened
 from fxbt.data.market import CHUNK_BARS, BarSeries
@@ -51,6 +51,9 @@ def sweep(
     runtime: str | None = None,
     out: PathName | None = None,
     instrument: Symbols = None,
+    universe: Any = None,
+    rates: Any = None,
+    funding: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -69,11 +72,14 @@ def sweep(
         grid: The values to try for each key, as a list or as text like 5:50:5 (low, high and step).
             A key is a strategy's parameter, or an account, costs, risk or policy setting.
         model: A run or an ONNX file, a list of them to vote, or a dict by symbol.
-        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, or a dict
-            by symbol.
+        strategy: A rule such as sma:fast=10,slow=30, your own class or an object of it, a list of
+            those to blend, or a dict by symbol.
         runtime: What runs a model's network. By default it is native, where that covers the model.
         out: A folder for the report and table. Without it, nothing is written.
-        instrument: The symbol to use, such as NQ, or a list of them.
+        instrument: The symbol to use, such as NQ, a list of them, or all.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
+        rates: A table of date, currency and rate, or bars of currency pairs.
+        funding: A table of date, symbol and funding_rate.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -83,23 +89,33 @@ def sweep(
         cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
     """
     values, layer = parse_grid(grid), user_layer(listed(config), settings)
-    request = MarketRequest(data, None, instrument, layer, start, end)
+    if targets := values.get("risk.portfolio_volatility"):
+        if 0 in targets and not {"account.max_position"} & (layer.keys() | values.keys()):
+            raise InputError("a run with risk.portfolio_volatility = 0 needs account.max_position")
+        layer |= {"risk.portfolio_volatility": targets[0]}
+    request = MarketRequest(
+        data, None, instrument, layer, start, end, Tables(universe, rates, funding)
+    )
     specs = request.strategy_specs(model, strategy, runtime)
     folder = output_folder(out, "sweep", request, config)
     compute_device = device_for(runtime, device)
     outer, inner = strategy_keys(values, specs)
     with monitored(progress, cancel):
         with ExitStack() as stack:
-            feeds = open_feeds(request, stack, specs, [spec.columns_for(values) for spec in specs])
+            specs, feeds = open_feeds(
+                request, stack, specs, [spec.columns_for(values) for spec in specs]
+            )
             contexts = [feed.context for feed in feeds]
             limits = (spec.history_limit for spec in specs)
             earlier, series = zip(*map(InstrumentFeed.read_whole, feeds, limits), strict=True)
         warnings = request.announce(contexts, list(values))
+        by_leg = []
         for spec, feed, before, chunk in zip(specs, feeds, earlier, series, strict=True):
             context, seen = feed.context, len(before)
             caveats = spec.caveats(context, chunk.bars["open_ns"], chunk.bars["close_ns"], seen)
             caveats += cold_start_warnings(spec, context, request.span, seen, len(chunk), values)
-            warnings += warn(feed.client.warnings + caveats, context, len(feeds))
+            by_leg.append(feed.client.warnings + caveats)
+        warnings += warn_of_each(contexts, by_leg)
         groups = variant_groups(values, specs, contexts, earlier, series, compute_device)
         table, figures = run_sweep(
             contexts, series, values, outer + inner, groups, compute_device, earlier
@@ -131,9 +147,8 @@ def _rerun(
     contexts = [context.with_settings(settings) for context in contexts]
     strategies = []
     for spec, context, before, bars in zip(specs, contexts, earlier, series, strict=True):
-        own = {key: values[key] for key in spec.parameters if key in values}
         whole = BarSeries.joined([before, bars]) if spec.needs_history else None
-        strategies.append(spec.build(context, device, whole, own, len(before)))
+        strategies.append(spec.build(context, device, whole, spec.own(values), len(before)))
     samples = report_samples(specs, contexts)
     streams = [
         sample.sample_stream(bars.split(CHUNK_BARS))

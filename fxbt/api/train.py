@@ -9,20 +9,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from fxbt.api.request import (
-    Configs,
-    MarketRequest,
-    PathName,
-    Symbols,
-    Values,
-    listed,
-    output_folder,
-    warn,
-)
+from fxbt.api.notices import warn
+from fxbt.api.request import Configs, MarketRequest, PathName, Symbols, Values, output_folder
 from fxbt.api.results import Run
+from fxbt.api.tables import Tables, listed
 from fxbt.configs.layers import Layer, resolve_partial, setting_types, user_layer, value_of
 from fxbt.core.files import write_bytes
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
+from fxbt.core.remarks import summed_up
 from fxbt.data.features.base import FEATURE_LIMIT
 from fxbt.data.features.pipeline import input_columns
 from fxbt.data.market import BarSeries
@@ -32,7 +26,7 @@ from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.report.outputs import REPORT_FILE, remove_earlier_result
 from fxbt.report.page import training_page
 from fxbt.train import run_folder
-from fxbt.train.dataset import series_sha256, split
+from fxbt.train.dataset import data_sha256, split
 from fxbt.train.profiles import buffer_size, memory_advice, profile_of, with_profile
 from fxbt.train.run_folder import RunManifest
 
@@ -48,6 +42,7 @@ class TrainRequest:
     layer: Layer
     start: str | None
     end: str | None
+    tables: Tables
 
     def resuming(self, earlier: RunManifest) -> "TrainRequest":
         """The request for resuming a run.
@@ -61,13 +56,16 @@ class TrainRequest:
             layer,
             self.start or earlier.start,
             self.end or earlier.end,
+            self.tables,
         )
 
     def with_profile(self, usual: str) -> "TrainRequest":
         return replace(self, layer=with_profile(self.layer, usual))
 
     def markets(self) -> MarketRequest:
-        return MarketRequest(self.data, None, self.instruments, self.layer, self.start, self.end)
+        return MarketRequest(
+            self.data, None, self.instruments, self.layer, self.start, self.end, self.tables
+        )
 
 
 def train(
@@ -75,6 +73,9 @@ def train(
     *,
     out: PathName,
     instrument: Symbols = None,
+    universe: Any = None,
+    rates: Any = None,
+    funding: Any = None,
     config: Configs = (),
     settings: Values = None,
     start: str | None = None,
@@ -93,7 +94,10 @@ def train(
         data: A file, folder or glob; a pandas, Polars or Arrow table; a list of those; or the
             result of `fxbt.load`. For several instruments, it may be a dict by symbol.
         out: The run's folder.
-        instrument: The symbol to use, such as NQ, or a list of them.
+        instrument: The symbol to use, such as NQ, a list of them, or all.
+        universe: A table with a row for each instrument: its symbol, group and own settings.
+        rates: A table of date, currency and rate, or bars of currency pairs.
+        funding: A table of date, symbol and funding_rate.
         config: A preset's name or a TOML file of settings, or a list of them.
         settings: Settings that override `config`, nested or with dotted keys.
         start, end: Use only bars that open from `start` and before `end`, given like 2023-06-01 or
@@ -108,7 +112,9 @@ def train(
     """
     seeded = {**(settings or {}), **({} if seed is None else {"train.seed": seed})}
     layer, compute_device = user_layer(listed(config), seeded), pick_device(device)
-    request = TrainRequest(data, listed(instrument), layer, start, end)
+    request = TrainRequest(
+        data, listed(instrument), layer, start, end, Tables(universe, rates, funding)
+    )
     with monitored(progress, cancel):
         return _run_training(request, Path(out).expanduser(), compute_device, resume, config)
 
@@ -178,7 +184,8 @@ def read_markets(request: MarketRequest, warms_up: bool = False) -> ReadMarkets:
             context.require_volume(bool(series.bars["volume"].any()))
             found.earlier.append(before)
             found.series.append(series)
-            found.warnings.extend(feed.client.warnings)
+        read = ((feed.context.symbol, feed.client.warnings) for feed in feeds)
+        found.warnings.extend(summed_up(read, is_prefixed=len(feeds) > 1))
     return found
 
 
@@ -204,7 +211,7 @@ def _manifest(
         request.end and str(request.end),
         msgspec.json.decode(msgspec.json.encode(settings)),  # as it will be read back
         {
-            context.settings.instrument.symbol: series_sha256(chunk, columns)
+            context.settings.instrument.symbol: data_sha256(context, chunk, columns)
             for context, chunk in zip(contexts, series, strict=True)
         },
         run_folder.environment(device.name),

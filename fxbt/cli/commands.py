@@ -8,7 +8,7 @@ import click
 
 import fxbt
 from fxbt.cli import options
-from fxbt.cli.terminal import say, say_json, say_table, training_progress
+from fxbt.cli.terminal import say, say_columns, say_json, say_table, training_progress
 
 if TYPE_CHECKING:
     from fxbt.api.results import Backtest
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @click.option("--seed", type=int, help="Seeds the weights, the noise and the sampling.")
 @click.option("--resume", is_flag=True, help="Go on from RUN's checkpoint, if it has one.")
 @options.settings
+@options.conversions
 @options.span
 @options.device
 @options.as_json
@@ -65,6 +66,7 @@ def export(as_json: bool, **arguments: Any) -> None:
 @options.strategy_options
 @click.option("--out", metavar="DIR", help="Write the summary, fills, equity and report here.")
 @options.settings
+@options.conversions
 @options.span
 @options.device
 @options.as_json
@@ -82,10 +84,11 @@ def backtest(as_json: bool, **arguments: Any) -> None:
 
 @click.command()
 @options.data()
-@options.grid
+@options.grid()
 @options.strategy_options
 @click.option("--out", metavar="DIR", help="Write results.parquet and a heat map here.")
 @options.settings
+@options.conversions
 @options.span
 @options.device
 @options.as_json
@@ -128,6 +131,23 @@ def demo(out: Path | None, seed: int, device: str, as_json: bool) -> None:
 
 
 @click.command()
+@click.argument("results", metavar="DIR...", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", help="Write a report with their curves here.")
+@options.as_json
+def compare(as_json: bool, **arguments: Any) -> None:
+    """Set results side by side, and test whether each differs from the first."""
+    from fxbt.report import comparison
+
+    result = fxbt.compare(**arguments)
+    if as_json:
+        return say_json(result.summary)
+    for line in comparison.verdicts(result._summary):
+        say(line, bold=True)
+    say_columns(comparison.figure_rows(result._summary) + comparison.setting_rows(result._summary))
+    say_report(arguments["out"], "their curves")
+
+
+@click.command()
 @options.as_json
 def doctor(as_json: bool) -> None:
     """Say what works here, and how to get the rest."""
@@ -160,9 +180,9 @@ def say_backtest(result: "Backtest") -> None:
         return  # a paper session in which no bar closed
     say(wording.backtest_verdict(summary), bold=True)
     say(f"{wording.span_covered(summary, summary.rolls)}, on {summary.device}")
-    rows, instruments = wording.headline_figures(summary), summary.instruments
-    for symbol, instrument in instruments.items() if len(instruments) > 1 else ():
-        rows[f"Profit on {symbol}"] = wording.money(instrument.net_pnl, "+")
+    rows = wording.headline_figures(summary)
+    for name, profit in wording.main_profits(summary).items():
+        rows[f"Profit on {name}"] = wording.money(profit, "+")
     if causes := summary.intervention_causes:
         rows["Interventions"] = ", ".join(f"{cause} {count:,}" for cause, count in causes.items())
     say_table(rows)

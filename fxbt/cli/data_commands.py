@@ -22,6 +22,7 @@ def data() -> None:
 def inspect(
     data: tuple[str, ...],
     instrument: tuple[str, ...],
+    universe: str | None,
     config: tuple[str, ...],
     settings: dict[str, str],
     as_json: bool,
@@ -34,8 +35,19 @@ def inspect(
 
     if len(instrument) > 1:
         raise click.UsageError("inspect takes one --instrument, or none for all")
-    named = {"instrument.symbol": instrument[0]} if instrument else {}
-    summary = inspect_files(find_sources(data), user_layer(config, settings | named))
+    layer = user_layer(config, settings)
+    if instrument and instrument != ("all",):
+        layer |= user_layer((), {"instrument.symbol": instrument[0]})
+        if universe:
+            from fxbt.api.request import MarketRequest
+            from fxbt.api.tables import Tables
+
+            layer = MarketRequest(
+                data, None, instrument, layer, None, None, Tables(universe)
+            ).only_layer()
+    elif universe:
+        raise click.UsageError("inspect uses a universe for one --instrument's settings; name it")
+    summary = inspect_files(find_sources(data), layer)
     if as_json:
         return say_json(as_dict(summary))
     for warning in summary.warnings:

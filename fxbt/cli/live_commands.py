@@ -76,6 +76,7 @@ def replay(live: bool, **arguments: Any) -> None:
 @click.option("--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")
 @insecure
 @options.settings
+@options.conversions
 @options.span
 @options.device
 @options.as_json

@@ -25,7 +25,7 @@ def app() -> None:
 
 for command in (
     *(commands.demo, commands.doctor, settings, data),
-    *(commands.train, commands.export, commands.backtest, commands.sweep),
+    *(commands.train, commands.export, commands.backtest, commands.sweep, commands.compare),
     *(studies.walkforward, studies.tune),
     *(live.replay, live.paper, live.halt, live.verify, live.keygen),
 ):

@@ -42,6 +42,17 @@ def data(required: bool = True) -> Callable[[Command], Command]:
     return click.argument("data", nargs=-1, required=required, callback=by_symbol)
 
 
+strategy = click.option(
+    "--strategy",
+    multiple=True,
+    metavar="[SYMBOL=]SPEC",
+    callback=by_symbol,
+    help="flat, hold, sma:fast=10,slow=30, breakout:entry=20,exit=10, "
+    "meanrev:window=20,entry=2,exit=0, momentum, trend, carry:column=NAME, "
+    "targets:column=NAME or file.py:Class. Several are blended, by their weight=.",
+)
+
+
 def strategy_options(command: Command) -> Command:
     for option in (
         click.option(
@@ -49,14 +60,7 @@ def strategy_options(command: Command) -> Command:
             metavar="native|fast|onnx|tensorrt|torch",
             help="What runs a model. Default: native, if it covers the model.",
         ),
-        click.option(
-            "--strategy",
-            multiple=True,
-            metavar="[SYMBOL=]SPEC",
-            callback=by_symbol,
-            help="flat, hold, sma:fast=10,slow=30, breakout:entry=20,exit=10, "
-            "meanrev:window=20,entry=2,exit=0, targets:column=NAME or file.py:Class.",
-        ),
+        strategy,
         click.option(
             "--model",
             multiple=True,
@@ -69,14 +73,15 @@ def strategy_options(command: Command) -> Command:
     return command
 
 
-grid = click.option(
-    "--grid",
-    multiple=True,
-    required=True,
-    metavar="KEY=V1,V2|KEY=LO:HI:STEP",
-    callback=_assignments,
-    help="Values of a setting or a strategy's parameter; HI is included. Repeatable.",
-)
+def grid(required: bool = True) -> Callable[[Command], Command]:
+    return click.option(
+        "--grid",
+        multiple=True,
+        required=required,
+        metavar="KEY=V1,V2|KEY=LO:HI:STEP",
+        callback=_assignments,
+        help="Values of a setting or a strategy's parameter; HI is included. Repeatable.",
+    )
 
 
 def settings(command: Command) -> Command:
@@ -96,13 +101,33 @@ def settings(command: Command) -> Command:
             help="Settings from a TOML file or a preset. Repeatable; later wins.",
         ),
         click.option(
+            "--universe",
+            metavar="FILE",
+            help="A table of instruments: symbol, group and any setting of one instrument.",
+        ),
+        click.option(
             "--instrument",
             multiple=True,
             metavar="SYMBOL",
-            help="What to trade. A known contract such as NQ brings its costs. Repeatable.",
+            help="What to trade, or all. A known contract such as NQ brings its costs. Repeatable.",
         ),
     ):
         command = option(command)
+    return command
+
+
+def conversions(command: Command) -> Command:
+    for name, metavar, text in (
+        ("--funding", "[SYMBOL=]FILE", "A table of date, symbol and funding_rate."),
+        (
+            "--rates",
+            "[PAIR=]FILE",
+            "A table of date, currency and rate, or bars of currency pairs.",
+        ),
+    ):
+        command = click.option(name, multiple=True, metavar=metavar, callback=by_symbol, help=text)(
+            command
+        )
     return command
 
 

@@ -24,7 +24,7 @@ def _study_options(command: Command) -> Command:
             metavar="N",
             help="Tasks at once. Default: one for each core, or two for each GPU.",
         ),
-        *(options.device, options.span, options.settings),
+        *(options.device, options.span, options.conversions, options.settings),
         click.option(
             "--out",
             required=True,
@@ -38,9 +38,11 @@ def _study_options(command: Command) -> Command:
 
 
 @click.command()
+@options.strategy
+@options.grid(required=False)
 @_study_options
 def walkforward(as_json: bool, **arguments: Any) -> None:
-    """Say whether an agent would make money on bars of DATA that it has not seen.
+    """Say whether an agent, or a --strategy, would make money on bars of DATA that it has not seen.
 
     The walkforward.* settings choose the folds and seeds.
     """

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
@@ -79,6 +79,12 @@ def say(text: str, bold: bool = False) -> None:
 def say_json(value: Mapping[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False), nl=False)
     click.echo()  # unbuffered, only a further write reports that the last was cut short
+
+
+def say_columns(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        say("  ".join(["", first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
 
 
 def say_table(rows: Mapping[str, Any]) -> None:

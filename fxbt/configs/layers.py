@@ -5,6 +5,7 @@ import re
 import tomllib
 import zoneinfo
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -87,7 +88,9 @@ def scoped(layer: Layer, scope: str, symbol: str) -> Layer:
     return {
         parts[3]: value
         for key, value in layer.items()
-        if (parts := _SCOPED_KEY.fullmatch(key)) and key == prefix + parts[3]
+        if key.startswith(prefix)
+        and (parts := _SCOPED_KEY.fullmatch(key))
+        and key == prefix + parts[3]
     }
 
 
@@ -165,6 +168,8 @@ def _unknown_key_hint(key: str) -> str:
 
 
 def _converted(value: Any, kind: Any) -> Any:
+    if isinstance(value, date):  # as TOML reads one that has no quotes
+        value = value.isoformat()
     if hasattr(value, "tolist"):  # NumPy scalars and arrays
         value = value.tolist()
     if isinstance(value, str):
@@ -237,11 +242,13 @@ def _toml_value(value: Any) -> str:
 
 def _check_together(settings: Settings) -> None:
     instrument = settings.instrument
-    if instrument.inverse:
+    if instrument.inverse and not instrument.currency:
         raise InputError(
-            f"{instrument.symbol or 'this'} is an inverse contract, whose profit is not linear "
-            "in its price; fxbt cannot simulate it"
+            f"{instrument.symbol or 'this'} is an inverse contract; set instrument.currency to the "
+            "coin that it pays in, and instrument.multiplier to one contract's face value"
         )
+    if instrument.inverse and settings.costs.rolls_per_year:
+        raise InputError("costs.rolls_per_year is not for an inverse contract; give its expiries")
     for key in ("account.max_position", "risk.position_limit"):
         if (units := value_of(settings, key)) and exact(units) % exact(instrument.lot_size):
             raise InputError(

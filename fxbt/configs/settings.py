@@ -57,6 +57,7 @@ class AccountSettings(Section, frozen=True):
     margin_per_unit: NonNegative = 0.0
     margin_rate: Annotated[float, Meta(ge=0, le=100)] = 0.0
     maintenance_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
+    currency: str = ""
 
 
 class CostSettings(Section, frozen=True):
@@ -71,6 +72,7 @@ class CostSettings(Section, frozen=True):
     funding_long_rate: Rate = 0.0
     funding_short_rate: Rate = 0.0
     max_volume_share: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    rolls_per_year: Annotated[float, Meta(ge=0, le=366)] = 0.0
 
 
 class RiskSettings(Section, frozen=True):
@@ -90,6 +92,13 @@ class RiskSettings(Section, frozen=True):
     resize_band: Annotated[float, Meta(ge=0, lt=1)] = 0.1
     bars_per_year: Positive | None = None
     calendar: bool = True
+    portfolio_volatility: Annotated[float, Meta(ge=0, le=5)] = 0.0
+    group: str = ""
+    weight: Weight | None = None
+    correlation_days: Window = 500
+    max_leverage: Weight = 0.0
+    buffer: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    close_ended: bool = True
 
 
 class ActionSettings(Section, frozen=True):
@@ -221,6 +230,7 @@ class WalkforwardSettings(Section, frozen=True):
     folds: Annotated[int, Meta(ge=1, le=1000)] = 5
     window: Literal["expanding", "rolling"] = "expanding"
     train_share: Share = 0.4
+    first_test: str = ""
     purge_bars: Annotated[int, Meta(ge=0, le=10**9)] = 64
     embargo_bars: Annotated[int, Meta(ge=0, le=10**9)] = 64
     seeds: Annotated[int, Meta(ge=1, le=1000)] = 3
@@ -274,14 +284,29 @@ class Settings(Section, frozen=True):
     def max_lots(self) -> int:
         return self.lots(self.account.max_position)
 
+    @property
+    def is_uncapped(self) -> bool:
+        """Whether portfolio sizing has lifted account.max_position."""
+        return self.account.max_position == uncapped_units(self.instrument)
+
     def lots(self, units: float) -> int:
         return int(exact(units) / exact(self.instrument.lot_size))
+
+
+def uncapped_units(instrument: Instrument) -> float:
+    """The account.max_position that stands for none: the most lots that a ledger can count."""
+    lots = 10 ** min(15, 17 - math.ceil(math.log10(instrument.lot_size)))
+    return float(exact(instrument.lot_size) * max(lots, 1))
 
 
 # These belong to the whole account, so its instruments cannot differ in them.
 ACCOUNT_WIDE = (
     "account.cash",
     "account.maintenance_share",
+    "account.currency",
+    "risk.portfolio_volatility",
+    "risk.correlation_days",
+    "risk.max_leverage",
     "risk.max_daily_loss",
     "risk.max_drawdown",
     "risk.max_var",

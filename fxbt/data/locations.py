@@ -4,7 +4,11 @@ An origin holds the source's index and not its path, so it survives a file's ren
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from fxbt.core.arrays import Ints
+
+Origins = TypeVar("Origins", int, Ints)
 
 _UNITS = ("line", "row", "record")
 _NUMBER_BITS = 40
@@ -15,7 +19,7 @@ def first_origin(source: int, unit: str = "line") -> int:
     return (source * len(_UNITS) + _UNITS.index(unit)) << _NUMBER_BITS
 
 
-def source_of(origin: int) -> int:
+def source_of(origin: Origins) -> Origins:
     return (origin >> _NUMBER_BITS) // len(_UNITS)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from fxbt.configs.bar_rule import bar_rule
 from fxbt.configs.contracts import contract_layer
-from fxbt.configs.layers import Layer, resolve, scoped, section_layer
-from fxbt.configs.settings import Instrument, Settings
+from fxbt.configs.layers import Layer, changed, resolve, scoped, section_layer
+from fxbt.configs.settings import Instrument, Settings, uncapped_units
 from fxbt.core.arrays import Floats
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS
 from fxbt.core.errors import InputError
@@ -18,6 +18,10 @@ from fxbt.kernels.records import Records
 
 # How many bars go through the simulator, or a network, at once.
 CHUNK_BARS = 65_536
+
+
+class EmptySpanError(InputError):
+    """An instrument has data, but none within the span."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class MarketInfo:
         """Resolves the settings: those in `layer` override the contract's and the market's own."""
         symbol = layer.get("instrument.symbol") or self.instrument.symbol
         named = symbols.known_contract(layer.get("instrument.symbol", ""), "", layer)
-        return resolve(
+        layers = (
             contract_layer(self.known_contract, layer),
             instrument_layer(self.instrument),
             scoped(layer, "contracts", self.known_contract),
@@ -100,6 +104,11 @@ class MarketInfo:
             layer,
             scoped(layer, "portfolio", symbol),
         )
+        settings = resolve(*layers)
+        is_capped = any("account.max_position" in each for each in layers)
+        if settings.risk.portfolio_volatility and not is_capped:
+            return changed(settings, {"account.max_position": uncapped_units(settings.instrument)})
+        return settings
 
     def check_settings(self, layer: Layer, source: str) -> list[str]:
         """Checks that these bars are the ones that `layer` asks for.

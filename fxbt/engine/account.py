@@ -1,18 +1,20 @@
 """The instruments of one account, and what they must agree on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from fxbt.configs.layers import Layer, changed, value_of
 from fxbt.configs.settings import ACCOUNT_WIDE, SessionName, Settings
 from fxbt.core.errors import InputError
 from fxbt.data.calendars import calendar_of, for_contract
+from fxbt.data.currencies import plain_currency, quote_currency
 from fxbt.data.market import MarketInfo
 from fxbt.data.order_flow import features_from
 from fxbt.data.raw_bars import TradingYear
 from fxbt.data.sessions import session_length_ns
+from fxbt.data.step_series import StepSeries
 from fxbt.data.trading_year import calendar_year
-from fxbt.engine.currencies import plain_currency, quote_currency
 from fxbt.kernels.records import Records, stacked
 from fxbt.kernels.sim.params import limits, terms
 
@@ -23,6 +25,14 @@ class InstrumentContext:
 
     info: MarketInfo
     settings: Settings
+    # The account's money for one unit of the instrument's, where they differ. For an inverse
+    # contract it may be its own price.
+    rate: StepSeries | Literal["price"] | None = None
+    funding: StepSeries | None = None  # the running sum of its funding rates
+
+    @property
+    def is_converted(self) -> bool:
+        return bool(self.rate or self.funding or self.settings.instrument.inverse)
 
     @property
     def symbol(self) -> str:
@@ -31,7 +41,7 @@ class InstrumentContext:
     @property
     def currency(self) -> str:
         """The currency of its profit, from its settings or else its name. "" if neither says."""
-        return self.settings.instrument.currency or quote_currency(self.symbol)
+        return self.settings.instrument.currency.upper() or quote_currency(self.symbol)
 
     @property
     def session(self) -> SessionName:
@@ -51,7 +61,7 @@ class InstrumentContext:
     def with_settings(self, values: Layer) -> "InstrumentContext":
         if values.get("risk.calendar", self.settings.risk.calendar) != self.settings.risk.calendar:
             raise InputError("risk.calendar cannot vary within one call; set it with --set")
-        return InstrumentContext(self.info, changed(self.settings, values))
+        return replace(self, settings=changed(self.settings, values))
 
     def with_resolved_auto(self, columns: Sequence[str]) -> "InstrumentContext":
         """Replaces each `auto` setting with its value on this data, which has these `columns`.
@@ -88,17 +98,32 @@ def account_session(contexts: Sequence[InstrumentContext]) -> SessionName:
 
 
 def check_account(contexts: Sequence[InstrumentContext]) -> None:
-    """Raises unless the instruments agree on their currency and on account-wide settings."""
-    currencies = {each.symbol: plain_currency(each.currency) for each in contexts if each.currency}
-    advice = "; profits are not converted, so run each currency on its own"
-    _require_one("instrument.currency", currencies, advice)
+    """Raises unless the instruments agree on account-wide settings, or if no currency is clear."""
+    if not contexts[0].settings.account.currency:
+        named = {each.symbol: plain_currency(each.currency) for each in contexts if each.currency}
+        _require_one("instrument.currency", named, "; set account.currency, and give --rates")
     for key in ACCOUNT_WIDE:
         _require_one(key, {each.symbol: value_of(each.settings, key) for each in contexts})
 
 
+def account_currency(contexts: Sequence[InstrumentContext]) -> str:
+    """The currency of every figure, or "" if nothing names it."""
+    named = (context.currency for context in contexts if context.currency)
+    return contexts[0].settings.account.currency.upper() or next(named, "")
+
+
+def risk_groups(contexts: Sequence[InstrumentContext]) -> list[int]:
+    """For each leg, the first leg of the group with which it shares one part of the risk."""
+    risks, firsts = [context.settings.risk for context in contexts], dict[str, int]()
+    if any(risk.weight is not None for risk in risks):
+        return [0] * len(risks)
+    return [firsts.setdefault(risk.group, leg) for leg, risk in enumerate(risks)]
+
+
 def _require_one(key: str, values: Mapping[str, object], advice: str = "") -> None:
-    if len(set(values.values())) > 1:
-        listed = ", ".join(f"{symbol} has {value}" for symbol, value in values.items())
+    if len(firsts := {value: symbol for symbol, value in reversed(list(values.items()))}) > 1:
+        shown = [symbol for symbol in values if symbol in firsts.values()]
+        listed = ", ".join(f"{symbol} has {values[symbol]}" for symbol in shown)
         raise InputError(f"one account has one {key}, but {listed}{advice}")
 
 
@@ -112,15 +137,18 @@ def account_records(contexts: Sequence[InstrumentContext]) -> tuple[Records, Rec
         if lead_ns and lead_ns + 2 * bar_ns > session_length_ns(context.session):
             raise InputError(f"risk.flatten_minutes leaves no bar of {context.symbol} to trade in")
         risk = settings.risk
-        if (risk.target_volatility or risk.max_var) and not (
+        if (risk.target_volatility or risk.max_var or risk.portfolio_volatility) and not (
             risk.bars_per_year or context.info.bar_spec.is_by_time
         ):
             raise InputError(
                 f"{context.info.bar_spec.bars} bars have no fixed length, so "
-                "risk.target_volatility and risk.max_var need risk.bars_per_year"
+                "targets of volatility and risk.max_var need risk.bars_per_year"
             )
         year = context.year
-        all_limits.append(limits(settings, money_per_halftick, year.bars, year.days))
+        all_limits.append(
+            limits(settings, money_per_halftick, year.bars, year.days, context.is_converted)
+        )
     joined = stacked(all_limits)
     joined["any_rule"] = joined["any_rule"].any()
+    joined["group"] = risk_groups(contexts)
     return all_terms, joined

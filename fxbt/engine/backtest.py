@@ -7,18 +7,18 @@ from typing import Protocol
 
 import numpy as np
 
-from fxbt.configs.layers import section_layer
-from fxbt.configs.settings import RiskSettings
 from fxbt.core.arrays import Floats, Ints
-from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext, account_records
-from fxbt.engine.alignment import batch_of, close_times, has_session_rules, in_step, rows_by_leg
+from fxbt.engine.alignment import batch_of, has_session_rules, in_step, rows_by_leg
+from fxbt.engine.baseline import BuyAndHoldBaseline, PriceRanges
 from fxbt.engine.column_buffer import ColumnBuffer
-from fxbt.engine.warm_up import history_batch, idle_terms, ready_to_trade
-from fxbt.kernels.device import Cpu, Device
+from fxbt.engine.warm_up import learns_from_decisions, warmed_states
+from fxbt.kernels.device import Device
 from fxbt.kernels.records import ACTION, Records, stacked
-from fxbt.kernels.sim.backtest import Backtester, BarBatch
+from fxbt.kernels.sim.backtest import Backtester
 from fxbt.kernels.sim.decisions import Decisions
+from fxbt.kernels.sim.specialisation import is_portfolio
 
 
 class Strategy(Protocol):
@@ -43,6 +43,7 @@ class LegHistory:
     chosen: Records  # meaningful for an agent only
     rolls: int
     sub_lot_bars: int = 0  # on which the strategy asked for something, but less than one lot
+    ranges: PriceRanges | None = None
 
 
 @dataclass(frozen=True)
@@ -59,38 +60,7 @@ class History:
     interventions: Records
     terms: Records
     final_legs: Records
-
-
-class BuyAndHoldBaseline:
-    """The buy-and-hold equity, and the rest of a history that no strategy changes.
-
-    A backtest updates it on a thread of its own.
-    """
-
-    def __init__(self, contexts: Sequence[InstrumentContext], expected_bars: int) -> None:
-        # The baseline pays the same costs and rolls, because it goes through the same step.
-        self._account = Backtester(Cpu(), *account_records(list(map(_unrestricted, contexts))))
-        self.closes = ColumnBuffer(expected_bars)
-        self.legs = [ColumnBuffer(expected_bars) for _ in contexts]
-        self.has_volume, self.rolls = [False] * len(contexts), [0] * len(contexts)
-        self._contracts = [np.zeros(0, np.int64)] * len(contexts)
-
-    def add(self, batch: BarBatch, chunks: Sequence[BarSeries]) -> None:
-        held = self._account.advance(batch, [np.ones(len(chunk)) for chunk in chunks])
-        columns = {"equity": held.marks["equity"][batch.closing]}
-        if len(chunks) > 1:
-            columns["open_ns"], columns["close_ns"] = close_times(batch)
-        self.closes.extend(columns)
-        for leg, bars in enumerate(chunk.bars for chunk in chunks):
-            self.legs[leg].extend({name: bars[name] for name in ("open_ns", "close_ns")})
-            self.has_volume[leg] = self.has_volume[leg] or bool(bars["volume"].any())
-            contracts = self._contracts[leg] = np.r_[self._contracts[leg][-1:], bars["contract"]]
-            self.rolls[leg] += int(np.count_nonzero(contracts[1:] != contracts[:-1]))
-
-    def close_times(self) -> tuple[Ints, Ints]:
-        if len(self.legs) == 1:
-            return self.legs[0]["open_ns"], self.legs[0]["close_ns"]
-        return np.maximum.accumulate(self.closes["open_ns"]), self.closes["close_ns"]
+    final_portfolio_legs: Records  # empty unless it took the scan of a portfolio
 
 
 def run_backtest(
@@ -101,26 +71,34 @@ def run_backtest(
     expected_bars: int = 0,
     imposed: Records | None = None,
     earlier: Sequence[BarSeries] = (),
+    ends_ns: Ints | None = None,
 ) -> History:
     """Runs one strategy for each instrument over its stream of bars, on one account.
 
     `device` keeps the account. `expected_bars` is a guess that only saves time and memory.
     `imposed` repeats what blocked paper trading, such as the kill switch: it has a cause for each
-    bar, in the order that they close. `earlier` has each instrument's bars to warm up on.
+    bar, in the order that they close. `ends_ns` likewise repeats when it learned that a market had
+    ended. `earlier` has each instrument's bars to warm up on.
     """
     terms, limits = account_records(contexts)
-    warmed = _warmed_legs(contexts, earlier, strategies) if any(earlier) else None
+    readers = [
+        strategy.decide if learns_from_decisions(context.settings.risk) else strategy.observe
+        for strategy, context in zip(strategies, contexts, strict=True)
+    ]
+    warmed = warmed_states(contexts, earlier, readers)
     account = Backtester(device, terms, limits, imposed is not None, warmed)
     sub_lot_bars = np.zeros(len(contexts), np.int64)
-    baseline = BuyAndHoldBaseline(contexts, expected_bars)
+    baseline = BuyAndHoldBaseline(contexts, expected_bars, earlier)
     closes = ColumnBuffer(expected_bars)
     by_leg = [ColumnBuffer(expected_bars) for _ in contexts]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
     with ThreadPoolExecutor(1) as helper:
         added = helper.submit(lambda: None)
-        for chunks in in_step(streams):
-            batch = batch_of(contexts, chunks, by_session)
+        for chunks, ended in in_step(streams):
+            batch = batch_of(contexts, chunks, by_session, is_portfolio(limits), ended)
+            if ends_ns is not None and len(batch.facts):
+                batch.facts["ends_ns"], ends_ns = np.split(ends_ns, [len(batch.rows)])
             if imposed is not None:
                 batch.rows["imposed"], imposed = np.split(imposed, [len(batch.rows)])
             adding, added = added, helper.submit(baseline.add, batch, chunks)
@@ -147,10 +125,11 @@ def run_backtest(
             own["net_pnl"],
             own["chosen"].view(ACTION),
             rolls,
-            int(too_small),
+            int(sub_lot_bars[leg]),
+            baseline.ranges(leg),
         )
-        for times, own, rolls, too_small in zip(
-            baseline.legs, by_leg, baseline.rolls, sub_lot_bars, strict=True
+        for leg, (times, own, rolls) in enumerate(
+            zip(baseline.legs, by_leg, baseline.rolls, strict=True)
         )
     ]
     fills, fill_legs, interventions = (stacked(parts) for parts in zip(*events, strict=True))
@@ -163,29 +142,8 @@ def run_backtest(
         fill_legs,
         interventions,
         terms,
-        account.legs(),
+        *account.states(),
     )
-
-
-def _warmed_legs(
-    contexts: Sequence[InstrumentContext],
-    earlier: Sequence[BarSeries],
-    strategies: Sequence[Strategy],
-) -> Records:
-    """Shows the strategies their history, and returns the legs' state after it."""
-    terms, limits = account_records(contexts)
-    account = Backtester(Cpu(), idle_terms(terms, limits), limits)
-    # Kelly sizing learns from what the strategy would have earned.
-    readers = [
-        strategy.decide if context.settings.risk.kelly_fraction else strategy.observe
-        for strategy, context in zip(strategies, contexts, strict=True)
-    ]
-    for chunks in in_step([bars.split(CHUNK_BARS) or [bars] for bars in earlier]):
-        decisions = [
-            read(chunk) if len(chunk) else None for read, chunk in zip(readers, chunks, strict=True)
-        ]
-        account.advance(history_batch(contexts, chunks), decisions)
-    return ready_to_trade(account.legs())
 
 
 def _sub_lot_bars(decided: Decisions | None, max_lots: int) -> int:
@@ -193,10 +151,3 @@ def _sub_lot_bars(decided: Decisions | None, max_lots: int) -> int:
         return 0
     # The margin is that of `whole_lots`.
     return int(np.count_nonzero((decided != 0) & (np.abs(decided) * max_lots < 1 - 2**-50)))
-
-
-def _unrestricted(context: InstrumentContext) -> InstrumentContext:
-    """The same instrument with no risk rules and no margin, for the baseline."""
-    no_rules = RiskSettings(calendar=context.settings.risk.calendar)
-    no_margin = {"account.margin_per_unit": 0, "account.margin_rate": 0}
-    return context.with_settings(section_layer(risk=no_rules) | no_margin)

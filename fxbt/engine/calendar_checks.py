@@ -14,7 +14,9 @@ def calendar_warnings(context: InstrumentContext, open_ns: Ints) -> list[str]:
     risk, warnings = context.settings.risk, []
     if not len(open_ns):
         return []
-    if (risk.target_volatility or risk.max_var) and not risk.bars_per_year:
+    if (
+        risk.target_volatility or risk.max_var or risk.portfolio_volatility
+    ) and not risk.bars_per_year:
         days = (open_ns[-1] - open_ns[0] + context.info.bar_ns) / DAY_NS
         seen, used = len(open_ns) * YEAR_DAYS / days, context.year.bars
         if days >= 2 * FIRST_DAYS and abs(seen / used - 1) > 2 * TOLERANCE:

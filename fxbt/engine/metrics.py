@@ -93,22 +93,36 @@ def run_stats_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: i
     )
 
 
-def leg_money(legs: Records, terms: Records) -> dict[str, Floats]:
-    """Profit and each kind of cost, for every leg."""
+def leg_money(
+    legs: Records, portfolio_legs: Records, terms: Records, converted: Sequence[bool]
+) -> dict[str, Floats]:
+    """Profit and each kind of cost in the account's currency. The records are [..., legs]."""
     money = terms["money_per_halftick"]
     notional = legs["ledger.traded_notional"].astype(float)
     fees = legs["ledger.traded_lots"] * terms["fee_per_lot"] + notional * terms["fee_per_notional"]
-    costs = {
-        "spread_cost": legs["ledger.spread_paid_halfticks"] * money,
-        "slippage_cost": legs["ledger.slippage_paid_halfticks"] * money,
-        "fees": fees.sum(-1),
-        "funding": legs["ledger.funding_paid"],
-    }
-    return {
-        "gross_pnl": legs["net_pnl"] + sum(costs.values()),
-        **costs,
-        "net_pnl": legs["net_pnl"],
+    # Hidden rolls are paid with funding, and reported as the costs of fills that they stand for.
+    roll_lots, rolls_paid = legs["ledger.hidden_roll_lots"], legs["ledger.hidden_rolls_paid"]
+    roll_spread = roll_lots * terms["half_spread_halfticks"] * money
+    roll_slippage = roll_lots * terms["slippage_halfticks"] * money
+    has_fees = (terms["fee_per_lot"][..., 1] != 0) | (terms["fee_per_notional"][..., 1] != 0)
+    found = {
+        "spread_cost": legs["ledger.spread_paid_halfticks"] * money + roll_spread,
+        "slippage_cost": legs["ledger.slippage_paid_halfticks"] * money + roll_slippage,
+        "fees": fees.sum(-1) + np.where(has_fees, rolls_paid - roll_spread - roll_slippage, 0),
+        "funding": legs["ledger.funding_paid"] - rolls_paid,
         "traded_notional": notional.sum(-1) * money,
+    }
+    if any(converted):
+        found = {
+            name: np.where(converted, portfolio_legs[f"converted.{name}"], values)
+            for name, values in found.items()
+        }
+    traded_notional = found.pop("traded_notional")
+    return {
+        "gross_pnl": legs["net_pnl"] + sum(found.values()),
+        **found,
+        "net_pnl": legs["net_pnl"],
+        "traded_notional": traded_notional,
     }
 
 
@@ -121,11 +135,16 @@ def period_sharpe(all_stats: Records) -> Floats:
 
 
 def figures(
-    all_stats: Records, legs: Records, terms: Records, cash: Floats, closes: int, per_year: float
+    all_stats: Records,
+    legs: Records,
+    by_leg: dict[str, Floats],
+    cash: Floats,
+    closes: int,
+    per_year: float,
 ) -> dict[str, Records]:
-    """A summary's figures, with one entry for each run. `legs` and `terms` are [runs, legs]."""
+    """A summary's figures, with one entry for each run. `by_leg` is from `leg_money`."""
     # Added in the kernel's order, so that the last bit matches the equity curve.
-    money = {name: np.cumsum(values, 1)[:, -1] for name, values in leg_money(legs, terms).items()}
+    money = {name: np.cumsum(values, 1)[:, -1] for name, values in by_leg.items()}
     notional, sharpe = money.pop("traded_notional"), period_sharpe(all_stats)
     final_equity, periods = cash + money["net_pnl"], all_stats["periods"]
 
@@ -137,6 +156,8 @@ def figures(
         growth = np.where(
             np.isnan(sharpe), np.nan, (final_equity / cash) ** (per_year / periods) - 1
         )
+        is_defined = (periods > 1) & (all_stats["ruined"] == 0)
+        variance = np.where(is_defined, all_stats["m2"] / (periods - 1), np.nan)
         return {
             "fills": all_stats["fills"],
             **money,
@@ -152,6 +173,8 @@ def figures(
             "profit_factor": ratio(all_stats["trip_gains"], all_stats["trip_losses"]),
             "interventions": all_stats["interventions"],
             "ambiguous_bars": legs["ledger.ambiguous_bars"].sum(1),
+            "annual_return": np.where(is_defined & (variance == 0), 0.0, growth),
+            "annual_volatility": np.sqrt(variance * per_year),
         }
 
 

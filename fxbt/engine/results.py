@@ -10,9 +10,12 @@ import pyarrow as pa
 
 from fxbt.configs.settings import exact
 from fxbt.core.arrays import Floats, Ints
+from fxbt.core.clock import LATEST_NS
 from fxbt.data.ticks import scaled
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History
+from fxbt.engine.metrics import period_ends
+from fxbt.engine.round_trips import round_trips
 from fxbt.kernels.records import CAUSES, LIQUIDITIES, MATCHES, REASONS, Records
 
 _EXITS = ("stop", "target")
@@ -39,6 +42,59 @@ class Results:
                 lots, pnl = np.r_[0, lots][seen], np.r_[0, pnl][seen]
             self.positions.append(scaled(lots, lot))
             self.pnls.append(pnl)
+        for row in history.interventions[
+            history.interventions["cause"] == CAUSES.index("data_end")
+        ]:
+            self._show_closed(int(row["leg"]), int(row["time_ns"]))
+
+    def _show_closed(self, leg: int, since_ns: int) -> None:
+        """A market that has ended has no bar of its own to show that it was closed."""
+        history, own_ns = self.history, self.history.legs[leg].close_ns
+        until_ns = np.r_[own_ns[own_ns >= since_ns], LATEST_NS][0]
+        closed = slice(*history.close_ns.searchsorted([since_ns, until_ns]))
+        self.positions[leg][closed] = 0
+        if until_ns == LATEST_NS:
+            self.pnls[leg][closed] = history.final_legs["net_pnl"][leg]
+
+    @cached_property
+    def group_pnls(self) -> dict[str, Floats]:
+        """Each group's profit as of every close. It is empty unless there are several groups."""
+        found: dict[str, Floats] = {}
+        for context, pnl in zip(self.contexts, self.pnls, strict=True):
+            name = context.settings.risk.group or "others"
+            found[name] = found.get(name, 0) + pnl
+        return found if len(found) > 1 else {}
+
+    def leverage(self) -> Floats:
+        """The gross notional over equity at each close, or 0 where there is no equity."""
+        history, gross = self.history, np.zeros(len(self.history.equity))
+        for context, leg, held in zip(self.contexts, history.legs, self.positions, strict=True):
+            assert leg.ranges
+            instrument, rate = context.settings.instrument, context.rate
+            prices = np.abs(scaled(leg.ranges.close_ticks, instrument.tick))
+            worth = instrument.multiplier * (1 / prices if instrument.inverse else prices)
+            if rate:
+                worth *= prices if rate == "price" else rate.at(leg.close_ns)
+            gross += (
+                np.abs(held) * np.r_[0, worth][leg.close_ns.searchsorted(history.close_ns, "right")]
+            )
+        return np.divide(gross, history.equity, np.zeros(len(gross)), where=history.equity > 0)
+
+    @cached_property
+    def benchmark(self) -> Floats:
+        """The equity of buy and hold at the strategy's risk.
+
+        Under portfolio sizing it was sized alike. Otherwise its profit is scaled in hindsight.
+        """
+        history = self.history
+        equity, held = history.equity, history.buy_and_hold_equity
+        if self.contexts[0].settings.risk.portfolio_volatility:
+            return held
+        points = np.r_[0, period_ends(history.open_ns, self.contexts)[0]]
+        own, market = (
+            np.diff(curve[points]).std() if len(points) > 2 else 0 for curve in (equity, held)
+        )
+        return held[0] + (held - held[0]) * (own / market) if own and market else held
 
     @cached_property
     def interventions(self) -> Records:
@@ -104,25 +160,26 @@ class Results:
     def trades_table(self) -> pa.Table:
         """Round trips that have ended, in the order that they did."""
         fills, legs = self.history.fills, self.history.fill_legs
-        entries, peak_lots = np.zeros((2, len(fills)), np.int64)
         traded = np.flatnonzero(fills["reason"] != REASONS.index("roll"))
-        for own in split_by_leg(traded, legs[traded], len(self.contexts)):
-            after = fills["lots"][own].cumsum()
-            starts = np.flatnonzero(
-                (after != 0) & (np.sign(after) != np.sign(np.r_[0, after[:-1]]))
-            )
-            exits = own[fills["ends_trip"][own] != 0]
-            peaks = np.maximum.reduceat(np.abs(after), starts) * np.sign(after[starts])
-            entries[exits], peak_lots[exits] = own[starts[: len(exits)]], peaks[: len(exits)]
-        ended = np.flatnonzero(fills["ends_trip"])
+        by_leg = split_by_leg(traded, legs[traded], len(self.contexts))
+        trips = np.concatenate(
+            [round_trips(fills, *own) for own in zip(by_leg, self.history.legs, strict=True)]
+        )
+        trips = trips[np.argsort(trips["exit_fill"])]
+        entries, ended = trips["entry_fill"], trips["exit_fill"]
+        halfticks = [context.settings.instrument.tick / 2 for context in self.contexts]
         return pa.table(
             {
-                "entry_time": pa.array(fills["open_ns"][entries[ended]], _UTC_NS),
+                "entry_time": pa.array(fills["open_ns"][entries], _UTC_NS),
                 "exit_time": pa.array(fills["open_ns"][ended], _UTC_NS),
                 "symbol": self._symbols.take(legs[ended]),
-                "quantity": _in_units(peak_lots[ended], legs[ended], self._lots),
+                "quantity": _in_units(trips["peak_lots"], legs[ended], self._lots),
                 "pnl": fills["trip_pnl"][ended],
                 "exit_reason": pa.array(REASONS).take(fills["reason"][ended]),
+                "entry_price": self._price[entries],
+                "exit_price": self._price[ended],
+                "mae": _in_units(trips["adverse_halfticks"], legs[ended], halfticks),
+                "mfe": _in_units(trips["favourable_halfticks"], legs[ended], halfticks),
             }
         ).sort_by("exit_time")
 

@@ -8,11 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from fxbt.core.clock import iso
+from fxbt.core.remarks import summed_up
 from fxbt.data.sessions import sessions
 from fxbt.engine import metrics
+from fxbt.engine.account import account_currency
 from fxbt.engine.backtest import LegHistory
 from fxbt.engine.calendar_checks import calendar_warnings
 from fxbt.engine.idleness import idle_reason
+from fxbt.engine.portfolio_checks import portfolio_warnings
 from fxbt.engine.results import Results, split_by_leg
 from fxbt.engine.summary_types import InstrumentSummary, LedgerSummary, Outcome
 from fxbt.kernels.records import CAUSES, Records
@@ -32,6 +35,8 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerS
         digest, figures = helper.submit(results.ledger_sha256), _figures(results, spaces)
         by_leg = split_by_leg(results.interventions, results.interventions["leg"], len(spaces))
         idle = list(filter(None, map(idle_reason, results.contexts, results.history.legs, by_leg)))
+        if not figures.fills and figures.risk_lost_to_rounding == 1:
+            idle = ["risk.portfolio_volatility allows under half a lot of anything at this equity"]
         if len(idle) > 1:
             idle = [f"{idle[0]} (and {len(idle) - 1:,} more of the instruments were kept flat)"]
         return replace(
@@ -59,10 +64,12 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
             np.count_nonzero(np.any([held != 0 for held in results.positions], axis=0))
         ),
     )
+    parts, converted = history.final_portfolio_legs, [each.is_converted for each in contexts]
+    money = metrics.leg_money(history.final_legs, parts, history.terms, converted)
     columns = metrics.figures(
         run_stats,
         history.final_legs[None],
-        history.terms[None],
+        {name: values[None] for name, values in money.items()},
         np.array([cash]),
         len(equity),
         per_year,
@@ -70,7 +77,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
     figures = {name: metrics.plain(values[0]) for name, values in columns.items()}
     var, shortfall = map(metrics.plain, metrics.tail_losses(returns))
 
-    money, instruments = metrics.leg_money(history.final_legs, history.terms), {}
+    instruments = {}
     fill_counts = np.bincount(history.fill_legs, minlength=len(contexts)).tolist()
     for index, (context, leg) in enumerate(zip(contexts, history.legs, strict=True)):
         sections = ("instrument", "account", "costs", "risk")
@@ -83,6 +90,13 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
             action_shares=_action_shares(leg, spaces[index]),
             bar_spec=context.info.bar_spec,
             settings={name: getattr(context.settings, name) for name in sections},
+            currency=context.currency or None,
+            own_net_pnl=float(
+                parts["converted.own_net_pnl"][index]
+                if converted[index]
+                else money["net_pnl"][index]
+            ),
+            group=context.settings.risk.group or None,
         )
     is_ruined = bool(run_stats["ruined"][0])
     return LedgerSummary(
@@ -104,6 +118,13 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
         instruments=instruments,
         ledger_sha256="",
         warnings=[],
+        currency=account_currency(contexts) or None,
+        benchmark_pnl=float(results.benchmark[-1] - cash),
+        risk_lost_to_rounding=(
+            float(parts["rounded_risk"].sum() / wanted)
+            if (wanted := parts["wanted_risk"].sum())
+            else None
+        ),
     )
 
 
@@ -133,8 +154,12 @@ def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
             f"{beyond:,} orders were larger than the book showed. Behind a single quote the rest "
             "is guessed to fill one tick worse; behind a deeper book it is cancelled"
         )
+    warnings += portfolio_warnings(results, figures)
+    by_calendar = map(calendar_warnings, results.contexts, (leg.open_ns for leg in history.legs))
+    warnings += summed_up(
+        [(c.symbol, own) for c, own in zip(results.contexts, by_calendar, strict=True)], False
+    )
     for context, leg in zip(results.contexts, history.legs, strict=True):
-        warnings += calendar_warnings(context, leg.open_ns)
         if context.settings.risk.flatten_minutes:
             days, _ = sessions(context.session, leg.open_ns)
             if carried := np.count_nonzero(leg.position_lots[:-1][np.diff(days) != 0]):

@@ -32,6 +32,9 @@ class InstrumentSummary(Struct, frozen=True, kw_only=True):
     action_shares: dict[str, dict[str, float]]
     bar_spec: BarSpec = field(name="making")
     settings: dict[str, Struct]  # by section
+    currency: str | None = None
+    own_net_pnl: float | None = None  # in that currency
+    group: str | None = None
 
 
 class LedgerSummary(Struct, frozen=True, kw_only=True):
@@ -73,6 +76,11 @@ class LedgerSummary(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     ruined_at: str | None = None  # the first close at which equity was zero or less
     idle_because: str | None = None  # why it held nothing that it asked for, up to its end
+    currency: str | None = None
+    annual_return: float | None = None
+    annual_volatility: float | None = None
+    benchmark_pnl: float | None = None  # of buy and hold at the same risk
+    risk_lost_to_rounding: float | None = None
 
 
 class RuntimeCheck(Struct, frozen=True, kw_only=True):
@@ -117,6 +125,7 @@ class SweepFigures(Struct, frozen=True, kw_only=True):
     sharpe_by_luck: float | None
     deflated_sharpe: float | None
     warnings: list[str]
+    currency: str | None = None
 
 
 class SweepSummary(SweepFigures, frozen=True, kw_only=True):
@@ -137,3 +146,5 @@ class SweepRun(Struct, frozen=True, kw_only=True):
     max_drawdown: float
     sharpe: float | None
     sortino: float | None
+    annual_return: float | None
+    annual_volatility: float | None

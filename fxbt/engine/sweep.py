@@ -17,7 +17,7 @@ from fxbt.core.progress import report
 from fxbt.data.market import BarSeries
 from fxbt.data.ticks import scaled
 from fxbt.engine import metrics
-from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.account import InstrumentContext, account_currency, account_records
 from fxbt.engine.alignment import batch_of, close_times, has_session_rules
 from fxbt.engine.deflated_sharpe import expected_best_sharpe, probabilistic_sharpe
 from fxbt.engine.grid import Grid
@@ -26,6 +26,7 @@ from fxbt.engine.warm_up import history_batch, idle_terms, ready_to_trade
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.sim.decisions import Decisions, Rules, pack, set_rules
+from fxbt.kernels.sim.specialisation import is_portfolio
 from fxbt.kernels.sim.sweep import Sweeper
 
 
@@ -72,12 +73,14 @@ def run_sweep(
         records.append(account_records(tried))
     terms, limits = (stacked(r).reshape(-1, len(contexts)) for r in zip(*records, strict=True))
 
-    batch = batch_of(contexts, series, has_session_rules(limits))
+    batch = batch_of(
+        contexts, series, has_session_rules(limits), is_portfolio(limits), [True] * len(series)
+    )
     open_ns, close_ns = close_times(batch)
     ends, per_year = metrics.period_ends(open_ns, contexts)
     batch.rows["ends_period"][np.arange(len(batch.rows))[batch.closing][ends]] = 1
     sweeper, finished = Sweeper(device, batch, terms, limits), []
-    history = history_batch(contexts, earlier) if any(earlier) else None
+    history = history_batch(contexts, earlier, limits) if any(earlier) else None
     warmer = history and Sweeper(device, history, idle_terms(terms, limits), limits)
     rows = len(batch.rows) + sum(map(len, earlier))
     done_steps, total_steps = 0, math.prod(map(len, grid.values())) * rows
@@ -88,22 +91,30 @@ def run_sweep(
         report("sweep", done_steps, total_steps, "steps")
 
     for group in groups:
-        legs = None
+        states = None
         if history and warmer:
             inputs = _packed(device, group, group.history_decisions, history.bar_counts)
-            legs = ready_to_trade(warmer.run(*inputs, count_steps)[1])
+            states = ready_to_trade(warmer.run(*inputs, count_steps)[1])
         inputs = _packed(device, group, group.decisions, batch.bar_counts)
-        finished.append(sweeper.run(*inputs, count_steps, legs))
+        finished.append(sweeper.run(*inputs, count_steps, states))
 
     # From the order they ran in to the order the grid was given in.
     ran = [*strategy_keys, *setting_keys(grid)]
     order = np.arange(math.prod(map(len, grid.values()))).reshape([len(grid[key]) for key in ran])
     order = order.transpose([ran.index(key) for key in grid]).reshape(-1)
     all_stats = stacked([run_stats for run_stats, _ in finished])[order]
-    legs = stacked([final.reshape(-1) for _, final in finished]).reshape(len(order), -1)[order]
-    setting = order % len(terms)
+    legs, portfolio_legs = (
+        stacked(parts).reshape(len(order), len(parts[0]) and len(contexts))[order]
+        for parts in zip(*(final for _, final in finished), strict=True)
+    )
+    setting, converted = order % len(terms), [context.is_converted for context in contexts]
     columns = metrics.figures(
-        all_stats, legs, terms[setting], limits["cash"][setting, 0], len(close_ns), per_year
+        all_stats,
+        legs,
+        metrics.leg_money(legs, portfolio_legs, terms[setting], converted),
+        limits["cash"][setting, 0],
+        len(close_ns),
+        per_year,
     )
     position = scaled(
         legs["ledger.position_lots"][:, 0], exact(contexts[0].settings.instrument.lot_size)
@@ -123,6 +134,7 @@ def run_sweep(
         sharpe_by_luck=luck,
         deflated_sharpe=deflated,
         warnings=[f"{ruined:,} runs lost all their cash, so have no ratios"] if ruined else [],
+        currency=account_currency(contexts) or None,
     )
 
 
@@ -140,7 +152,9 @@ def _packed(
 def _table(grid: Grid, columns: Mapping[str, Records]) -> pa.Table:
     if clash := set(grid) & set(columns):
         raise InputError(f"the parameter {min(clash)} has the name of a figure; rename it")
-    indices = np.indices([len(values) for values in grid.values()]).reshape(len(grid), -1)
+    indices = np.indices([len(values) for values in grid.values()]).reshape(
+        len(grid), len(columns["bars"])
+    )
     keys = {}
     for (key, values), index in zip(grid.items(), indices, strict=True):
         kinds = set(map(type, values))

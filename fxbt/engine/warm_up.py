@@ -4,15 +4,19 @@ They go through the same scan as any others, so rules and sizing end in the stat
 trading's warm-up leaves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fxbt.data.market import BarSeries
-from fxbt.engine.account import InstrumentContext
-from fxbt.engine.alignment import batch_of
+from fxbt.configs.settings import RiskSettings
+from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.engine.account import InstrumentContext, account_records
+from fxbt.engine.alignment import batch_of, in_step
+from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import CAUSES, Records, copied
-from fxbt.kernels.sim.backtest import BarBatch
+from fxbt.kernels.sim.backtest import Backtester, BarBatch, LegStates
+from fxbt.kernels.sim.decisions import Decisions
+from fxbt.kernels.sim.specialisation import is_portfolio
 
 
 def usable_history(history: BarSeries, column_limit: float | None) -> BarSeries:
@@ -26,10 +30,17 @@ def usable_history(history: BarSeries, column_limit: float | None) -> BarSeries:
     return history[int(np.flatnonzero(~is_usable).max(initial=-1)) + 1 :]
 
 
-def history_batch(contexts: Sequence[InstrumentContext], chunks: Sequence[BarSeries]) -> BarBatch:
-    batch = batch_of(contexts, chunks, by_session=False)
+def history_batch(
+    contexts: Sequence[InstrumentContext], chunks: Sequence[BarSeries], limits: Records
+) -> BarBatch:
+    batch = batch_of(contexts, chunks, False, is_portfolio(limits))
     batch.rows["imposed"] = CAUSES.index("warm_up")
     return batch
+
+
+def learns_from_decisions(risk: RiskSettings) -> bool:
+    """Whether sizing needs the strategy's decisions on history, and not only the bars."""
+    return bool(risk.kelly_fraction or risk.portfolio_volatility)
 
 
 def idle_terms(terms: Records, limits: Records) -> Records:
@@ -38,13 +49,34 @@ def idle_terms(terms: Records, limits: Records) -> Records:
     A leg that is sized must keep its largest position, which caps its size, and the risk layer
     holds it flat. Any other gets no lots to trade, so that it can do without that slower layer.
     """
-    terms = terms.copy()
-    terms["max_lots"] *= (limits["bar_volatility_target"] != 0) | (limits["kelly_fraction"] != 0)
+    terms, sizings = (
+        terms.copy(),
+        ("bar_volatility_target", "kelly_fraction", "portfolio_volatility"),
+    )
+    terms["max_lots"] *= np.any([limits[name] != 0 for name in sizings], axis=0)
     return terms
 
 
-def ready_to_trade(legs: Records) -> Records:
-    """The legs after their history, with nothing reported yet as having held them back."""
-    legs = copied(legs)
+def warmed_states(
+    contexts: Sequence[InstrumentContext],
+    earlier: Sequence[BarSeries],
+    readers: Sequence[Callable[[BarSeries], Decisions]],
+) -> LegStates | None:
+    """Shows each leg's history to its reader, and returns the state after it, if there is any."""
+    if not any(earlier):
+        return None
+    terms, limits = account_records(contexts)
+    account = Backtester(Cpu(), idle_terms(terms, limits), limits)
+    for chunks, _ in in_step([bars.split(CHUNK_BARS) for bars in earlier]):
+        decisions = [
+            read(chunk) if len(chunk) else None for read, chunk in zip(readers, chunks, strict=True)
+        ]
+        account.advance(history_batch(contexts, chunks, limits), decisions)
+    return ready_to_trade(account.states())
+
+
+def ready_to_trade(states: LegStates) -> LegStates:
+    """The state after history, with nothing reported yet as having held a leg back."""
+    legs = copied(states.legs)
     legs["reported_cause"] = legs["reported_lots"] = 0
-    return legs
+    return LegStates(legs, states.portfolio_legs)

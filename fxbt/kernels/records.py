@@ -56,9 +56,13 @@ CAUSES = (
     "feed_gap",
     "stale_feed",
     "kill_switch",
+    "leverage",
+    "no_rate",
+    "data_end",
 )
 RULE_KINDS = ("sma", "breakout", "meanrev")
 OVERFLOWED: int = _cpu.OVERFLOWED
+BAD_INVERSE_PRICE: int = _cpu.BAD_INVERSE_PRICE
 
 _STRUCT_CODES = {"u1": "B", "u2": "H", "u4": "I", "i4": "i", "i8": "q", "f4": "f", "f8": "d"}
 
@@ -96,9 +100,9 @@ def stacked(parts: Sequence[Records]) -> Records:
     return np.concatenate([as_bytes(part) for part in parts]).view(parts[0].dtype)[:, 0]
 
 
-def copied(records: Records) -> Records:
+def copied(records: Records, which: Any = slice(None)) -> Records:
     """Copies records whole. Their own `copy` would drop the fields that Python cannot see."""
-    return as_bytes(records).copy().view(records.dtype).reshape(records.shape)
+    return as_bytes(records)[which].copy().view(records.dtype).reshape(-1)
 
 
 def joined_books(

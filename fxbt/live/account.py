@@ -14,7 +14,7 @@ from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
 from fxbt.data.sessions import SessionClock
 from fxbt.engine.account import InstrumentContext, account_records, account_session
-from fxbt.engine.alignment import has_session_rules
+from fxbt.engine.alignment import ROW_FACTS, ends_ns, has_session_rules, row_facts
 from fxbt.kernels import _cpu
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import (
@@ -31,8 +31,8 @@ from fxbt.kernels.records import (
     record,
     stacked,
 )
-from fxbt.kernels.sim.backtest import fault_text, with_risk_layer
-from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
+from fxbt.kernels.sim.backtest import LegStates, fault_text, with_risk_layer
+from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags, is_portfolio
 from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP_PACKER, Step
 from fxbt.live.marketdata.feed_handler import WARM_UP, ClosedBar
 from fxbt.live.strategy_runner import StrategyRunner, runner_for
@@ -89,7 +89,13 @@ class LiveAccount:
             runner_for(strategy, bars[leg : leg + 1], columns[leg], answers[leg])
             for leg, strategy in enumerate(strategies)
         ]
-        self.legs, self._account = np.zeros(count, DTYPES["Leg"]), record("Account")
+        self.states, self._account = (
+            LegStates.at_start(count, is_portfolio(limits)),
+            record("Account"),
+        )
+        self.legs, self._contexts = self.states.legs, contexts
+        self._facts = np.zeros(len(self.states.portfolio_legs), ROW_FACTS)
+        self._bars = bars
         has_books = any(context.info.bar_spec.has_books for context in contexts)
         of_account = account_flags(self.terms, limits, has_books) | ScanFlag.LIMITS
         marks = np.zeros(count, np.int64), np.zeros(count), np.zeros(count)
@@ -103,9 +109,9 @@ class LiveAccount:
                 compiled_flags(Cpu(), of_account, sources),
                 *map(as_bytes, (self.terms, with_risk_layer(limits), sources)),
                 count,
-                *map(as_bytes, (bars, books, rows, *arrays)),
+                *map(as_bytes, (bars, books, rows, self._facts, *arrays)),
                 closing,
-                *map(as_bytes, (self.legs, self._account, *marks, chosen, fills, fill_legs)),
+                *map(as_bytes, (*self.states, self._account, *marks, chosen, fills, fill_legs)),
                 *map(as_bytes, (interventions, counts)),
             )
             for closing in range(count + 1)
@@ -143,6 +149,8 @@ class LiveAccount:
             if self._by_session:
                 slack_ns = buffers.clock.close_ns(bar.open_ns) - bar.close_ns - buffers.bar_ns
                 session = self._clock.at(bar.close_ns - 1)[0]
+            if len(self._facts):
+                self._facts[row] = row_facts(self._contexts[leg], self._bars[leg : leg + 1])[0]
             is_history = bar.cause == WARM_UP
             buffers.runner.decide(bar.open_ns, bar.columns, is_history)
             buffers.cause = cause = WARM_UP if is_history else imposed or bar.cause
@@ -200,11 +208,16 @@ class LiveAccount:
             [(leg, fills[index * FILL.itemsize :]) for index, leg in enumerate(fill_legs)],
         )
 
+    def mark_ended(self, leg: int, last_close_ns: int) -> None:
+        """Notes that no further bar of an instrument is to come."""
+        self.states.portfolio_legs["ends_ns"][leg] = ends_ns(self._contexts[leg], last_close_ns)
+
     def saved(self) -> list[bytes]:
-        return [_raw(self.legs).tobytes(), _raw(self._account).tobytes()]
+        return [_raw(part).tobytes() for part in (*self.states, self._account)]
 
     def restore(self, saved: Sequence[bytes]) -> None:
-        _raw(self.legs)[:], _raw(self._account)[:] = saved
+        for part, content in zip((*self.states, self._account), saved, strict=True):
+            _raw(part)[:] = content
 
 
 def _closing_clock(context: InstrumentContext) -> SessionClock:

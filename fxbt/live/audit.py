@@ -6,17 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
+from fxbt.core.arrays import Ints
 from fxbt.core.clock import EARLIEST_NS, iso
 from fxbt.core.errors import InputError
 from fxbt.data.market import CHUNK_BARS, BarSeries
+from fxbt.engine.alignment import ends_ns
 from fxbt.engine.backtest import History, LegHistory, Strategy, run_backtest
 from fxbt.engine.results import Results
 from fxbt.kernels.device import Cpu, Device
+from fxbt.kernels.sim.backtest import LegStates
 from fxbt.live.history import SessionHistory, chunk_of, row_record
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import WARM_UP, FeedHandler
 from fxbt.live.summary import AuditSummary
-from fxbt.live.trader import next_closing, take_record
+from fxbt.live.trader import ended_legs, next_closing, take_record
 from fxbt.strategies.spec import StrategySpec
 
 
@@ -30,7 +33,7 @@ def audit(
     recorded = SessionHistory.read(folder, [leg.feed_spec for leg in legs])
     if not recorded.legs:
         raise InputError(f"{folder}: its journal has no bar yet")
-    series, warm_until_ns = _rebuilt(folder, legs, len(recorded.imposed))
+    series, warm_until_ns, endings_ns = _rebuilt(folder, legs, len(recorded.imposed))
     fed = [leg for leg, chunk in enumerate(series) if len(chunk)]
     contexts = [legs[leg].feed_spec.context for leg in fed]
     strategies = [
@@ -40,11 +43,12 @@ def audit(
     is_native = all(spec.runtime == "native" for spec in specs)
     streams = [series[leg].split(CHUNK_BARS if is_native else 1) for leg in fed]
     imposed = recorded.imposed if recorded.imposed.any() else None
-    whole = run_backtest(contexts, streams, strategies, Cpu(), imposed=imposed)
+    whole = run_backtest(contexts, streams, strategies, Cpu(), imposed=imposed, ends_ns=endings_ns)
     kept = [fed.index(leg) for leg in recorded.legs]
     backtest = _after(whole, kept, [warm_until_ns[leg] for leg in recorded.legs])
     every_leg = np.searchsorted(fed, range(len(legs))).clip(max=len(fed) - 1)
-    paper = recorded.history(whole.terms[every_leg], whole.final_legs[every_leg])
+    final = LegStates(whole.final_legs, whole.final_portfolio_legs).take(every_leg)
+    paper = recorded.history(whole.terms[every_leg], final)
     digests = [Results(each, recorded.contexts).ledger_sha256() for each in (paper, backtest)]
     common = min(len(paper.equity), len(backtest.equity))
     apart = np.flatnonzero(paper.equity[:common] != backtest.equity[:common])
@@ -61,19 +65,28 @@ def audit(
 
 def _rebuilt(
     folder: Path, legs: Sequence[FeedHandler], bars: int
-) -> tuple[list[BarSeries], list[int]]:
+) -> tuple[list[BarSeries], list[int], Ints]:
     """Rebuilds the first `bars` bars from the journal's messages.
 
-    Returns each leg's series, and the last close of each leg's warm-up.
+    Returns each leg's series, the last close of each leg's warm-up, and for each bar when the
+    session took it to be its market's last, or 0.
     """
     rows, warm_until_ns = [bytearray() for _ in legs], [EARLIEST_NS] * len(legs)
+    endings_ns, last_rows = list[int](), dict[int, int]()
     for record in wal.records(folder):
         if bars <= 0:
             break  # a session that is still running has gone on since
         take_record(legs, *record[:4])
         while closing := next_closing(legs):
             bars -= len(closing)
+            for leg, last_close_ns in ended_legs(legs, closing):
+                if leg in last_rows and (
+                    from_ns := ends_ns(legs[leg].feed_spec.context, last_close_ns)
+                ):
+                    endings_ns[last_rows.pop(leg)] = max(from_ns, closing[0][1].close_ns)
             for leg, bar in closing:
+                last_rows[leg] = len(endings_ns)
+                endings_ns.append(0)
                 rows[leg] += bar.row
                 if bar.cause == WARM_UP:
                     warm_until_ns[leg] = bar.close_ns
@@ -81,7 +94,7 @@ def _rebuilt(
         chunk_of(np.frombuffer(content, row_record(leg.feed_spec)), leg.feed_spec)
         for content, leg in zip(rows, legs, strict=True)
     ]
-    return series, warm_until_ns
+    return series, warm_until_ns, np.array(endings_ns, np.int64)
 
 
 def _strategy(
@@ -105,8 +118,12 @@ def _after(whole: History, kept: list[int], warm_until_ns: Sequence[int]) -> His
         marks = leg.position_lots[own], leg.net_pnl[own], leg.chosen[own]
         legs.append(LegHistory(leg.open_ns[own], leg.close_ns[own], *marks, leg.rolls))
     is_live = np.isin(whole.close_ns, np.concatenate([leg.close_ns for leg in legs]))
+    interventions = whole.interventions[np.isin(whole.interventions["leg"], kept)]
+    interventions["leg"] = np.searchsorted(kept, interventions["leg"])
     return replace(
         whole,
+        interventions=interventions,
+        final_legs=whole.final_legs[kept],
         close_ns=whole.close_ns[is_live],
         equity=whole.equity[is_live],
         legs=legs,

@@ -8,8 +8,9 @@ import numpy as np
 from fxbt.configs.settings import exact
 from fxbt.core.files import is_locked
 from fxbt.feed.stream import protocol
+from fxbt.kernels.records import CAUSES
 from fxbt.live.journal import wal
-from fxbt.live.journal.steps import STEP, split_steps
+from fxbt.live.journal.steps import INTERVENTION, STEP, split_steps
 from fxbt.live.journal.wal import RecordKind
 from fxbt.live.marketdata.instrument_resolver import describe_feed
 from fxbt.live.session_header import LegHeader, layer_of, read_header
@@ -35,6 +36,11 @@ class _JournalTail:
             self._size, topic = record.end, self._legs[record.leg].topic
             for step in split_steps(record.steps, self._row_bytes):
                 self._last_steps[step.leg] = step.step_and_bar
+                for row in (
+                    np.frombuffer(step.interventions, INTERVENTION) if step.interventions else ()
+                ):
+                    if CAUSES[row["cause"]] == "data_end":
+                        del self._last_steps[row["leg"]]
             if record.kind in (RecordKind.HALT, RecordKind.RELEASE):
                 self.is_halted = record.kind == RecordKind.HALT
             elif record.kind == RecordKind.STALE:

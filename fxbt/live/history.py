@@ -12,7 +12,8 @@ from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.data.ticks import scaled
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.alignment import batch_of, in_step
-from fxbt.engine.backtest import BuyAndHoldBaseline, History, LegHistory
+from fxbt.engine.backtest import History, LegHistory
+from fxbt.engine.baseline import BuyAndHoldBaseline
 from fxbt.feed.stream import protocol
 from fxbt.kernels.records import (
     ACTION,
@@ -24,6 +25,7 @@ from fxbt.kernels.records import (
     Records,
     packer,
 )
+from fxbt.kernels.sim.backtest import LegStates
 from fxbt.live.journal import wal
 from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP, split_steps
 from fxbt.live.marketdata.feed_handler import WARM_UP, FeedSpec
@@ -57,6 +59,7 @@ class SessionHistory:
     fills: Records
     fill_legs: Records
     interventions: Records
+    earlier: list[BarSeries]  # the warm-up, if the baseline's sizing needs it
     imposed: Records  # for every bar, those of the warm-up too, in the order that they closed
 
     @classmethod
@@ -64,12 +67,16 @@ class SessionHistory:
         rows = list(map(row_record, feed_specs))
         sizes, heads = [row.itemsize for row in rows], [bytearray() for _ in feed_specs]
         fills, fill_legs, interventions, imposed = (bytearray() for _ in range(4))
+        warming = [bytearray() for _ in feed_specs]
+        is_sized = feed_specs[0].context.settings.risk.portfolio_volatility
         for record in wal.records(folder):
             for step in split_steps(record.steps, sizes):
                 (cause,) = _IMPOSED.unpack_from(step.step_and_bar)
                 imposed.append(cause)
                 if cause != WARM_UP:
                     heads[step.leg] += step.step_and_bar
+                elif is_sized:
+                    warming[step.leg] += step.step_and_bar[STEP.itemsize :]
                 fills += step.fills
                 fill_legs += step.fill_legs
                 interventions += step.interventions
@@ -96,21 +103,27 @@ class SessionHistory:
             fills=np.frombuffer(fills, FILL),
             fill_legs=np.searchsorted(legs, np.frombuffer(fill_legs, FILL_LEG)),
             interventions=kept,
+            earlier=[
+                chunk_of(np.frombuffer(warming[leg], rows[leg]), feed_specs[leg]) for leg in legs
+            ],
             imposed=np.frombuffer(imposed, np.uint8),
         )
 
-    def history(self, terms: Records, final_legs: Records) -> History:
+    def history(self, terms: Records, final: LegStates) -> History:
         """The session as a backtest's History. The arguments cover every leg of the account."""
-        baseline = BuyAndHoldBaseline(self.contexts, max(map(len, self.series)))
-        for chunks in in_step([chunk.split(CHUNK_BARS) for chunk in self.series]):
-            baseline.add(batch_of(self.contexts, chunks, False), chunks)
+        baseline = BuyAndHoldBaseline(self.contexts, max(map(len, self.series)), self.earlier)
+        as_portfolio = bool(len(final.portfolio_legs))
+        for chunks, ended in in_step([chunk.split(CHUNK_BARS) for chunk in self.series]):
+            baseline.add(batch_of(self.contexts, chunks, False, as_portfolio, ended), chunks)
+        final = final.take(self.legs)
         open_ns, close_ns = baseline.close_times()
         equity, legs = np.empty(len(close_ns)), []
-        for steps, chunk, rolls in zip(self.steps, self.series, baseline.rolls, strict=True):
+        for leg, (steps, chunk) in enumerate(zip(self.steps, self.series, strict=True)):
             times = chunk.bars["open_ns"], chunk.bars["close_ns"]
             equity[np.searchsorted(close_ns, times[1])] = steps["equity"]
             marks = steps["position_lots"].copy(), steps["net_pnl"].copy()
-            legs.append(LegHistory(*times, *marks, steps["chosen"].copy().view(ACTION), rolls))
+            chosen, rolls = steps["chosen"].copy().view(ACTION), baseline.rolls[leg]
+            legs.append(LegHistory(*times, *marks, chosen, rolls, ranges=baseline.ranges(leg)))
         return History(
             open_ns=open_ns,
             close_ns=close_ns,
@@ -121,7 +134,8 @@ class SessionHistory:
             fill_legs=self.fill_legs,
             interventions=self.interventions,
             terms=terms[self.legs],
-            final_legs=final_legs[self.legs],
+            final_legs=final.legs,
+            final_portfolio_legs=final.portfolio_legs,
         )
 
     def decisions_table(self) -> pa.Table:
@@ -151,4 +165,4 @@ def _with_observed_bar_length(context: InstrumentContext, series: BarSeries) -> 
     if context.info.bar_spec.is_by_time:
         return context
     usual_ns = int(np.median(series.bars["close_ns"] - series.bars["open_ns"]))
-    return InstrumentContext(replace(context.info, bar_ns=usual_ns), context.settings)
+    return replace(context, info=replace(context.info, bar_ns=usual_ns))

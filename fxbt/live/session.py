@@ -27,6 +27,7 @@ from fxbt.live.kill_switch import HALT_FILE
 from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, ParsedMessage
 from fxbt.live.marketdata.sequencer import Sequencer
 from fxbt.live.marketdata.subscriber import TICK_S, Subscriber
+from fxbt.live.rates import RatesWatcher
 from fxbt.live.summary import SessionCounts, SessionFigures
 from fxbt.live.trader import Trader
 
@@ -55,6 +56,7 @@ class PaperSession:
         self._sequencers: list[Sequencer] = []
         self._awaited: tuple[int | None, float] = None, 0.0  # a close, and since when
         self._halt_state: tuple[bool, bool] | None = None  # as last logged: flat, and stale
+        self._rates: RatesWatcher | None = None
         self._journal: Journal
         self._server: StreamServer
 
@@ -91,6 +93,12 @@ class PaperSession:
             self._subscriber.sequencers[handler.feed_spec.topic.encode()] = sequencer
             self._sequencers.append(sequencer)
 
+    def watch_rates(self, watcher: RatesWatcher, first: bytes | None) -> None:
+        """Journals the `first` rates of a new session, and from now on those that become known."""
+        self._rates = watcher
+        if first:
+            self._commit(RecordKind.RATES, 0, False, first)
+
     def warm_up(self, leg: int, tape: Tape) -> None:
         """Feeds an instrument its history, which is journaled but not traded."""
         self._commit(
@@ -113,6 +121,8 @@ class PaperSession:
         saved_size, reported_bars = self._journal.size, -1
         while not stopped():
             self._poll_kill_switch()
+            if self._rates and (news := self._rates.news(self.trader.counters.settled_ns)):
+                self._commit(RecordKind.RATES, 0, False, news)
             self._subscriber.listen(time.monotonic() + TICK_S, self._settings.busy_poll)
             self._time_waits()
             self._update_status()

@@ -11,6 +11,7 @@ from fxbt.configs.settings import Settings
 from fxbt.core.errors import FormatError, InputError
 from fxbt.data.market import Span
 from fxbt.engine.account import InstrumentContext
+from fxbt.engine.conversions import Conversions
 from fxbt.feed.stream import protocol
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import FeedHandler, FeedSpec
@@ -55,6 +56,13 @@ def read_header(folder: Path) -> tuple[SessionHeader, int]:
     return header, first.end
 
 
+def context_for(
+    topic: str, description: protocol.TopicDescription, layer: Layer
+) -> InstrumentContext:
+    info = describe_feed(topic, description, layer).info
+    return InstrumentContext(info, info.settings(layer))
+
+
 def handler_for(
     topic: str,
     description: protocol.TopicDescription,
@@ -62,10 +70,11 @@ def handler_for(
     layer: Layer,
     span: Span,
     warn: Callable[[str], None],
+    conversions: Conversions,
 ) -> FeedHandler:
     """Makes the FeedHandler for a topic. Raises InputError if the strategy cannot trade it."""
     resolved = describe_feed(topic, description, layer)
-    context = InstrumentContext(resolved.info, resolved.info.settings(layer))
+    context = conversions.attached(context_for(topic, description, layer))
     needed = list(spec.columns or ())
     # So that it is the same on a resume, whoever names the instrument then.
     layer = layer | {"instrument.symbol": context.settings.instrument.symbol}
@@ -101,7 +110,8 @@ def leg_header(
 
 def layer_of(leg: LegHeader) -> Layer:
     # A journal that lacks these was traded without them, and must replay so.
-    return checked({"risk.calendar": False, "data.warm_up": False} | leg.settings)
+    later = dict.fromkeys(("risk.calendar", "risk.close_ended", "data.warm_up"), False)
+    return checked(later | leg.settings)
 
 
 def require_same_strategies(

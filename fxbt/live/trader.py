@@ -92,6 +92,18 @@ def next_closing(legs: Sequence[FeedHandler]) -> list[tuple[int, ClosedBar]]:
     ]
 
 
+def ended_legs(
+    legs: Sequence[FeedHandler], closing: Sequence[tuple[int, ClosedBar]]
+) -> list[tuple[int, int]]:
+    """The legs whose feeds were over before these bars close, each with its last close."""
+    busy = {leg for leg, _ in closing}
+    return [
+        (leg, each.state.last.close_ns)
+        for leg, each in enumerate(legs)
+        if each.state.is_over and each.state.last and not (each.waiting or leg in busy)
+    ]
+
+
 class Trader:
     """A session's deterministic core: feed handlers, strategies and account, with no I/O."""
 
@@ -144,6 +156,8 @@ class Trader:
                 steps.append(self._close(((0, only.waiting.popleft()),), is_late, notices))
         else:
             while closing := next_closing(self.legs):
+                for ended, last_close_ns in ended_legs(self.legs, closing):
+                    self.account.mark_ended(ended, last_close_ns)
                 steps.append(self._close(closing, is_late, notices))
         blocked = self._imposed
         for each in self.legs:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fxbt.configs.architectures import ARCHITECTURES
 from fxbt.configs.layers import Layer, checked, resolve, resolve_partial, scoped, section_layer
-from fxbt.configs.settings import DataSettings, Settings
+from fxbt.configs.settings import ACCOUNT_WIDE, DataSettings, Settings
 from fxbt.core.errors import FormatError, InputError
 from fxbt.core.files import write_bytes
 from fxbt.core.formats import StoredFormat
@@ -124,22 +124,31 @@ class Model:
     def digest(self) -> str:
         return digest_of(self.weights, self.shape.weight_shapes() if self.is_native else None)
 
-    def with_settings(self, user: Layer, source: str) -> Layer:
+    def with_settings(self, user: Layer, source: str, is_unseen: bool = False) -> Layer:
         """Returns the model's settings with the user's on top.
 
-        It raises InputError if the user changes one that the weights depend on.
+        It raises InputError if the user changes one that the weights depend on. On a market that
+        it has not seen, it brings none of an instrument's own settings.
         """
         own = section_layer(**{name: getattr(self.settings, name) for name in _STORED_SECTIONS})
         own["instrument.symbol"] = instrument_of(own["instrument.symbol"])
         own |= {f"data.{key}": value for key, value in _stored(self.settings)["data"].items()}
-        user = user | scoped(user, "portfolio", own["instrument.symbol"])
+        user = user | scoped(user, "portfolio", "" if is_unseen else own["instrument.symbol"])
+        is_sized = user.get("risk.portfolio_volatility", own["risk.portfolio_volatility"])
+        if self.settings.is_uncapped or (is_sized and not own["risk.portfolio_volatility"]):
+            del own["account.max_position"]
+        if is_unseen:
+            of_market = ("instrument.", "account.", "costs.", "risk.")
+            own = {k: v for k, v in own.items() if k in ACCOUNT_WIDE or not k.startswith(of_market)}
         if user.get("features.order_flow") == ("auto",):
             del user["features.order_flow"]
-        if "instrument.session" in user:
+        if "instrument.session" in user and not is_unseen:
             session = resolve_partial(user).instrument.session
             is_auto = user["instrument.session"] == "auto"
             user["instrument.session"] = own["instrument.session"] if is_auto else session
         for key, value in user.items():
+            if key not in own:
+                continue
             if key == "instrument.symbol":
                 differs = not same_instrument(value, own[key])
             else:

@@ -14,7 +14,8 @@ from fxbt.engine.results import Results
 
 MAX_POINTS = 4000
 MAX_CELLS_PER_AXIS = 250
-SERIES = ("#c47f17", "#2d7d46", "#7a4fa3", "#17909c", "#b03a77")
+LOG_RATIO = 3  # equity that spans more than this is first shown on a log scale
+SERIES = ("#c47f17", "#2d7d46", "#7a4fa3", "#17909c", "#b03a77", "#6b6b1f", "#5a5f66")
 INK, MUTED, GAIN, LOSS, GRID = "#1f5fa8", "#8a929c", "#2d7d46", "#b5443c", "#e8eaed"
 PALE_INK = "#b5cde8"
 DIVERGING = [[0, LOSS], [0.5, "#f4f5f7"], [1, INK]]
@@ -62,23 +63,12 @@ def history_figure(
 ) -> Figure:
     """Charts equity, drawdown and position over time, with a dotted line at each of `bounds_ns`.
 
-    With several instruments, the lowest panel shows each one's profit instead of the position.
+    With several instruments, the lowest panel shows each one's or each group's profit instead.
     """
     history = results.history
 
     def line(name: str, values: Floats, axis: str, colour: str, **style: Any) -> dict[str, Any]:
-        kept = extremes(values, style.pop("points", MAX_POINTS))
-        return {
-            "type": "scatter",
-            "mode": "lines",
-            "name": name,
-            "x": (history.close_ns[kept] // 10**6).tolist(),
-            "y": [float(f"{value:.10g}") for value in values[kept]],
-            "yaxis": axis,
-            "showlegend": axis == "y",
-            "line": {"color": colour, "width": 1.4, "shape": style.pop("shape", "linear")},
-            **style,
-        }
+        return time_line(name, history.close_ns, values, axis, colour, **style)
 
     def axis(title: str, low: float, high: float, **style: Any) -> dict[str, Any]:
         return {"title": {"text": title}, "domain": [low, high], **style}
@@ -87,24 +77,33 @@ def history_figure(
         position, lowest_title = _readable_position(results.positions[0])
         lowest = [line("Position", position, "y3", INK, fill="tozeroy", shape="hv")]
     else:
-        lowest_title, count = "Profit by<br>instrument", len(results.contexts)
-        style = {"showlegend": count <= len(SERIES), "points": max(16, 4 * MAX_POINTS // count)}
+        pnls = results.group_pnls if len(results.contexts) > len(SERIES) else {}
+        lowest_title = f"Profit by<br>{'group' if pnls else 'instrument'}"
+        pnls = pnls or {
+            c.symbol: pnl for c, pnl in zip(results.contexts, results.pnls, strict=True)
+        }
+        count = len(pnls)
+        style: dict[str, Any] = {"points": max(16, 2 * MAX_POINTS // count), "legend": "legend2"}
+        style |= {"showlegend": True} if count <= len(SERIES) else {"hoverinfo": "skip"}
         lowest = [
-            line(escape(context.symbol, quote=False), pnl, "y3", colour, **style)
-            for context, pnl, colour in zip(results.contexts, results.pnls, cycle(SERIES))
+            line(escape(name, quote=False), pnl, "y3", colour, **style)
+            for (name, pnl), colour in zip(pnls.items(), cycle(SERIES))
         ]
     faint = {"points": MAX_POINTS // 4, "hoverinfo": "skip", "legendgroup": "seeds"}
     dotted = {"type": "line", "line": {"color": MUTED, "width": 1, "dash": "dot"}}
     cash, depths = float(history.equity[0]), drawdowns(history.equity)
     deepest = float(depths.max()) or 0.01
+    held = [line("Buy and hold", history.buy_and_hold_equity, "y", MUTED)]
+    if results.benchmark is not history.buy_and_hold_equity:
+        held[0] |= {"visible": "legendonly", "line": {"color": PALE_INK, "width": 1.4}}
+        held.append(line("Held at equal risk", results.benchmark, "y", MUTED))
+    scale, switch = log_scale([history.equity, results.benchmark])
     return {
         "data": [
-            line("Buy and hold", history.buy_and_hold_equity, "y", MUTED),
+            *held,
             *(
                 line(label, curve, "y", colour)
-                for (label, curve), colour in zip(
-                    (baselines or {}).items(), SERIES[::2], strict=False
-                )
+                for (label, curve), colour in zip((baselines or {}).items(), SERIES, strict=False)
             ),
             *(
                 line("Other seeds", curve, "y", PALE_INK, showlegend=not index, **faint)
@@ -115,10 +114,12 @@ def history_figure(
             *lowest,
         ],
         "layout": layout(
-            640,
+            680,
+            updatemenus=switch,
+            legend2={"orientation": "h", "x": 0, "y": -0.06, "yanchor": "top"},
             hovermode="x unified",
             xaxis={"type": "date", "anchor": "y3"},
-            yaxis=axis("Equity", 0.44, 1, tickformat=",.10~r", zeroline=False),
+            yaxis=axis("Equity", 0.44, 1, tickformat=",.10~r", zeroline=False, type=scale),
             yaxis2=axis("Drawdown", 0.23, 0.39, tickformat=".2~%", range=[-1.05 * deepest, 0]),
             yaxis3=axis(lowest_title, 0, 0.18),
             shapes=[
@@ -130,6 +131,39 @@ def history_figure(
                 ),
             ],
         ),
+    }
+
+
+def log_scale(curves: Sequence[Floats]) -> tuple[str, list[dict[str, Any]]]:
+    """The first type of the axis of these curves, and buttons that change it if it can be log."""
+    low, high = min(curve.min() for curve in curves), max(curve.max() for curve in curves)
+    if low <= 0:
+        return "linear", []
+    is_log = bool(high > LOG_RATIO * low)
+    buttons = [
+        {"label": kind.capitalize(), "method": "relayout", "args": [{"yaxis.type": kind}]}
+        for kind in ("linear", "log")
+    ]
+    place = {"x": 0.01, "xanchor": "left", "y": 0.99, "yanchor": "top", "direction": "right"}
+    switch = {"type": "buttons", "buttons": buttons, "active": int(is_log), **place}
+    return "log" if is_log else "linear", [switch]
+
+
+def time_line(
+    name: str, time_ns: Ints, values: Floats, axis: str, colour: str, **style: Any
+) -> Figure:
+    """One series over time, thinned to `points`."""
+    kept = extremes(values, style.pop("points", MAX_POINTS))
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "name": name,
+        "x": (time_ns[kept] // 10**6).tolist(),
+        "y": [float(f"{value:.10g}") for value in values[kept]],
+        "yaxis": axis,
+        "showlegend": axis == "y",
+        "line": {"color": colour, "width": 1.4, "shape": style.pop("shape", "linear")},
+        **style,
     }
 
 

@@ -68,7 +68,8 @@ def write_files(
             elif name.endswith(".csv"):
                 _write_csv(content, draft)
             else:
-                pyarrow.parquet.write_table(content, draft)
+                with draft.open("wb") as file:  # Arrow takes only names that are UTF-8
+                    pyarrow.parquet.write_table(content, file)
         report.write_text(page, encoding="utf-8", errors="replace")
         figures.write_text(as_json(summary) + "\n", encoding="utf-8")
         # The folder was claimed before the work began, and may have changed since.

@@ -7,6 +7,7 @@ from html import escape
 from pathlib import Path
 from string import Template
 
+from fxbt.core.remarks import FEW
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.summary_types import LedgerSummary
 from fxbt.report import wording
@@ -39,12 +40,13 @@ def document(
 
     per_year = heading.periods_per_year
     assumptions = [
-        *(wording.terms_in_force(context) for context in contexts),
+        *wording.terms_of_all(contexts),
         "A decision made at a bar's close executes in the next bar. Orders move no prices.",
         "A position still open at the end is marked at the last close and pays nothing to exit.",
         *([f"Ratios assume {per_year:,.0f} periods a year."] if per_year else []),
         *notes,
     ]
+    terms = list(map(wording.terms_in_force, contexts)) if len(contexts) > FEW else []
     template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=escape(heading.title),
@@ -54,6 +56,7 @@ def document(
         headline="".join(body[:1]),
         warnings=tagged("li", heading.warnings),
         body="\n".join(body[1:]),
+        terms=folded("Each instrument's terms", f"<ul>{tagged('li', terms)}</ul>") if terms else "",
         assumptions=tagged("li", assumptions),
         plotly=get_plotlyjs(),
     )
@@ -72,6 +75,11 @@ def tagged(tag: str, texts: Iterable[str]) -> str:
 def section(title: str, *parts: str, note: str = "") -> str:
     remark = f'<p class="note">{escape(note)}</p>' if note else ""
     return f"<section>{tagged('h2', [title])}{remark}{''.join(parts)}</section>"
+
+
+def folded(summary: str, *parts: str) -> str:
+    """Parts that are hidden until the reader opens them."""
+    return f"<details>{tagged('summary', [summary])}{''.join(parts)}</details>"
 
 
 def side_by_side(*parts: str) -> str:

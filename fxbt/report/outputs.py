@@ -18,7 +18,7 @@ from fxbt.study.trials import STUDY_FILE
 from fxbt.study.workers.task import RUN_FILES
 from fxbt.train.run_folder import CHECKPOINT_FILE, MANIFEST_FILE
 
-Command = Literal["backtest", "sweep", "train", "walkforward", "tune", "paper"]
+Command = Literal["backtest", "sweep", "train", "walkforward", "tune", "paper", "compare"]
 
 REPORT_FILE, SUMMARY_FILE = "report.html", "summary.json"
 REPORT_BESIDE_RUN = "backtest.html"
@@ -31,6 +31,7 @@ _STUDY = (*_LEDGER, *(f"{MODEL_FOLDER}/{name}" for name in RUN_FILES))
 # Beside its report and its summary.
 _WRITTEN: dict[Command, tuple[str, ...]] = {
     "backtest": _LEDGER,
+    "compare": (),
     "sweep": ("results.parquet",),
     "walkforward": _STUDY,
     "tune": (*_STUDY, STUDY_FILE, "trials.csv", BEST_FILE),

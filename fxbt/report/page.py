@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fxbt.core.remarks import some_of
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.results import Results
 from fxbt.engine.summary_types import BacktestSummary, SweepSummary
@@ -17,7 +18,11 @@ from fxbt.report.sampling import ReportSample
 from fxbt.report.sections import BacktestView, details
 from fxbt.train.summary import TrainingSummary
 
-BUY_AND_HOLD = "Buy and hold takes the largest position, with the same costs and no risk rules."
+BUY_AND_HOLD = (
+    "Buy and hold pays the same costs, with no risk rules. Under risk.portfolio_volatility it is "
+    "sized as the strategy is. Otherwise it takes the largest position, and is also shown with its "
+    "profit scaled, in hindsight, to the strategy's risk."
+)
 
 
 def backtest_page(
@@ -93,7 +98,7 @@ def training_page(
             "Held-out bars", markup.table(["Update", "Loss", "Net profit", "t", "Fills"], rows)
         ),
     ]
-    title = f"Training on {', '.join(summary.instruments)}"
+    title = f"Training on {some_of(summary.instruments)}"
     outcome = "profit" if summary.beats_luck else ""
     held_out = f"Held out: {wording.span_covered(summary.validation)}."
     units = (

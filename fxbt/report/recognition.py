@@ -105,13 +105,17 @@ def _is_model(path: Path) -> bool:
 
 
 BY_NAME: dict[str, Recogniser] = {
-    "summary.json": _json_with("ledger_sha256", "sharpe_by_luck", "final_equity paper"),
+    "summary.json": _json_with(
+        "ledger_sha256", "sharpe_by_luck", "final_equity paper", "results differences"
+    ),
     "report.html": _is_report,
     "backtest.html": _is_report,
     "fills.csv": _starts_with(
         r"timestamp,symbol,quantity,price,fee,liquidity,reason(,matched_by)?\n"
     ),
-    "trades.csv": _starts_with(r"entry_time,exit_time,symbol,quantity,pnl,exit_reason\n"),
+    "trades.csv": _starts_with(
+        r"entry_time,exit_time,symbol,quantity,pnl,exit_reason(,entry_price,exit_price,mae,mfe)?\n"
+    ),
     "interventions.csv": _starts_with(r"timestamp,symbol,cause,asked,allowed\n"),
     "equity.parquet": _parquet_with("timestamp position equity"),
     "results.parquet": _parquet_with("bars net_pnl sharpe ambiguous_bars"),

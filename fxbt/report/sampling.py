@@ -41,7 +41,7 @@ class ReportSample:
         self._window_starts: list[int] = []
         self._row_indices = np.zeros(0, np.int64)
         self._features = (
-            feature_stream(model.settings.instrument, model.settings.features) if model else None
+            feature_stream(context.settings.instrument, model.settings.features) if model else None
         )
 
     def sample_stream(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:

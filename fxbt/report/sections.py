@@ -10,7 +10,7 @@ from fxbt.core.arrays import Floats, Ints
 from fxbt.engine.results import Results
 from fxbt.engine.summary_types import InstrumentSummary, LedgerSummary
 from fxbt.kernels.records import Records
-from fxbt.report import markup, wording
+from fxbt.report import markup, portfolio, wording
 from fxbt.report.candles import candle_figure, close_up
 from fxbt.report.curves import learning_curves
 from fxbt.report.markup import chart, section
@@ -47,16 +47,21 @@ class BacktestView:
 def details(view: BacktestView) -> list[str]:
     """Returns the sections that follow the equity curve."""
     history, summary = view.results.history, view.summary
-    samples = view.samples[:DETAILED_INSTRUMENTS]
-    parts = [
-        _prices(sample, history.fills[history.fill_legs == leg])
-        for leg, sample in enumerate(samples)
-    ]
-    parts += [_months(history.close_ns, history.equity), _costs(summary)]
+    legs = list(range(len(view.samples)))
+    if len(legs) > DETAILED_INSTRUMENTS:
+        ranked = np.argsort(history.final_legs["net_pnl"], kind="stable")
+        legs = [int(ranked[-1]), int(ranked[0])]
+    samples = [view.samples[leg] for leg in legs]
+    parts = [_months(history.close_ns, history.equity), *portfolio.risk_sections(view.results)]
+    parts += [*portfolio.attribution_sections(view.results, summary), _costs(summary)]
     parts.append(section("Trades and risk", markup.figures(wording.more_figures(summary))))
     if causes := summary.intervention_causes:
         counts = [f"{count:,}" for count in causes.values()]
         parts.append(section("Interventions", markup.table(list(causes), [counts])))
+    if len(view.samples) > len(samples):
+        note = "Prices and actions are shown for the best and the worst instrument only."
+        parts.append(markup.tagged("p", [note]))
+    parts += [_prices(view.samples[leg], history.fills[history.fill_legs == leg]) for leg in legs]
     for sample in samples:
         symbol = sample.context.symbol
         branches = summary.instruments[symbol].action_shares.items()
@@ -65,9 +70,6 @@ def details(view: BacktestView) -> list[str]:
             section(f"Actions on {symbol}", f'<div class="row">{bars}</div>'),
             _policy(sample),
         ]
-    if len(view.samples) > len(samples):
-        note = f"Prices and actions are shown for the first {len(samples)} instruments only."
-        parts.append(markup.tagged("p", [note]))
     trained = (each for each in samples if each.training_log and each.training_log.readings)
     if first := next(trained, None):
         assert first.training_log and first.model
@@ -124,14 +126,18 @@ def _costs(summary: LedgerSummary) -> str:
     rows: list[tuple[str, InstrumentSummary | LedgerSummary]] = list(instruments.items())
     if len(instruments) > 1:
         rows.append(("All", summary))
-    amounts = (
+    amounts = [
         [name, *(wording.money(getattr(row, k)) for k in _PROFIT_STEPS.values())]
         for name, row in rows
-    )
+    ]
     gross, note = summary.gross_pnl, ""
     if gross > 0 and gross > summary.net_pnl:
         note = f"Costs took {1 - summary.net_pnl / gross:.0%} of the profit before costs."
-    return section("Profit and costs", markup.table(["", *_PROFIT_STEPS], amounts), note=note)
+    header = ["", *_PROFIT_STEPS]
+    if len(instruments) <= DETAILED_INSTRUMENTS:
+        return section("Profit and costs", markup.table(header, amounts), note=note)
+    each = markup.folded("Each instrument", markup.table(header, amounts[:-1]))
+    return section("Profit and costs", markup.table(header, amounts[-1:]), each, note=note)
 
 
 def _prices(sample: ReportSample, fills: Records) -> str:

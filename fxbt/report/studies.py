@@ -19,9 +19,9 @@ from fxbt.report.sampling import ReportSample, sampled_bars
 from fxbt.report.sections import BacktestView, details
 from fxbt.report.study_wording import BASELINE_NAMES
 from fxbt.report.wording import money, number
+from fxbt.study.judging import WalkForwardTest
 from fxbt.study.out_of_sample import whole_test
-from fxbt.study.summary import CurveFigures, TuningSummary, WalkForwardSummary
-from fxbt.study.walkforward import WalkForwardTest
+from fxbt.study.summary import CurveFigures, FoldFigures, TuningSummary, WalkForwardSummary
 from fxbt.study.workers.task import RUN_FILES
 
 SHOWN_SEEDS = SHOWN_TRIALS = 10
@@ -68,8 +68,12 @@ def _write(
         *_tables(tested),
         *details(BacktestView(walk.results, tested, _report_samples(walk))),
     ]
-    curves = fold_curves([run.training_log for run in walk.trained])
-    body.append(section("Learning", chart(curves), note="By update, as each fold's model trained."))
+    model = {}
+    if walk.trained:
+        curves = chart(fold_curves([run.training_log for run in walk.trained]))
+        body.append(section("Learning", curves, note="By update, as each fold's model trained."))
+        make_folder(folder / MODEL_FOLDER)
+        model = {f"{MODEL_FOLDER}/{n}": read_bytes(walk.trained[-1].folder / n) for n in RUN_FILES}
     outcome, contexts = _OUTCOMES[summary.verdict], walk.study_data.contexts
     page = markup.document(
         markup.ledger_heading(tested, tested.title, verdict, outcome),
@@ -77,8 +81,6 @@ def _write(
         contexts,
         *_assumptions(walk),
     )
-    make_folder(folder / MODEL_FOLDER)
-    model = {f"{MODEL_FOLDER}/{n}": read_bytes(walk.trained[-1].folder / n) for n in RUN_FILES}
     write_files(folder, {**ledger_tables(walk.results), **model, **files}, page, summary)
 
 
@@ -94,7 +96,11 @@ def _equity(walk: WalkForwardTest) -> str:
     named = {BASELINE_NAMES[k]: curve for k, curve in walk.curves.items() if k in BASELINE_NAMES}
     seeds = [curve for name, curve in walk.curves.items() if name not in BASELINE_NAMES]
     bounds_ns = [fold.test.after_ns for fold in walk.folds[1:]]
-    return chart(history_figure(walk.results, "Agent", named, seeds[:SHOWN_SEEDS], bounds_ns))
+    return chart(
+        history_figure(
+            walk.results, "Agent" if walk.trained else "Rule", named, seeds[:SHOWN_SEEDS], bounds_ns
+        )
+    )
 
 
 def _tables(tested: WalkForwardSummary) -> list[str]:
@@ -129,39 +135,45 @@ def _tables(tested: WalkForwardSummary) -> list[str]:
             for row in tested.by_regime
         ),
     )
-    folds = markup.table(
-        [
-            "Fold",
-            "Learned from",
-            "Tested on",
-            "Held-out t",
-            "Fills",
-            "Agent",
-            "Ridge",
-            "Buy and hold",
-        ],
-        (
-            [
-                str(index),
-                f"{fold.seen_start[:10]} to {fold.seen_end[:10]}",
-                f"{fold.start[:10]} to {fold.end[:10]}",
-                f"{fold.validation_t:.1f}" + (", so flat" if fold.kept == "flat" else ""),
-                f"{fold.fills:,}",
-                *(money(pnl, "+") for pnl in (fold.net_pnl, fold.ridge_pnl, fold.buy_and_hold_pnl)),
-            ]
-            for index, fold in enumerate(tested.by_fold, 1)
-        ),
-    )
     costs = {f"{run.multiple}x": run for run in tested.by_costs}
     of_trading = section("Higher costs", runs("Costs", costs)), section("Regimes", regimes)
     return [
-        section("Folds", folds),
+        section("Folds", _folds(tested)),
         markup.side_by_side(
-            section("Baselines", runs("", {"Agent": tested, **baselines})),
-            section("Seeds", runs("Seed", seeds)),
+            section(
+                "Baselines", runs("", {"Agent" if tested.model else "Rule": tested, **baselines})
+            ),
+            section("Seeds", runs("Seed", seeds)) if seeds else "",
             *(of_trading if tested.fills else ()),
         ),
     ]
+
+
+def _folds(tested: WalkForwardSummary) -> str:
+    def row(index: int, fold: FoldFigures) -> dict[str, str]:
+        if tested.model:
+            chosen = {
+                "Held-out t": f"{fold.validation_t:.1f}" + ", so flat" * (fold.kept == "flat")
+            }
+            profits = {"Agent": fold.net_pnl, "Ridge": fold.ridge_pnl or 0}
+        else:
+            chosen = {
+                "Chosen": study_wording.choice_of(fold),
+                "Past Sharpe": number(fold.past_sharpe or None, ".2f"),
+            }
+            profits = {"Rule": fold.net_pnl}
+        profits["Buy and hold"] = fold.buy_and_hold_pnl
+        return {
+            "Fold": str(index),
+            "Learned from": f"{fold.seen_start[:10]} to {fold.seen_end[:10]}",
+            "Tested on": f"{fold.start[:10]} to {fold.end[:10]}",
+            **chosen,
+            "Fills": f"{fold.fills:,}",
+            **{name: money(pnl, "+") for name, pnl in profits.items()},
+        }
+
+    rows = [row(index, fold) for index, fold in enumerate(tested.by_fold, 1)]
+    return markup.table(list(rows[0]), (list(each.values()) for each in rows))
 
 
 def _report_samples(walk: WalkForwardTest) -> list[ReportSample]:
@@ -176,8 +188,9 @@ def _report_samples(walk: WalkForwardTest) -> list[ReportSample]:
     ):
         sample = ReportSample(context)
         sample.add_all(tested)
-        sample.model = walk.trained[-1].model
-        sample.rows = features[last][sampled_bars(sample.model, last.stop - last.start)]
+        if walk.trained:
+            sample.model = walk.trained[-1].model
+            sample.rows = features[last][sampled_bars(sample.model, last.stop - last.start)]
         samples.append(sample)
     return samples
 
@@ -233,15 +246,19 @@ def _trials_figure(summary: TuningSummary, rows: Sequence[dict[str, Any]]) -> Fi
 def _assumptions(walk: WalkForwardTest) -> list[str]:
     settings, tested = walk.study_data.settings.walkforward, walk.summary
     has_books = any(context.info.bar_spec.has_books for context in walk.study_data.contexts)
-    return [
-        f"The window is {settings.window}. Each model is normalised, trained and chosen on its "
-        f"fold's past, with a purge of {settings.purge_bars:,} bars and an embargo of "
-        f"{settings.embargo_bars:,}. The account carries over from fold to fold.",
+    of_agent = [
+        "Each model is normalised, trained and chosen on its fold's past, with a purge of "
+        f"{settings.purge_bars:,} bars and an embargo of {settings.embargo_bars:,}.",
         f"Figures are of seed {tested.seed}, the median of {len(tested.by_seed)} by profit. "
         "The policy map and feature importance are of its last fold.",
+    ]
+    of_rule = ["Each fold trades what had the best Sharpe ratio on its past, if that was above 0."]
+    return [
+        f"The window is {settings.window}. The account carries over from fold to fold.",
+        *(of_agent if walk.trained else of_rule),
         "The deflated Sharpe knows only of the tries counted here. Add those that you made before "
         "with walkforward.earlier_trials.",
-        "Higher costs apply to the same models, which are not trained again."
+        "Higher costs apply to the same decisions, which are not made again."
         + (" A quoted spread is not multiplied." if has_books else ""),
         "A bar is volatile if the volatility before it is in the top quarter, and otherwise "
         "trending if the ADX is 25 or more.",

@@ -1,12 +1,14 @@
 """The sentences about a walk-forward test or a search that the terminal and the report share."""
 
-from fxbt.report.wording import counted, money, number
-from fxbt.study.summary import TuningSummary, WalkForwardSummary
+from fxbt.report.wording import counted, money, number, yearly_figures
+from fxbt.study.summary import FoldFigures, TuningSummary, WalkForwardSummary
 
 BASELINE_NAMES = {
     "flat": "Flat",
     "buy_and_hold": "Buy and hold",
     "ridge": "Ridge regression",
+    "momentum": "Momentum",
+    "trend": "Trend",
     "ungated": "Agent, made to trade in every fold",
 }
 
@@ -14,7 +16,8 @@ BASELINE_NAMES = {
 def _result(summary: WalkForwardSummary) -> str:
     if not summary.fills:
         are_flat = all(fold.kept == "flat" for fold in summary.by_fold)
-        return "stayed flat, since its training showed no edge" if are_flat else "stayed flat"
+        why = "its training showed no edge" if summary.model else "nothing had earned on its past"
+        return f"stayed flat, since {why}" if are_flat else "stayed flat"
     if summary.ruined_at:
         return f"lost all its equity by {summary.ruined_at}"
     ratio = "" if summary.sharpe is None else f", with a Sharpe ratio of {summary.sharpe:.2f}"
@@ -25,7 +28,7 @@ def _result(summary: WalkForwardSummary) -> str:
 def walkforward_verdict(summary: WalkForwardSummary) -> str:
     return (
         f"{summary.verdict.capitalize()}. Over {counted(summary.folds, 'fold')} of bars that "
-        f"it had not seen, the agent {_result(summary)}."
+        f"it had not seen, the {'agent' if summary.model else 'rule'} {_result(summary)}."
     )
 
 
@@ -39,13 +42,14 @@ def tuning_verdict(summary: TuningSummary) -> str:
 def walkforward_figures(summary: WalkForwardSummary) -> dict[str, str]:
     interval, baselines = summary.sharpe_interval, summary.baselines
     ratios = {
+        **yearly_figures(summary),
         "Sharpe": number(summary.sharpe, ".2f"),
         "Sharpe, 95% interval": "{:.2f} to {:.2f}".format(*interval) if interval else "undefined",
         "Max drawdown": f"{summary.max_drawdown:.2%}",
         "Probabilistic Sharpe": number(summary.probabilistic_sharpe, ".3f"),
         "Deflated Sharpe": number(summary.deflated_sharpe, ".3f"),
     }
-    names = ["buy_and_hold", "ridge"] if summary.fills else ["buy_and_hold", "ridge", "ungated"]
+    names = ["buy_and_hold", "ridge", "momentum", "trend", *([] if summary.fills else ["ungated"])]
     return {
         "Net profit": money(summary.net_pnl, "+"),
         **(ratios if summary.fills else {}),
@@ -63,8 +67,20 @@ def search_figures(summary: TuningSummary) -> dict[str, str]:
     }
 
 
+def choice_of(fold: FoldFigures) -> str:
+    """What a rule's fold traded."""
+    values = fold.parameters if isinstance(fold.parameters, dict) else {}
+    return (
+        "flat"
+        if fold.kept == "flat"
+        else ", ".join(f"{k}={v}" for k, v in values.items()) or "to trade"
+    )
+
+
 def model_note(summary: WalkForwardSummary, verdict: str) -> str:
     """Says where the last fold's model is, and whether it is fit to trade."""
+    if not summary.model:
+        return f"On the last fold's past it chose: {choice_of(summary.by_fold[-1])}."
     note = f"The last fold's model is {summary.model}"
     if summary.by_fold[-1].kept == "flat":
         return f"{note}. It stays flat, as its training showed no edge."

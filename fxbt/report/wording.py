@@ -1,5 +1,6 @@
 """The sentences that the terminal and the report share, so that they never disagree."""
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from fxbt.configs.layers import setting_types, value_of
 from fxbt.configs.settings import Settings
 from fxbt.core.numbers import beside
+from fxbt.core.remarks import FEW
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.summary_types import LedgerSummary, RuntimeCheck, SweepRun, SweepSummary
 from fxbt.live.summary import AuditSummary, EmptyPaperSummary, SessionFigures
@@ -23,6 +25,12 @@ _ALWAYS_SHOWN = (
     "costs.spread_ticks",
     "costs.slippage_ticks",
 )
+_OTHER_TERMS = [
+    key
+    for key in setting_types()
+    if key.startswith(("account.ma", "account.cu", "costs.", "risk.")) and key not in _ALWAYS_SHOWN
+]
+_DEFAULTS = Settings()
 
 
 def money(amount: float, sign: str = "") -> str:
@@ -36,6 +44,36 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def _changed(settings: Settings, keys: Iterable[str]) -> list[str]:
+    """Each of these settings that does not have its default, with its value."""
+    values = ((key, value_of(settings, key)) for key in keys)
+    return [
+        f"{key} {value:,.12g}" if type(value) in (int, float) else f"{key} {value}"
+        for key, value in values
+        if value != value_of(_DEFAULTS, key)
+    ]
+
+
+def terms_of_all(contexts: Sequence[InstrumentContext]) -> list[str]:
+    """`terms_in_force` for each of a few instruments, or one line for many."""
+    if len(contexts) <= FEW:
+        return list(map(terms_in_force, contexts))
+    first, kinds = contexts[0].settings, [counted(len(contexts), "instrument")]
+    if len(groups := {context.settings.risk.group for context in contexts}) > 1:
+        kinds.append(f"{len(groups)} groups")
+    if len(currencies := {context.currency for context in contexts}) > 1:
+        kinds.append(f"{len(currencies)} currencies")
+    keys = ["account.cash", *_ALWAYS_SHOWN[first.is_uncapped :], *_OTHER_TERMS]
+    shared = [
+        k for k in keys if all(value_of(c.settings, k) == value_of(first, k) for c in contexts)
+    ]
+    common = "; ".join(_changed(first, shared))
+    return [
+        f"{', '.join(kinds)}{f', all with {common}' if common else ''}. "
+        "Each one's terms are in the report and the summary."
+    ]
+
+
 def terms_in_force(context: InstrumentContext) -> str:
     """Describes the instrument and its costs, and any account or risk setting that was changed."""
     settings, bar_spec = context.settings, context.info.bar_spec
@@ -45,17 +83,15 @@ def terms_in_force(context: InstrumentContext) -> str:
     )
     price = f", of {bar_spec.price}s" if bar_spec.price else ""
     made = f" Bars: {bar_spec.bars}{price}." if bar_spec.bars else ""
-    others = [
-        f"{key} {value:,.12g}"
-        for key in setting_types()
-        if key.startswith(("account.ma", "costs.", "risk.")) and key not in _ALWAYS_SHOWN
-        if (value := value_of(settings, key)) != value_of(Settings(), key)
-    ]
+    others = _changed(settings, _OTHER_TERMS)
+    position = (
+        "uncapped" if settings.is_uncapped else f"up to {settings.account.max_position:,.12g}"
+    )
     currency = f", in {instrument.currency}" if instrument.currency else ""
     return (
         f"{instrument.symbol or 'Unnamed instrument'}{currency}: tick {instrument.tick_size:.12g}, "
         f"multiplier {instrument.multiplier:,.12g}, "
-        f"position up to {settings.account.max_position:,.12g}. "
+        f"{'inverse, ' * instrument.inverse}position {position}. "
         f"Costs: fee {costs.fee_per_unit:g} a unit + {costs.fee_rate:g} of notional, "
         f"spread {spread} and slippage {costs.slippage_ticks:g} ticks.{made}"
     ) + (f" Also {'; '.join(others)}." if others else "")
@@ -136,10 +172,20 @@ def number(value: float | None, form: str) -> str:
     return "undefined" if value is None else format(value, form)
 
 
+def yearly_figures(run: LedgerSummary | SweepRun) -> dict[str, str]:
+    growth = run.annual_return
+    return {
+        # A few good days compound to a figure that means nothing.
+        "Yearly return": "over +1,000%" if (growth or 0) > 10 else number(growth, "+.2%"),
+        "Yearly volatility": number(run.annual_volatility, ".2%"),
+    }
+
+
 def run_figures(run: LedgerSummary | SweepRun) -> dict[str, str]:
     """Formats the figures that a backtest and a sweep's run both have."""
     return {
         "Net profit": money(run.net_pnl, "+"),
+        **yearly_figures(run),
         "Sharpe": number(run.sharpe, ".2f"),
         "Sortino": number(run.sortino, ".2f"),
         "Max drawdown": f"{run.max_drawdown:.2%}",
@@ -160,10 +206,28 @@ def headline_figures(summary: LedgerSummary) -> dict[str, str]:
         for symbol, instrument in instruments.items()
         if (position := instrument.final_position)
     )
-    return run_figures(summary) | {
-        "Buy and hold": money(summary.buy_and_hold_pnl, "+"),
-        "Final position": f"{still_open}, left open" if still_open else "flat",
-    }
+    if (count := sum(bool(own.final_position) for own in instruments.values())) > FEW:
+        still_open = f"{count:,} instruments"
+    shown = run_figures(summary) | {"Buy and hold": money(summary.buy_and_hold_pnl, "+")}
+    if len({own.currency for own in instruments.values()} | {summary.currency}) > 1:
+        shown["Net profit"] += f" {summary.currency}"
+    if summary.benchmark_pnl not in (None, summary.buy_and_hold_pnl):
+        shown["Held at equal risk"] = money(summary.benchmark_pnl or 0, "+")
+    if summary.risk_lost_to_rounding is not None:
+        shown["Risk lost to whole lots"] = f"{summary.risk_lost_to_rounding:.1%}"
+    return shown | {"Final position": f"{still_open}, left open" if still_open else "flat"}
+
+
+def main_profits(summary: LedgerSummary) -> dict[str, float]:
+    """The profit of each of a few instruments, or else of each group, or of the best and worst."""
+    instruments, groups = summary.instruments, dict[str, float]()
+    profits = {symbol: own.net_pnl for symbol, own in instruments.items()}
+    if len(profits) <= 2 * FEW:
+        return profits if len(profits) > 1 else {}
+    for own in instruments.values():
+        groups[own.group or "others"] = groups.get(own.group or "others", 0) + own.net_pnl
+    ranked = sorted((groups if len(groups) > 1 else profits).items(), key=lambda item: -item[1])
+    return dict(ranked if len(ranked) <= 3 * FEW else ranked[:FEW] + ranked[-FEW:])
 
 
 def more_figures(summary: LedgerSummary) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fxbt.configs.settings import Instrument
 from fxbt.core.arrays import Buffer, Singles
 from fxbt.data.features.pipeline import feature_stream
 from fxbt.data.market import BarSeries
@@ -21,11 +22,19 @@ from fxbt.strategies.base import LiveStrategy, action_table_source
 class Agent(LiveStrategy):
     """Computes features, runs the network, and picks an action for each position it may hold."""
 
-    def __init__(self, model: Model, runtime: Runtime, device: Device, min_q_gap: float) -> None:
+    def __init__(
+        self,
+        model: Model,
+        runtime: Runtime,
+        device: Device,
+        min_q_gap: float,
+        instrument: Instrument | None = None,
+    ) -> None:
+        """`instrument` is what it trades, if not the model's own."""
         self.space, self._runtime, self._device = model.space, runtime, device
         self._uploaded_space = device.upload(model.space.record())
         self._min_q_gap, settings = min_q_gap, model.settings
-        self.features = feature_stream(settings.instrument, settings.features)
+        self.features = feature_stream(instrument or settings.instrument, settings.features)
 
     def save_state(self) -> list[bytes]:
         return [array.tobytes() for array in self._state_arrays()]

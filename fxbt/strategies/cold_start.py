@@ -9,7 +9,7 @@ from fxbt.strategies.spec import StrategySpec
 
 # Every run from the start of its data is cold. That matters once it costs this share of the run.
 NOTABLE_SHARE = 0.1
-_SIZING_KEYS = ("target_volatility", "kelly_fraction", "max_var")
+_SIZING_KEYS = ("target_volatility", "kelly_fraction", "max_var", "portfolio_volatility")
 
 
 def cold_start_warnings(
@@ -29,7 +29,7 @@ def cold_start_warnings(
     if idle > 0 and (has_start or idle >= NOTABLE_SHARE * bars):
         effect = "sits out up to" if grid else "sits out"
         return [f"{spec.name} starts cold, and {effect} {idle:,} of {bars:,} bars; {advice}"]
-    if spec.idle_bars(grid) is None and has_start and not history_bars:
+    if spec.idle_bars(context, grid) is None and has_start and not history_bars:
         return [f"{spec.name} starts cold, with no bar before --start; {advice}"]
     return []
 
@@ -47,4 +47,4 @@ def live_cold_start_warnings(
 def _needed_bars(spec: StrategySpec, context: InstrumentContext, grid: Grid) -> int:
     risk = context.settings.risk
     is_sized = any(getattr(risk, key) or f"risk.{key}" in grid for key in _SIZING_KEYS)
-    return max(spec.idle_bars(grid) or 0, SIZING_BARS * is_sized)
+    return max(spec.idle_bars(context, grid) or 0, SIZING_BARS * is_sized)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fxbt.core.clock import iso
 from fxbt.core.errors import InputError
 from fxbt.data.market import BarSeries
 from fxbt.data.raw_bars import refuse
+from fxbt.data.readers.columns import named_extras
 from fxbt.engine.grid import Grid
 from fxbt.kernels.records import BAR, DTYPES, Records, record, stacked
 from fxbt.kernels.sim.decisions import (
@@ -32,7 +34,20 @@ PARAMETERS: dict[str, dict[str, Any]] = {
     "breakout": {"entry": 20, "exit": 10},
     "meanrev": {"window": 20, "entry": 2.0, "exit": 0.0},
     "targets": {"column": ""},
+    "momentum": {"window": "year"},
+    "trend": {"fast": 8, "ratio": 4, "speeds": 4},
+    "carry": {"column": "carry", "smoothing": 60},
 }
+
+
+def whole_bars(rule: str, key: str, value: Any) -> int:
+    if type(value) not in (int, float) or not 1 <= value <= MAX_WINDOW_BARS or value % 1:
+        raise InputError(f"{rule}: {key} is a whole number of bars from 1 up, not {value!r}")
+    return int(value)
+
+
+def column_of(chunk: BarSeries, name: str) -> Floats:
+    return named_extras(chunk.extra, [name], "the data")[name]
 
 
 def make_rules(name: str, values: Mapping[str, Any], grid: Grid) -> Rules:
@@ -41,10 +56,7 @@ def make_rules(name: str, values: Mapping[str, Any], grid: Grid) -> Rules:
     The last key varies fastest, and `values` gives the parameters that are not in the grid.
     """
 
-    def window(key: str, value: Any) -> int:
-        if type(value) not in (int, float) or not 1 <= value <= MAX_WINDOW_BARS or value % 1:
-            raise InputError(f"{name}: {key} is a whole number of bars from 1 up, not {value!r}")
-        return int(value)
+    window = partial(whole_bars, name)
 
     def level(key: str, value: Any) -> float:
         if type(value) not in (int, float) or not 0 <= value < math.inf:
@@ -119,7 +131,7 @@ class TargetColumn(LiveStrategy):
         self._column = column
 
     def decide(self, chunk: BarSeries) -> Floats:
-        return checked_exposures(chunk.extra[self._column], chunk, self._column)
+        return checked_exposures(column_of(chunk, self._column), chunk, self._column)
 
 
 def checked_exposures(exposures: Floats, chunk: BarSeries, source: str) -> Floats:

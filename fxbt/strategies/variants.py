@@ -12,6 +12,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import Strategy
 from fxbt.engine.grid import Grid
 from fxbt.engine.sweep import Variants, combinations, setting_keys
+from fxbt.engine.warm_up import learns_from_decisions
 from fxbt.kernels.device import Device
 from fxbt.kernels.sim.actions import ActionTable
 from fxbt.kernels.sim.decisions import Decisions
@@ -58,13 +59,12 @@ def variant_groups(
                 rules[leg] = spec.variants(values, varied)
                 strategy: Strategy = WindowRule(rules[leg])
             else:
-                own = {key: value for key, value in values.items() if key in spec.parameters}
                 whole = BarSeries.joined([before, bars]) if spec.needs_history else None
                 tried = context.with_settings(policy)
-                strategy = spec.build(tried, device, whole, own, len(before))
-            # Kelly sizing learns from what the strategy would have earned.
-            has_kelly = context.settings.risk.kelly_fraction or "risk.kelly_fraction" in grid
-            read = strategy.decide if has_kelly else strategy.observe
+                strategy = spec.build(tried, device, whole, spec.own(values), len(before))
+            is_swept = grid.keys() & {"risk.kelly_fraction", "risk.portfolio_volatility"}
+            learns = is_swept or learns_from_decisions(context.settings.risk)
+            read = strategy.decide if learns else strategy.observe
             on_history.append(_decide_all(spec, read, before, device) if before else None)
             decisions.append(_decide_all(spec, strategy.decide, bars, device))
         yield Variants(decisions, on_history, rules, math.prod(map(len, varied.values())))

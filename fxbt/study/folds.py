@@ -10,9 +10,11 @@ import numpy as np
 from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
 from fxbt.core.arrays import Ints, Singles
+from fxbt.core.clock import LATEST_NS, iso
 from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import warm_up_bars
-from fxbt.data.market import BarSeries
+from fxbt.data.market import BarSeries, Span
+from fxbt.data.readers.times import instant
 from fxbt.engine.account import InstrumentContext
 from fxbt.train.dataset import MIN_SPAN_BARS, warmed_features
 
@@ -86,6 +88,16 @@ class StudyData:
         kept = self.chunks(TimeRange(int(self.closes_ns[0]) - 1, until_ns))
         return StudyData(self.contexts, kept, self.earlier)
 
+    def legs_in(self, time_range: TimeRange) -> list[int]:
+        """The instruments that have a bar in a range."""
+        return [leg for leg, own in enumerate(self.slices(time_range)) if own.stop > own.start]
+
+    def only(self, legs: Sequence[int]) -> "StudyData":
+        if len(legs) == len(self.series):
+            return self
+        series, earlier = ([own[leg] for leg in legs] for own in (self.series, self.earlier))
+        return StudyData([self.contexts[leg] for leg in legs], series, earlier)
+
     def with_settings(self, values: Layer) -> "StudyData":
         """Returns the same data under other settings, which must not change bars or features."""
         contexts = [context.with_settings(values) for context in self.contexts]
@@ -97,7 +109,21 @@ class StudyData:
 def fold_bounds(study_data: StudyData) -> list[int]:
     """Returns the close times that cut all after the first fold's past into equal test spans."""
     closes_ns, walk = study_data.closes_ns, study_data.settings.walkforward
-    ends = np.linspace(len(closes_ns) * walk.train_share, len(closes_ns), walk.folds + 1)
+    first = len(closes_ns) * walk.train_share
+    if walk.first_test:
+        start_ns = instant(
+            walk.first_test, "walkforward.first_test", study_data.settings.data.timezone
+        )
+        firsts = (own.bars[Span(start_ns).of(own.bars)][:1] for own in study_data.series)
+        first_close_ns = min(
+            (bars["close_ns"][0] for bars in firsts if len(bars)), default=LATEST_NS
+        )
+        if not 0 < (first := int(closes_ns.searchsorted(first_close_ns))) < len(closes_ns):
+            raise InputError(
+                f"walkforward.first_test must lie within the data, which closes from "
+                f"{iso(closes_ns[0])} to {iso(closes_ns[-1])}"
+            )
+    ends = np.linspace(first, len(closes_ns), walk.folds + 1)
     if ends[1] - ends[0] < 2 or ends[0] < 1:
         raise InputError(f"too little data: {len(closes_ns):,} bars cannot make {walk.folds} folds")
     return closes_ns[ends.round().astype(int) - 1].tolist()
@@ -127,17 +153,15 @@ def make_folds(study_data: StudyData, bounds_ns: Sequence[int], first_past_ns: i
             f"too little data: the first fold has {window:,} bars before it, and needs {needed:,} "
             "to warm up, train, validate, purge and embargo; raise walkforward.train_share"
         )
-    folds = []
+    return cut_folds(study_data, bounds_ns, window, gap)
+
+
+def cut_folds(study_data: StudyData, bounds_ns: Sequence[int], window: int, gap: int) -> list[Fold]:
+    """Folds whose pasts end `gap` closes before their tests, and are `window` long if they roll."""
+    closes_ns, walk, folds = study_data.closes_ns, study_data.settings.walkforward, []
     for after_ns, until_ns in pairwise(bounds_ns):
         end = int(np.searchsorted(closes_ns, after_ns, "right"))
         first = end - window if walk.window == "rolling" else 0
         past = TimeRange(int(closes_ns[first]) - 1, int(closes_ns[end - gap - 1]))
         folds.append(Fold(past, TimeRange(after_ns, until_ns)))
-    for number, fold in enumerate(folds, 1):
-        for context, chunk in zip(study_data.contexts, study_data.chunks(fold.test), strict=True):
-            if not len(chunk):
-                raise InputError(
-                    f"{context.symbol} has no bar in fold {number}; "
-                    "use --start and --end to keep to a span that every instrument covers"
-                )
     return folds

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine import metrics
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import History, Strategy, run_backtest
+from fxbt.engine.warm_up import learns_from_decisions
 from fxbt.export.runtimes import reference_runtime
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import ACTION, Records, as_bytes
@@ -26,17 +28,17 @@ FoldDecisions = Sequence[Records]
 
 
 class _PrecomputedStrategy(Strategy):
-    """A strategy that hands out decisions that were made beforehand."""
+    """Hands out decisions that were made beforehand, after its `lead` on history."""
 
-    def __init__(self, context: InstrumentContext, decisions: Records) -> None:
-        self._space, self._remaining = ActionSpace.of(context.settings), decisions
+    def __init__(self, context: InstrumentContext, decisions: Records, lead: Floats) -> None:
+        self._space, self._remaining, self._lead = ActionSpace.of(context.settings), decisions, lead
 
     def decide(self, chunk: BarSeries) -> Decisions:
+        if len(self._lead):
+            own, self._lead = self._lead[: len(chunk)], self._lead[len(chunk) :]
+            return own
         own, self._remaining = self._remaining[: len(chunk)], self._remaining[len(chunk) :]
         return ActionTable(self._space, as_bytes(own.reshape(-1))) if own.ndim > 1 else own
-
-    def observe(self, chunk: BarSeries) -> Decisions:
-        return np.zeros(len(chunk))
 
 
 def backtest_decisions(
@@ -44,9 +46,15 @@ def backtest_decisions(
     series: Sequence[BarSeries],
     decisions: FoldDecisions,
     earlier: Sequence[BarSeries] = (),
+    leads: Sequence[Floats] = (),
 ) -> History:
-    """Backtests decisions that were made beforehand, on the CPU."""
-    strategies = [_PrecomputedStrategy(*leg) for leg in zip(contexts, decisions, strict=True)]
+    """Backtests decisions that were made beforehand, on the CPU.
+
+    `leads` are the exposures on the `earlier` bars, which are flat if it is not given.
+    """
+    if not leads:
+        leads = [np.zeros(count) for count in (map(len, earlier) if earlier else [0] * len(series))]
+    strategies = list(map(_PrecomputedStrategy, contexts, decisions, leads))
     streams = [chunk.split(CHUNK_BARS) for chunk in series]
     return run_backtest(
         contexts, streams, strategies, Cpu(), max(map(len, series)), earlier=earlier
@@ -63,31 +71,47 @@ def joined_backtest(
     folds: Sequence[Fold],
     by_fold: Sequence[FoldDecisions],
     contexts: Sequence[InstrumentContext] | None = None,
+    leads: Sequence[Floats] = (),
 ) -> History:
-    """Backtests all folds' decisions as one run. `contexts` replaces the study's own.
+    """Backtests all folds' decisions as one run, on the instruments that have a bar in them.
 
-    The account and its position carry over from fold to fold, as they would in trading.
+    The account and its position carry over from fold to fold, as they would in trading. `contexts`
+    replaces the study's own, and `leads` are a rule's exposures on all bars before the first test.
     """
-    decisions = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
     contexts, tested = contexts or study_data.contexts, whole_test(folds)
     risks = [context.settings.risk for context in contexts]
-    # Kelly sizing would need the agent's decisions on bars that it was trained on.
-    warms_up = study_data.settings.data.warm_up and not any(risk.kelly_fraction for risk in risks)
-    is_sized = any(risk.target_volatility or risk.max_var for risk in risks)
-    earlier = study_data.before(tested) if warms_up and is_sized else ()
-    return backtest_decisions(contexts, study_data.chunks(tested), decisions, earlier)
+    # Kelly sizing would need an agent's decisions on bars that it was trained on.
+    can_warm = study_data.settings.data.warm_up and (
+        leads or not any(r.kelly_fraction for r in risks)
+    )
+    is_sized = any(r.target_volatility or r.max_var or learns_from_decisions(r) for r in risks)
+    earlier = study_data.before(tested) if can_warm and is_sized else []
+    decisions = [np.concatenate(parts) for parts in zip(*by_fold, strict=True)]
+    legs = study_data.legs_in(tested)
+
+    def kept(by_leg: Sequence[Any]) -> list[Any]:
+        return [by_leg[leg] for leg in legs] if by_leg else []
+
+    every = contexts, study_data.chunks(tested), decisions, earlier, leads if earlier else ()
+    return backtest_decisions(*map(kept, every))
 
 
 def agent_actions(study_data: StudyData, fold: Fold, model: Model) -> FoldDecisions:
     """Returns the network's actions on the fold's test, whether or not training showed an edge."""
     cpu, decisions = Cpu(), []
     gap, lead_bars = model.settings.policy.min_q_gap, 0 if model.is_native else LEAD_BARS
-    for (features, _), own in zip(study_data.features, study_data.slices(fold.test), strict=True):
-        forward = reference_runtime(model, cpu)
+    for leg, own in enumerate(study_data.slices(fold.test)):
+        (features, _), forward = study_data.features[leg], reference_runtime(model, cpu)
         if len(lead := features[max(0, own.start - lead_bars) : own.start]):
             forward(lead)
-        parts = np.split(features[own], range(CHUNK_BARS, own.stop - own.start, CHUNK_BARS))
-        tables = [select_actions(cpu, model.space, forward(part), gap).actions for part in parts]
+        tables = [np.zeros((0, ACTION.itemsize), np.uint8)]
+        for first in range(own.start, own.stop, CHUNK_BARS):
+            # A market that joins during the test has no features at first.
+            q, idle = (
+                forward(features[first : own.stop][:CHUNK_BARS]),
+                study_data.idle_bars(leg) - first,
+            )
+            tables.append(select_actions(cpu, model.space, q, gap, max(0, idle)).actions)
         actions = cpu.download(np.concatenate(tables), ACTION)
         decisions.append(actions.reshape(-1, model.space.levels))
     return decisions

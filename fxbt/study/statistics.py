@@ -73,6 +73,19 @@ def bootstrap_intervals(values: Floats) -> tuple[Floats, Floats]:
     return np.quantile(sharpes, tails), np.quantile(sums * periods / (blocks * length), tails)
 
 
+def paired_differences(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """Bootstrap draws of the second's mean and Sharpe ratio less the first's, in pairs."""
+    periods, length = len(first), block_periods(len(first))
+    blocks = -(-periods // length)
+    wrapped = np.array([np.r_[0, values, values[: length - 1]] for values in (first, second)])
+    running = np.cumsum([wrapped, wrapped**2], axis=2)
+    by_start, random = running[..., length:] - running[..., :-length], np.random.default_rng(0)
+    draws = (by_start[..., random.integers(periods, size=blocks)] for _ in range(BOOTSTRAP_DRAWS))
+    sums, squares = np.array([draw.sum(2) for draw in draws]).transpose(1, 2, 0)
+    sharpes = _sharpes(blocks * length, sums, squares)
+    return (sums[1] - sums[0]) / (blocks * length), sharpes[1] - sharpes[0]
+
+
 def timing_t(pnls: Floats, market_pnls: Floats) -> float:
     """Returns the t-statistic of the profit that simply holding the market does not explain."""
     design = np.c_[np.ones(len(pnls)), market_pnls / (np.abs(market_pnls).max() or 1)]

@@ -39,13 +39,15 @@ class FoldFigures(Struct, frozen=True, kw_only=True):
     start: str
     end: str
     bars: int
-    validation_t: float
-    kept: Literal["model", "flat"]
+    validation_t: float | None  # None for a rule, as are ridge_pnl and run
+    kept: Literal["model", "rule", "flat"]
     fills: int
     net_pnl: float
-    ridge_pnl: float
+    ridge_pnl: float | None
     buy_and_hold_pnl: float
-    run: str
+    run: str | None
+    parameters: dict[str, Any] | UnsetType = UNSET  # a rule's best on the fold's past
+    past_sharpe: float | UnsetType | None = UNSET
 
 
 class RegimeFigures(Struct, frozen=True, kw_only=True):
@@ -68,7 +70,7 @@ class OutOfSampleFigures(LedgerSummary, frozen=True, kw_only=True):
     net_pnl_interval: list[float] | None = None
     timing_t: float | None = None
     folds: int
-    seed: int
+    seed: int | None  # None for a rule
     baselines: dict[str, CurveFigures]
     by_fold: list[FoldFigures]
     by_seed: list[CurveFigures]
@@ -84,7 +86,7 @@ class WalkForwardSummary(OutOfSampleFigures, frozen=True, kw_only=True):
     title: str
     device: str
     runtime: str
-    model: str
+    model: str | None  # None for a rule
 
 
 class SearchFigures(Struct, frozen=True, kw_only=True):

@@ -100,7 +100,7 @@ def cautions(figures: OutOfSampleFigures) -> list[str]:
         for run in figures.by_costs
         if run.net_pnl <= 0
     ][:1]
-    if figures.baselines["ridge"].net_pnl > figures.net_pnl:
+    if "ridge" in figures.baselines and figures.baselines["ridge"].net_pnl > figures.net_pnl:
         texts.append("a ridge regression on the same features earned more than the agent")
     if losing := sum(seed.net_pnl < 0 for seed in figures.by_seed):
         texts.append(f"{losing} of {len(figures.by_seed)} seeds lost money")

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fxbt.configs.layers import Layer
-from fxbt.configs.settings import Settings
+from fxbt.configs.settings import Settings, exact
 from fxbt.core.arrays import Singles
 from fxbt.core.errors import InputError
+from fxbt.core.remarks import summed_up
 from fxbt.data.features.pipeline import feature_stream, warm_up_bars
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext
+from fxbt.engine.alignment import row_facts
 from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import INPUT_LIMIT
 from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
@@ -21,6 +23,7 @@ from fxbt.model.artifact import Provenance
 from fxbt.train.ignored import ignored_setting_warnings
 
 MIN_SPAN_BARS = 16
+_REWARD_LOTS = 12  # which any number of levels divides evenly
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Dataset:
         """Puts the training bars on the device as an environment. `values` overrides settings."""
         legs = [
             EnvLeg(
-                part.context.with_settings(values or {}).settings,
+                part.context.with_settings(_for_rewards(part.context) | (values or {})).settings,
                 part.series.bars,
                 part.volatility_ticks,
                 part.series.books,
@@ -94,6 +97,7 @@ def split(
     )
     validation_bars = round(len(closes_ns) * train.validation_share)
     boundary_ns = closes_ns[max(0, len(closes_ns) - validation_bars - 1)]
+    left_out = []
     earlier = earlier or [leg_series[:0] for leg_series in series]
     for context, before, leg_series in zip(contexts, earlier, series, strict=True):
         warming_bars = max(0, warm_up_bars(context.settings.features) - len(before))
@@ -110,9 +114,9 @@ def split(
                     DatasetPart(context, leg_series[span], features[span], volatility_ticks[span])
                 )
             else:
-                warnings.append(
-                    f"{context.symbol} is not {use} on: it has too few bars in that span"
-                )
+                text = f"{context.symbol} is not {use} on: it has too few bars in that span"
+                left_out.append((context.symbol, [text]))
+    warnings += summed_up(left_out, is_prefixed=False)
     if not (training and validation):
         hint = "; data.bars can make finer ones" if contexts[0].info.bar_spec.bars else ""
         raise InputError(
@@ -152,6 +156,31 @@ def series_sha256(series: BarSeries, columns: Sequence[str]) -> str:
     for array in arrays + ([] if series.books is None else [series.books]):
         digest.update(np.ascontiguousarray(array).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def data_sha256(context: InstrumentContext, series: BarSeries, columns: Sequence[str]) -> str:
+    """`series_sha256`, with any rates and funding at the bars' closes."""
+    digest = series_sha256(series, columns)
+    if not (context.rate or context.funding):
+        return digest
+    return hashlib.sha256(digest.encode() + row_facts(context, series.bars).tobytes()).hexdigest()
+
+
+def _for_rewards(context: InstrumentContext) -> Layer:
+    """The settings under which rewards are simulated.
+
+    A reward is a gain over its own risk, so any size will do, and so will the linear twin of an
+    inverse contract.
+    """
+    settings, values = (
+        context.settings,
+        {"instrument.inverse": False, "risk.portfolio_volatility": 0},
+    )
+    if not settings.is_uncapped:
+        return dict(values)
+    return values | {
+        "account.max_position": float(exact(settings.instrument.lot_size) * _REWARD_LOTS)
+    }
 
 
 def check_alike(contexts: Sequence[InstrumentContext]) -> None:

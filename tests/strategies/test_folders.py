@@ -8,7 +8,7 @@ import pytest
 
 import fxbt
 from fxbt.data.synthetic import synthetic_bars
-from fxbt.strategies.spec import parse_strategy
+from fxbt.strategies.assignment import parse_strategy
 
 BARS = synthetic_bars(12, seed=1, edge=0)
 DECIDE = "class Mine:\n    def decide(self, bars):\n        {}\n        return [SIDE] * len(bars)\n"

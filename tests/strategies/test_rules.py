@@ -7,7 +7,7 @@ from fxbt.data.market import BarSeries
 from fxbt.engine.backtest import run_backtest
 from fxbt.kernels.records import ACTION
 from fxbt.kernels.sim.actions import ActionSpace, ActionTable
-from fxbt.strategies.spec import parse_strategy
+from fxbt.strategies.assignment import parse_strategy
 from fxbt.strategies.vote import Vote
 from tests.helpers import make_context, make_settings, random_bars
 

@@ -21,7 +21,7 @@ from fxbt.data.ingest.ordering import bar_times, in_order
 from fxbt.data.ingest.resampling import resampled, thinned
 from fxbt.data.ingest.selection import RowSelector
 from fxbt.data.locations import DataWarning, format_warnings
-from fxbt.data.market import Market, MarketInfo, Span
+from fxbt.data.market import EmptySpanError, Market, MarketInfo, Span
 from fxbt.data.raw_bars import BarSpec, RawBars, refuse
 from fxbt.data.readers.definitions import UNDECIDED
 from fxbt.data.readers.sources import Source, describe
@@ -96,7 +96,7 @@ def load_market(
         bar_spec = with_fields(bar_spec, bars=str(rule))
     part = (span or Span()).of(series.bars)
     if not len(series.bars[part]):
-        raise InputError(
+        raise EmptySpanError(
             f"{source}: no bar is between --start and --end; "
             f"the data runs from {iso(fine['open_ns'][0])} to {iso(fine['close_ns'][-1])}"
         )

@@ -53,9 +53,9 @@ def write_prepared(market: Market, features: FeatureSettings | None, path: Path)
         PREPARED_FORMAT.version, info.instrument, info.known_contract, info.bar_spec, bar_ns
     )
     make_folder(path.parent)
-    with replacing(path) as (draft,):
+    with replacing(path) as (draft,), draft.open("wb") as file:
         whole = pa.table(table, metadata={METADATA_KEY: msgspec.json.encode(metadata)})
-        pyarrow.parquet.write_table(whole, draft, compression="zstd", write_page_checksum=True)
+        pyarrow.parquet.write_table(whole, file, compression="zstd", write_page_checksum=True)
 
 
 def _would_mislead(name: str) -> bool:

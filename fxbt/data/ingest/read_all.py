@@ -23,6 +23,8 @@ from fxbt.data.readers.definitions import Definitions
 from fxbt.data.readers.reader import Reader
 from fxbt.data.readers.sources import Source, describe
 
+UNLIKE_FILES = "these bars differ in length from others, yet are read as one series"
+
 
 class Survey(NamedTuple):
     """What a set of sources holds. Bars are read whole, and events only far enough to tell."""
@@ -134,8 +136,7 @@ def joined_files(files: dict[int, RawBars], sources: Sequence[Source]) -> RawBar
     lengths = {commonest_gap_ns(p.stamp_ns): p for p in unstated if "close_ns" not in p.stated}
     if len(lengths) > 1:
         one, other, *_ = lengths.values()
-        text = "these bars differ in length from others, yet are read as one series"
-        rows.warnings.append(DataWarning(text, int(min(one, other, key=len).origins[0])))
+        rows.warnings.append(DataWarning(UNLIKE_FILES, int(min(one, other, key=len).origins[0])))
     return rows
 
 

@@ -1,6 +1,7 @@
 """From sources that may hold many instruments to the raw bars of one."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,15 +14,25 @@ from fxbt.data.ingest.bar_builder import recipe_for
 from fxbt.data.ingest.cache import CachedSources, parsing_settings
 from fxbt.data.ingest.corporate_actions import adjusted
 from fxbt.data.ingest.event_spool import EventSpool
-from fxbt.data.ingest.read_all import read_rows
+from fxbt.data.ingest.read_all import UNLIKE_FILES, read_rows
+from fxbt.data.locations import source_of
 from fxbt.data.order_flow import MEASURES, require_measures
 from fxbt.data.raw_bars import RawBars
 from fxbt.data.readers.columns import named_extras
-from fxbt.data.readers.sources import Source, describe
-from fxbt.data.symbols import SymbolIndex, instrument_of, is_spread, select_instrument
+from fxbt.data.readers.sources import File, Source, describe
+from fxbt.data.symbols import (
+    SymbolIndex,
+    instrument_of,
+    is_spread,
+    same_instrument,
+    select_instrument,
+)
 
 # Spooling costs a pass and room on disk, so this many instruments first have a pass of their own.
 _PLAIN_EVENT_READS = 2
+_NOT_OF_A_SYMBOL = (
+    r"(19|20)\d\d[-\d]*|\d+(s|m|min|h|hour|d|day|w)|[mhd]\d+|daily|hourly|data|ohlcv?|bars"
+)
 
 log = logging.getLogger(__name__)
 
@@ -50,25 +61,72 @@ class RowSelector:
         rows = adjusted(self._selected(sources, layer, must_be_named), layer)
         return quality.priced(_with_columns(rows, sources, layer, extra))
 
+    def instruments(self, sources: Sequence[Source], layer: Layer) -> list[str]:
+        """The instruments that the sources name, or that their files are each named for."""
+        shared = self._share(sources, layer, by_file=len(sources) > 1)
+        symbols = shared.symbols if isinstance(shared, RawBars) else shared.index.symbols
+        names = (instrument_of(symbol) for symbol in symbols if not is_spread(symbol))
+        return sorted({name for name in names if name[:1] not in ("", "#")})
+
     def _selected(self, sources: Sequence[Source], layer: Layer, must_be_named: bool) -> RawBars:
+        shared = self._share(sources, layer, by_file=must_be_named)
+        if isinstance(shared, RawBars):
+            return select_instrument(shared, _wanted(layer), describe(sources), must_be_named)
+        return shared.rows_of(layer, must_be_named)
+
+    def _share(
+        self, sources: Sequence[Source], layer: Layer, by_file: bool
+    ) -> "_SharedBars | _SharedEvents | RawBars":
+        """Reads the sources, unless that has been done. One instrument's rows are not kept."""
         if (key := (id(sources), parsing_settings(layer))) in self._shared:
-            return self._shared[key].rows_of(layer, must_be_named)
+            return self._shared[key]
         cache = CachedSources(sources, layer)
         rows, recipe = cache.rows(layer)
-        # One instrument's rows are not kept, so that their memory is freed once they are bars.
-        if len({instrument_of(symbol) for symbol in rows.symbols if not is_spread(symbol)}) > 1:
-            if recipe is None:
-                self._shared[key] = _SharedBars(sources, rows)
-                return self._shared[key].rows_of(layer, must_be_named)
-            self._shared[key] = _SharedEvents(sources, cache, rows.symbols, rows.specs)
-        return select_instrument(rows, _wanted(layer), describe(sources), must_be_named)
+        if recipe is None and len(sources) > 1 and "" in rows.symbols:
+            rows = _named_by_file(rows, sources, _wanted(layer), by_file)
+        if len({instrument_of(symbol) for symbol in rows.symbols if not is_spread(symbol)}) < 2:
+            return rows
+        self._shared[key] = (
+            _SharedEvents(sources, cache, rows.symbols, rows.specs)
+            if recipe
+            else _SharedBars(sources, rows)
+        )
+        return self._shared[key]
+
+
+def symbol_in_name(source: Source) -> str:
+    """ES for a file such as es.csv, ES_daily.csv or ES-2024-1m.parquet."""
+    if not isinstance(source, File):
+        return ""
+    stem = re.sub(r"(?i)(\.[a-z]{2,7})?(\.gz|\.zst)?$", "", source.member or source.name, count=1)
+    return re.sub(f"(?i)([-_ .]({_NOT_OF_A_SYMBOL}))+$", "", stem.rpartition("/")[2]).upper()
+
+
+def _named_by_file(rows: RawBars, sources: Sequence[Source], wanted: str, is_sure: bool) -> RawBars:
+    """Names the rows that have no symbol for their files.
+
+    Unless `is_sure`, the files may as well be parts of one series, and then they cannot overlap.
+    """
+    names, files = list(map(symbol_in_name, sources)), source_of(rows.origins)
+    if not is_sure:
+        is_own = np.array([same_instrument(name, wanted) for name in names])[files]
+        repeats = np.isin(rows.stamp_ns[is_own], rows.stamp_ns[~is_own])
+        if not (wanted and len(repeats) and repeats.mean() > 0.5):
+            return rows
+    is_unnamed = rows.symbol_ids == rows.symbols.index("")
+    ids = np.where(is_unnamed, len(rows.symbols) + files, rows.symbol_ids)
+    used, ids = np.unique(ids, return_inverse=True)
+    symbols, merged = np.unique(np.array([*rows.symbols, *names])[used], return_inverse=True)
+    # Such files are separate series, so their bars may differ in length.
+    warnings = [each for each in rows.warnings if each.text != UNLIKE_FILES]
+    return replace(rows, symbols=symbols.tolist(), symbol_ids=merged[ids], warnings=warnings)
 
 
 class _SharedBars:
     """The bars of several instruments, indexed by symbol."""
 
     def __init__(self, sources: Sequence[Source], rows: RawBars) -> None:
-        self._sources, self._rows, self._index = sources, rows, SymbolIndex(rows.symbols)
+        self._sources, self._rows, self.index = sources, rows, SymbolIndex(rows.symbols)
         counts = np.bincount(rows.symbol_ids, minlength=len(rows.symbols))
         order = np.argsort(rows.symbol_ids, kind="stable")
         self._rows_by_symbol = np.split(order, counts.cumsum()[:-1])
@@ -76,11 +134,19 @@ class _SharedBars:
     def rows_of(self, layer: Layer, must_be_named: bool) -> RawBars:
         """A copy of an instrument's rows, since later steps add warnings and reuse the memory."""
         source = describe(self._sources)
-        chosen = self._index.chosen(_wanted(layer), source, must_be_named)
+        chosen = self.index.chosen(_wanted(layer), source, must_be_named)
         own = np.sort(np.concatenate([self._rows_by_symbol[at] for at in chosen]), kind="stable")
         if not len(own):
             raise InputError(f"{source}: has no trades of {self._rows.symbols[chosen[0]]}")
-        return replace(self._rows.take(own), warnings=list(self._rows.warnings))
+        rows = self._rows.take(own)
+        # Only its own symbols, so that no later step passes over all the others'.
+        symbols, ids = (
+            [self._rows.symbols[at] for at in chosen],
+            np.searchsorted(chosen, rows.symbol_ids),
+        )
+        files = set(np.unique(source_of(rows.origins)).tolist()) if len(self._sources) > 1 else {0}
+        warnings = [w for w in rows.warnings if w.origin is None or source_of(w.origin) in files]
+        return replace(rows, symbols=symbols, symbol_ids=ids, warnings=warnings)
 
 
 class _SharedEvents:
@@ -94,15 +160,13 @@ class _SharedEvents:
         specs: dict[str, Layer],
     ) -> None:
         self._sources, self._cache, self._specs = sources, cache, specs
-        self._index = SymbolIndex(seen)
+        self.index = SymbolIndex(seen)
         self._builds = 1
         self._spool: EventSpool | None = None
 
     def rows_of(self, layer: Layer, must_be_named: bool) -> RawBars:
         wanted, source = _wanted(layer), describe(self._sources)
-        chosen = [
-            self._index.symbols[at] for at in self._index.chosen(wanted, source, must_be_named)
-        ]
+        chosen = [self.index.symbols[at] for at in self.index.chosen(wanted, source, must_be_named)]
         rows = self._built(layer)
         if not len(rows := rows.take(np.isin(rows.symbols, chosen)[rows.symbol_ids])):
             raise InputError(f"{source}: has no trades of {chosen[0]}")
@@ -110,12 +174,12 @@ class _SharedEvents:
 
     def _built(self, layer: Layer) -> RawBars:
         """The instrument's bars: from the cache, or else the spool, or else the sources."""
-        recipe = recipe_for(layer, self._index.candidates(_wanted(layer)), self._specs)
+        recipe = recipe_for(layer, self.index.candidates(_wanted(layer)), self._specs)
         if (rows := self._cache.stored(recipe)) is not None:
             return rows
         if self._builds == _PLAIN_EVENT_READS:
             try:
-                self._spool = EventSpool(self._sources, layer, self._index.symbols)
+                self._spool = EventSpool(self._sources, layer, self.index.symbols)
             except OSError as error:
                 log.warning(
                     "the events cannot be put aside (%s), so they are read again for each "

@@ -42,7 +42,11 @@ _ROLES = {
     "symbol": "symbol ticker contract instrument pair",
     "time": "tsevent opentime timestamp datetime gmttime localtime date time ts t dt unix "
     "tradedate starttime closetime endtime transacttime transactiontime tradetime "
+    "fundingtime calctime "
     f"{_DATE} {_CLOCK}",
+    "currency": "currency ccy",
+    "rate": "rate fxrate exchangerate",
+    "funding rate": "fundingrate lastfundingrate funding",
     "date": _DATE,
     "clock": f"{_CLOCK} timestamp opentime",
     # These two time an event more exactly than any other column beside them.
@@ -57,10 +61,16 @@ _ROLES = {
     "buyer is maker": "isbuyermaker buyermaker isbuyerthemaker m",
 }
 _SIZE = "size|sz|qty|quantity|amount|volume|vol|v|q"
+# Tables that go beside market data.
+SIDE_KINDS = ("rates", "funding", "universe")
 _SYMBOL = r"(?=.*[A-Z])[A-Z0-9^][A-Z0-9._=/^&!: -]*(_\w+)?"
 _LEVEL = re.compile(
     rf"(?:best|l(?:evel)?(\d+))?(bid|ask|offer|[ab](?=[pvq]\d))s?(\d*)(?:price|px|p|({_SIZE}))?(\d*)"
 )
+
+
+class UnknownTableError(InputError):
+    """The columns of a table are of no kind that fxbt reads."""
 
 
 @lru_cache(maxsize=4096)
@@ -137,9 +147,11 @@ def level_columns(names: Sequence[str]) -> list[list[tuple[int, int | None]]]:
 def table_kind(names: Sequence[str]) -> str | None:
     """Classifies a table by its columns' names.
 
-    The answer is bars, wide, events, definitions or other, or None if they are not of market data.
+    The answer is bars, wide, events, definitions, other or one of SIDE_KINDS, or else None.
     """
     sets = bar_columns(names)
+    if side_kind := None if sets or level_columns(names)[0] else _side_kind(names):
+        return side_kind
     if symbol_columns(names) and not (sets and len(set(sets[0].values())) > 1):
         return "wide"
     if sets:
@@ -154,9 +166,20 @@ def table_kind(names: Sequence[str]) -> str | None:
     return "events" if level_columns(names)[0] or column(names, "trade price") is not None else None
 
 
+def _side_kind(names: Sequence[str]) -> str | None:
+    def has(*roles: str) -> bool:
+        return all(column(names, role) is not None for role in roles)
+
+    if has("trade price") or "rtype" in names:
+        return None
+    if has("funding rate") or has("currency", "rate"):
+        return "funding" if has("funding rate") else "rates"
+    return "universe" if has("symbol") and not (has("time") or price_columns(names)) else None
+
+
 def unknown_table(names: Sequence[str], where: str, shown: object) -> InputError:
     missing = [price for price in PRICES if price not in price_columns(names)]
-    return InputError(
+    return UnknownTableError(
         f"{where}: found no {', '.join(missing)} column in {str(shown)[:120]!r}; beside a time, "
         "fxbt needs an open, high, low and close, a close alone, a price, a bid and an ask, "
         "or a column for each symbol, named in capitals"

@@ -120,8 +120,9 @@ def _filler_lines(table: pa.Table) -> Mask:
         return filler
     cells = [pc.utf8_trim_whitespace(c).combine_chunks() for c in table.take(suspects).columns]
     blank = np.all([matches(cell, "^[-=]*$") for cell in cells], axis=0)
-    header = pc.equal(cells[1], table.column_names[1]).to_numpy(zero_copy_only=False)
-    header = header & (bool(table.column_names[1]))
+    second = min(1, len(cells) - 1)
+    header = pc.equal(cells[second], table.column_names[second]).to_numpy(zero_copy_only=False)
+    header = header & (bool(table.column_names[second]))
     filler[suspects] = blank | header | matches(cells[0], "^#( |[^A-Z#]|$)")
     return filler
 
@@ -141,6 +142,8 @@ def _is_data(cells: list[str]) -> bool:
 
 
 def _is_header(names: list[str], kind: str) -> bool:
+    if kind == "universe":
+        return columns.table_kind(names) == kind
     if len(names) < 2 or columns.table_kind(names) != kind:
         return False
     # One word such as "price" in a title does not make it a header.
@@ -157,13 +160,15 @@ def _layout(lines: list[str], name: str) -> Layout:
         (index, separator, _cells(line, separator))
         for separator in (*SEPARATORS, " ")
         for index, line in enumerate(lines)
-        if separator in line and not line[:1].isdigit()
+        if (separator in line or separator == ",") and not line[:1].isdigit()
         if separator != " " or not any(other in line for other in SEPARATORS)
     ]
-    for kind in ("bars", "definitions", "other", "events", "wide"):
+    for kind in ("bars", "definitions", "other", "events", "wide", *columns.SIDE_KINDS):
         for index, separator, names in sorted(candidates, key=lambda found: found[0]):
             if not _is_header(names, kind):
                 continue
+            if kind == "universe":
+                return Layout(separator, names, index + 1, True)
             # Lines with no number or date under the header are more header: units or tickers.
             for first in range(index + 1, len(lines)):
                 if _is_data(cells := _cells(lines[first], separator)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 
 import numpy as np
@@ -61,6 +61,8 @@ class Reader:
         """
         with closing(self._parts(index)) as parts:
             if isinstance(first := next(parts, None), TableChunk):
+                if columns.table_kind(first.names) in columns.SIDE_KINDS:
+                    return
                 found = self._parsed(index, first, (p for p in parts if isinstance(p, TableChunk)))
             else:
                 found = (p for p in chain([first], parts) if isinstance(p, Batch))
@@ -70,6 +72,16 @@ class Reader:
                         index, "has a gap in its feed (F_MAYBE_BAD_BOOK), so its book may be wrong"
                     )
                 yield batch
+
+    def side_table(self, index: int, kind: str) -> tuple[TableChunk, Dialect] | None:
+        """A whole source that is of one of `columns.SIDE_KINDS`, or None if it is of another."""
+        with closing(self._parts(index)) as parts:
+            first = next(parts, None)
+            if not isinstance(first, TableChunk) or columns.table_kind(first.names) != kind:
+                return None
+            chunks = (part for part in parts if isinstance(part, TableChunk))
+            whole = reduce(TableChunk.followed_by, chunks, first)
+        return whole, replace(self._dialect, warnings=self.warnings, more_may_follow=False)
 
     def is_companion(self, index: int) -> bool:
         """Whether a source gives no batches of its own, because it is read with another."""

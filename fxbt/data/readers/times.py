@@ -99,20 +99,20 @@ def _parse_times(column: pa.Array, dialect: Dialect, locate: Locate, of_events: 
 def parse_span(start: str | None, end: str | None, timezone: str) -> tuple[int, int]:
     """Parses --start and --end, in the same time zone as the files."""
     return (
-        EARLIEST_NS if start is None else _instant(start, "--start", timezone),
-        LATEST_NS if end is None else _instant(end, "--end", timezone),
+        EARLIEST_NS if start is None else instant(start, "--start", timezone),
+        LATEST_NS if end is None else instant(end, "--end", timezone),
     )
 
 
-def _instant(text: str, flag: str, timezone: str) -> int:
+def instant(text: str, flag: str, timezone: str) -> int:
     try:
-        instant = datetime.fromisoformat(str(text))
+        time = datetime.fromisoformat(str(text))
     except ValueError:
         raise InputError(f"{flag} {text!r} is not like 2023-06-01 or 2023-06-01T14:30") from None
-    if instant.tzinfo is None:
-        instant = instant.replace(tzinfo=ZoneInfo(timezone))
-    seconds = int(instant.replace(microsecond=0).timestamp())
-    return min(max(seconds * SECOND_NS + instant.microsecond * 1000, EARLIEST_NS), LATEST_NS)
+    if time.tzinfo is None:
+        time = time.replace(tzinfo=ZoneInfo(timezone))
+    seconds = int(time.replace(microsecond=0).timestamp())
+    return min(max(seconds * SECOND_NS + time.microsecond * 1000, EARLIEST_NS), LATEST_NS)
 
 
 def _to_ns(counts: Ints, unit_ns: int, bad: Refuse) -> Ints:

@@ -182,5 +182,6 @@ class LiveReplay:
                 self._server.beat()
             if due_ns <= clock_ns:
                 self._server.send(name, players[name].message(clock_ns))
+                self._topics[name.decode()].has_ended = not players[name].has_more
             else:
                 time.sleep(min((due_ns - clock_ns) / speed / 1e9, _WATERMARK_S / 4))

@@ -38,6 +38,7 @@ class Topic:
     description: protocol.TopicDescription | None = None
     watermark_ns: int | None = None
     status: dict[str, Any] | None = None
+    has_ended: bool = False  # before the stream as a whole has
 
 
 class StreamServer:
@@ -142,7 +143,7 @@ class StreamServer:
                 watermark=topic.watermark_ns,
                 recovery=self._recovery,
                 topics=names,
-                end=self._has_ended,
+                end=self._has_ended or topic.has_ended,
                 status=topic.status,
             )
             self._socket.send_multipart([name, protocol.encode(beat)])

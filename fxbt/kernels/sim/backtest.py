@@ -6,20 +6,31 @@ A leg is one instrument of the account, and a row is one bar of one leg, in orde
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fxbt.core.arrays import Buffer
 from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
-from fxbt.kernels.records import ACTION, BOOK_DEPTH, DTYPES, FILL, OVERFLOWED, Records, record
+from fxbt.kernels.records import (
+    ACTION,
+    BAD_INVERSE_PRICE,
+    BOOK_DEPTH,
+    DTYPES,
+    FILL,
+    OVERFLOWED,
+    Records,
+    copied,
+    record,
+)
 from fxbt.kernels.sim.decisions import Decisions, pack
 from fxbt.kernels.sim.params import OVERFLOW_ADVICE
-from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
+from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags, is_portfolio
 
 # A GPU thread takes about a microsecond a row, so the segments of a parallel scan are short.
 SEGMENT_ROWS = 32
+PORTFOLIO_LEG = DTYPES["PortfolioLeg"]
 _MARKS = {"position_lots": np.int64, "net_pnl": np.float64, "equity": np.float64}
 
 
@@ -31,12 +42,27 @@ class BarBatch:
     books: Records  # of the legs that have them
     bar_counts: list[int]
     rows: Records
+    facts: Records  # for each row of a portfolio, and otherwise empty
     # Which bar each row is, and which rows are the last of their close. For one leg, simply all.
     order: Records | slice
     closing: Records | slice
 
     def uploaded(self, device: Device) -> list[Buffer]:
-        return [device.upload(part) for part in (self.bars, self.books, self.rows)]
+        return [device.upload(part) for part in (self.bars, self.books, self.rows, self.facts)]
+
+
+class LegStates(NamedTuple):
+    """The state of one or more accounts' legs. Only a portfolio has any of the second kind."""
+
+    legs: Records
+    portfolio_legs: Records
+
+    @classmethod
+    def at_start(cls, count: int, is_portfolio: bool) -> "LegStates":
+        return cls(np.zeros(count, DTYPES["Leg"]), np.zeros(count * is_portfolio, PORTFOLIO_LEG))
+
+    def take(self, which: Records | list[int]) -> "LegStates":
+        return LegStates(*(copied(part, which) if len(part) else part for part in self))
 
 
 @dataclass(frozen=True)
@@ -52,6 +78,8 @@ class BatchResult:
 
 def fault_text(faults: Records) -> str:
     """Explains to the user why ledgers with these fault codes stopped."""
+    if BAD_INVERSE_PRICE in faults:
+        return "an inverse contract has a price that is not above zero"
     return OVERFLOW_ADVICE if OVERFLOWED in faults else "the strategy gave no valid action"
 
 
@@ -69,7 +97,7 @@ class Backtester:
     """One account, whose state stays on the device from one batch of bars to the next.
 
     `terms` and `limits` have a record for each leg. With `takes_imposed`, a row may carry a cause
-    from outside the account that restricts trading. `legs` is their state after a warm-up.
+    from outside the account that restricts trading. `states` is theirs after a warm-up.
     """
 
     def __init__(
@@ -78,20 +106,24 @@ class Backtester:
         terms: Records,
         limits: Records,
         takes_imposed: bool = False,
-        legs: Records | None = None,
+        states: LegStates | None = None,
     ) -> None:
         self._device, self._leg_count = device, len(terms)
         self._flags = account_flags(terms, limits, has_books=False)
         if takes_imposed:
             self._flags, limits = self._flags | ScanFlag.LIMITS, with_risk_layer(limits)
         self._settings = [device.upload(terms), device.upload(limits)]
-        self._legs = device.upload(np.zeros(len(terms), DTYPES["Leg"]) if legs is None else legs)
+        states = states or LegStates.at_start(len(terms), is_portfolio(limits))
+        self._legs, self._portfolio_legs = map(device.upload, states)
         self._account = device.upload(record("Account"))
         self.scans_in_parallel = device.name == "cuda"
 
     def legs(self) -> Records:
-        """Downloads each leg's state: its ledger, its waiting order and its profit."""
+        """Downloads each leg's ledger, waiting order and profit."""
         return self._device.download(self._legs, DTYPES["Leg"])
+
+    def states(self) -> LegStates:
+        return LegStates(self.legs(), self._device.download(self._portfolio_legs, PORTFOLIO_LEG))
 
     def advance(
         self, batch: BarBatch, decisions: Sequence[Decisions | None], market: Sequence[Buffer] = ()
@@ -105,10 +137,11 @@ class Backtester:
         flags = compiled_flags(
             device, self._flags | (ScanFlag.BOOKS if len(batch.books) else 0), sources
         )
+        assert len(batch.facts) == count or not flags & ScanFlag.SEVERAL_LEGS
         settings = [*self._settings, device.upload(sources)]
         market = market or batch.uploaded(device)
         # Room for the most that the rows could give. What is not written costs nothing.
-        fill_room = 4 * count + BOOK_DEPTH * len(batch.books)
+        fill_room = 4 * count + BOOK_DEPTH * len(batch.books) + self._leg_count
         marks = {name: device.empty(count, kind) for name, kind in _MARKS.items()}
         chosen = device.empty(count, ACTION)
         fills, fill_legs = device.empty(fill_room, FILL), device.empty(fill_room, np.int32)
@@ -116,16 +149,16 @@ class Backtester:
         interventions = device.empty(0, DTYPES["Intervention"])
         done = None
         if self.scans_in_parallel and flags == ScanFlag.BY_TABLE:
-            levels, (bars, _, rows) = int(sources["space.levels"][0]), market
+            levels, (bars, _, rows, _) = int(sources["space.levels"][0]), market
             done = self._scan_segments(count, levels, [*settings, bars, rows, arrays[1]], records)
         # This also runs after a parallel scan met a fault, as only it can say where the first is.
         if done is None or done["rows"] < count:
-            interventions = device.empty(5 * count, DTYPES["Intervention"])
+            interventions = device.empty(5 * count + self._leg_count, DTYPES["Intervention"])
             counts = device.empty(1, DTYPES["Counts"])
             device.launch(
                 "backtest_rows",
                 *(flags, *settings, self._leg_count, *market, *arrays, count),
-                *(self._legs, self._account, *records, interventions, counts),
+                *(self._legs, self._portfolio_legs, self._account, *records, interventions, counts),
                 threads=1,
                 block=1,
                 constants=(("SCAN_FLAGS", flags),),

@@ -80,22 +80,26 @@ def pack(
     exposures: list[Records] = []
     tables: list[Buffer] = []
     rolling_stats: list[Records] = []
+    entries = [0, 0, 0]  # by kind of source
     for leg, (decided, bars) in enumerate(zip(decisions, bar_counts, strict=True)):
         source = sources[leg : leg + 1]
         if isinstance(decided, ActionTable):
             require_shape(
                 "the table", decided.actions, bars * decided.space.levels, ACTION.itemsize
             )
-            source["kind"], source["first_entry"] = TABLE_SOURCE, sum(map(len, tables))
+            source["kind"], source["first_entry"] = TABLE_SOURCE, entries[TABLE_SOURCE]
+            entries[TABLE_SOURCE] += len(decided.actions)
             set_space(source, decided.space)
             tables.append(decided.actions)
         elif isinstance(decided, RuleInputs):
             rolling_stats.append(decided.rolling_stats)
-            source["kind"], source["first_entry"] = RULE_SOURCE, sum(map(len, rolling_stats)) - bars
+            entries[RULE_SOURCE] += len(decided.rolling_stats)
+            source["kind"], source["first_entry"] = RULE_SOURCE, entries[RULE_SOURCE] - bars
             set_rules(source, decided.rules)
         elif bars:
             require_shape("exposures", decided, bars)
-            source["kind"], source["first_entry"] = EXPOSURES_SOURCE, sum(map(len, exposures))
+            source["kind"], source["first_entry"] = EXPOSURES_SOURCE, entries[EXPOSURES_SOURCE]
+            entries[EXPOSURES_SOURCE] += bars
             exposures.append(np.asarray(decided, np.float64))
     return sources, [
         device.upload(stacked(exposures or [np.zeros(1)])),

@@ -15,6 +15,10 @@ OVERFLOW_ADVICE = (
 FUNDING_YEAR_NS = 365 * 86_400 * 10**9
 SIZING_BARS = 20  # MIN_SIZING_MOVES in risk.h
 VAR_SIGMAS = NormalDist().inv_cdf(0.99)
+ROLL_YEAR_NS = 365.25 * 86_400 * 10**9
+USUAL_BUFFER = 0.05
+# The fields of Limits that need the scan of a portfolio, even for one instrument.
+PORTFOLIO_RULES = ("portfolio_volatility", "max_leverage", "buffer", "is_converted")
 # The fields of Limits that switch a rule on.
 LIMIT_RULES = (
     "max_drawdown",
@@ -26,6 +30,7 @@ LIMIT_RULES = (
     "margin_per_notional",
     "bar_volatility_target",
     "kelly_fraction",
+    *PORTFOLIO_RULES,
 )
 
 
@@ -34,6 +39,7 @@ def terms(settings: Settings) -> Records:
     instrument, costs = settings.instrument, settings.costs
     lot = exact(instrument.lot_size)
     money_per_halftick = instrument.tick / 2 * exact(instrument.multiplier) * lot
+    is_sized = bool(settings.risk.portfolio_volatility)
     per_unit, rate = (
         [taker if maker is None else maker, taker]
         for maker, taker in (
@@ -46,7 +52,8 @@ def terms(settings: Settings) -> Records:
         max_lots=settings.max_lots,
         half_spread_halfticks=costs.spread_ticks,
         slippage_halfticks=int(2 * costs.slippage_ticks),
-        max_price_halfticks=MAX_FILL_NOTIONAL // (2 * settings.max_lots),
+        # Under portfolio sizing, the scan checks each position against its price instead.
+        max_price_halfticks=MAX_FILL_NOTIONAL // (2 * (1 if is_sized else settings.max_lots)),
         stop_ticks=settings.risk.stop_ticks,
         target_ticks=settings.risk.target_ticks,
         money_per_halftick=float(money_per_halftick),
@@ -58,14 +65,21 @@ def terms(settings: Settings) -> Records:
         ],
         lots_per_volume=float(exact(costs.max_volume_share) / lot),
         lots_per_size=float(1 / lot),
+        roll_fills_per_ns=2 * costs.rolls_per_year / ROLL_YEAR_NS,
+        inverse_scale=float((2 / instrument.tick) ** 2) if instrument.inverse else 0.0,
     )
 
 
 def limits(
-    settings: Settings, money_per_halftick: float, bars_per_year: float, days_per_year: float
+    settings: Settings,
+    money_per_halftick: float,
+    bars_per_year: float,
+    days_per_year: float,
+    is_converted: bool,
 ) -> Records:
     """Builds the Limits of risk.h: one instrument's risk rules, and its account's."""
     account, risk = settings.account, settings.risk
+    usual_buffer = USUAL_BUFFER if risk.portfolio_volatility else 0.0
     rules = {
         "max_drawdown": risk.max_drawdown,
         "max_daily_loss": risk.max_daily_loss,
@@ -76,6 +90,10 @@ def limits(
         "margin_per_notional": account.margin_rate * money_per_halftick,
         "bar_volatility_target": risk.target_volatility / math.sqrt(bars_per_year),
         "kelly_fraction": risk.kelly_fraction,
+        "portfolio_volatility": risk.portfolio_volatility,
+        "max_leverage": risk.max_leverage,
+        "buffer": usual_buffer if risk.buffer is None else risk.buffer,
+        "is_converted": is_converted,
     }
     return record(
         "Limits",
@@ -88,4 +106,7 @@ def limits(
         volatility_weight=2 / (risk.volatility_bars + 1),
         kelly_weight=2 / (risk.kelly_bars + 1),
         resize_band=risk.resize_band,
+        day_weight=2 / (risk.correlation_days + 1),
+        weight=1.0 if risk.weight is None else risk.weight,
+        root_bars_per_year=math.sqrt(bars_per_year),
     )

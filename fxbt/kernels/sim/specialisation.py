@@ -8,7 +8,7 @@ from fxbt.kernels import _cpu
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import Records
 from fxbt.kernels.sim.decisions import RULE_SOURCE
-from fxbt.kernels.sim.params import LIMIT_RULES
+from fxbt.kernels.sim.params import LIMIT_RULES, PORTFOLIO_RULES
 
 
 class ScanFlag(IntFlag):
@@ -26,13 +26,20 @@ class ScanFlag(IntFlag):
     BY_MEAN_REVERSION = _cpu.BY_MEAN_REVERSION
 
 
+def is_portfolio(limits: Records) -> bool:
+    """Whether accounts with these `limits` [..., legs] need what portfolio.h does."""
+    return limits.shape[-1] > 1 or any(limits[name].any() for name in PORTFOLIO_RULES)
+
+
 def account_flags(terms: Records, limits: Records, has_books: bool) -> int:
     """Returns the flags that any of the accounts needs. `terms` and `limits` are [..., legs]."""
     needed = {
-        ScanFlag.SEVERAL_LEGS: terms.shape[-1] > 1,
+        ScanFlag.SEVERAL_LEGS: is_portfolio(limits),
         ScanFlag.BOOKS: has_books,
         ScanFlag.STOPS: terms["stop_ticks"].any() or terms["target_ticks"].any(),
-        ScanFlag.FUNDING_OR_VOLUME: terms["funding_per_ns"].any() or terms["lots_per_volume"].any(),
+        ScanFlag.FUNDING_OR_VOLUME: any(
+            terms[name].any() for name in ("funding_per_ns", "lots_per_volume", "roll_fills_per_ns")
+        ),
         ScanFlag.LIMITS: any(limits[name].any() for name in LIMIT_RULES),
     }
     return sum(flag for flag, is_needed in needed.items() if is_needed)

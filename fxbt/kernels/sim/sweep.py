@@ -8,8 +8,8 @@ from fxbt.core.arrays import Buffer
 from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import DTYPES, Records
-from fxbt.kernels.sim.backtest import BarBatch, fault_text
-from fxbt.kernels.sim.specialisation import account_flags, compiled_flags
+from fxbt.kernels.sim.backtest import PORTFOLIO_LEG, BarBatch, LegStates, fault_text
+from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags
 
 # Rows for each launch: they stay in cache across runs, and Ctrl-C is soon heard.
 LAUNCH_ROWS = 4096
@@ -33,18 +33,18 @@ class Sweeper:
         sources: Records,
         arrays: list[Buffer],
         on_steps: Callable[[int], None] = lambda _: None,
-        first_legs: Records | None = None,
-    ) -> tuple[Records, Records]:
+        states: LegStates | None = None,
+    ) -> tuple[Records, LegStates]:
         """Runs each variant in `sources` [variants, legs] under each setting.
 
-        Returns the runs' statistics [runs] and their final legs [runs, legs]. `on_steps` is told
-        how many steps, which are runs times rows, each launch takes. `first_legs` [runs, legs] is
-        the runs' state after a warm-up.
+        Returns the runs' statistics [runs] and their legs' final states, run by run.
+        `on_steps` is told how many steps, which are runs times rows, each launch takes.
+        `states` are those after a warm-up.
         """
         device, runs = self._device, len(sources) * self._setting_count
-        if first_legs is None:
-            first_legs = np.zeros(runs * self._leg_count, DTYPES["Leg"])
-        legs = device.upload(first_legs.reshape(-1))
+        is_portfolio = bool(self._flags & ScanFlag.SEVERAL_LEGS)
+        states = states or LegStates.at_start(runs * self._leg_count, is_portfolio)
+        legs, portfolio_legs = map(device.upload, states)
         accounts = device.upload(np.zeros(runs, DTYPES["Account"]))
         all_stats = device.upload(np.zeros(runs, DTYPES["RunStats"]))
         uploaded = device.upload(sources)
@@ -53,7 +53,8 @@ class Sweeper:
             device.launch(
                 "sweep_rows",
                 *(flags, *self._settings, uploaded, self._leg_count, *self._market, *arrays),
-                *(first, end, runs, self._setting_count, device.workers, legs, accounts, all_stats),
+                *(first, end, runs, self._setting_count, device.workers),
+                *(legs, portfolio_legs, accounts, all_stats),
                 threads=runs,
                 block=64,
                 constants=(("SCAN_FLAGS", flags),),
@@ -62,4 +63,5 @@ class Sweeper:
         final = device.download(legs, DTYPES["Leg"])
         if final["ledger.fault"].any():
             raise InputError(f"in a run of the sweep, {fault_text(final['ledger.fault'])}")
-        return device.download(all_stats, DTYPES["RunStats"]), final.reshape(runs, self._leg_count)
+        states = LegStates(final, device.download(portfolio_legs, PORTFOLIO_LEG))
+        return device.download(all_stats, DTYPES["RunStats"]), states

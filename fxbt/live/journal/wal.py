@@ -51,6 +51,7 @@ class RecordKind(IntEnum):
     ADMITTED = 12
     REFUSED = 13
     RENUMBERED = 14  # the stream goes on from this number, whatever was thought before
+    RATES = 15  # rates of exchange and funding that have become known
 
 
 class JournalRecord(NamedTuple):

@@ -297,7 +297,8 @@ class Sequencer:
         was_held = self._take_held(now_s)
         if (beat := self._beat) and beat.seq < state.next_seq:
             self._beat, is_late = None, was_held or bool(self.behind)
-            if isinstance(beat.watermark, int):
+            # An end comes first, so that no other instrument's close is decided without it.
+            if isinstance(beat.watermark, int) and not beat.end:
                 self._screen.watermark(beat.watermark, is_late, now_s)
             if beat.end and not state.has_ended and beat.seq + 1 == state.next_seq:
                 self._screen.finish(now_s)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import zmq
@@ -83,6 +84,19 @@ class Subscriber:
                 hint = f"it has {', '.join(known[:8])}" if known else "is it a live feed?"
                 log.warning(f"still no heartbeat{of_symbols} from {where}; {hint}")
         return None
+
+    def all_topics(self, patience_s: float, stopped: Callable[[], bool]) -> list[str]:
+        """Waits for every feed to list its topics."""
+        by_feed, until_s = dict[str, list[str]](), time.monotonic() + patience_s
+        while len(by_feed) < len(self.feeds) and not stopped():
+            if time.monotonic() > until_s:
+                raise FeedError(f"--instrument all: no feed listed its topics in {patience_s:g} s")
+            for feed, frames in self._waiting():
+                self._early.append((feed, frames))
+                with suppress(WireError):
+                    if (beat := protocol.sequence_of(frames[-1])[2]) and beat.topics:
+                        by_feed[feed.endpoint] = beat.topics
+        return [topic for feed in self.feeds for topic in by_feed.get(feed.endpoint, ())]
 
     def listen(self, until_s: float, spins: bool) -> None:
         """Takes messages until `until_s` on the monotonic clock. With `spins`, it never sleeps."""

@@ -19,7 +19,7 @@ from fxbt.kernels.code_digest import PACKAGE
 from fxbt.kernels.device import pick_device
 from fxbt.kernels.signatures import SOURCES
 from fxbt.model.artifact import MODEL_FILE
-from fxbt.train.dataset import series_sha256, split
+from fxbt.train.dataset import data_sha256, series_sha256, split
 from fxbt.train.profiles import buffer_size, memory_advice, profile_of
 from fxbt.train.run_folder import HEALTH_FILE, SUMMARY_FILE
 
@@ -54,7 +54,7 @@ class Task:
         for context, series in zip(self.contexts, self.series, strict=True):
             sections = msgspec.to_builtins(context.settings)
             parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
-            parts += [series_sha256(series, input_columns(context.settings.features))]
+            parts += [data_sha256(context, series, input_columns(context.settings.features))]
         columns = input_columns(self.contexts[0].settings.features)
         parts += [series_sha256(before, columns) for before in self.earlier if before]
         return code_key() + hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:14]

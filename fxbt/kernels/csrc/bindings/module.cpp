@@ -3,6 +3,7 @@
 #include "bar_checks.h"
 #include "binding.h"
 #include "cpu_entry_points.h"
+#include "exposures.h"
 #include "flow_features.h"
 #include "forward.h"
 #include "loss.h"
@@ -36,7 +37,9 @@ NB_MODULE(_cpu, module) {
   KERNEL(counterfactual_targets);
   KERNEL(draw_noise);
   KERNEL(draw_slots);
+  KERNEL(exponential_means);
   REPEATABLE_KERNEL(flow_features);
+  KERNEL(follow_decisions);
   KERNEL(join_segments);
   REPEATABLE_KERNEL(market_features);
   KERNEL(play_episodes);
@@ -75,6 +78,7 @@ NB_MODULE(_cpu, module) {
   ENUMERATOR(EPISODE_FIELDS);
   // Fault
   ENUMERATOR(OVERFLOWED);
+  ENUMERATOR(BAD_INVERSE_PRICE);
   // ScanFlag
   ENUMERATOR(SEVERAL_LEGS);
   ENUMERATOR(BOOKS);
@@ -121,15 +125,22 @@ NB_MODULE(_cpu, module) {
          FIELD(head_width), FIELD(levels), FIELD(actions), FIELD(atoms))
   LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.traded_lots), FIELD(ledger.traded_notional),
          FIELD(ledger.spread_paid_halfticks), FIELD(ledger.slippage_paid_halfticks),
-         FIELD(ledger.funding_paid), FIELD(ledger.ambiguous_bars), FIELD(ledger.fault),
-         FIELD(waiting.target_lots), FIELD(waiting.kind), FIELD(waiting.offset_ticks),
-         FIELD(waiting.reason), FIELD(net_pnl), FIELD(forced_cause), FIELD(reported_cause),
-         FIELD(reported_lots))
+         FIELD(ledger.funding_paid), FIELD(ledger.hidden_roll_lots),
+         FIELD(ledger.hidden_rolls_paid), FIELD(ledger.mark_ns), FIELD(ledger.ambiguous_bars),
+         FIELD(ledger.fault), FIELD(waiting.target_lots), FIELD(waiting.kind),
+         FIELD(waiting.offset_ticks), FIELD(waiting.reason), FIELD(net_pnl), FIELD(forced_cause),
+         FIELD(reported_cause), FIELD(reported_lots))
   LAYOUT(Limits, FIELD(cash), FIELD(max_drawdown), FIELD(max_daily_loss), FIELD(max_var),
          FIELD(maintenance_share), FIELD(any_rule), FIELD(position_limit_lots), FIELD(flatten_ns),
          FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),
          FIELD(kelly_fraction), FIELD(var_sigmas), FIELD(volatility_weight), FIELD(kelly_weight),
-         FIELD(resize_band))
+         FIELD(resize_band), FIELD(portfolio_volatility), FIELD(max_leverage), FIELD(day_weight),
+         FIELD(is_converted), FIELD(group), FIELD(weight), FIELD(root_bars_per_year), FIELD(buffer))
+  LAYOUT(PortfolioLeg, FIELD(converted.rate), FIELD(converted.own_net_pnl),
+         FIELD(converted.spread_cost), FIELD(converted.slippage_cost), FIELD(converted.fees),
+         FIELD(converted.funding), FIELD(converted.traded_notional), FIELD(ends_ns),
+         FIELD(wanted_risk), FIELD(rounded_risk))
+  LAYOUT(RowFacts, FIELD(rate), FIELD(funding), FIELD(ends_ns))
   LAYOUT(Loss, FIELD(orders), FIELD(branches), FIELD(value_range), FIELD(discount),
          FIELD(huber_weight), FIELD(huber_delta), FIELD(cql_weight), FIELD(sharpe_weight),
          FIELD(moment_weight), FIELD(epoch_updates))
@@ -161,7 +172,8 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Terms, FIELD(max_lots), FIELD(half_spread_halfticks), FIELD(slippage_halfticks),
          FIELD(max_price_halfticks), FIELD(stop_ticks), FIELD(target_ticks),
          FIELD(money_per_halftick), FIELD(fee_per_lot), FIELD(fee_per_notional),
-         FIELD(funding_per_ns), FIELD(lots_per_volume), FIELD(lots_per_size))
+         FIELD(funding_per_ns), FIELD(lots_per_volume), FIELD(lots_per_size),
+         FIELD(roll_fills_per_ns), FIELD(inverse_scale))
   LAYOUT(RollingStats, FIELD(close_sum), FIELD(square_sum), FIELD(highs_below), FIELD(lows_above))
   LAYOUT(Transition, FIELD(slot), FIELD(gain), FIELD(exposure), FIELD(action.exposure),
          FIELD(action.order), FIELD(action.urgency), FIELD(action.held), FIELD(held_next),

@@ -21,7 +21,8 @@ struct Counts {
 };
 
 // Writes to arrays that the caller has sized for the worst case. A row gives at most two fills, or
-// one more than a book has levels, two more on a roll, and five interventions.
+// one more than a book has levels, two more on a roll, and five interventions. A market
+// that ends gives one more of each.
 struct Recorder {
   Marks marks;
   Action* chosen;

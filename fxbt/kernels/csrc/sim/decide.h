@@ -73,12 +73,12 @@ FXBT_FN OrderRequest request_order(const DecisionSource& source, const DecisionA
 }
 
 // Cuts the order in `leg.waiting` down to what is allowed. Returns the Cause that did so, or
-// NO_CAUSE.
-FXBT_FN i64 apply_risk_rules(const Terms& terms, const Allowance& allowed,
-                             const OrderRequest& request, bool session_ending, Leg& leg) {
+// NO_CAUSE. `asked` is the position that the strategy would have with no rule.
+FXBT_FN i64 apply_risk_rules(i64 asked, const Allowance& allowed, const OrderRequest& request,
+                             bool session_ending, Leg& leg) {
   Ledger& ledger = leg.ledger;
   Order& order = leg.waiting;
-  const i64 asked = lots_of(request.exposure, terms.max_lots), position = ledger.position_lots;
+  const i64 position = ledger.position_lots;
   if (sign(request.exposure) != ledger.blocked_side) ledger.blocked_side = 0;
   auto flatten = [&](i64 cause, i64 reason) {
     // A flat leg that wants to stay flat has not been overruled.

@@ -7,7 +7,7 @@ enum Reason : i64 { SIGNAL, ROLL, STOP, TARGET, RISK };
 // What a fill was matched against: the bar's prices, a level of the book, the volume traded once
 // the queue ahead was gone, or a market that crossed a resting order.
 enum Match : i64 { BAR, LEVEL, QUEUE, CROSS };
-enum Fault : i64 { NO_FAULT, OVERFLOWED, BAD_DECISION };
+enum Fault : i64 { NO_FAULT, OVERFLOWED, BAD_DECISION, BAD_INVERSE_PRICE };
 
 // Totals stop here. Terms::max_price_halfticks keeps what one bar can add far smaller, so a
 // total is caught before it can wrap.
@@ -26,6 +26,8 @@ struct Terms {
   f64 funding_per_ns[2];    // on notional, when short and when long
   f64 lots_per_volume;      // our largest share of a bar
   f64 lots_per_size;        // for a unit of size in the book
+  f64 roll_fills_per_ns;    // for each lot held: the fills of rolls that the prices hide
+  f64 inverse_scale;        // 0 for a linear contract. See `slope_at`
 };
 
 struct Fill {
@@ -50,6 +52,7 @@ struct Ledger {
   i64 spread_paid_halfticks, slippage_paid_halfticks;
   f64 fees_paid;  // always `fees_on_totals`
   f64 funding_paid;
+  f64 hidden_roll_lots, hidden_rolls_paid;  // the second is a part of `funding_paid`
 
   i64 mark_ticks, mark_ns;  // the last close
   i64 adjust_ticks;
@@ -168,12 +171,34 @@ FXBT_FN void trade(const Terms& terms, Ledger& ledger, const Bar& bar, i64 lots,
   sink.fill(fill);
 }
 
+// What a half-tick is worth at this price, as a multiple of `money_per_halftick`. An inverse
+// contract is worth its multiplier over the price, so its slope is one over the price squared.
+FXBT_FN f64 slope_at(const Terms& terms, i64 price_halfticks) {
+  if (terms.inverse_scale == 0.0) return 1.0;
+  return terms.inverse_scale / (f64(price_halfticks) * f64(price_halfticks));
+}
+
+// The size of the position at the marked price, in units of `money_per_halftick`.
+FXBT_FN f64 held_notional(const Terms& terms, const Ledger& ledger) {
+  return f64(magnitude(ledger.position_lots * 2 * ledger.mark_ticks)) *
+         slope_at(terms, 2 * ledger.mark_ticks);
+}
+
 // Charges for holding the position at the marked price until `time_ns`.
 FXBT_FN void pay_funding(const Terms& terms, Ledger& ledger, i64 time_ns) {
   const f64 rate = ledger.position_lots > 0 ? terms.funding_per_ns[1] : terms.funding_per_ns[0];
   if (rate != 0.0 && ledger.position_lots != 0)
-    ledger.funding_paid += f64(magnitude(ledger.position_lots * 2 * ledger.mark_ticks)) * rate *
-                           f64(time_ns - ledger.mark_ns);
+    ledger.funding_paid += held_notional(terms, ledger) * rate * f64(time_ns - ledger.mark_ns);
+  if (terms.roll_fills_per_ns != 0.0 && ledger.position_lots != 0) {
+    const f64 lots = f64(magnitude(ledger.position_lots)) * terms.roll_fills_per_ns *
+                     f64(time_ns - ledger.mark_ns);
+    const f64 paid = lots * (f64(terms.half_spread_halfticks + terms.slippage_halfticks) *
+                                 terms.money_per_halftick +
+                             fee(terms, TAKER, 1, magnitude(2 * ledger.mark_ticks)));
+    ledger.hidden_roll_lots += lots;
+    ledger.hidden_rolls_paid += paid;
+    ledger.funding_paid += paid;
+  }
   ledger.mark_ns = time_ns;
 }
 

@@ -63,7 +63,8 @@ struct FillCounter : NoSink {
 FXBT_KERNEL void survey_segments(Segmentation split, const Terms* terms, const Limits* limits,
                                  const DecisionSource* sources, const Bar* bars, const Row* rows,
                                  const Action* table, const Leg* carried, SegmentResult* results) {
-  const Scan in{terms, limits, sources, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
+  const Scan in{terms,   limits, sources, 1, bars, nullptr, rows, {nullptr, table, nullptr},
+                nullptr, nullptr};
   for_threads(split.segments * split.levels, [&](u32 job) {
     const i64 first = job / u32(split.levels) * split.segment_rows;
     SegmentResult result{job % u32(split.levels), 0, 0, {}};
@@ -104,7 +105,8 @@ FXBT_KERNEL void record_segments(Segmentation split, const Terms* terms, const L
                                  i64* position_lots, f64* net_pnl, f64* equity, Action* chosen,
                                  Fill* fills, i32* fill_legs, SegmentEnd* segment_ends,
                                  Counts* counts) {
-  const Scan in{terms, limits, sources, 1, bars, nullptr, rows, {nullptr, table, nullptr}};
+  const Scan in{terms,   limits, sources, 1, bars, nullptr, rows, {nullptr, table, nullptr},
+                nullptr, nullptr};
   for_threads(split.segments, [&](i64 segment) {
     const i64 group = segment / split.group_segments, first = segment * split.segment_rows;
     SegmentResult before{};

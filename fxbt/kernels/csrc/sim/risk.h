@@ -4,7 +4,8 @@
 #include "step.h"
 
 // Why a position is not what the strategy asked for. From MARGIN_CALL to DRAWDOWN, the whole
-// account is flattened, and a later cause outranks an earlier one. Paper trading imposes the rest.
+// account is flattened, and a later cause outranks an earlier one. Paper trading imposes those
+// from WARM_UP to KILL_SWITCH. Journals store these numbers.
 enum Cause : i64 {
   NO_CAUSE,
   VOLUME_CAP,
@@ -23,7 +24,10 @@ enum Cause : i64 {
   WARM_UP,
   FEED_GAP,
   STALE_FEED,
-  KILL_SWITCH
+  KILL_SWITCH,
+  LEVERAGE,
+  NO_RATE,
+  DATA_END
 };
 
 constexpr i64 MIN_SIZING_MOVES = 20;
@@ -42,6 +46,11 @@ struct Limits {
   f64 kelly_fraction;
   f64 var_sigmas;  // a day's loss at the VaR level, in bar volatilities
   f64 volatility_weight, kelly_weight, resize_band;
+  // The rest is for portfolio.h. The first three are the account's.
+  f64 portfolio_volatility, max_leverage, day_weight;
+  i64 is_converted;  // whether its money goes through a Converter
+  i64 group;         // the first leg of its group
+  f64 weight, root_bars_per_year, buffer;
 };
 
 // What sizing has learned from the bars so far.
@@ -106,18 +115,34 @@ FXBT_FN void observe(const Terms& terms, const Limits& limits, Leg& leg, const B
   known.edge_square += weight * (edge * edge - known.edge_square);
 }
 
-// In money a lot. The floor keeps a dead market from allowing any size at all.
-FXBT_FN f64 bar_volatility(const Terms& terms, const Leg& leg) {
-  return larger(sqrt(leg.estimates.variance_ticks), 0.25) * 2.0 * terms.money_per_halftick;
+// What a leg's money is worth to the account now: the rate of its currency, and its `slope_at`.
+struct Worth {
+  f64 rate, slope;
+};
+
+// The floor keeps a dead market from allowing any size at all.
+FXBT_FN f64 volatility_ticks(const Leg& leg) {
+  return larger(sqrt(leg.estimates.variance_ticks), 0.25);
 }
 
-FXBT_FN f64 margin_per_lot(const Limits& limits, const Leg& leg) {
-  return limits.margin_per_lot +
-         limits.margin_per_notional * f64(magnitude(2 * leg.ledger.mark_ticks));
+// In the account's money for one lot, as are the next two.
+FXBT_FN f64 bar_volatility(const Terms& terms, const Leg& leg, Worth worth) {
+  return volatility_ticks(leg) * 2.0 * terms.money_per_halftick * (worth.rate * worth.slope);
+}
+
+FXBT_FN f64 margin_per_lot(const Limits& limits, const Leg& leg, Worth worth) {
+  return (limits.margin_per_lot +
+          limits.margin_per_notional * f64(magnitude(2 * leg.ledger.mark_ticks)) * worth.slope) *
+         worth.rate;
+}
+
+FXBT_FN f64 notional_per_lot(const Terms& terms, const Leg& leg, Worth worth) {
+  return f64(magnitude(2 * leg.ledger.mark_ticks)) * terms.money_per_halftick *
+         (worth.rate * worth.slope);
 }
 
 // The lots that a full exposure stands for.
-FXBT_FN Cap size_of(const Terms& terms, const Limits& limits, Leg& leg, f64 equity) {
+FXBT_FN Cap size_of(const Terms& terms, const Limits& limits, Leg& leg, Worth worth, f64 equity) {
   if (limits.bar_volatility_target == 0.0 && limits.kelly_fraction == 0.0)
     return Cap{terms.max_lots, NO_CAUSE};
   Estimates& known = leg.estimates;
@@ -128,10 +153,10 @@ FXBT_FN Cap size_of(const Terms& terms, const Limits& limits, Leg& leg, f64 equi
     if (lots < ideal) ideal = lots, cause = why;
   };
   if (limits.bar_volatility_target != 0.0)
-    lower_to(limits.bar_volatility_target * equity / bar_volatility(terms, leg), VOLATILITY);
+    lower_to(limits.bar_volatility_target * equity / bar_volatility(terms, leg, worth), VOLATILITY);
   if (limits.kelly_fraction != 0.0)
     lower_to(limits.kelly_fraction * larger(equity, 0.0) * known.edge_mean /
-                 (known.edge_square * 2.0 * terms.money_per_halftick),
+                 (known.edge_square * 2.0 * terms.money_per_halftick * (worth.rate * worth.slope)),
              KELLY);
   // Following every wobble of the estimates would pay costs on every bar.
   if (cause == NO_CAUSE || ideal == 0.0 ||
@@ -146,40 +171,34 @@ struct Allowance {
   Cap opening;  // the most that may be opened
 };
 
-// Computes what leg `own` may hold and open under every limit. `imposed` is a Cause from outside
-// the account, which forbids opening anything.
-FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs, i32 leg_count,
-                            i32 own, f64 equity, i64 imposed) {
-  Leg& leg = legs[own];
-  const Limits& limit = limits[own];
-  const i64 held = magnitude(leg.ledger.position_lots), max_lots = terms[own].max_lots;
-  // Budgets go first to positions and orders that exist already.
-  f64 free_margin = equity, free_var = limit.max_var * equity;
-  for (i32 other = 0; other < leg_count; ++other) {
-    if (other == own) continue;
-    const i64 ordered = magnitude(legs[other].waiting.target_lots);
-    free_margin -= f64(larger(ordered, magnitude(legs[other].ledger.position_lots))) *
-                   margin_per_lot(limits[other], legs[other]);
-    free_var -= f64(ordered) * limits[other].var_sigmas * bar_volatility(terms[other], legs[other]);
-  }
+// Margin and value at risk, which the legs share.
+struct Budget {
+  f64 margin, var;
+};
+
+// Computes what a leg may hold and open under every limit. `size` is from `size_of`, and `free` is
+// what the other legs leave. `imposed` is a Cause from outside the account, which forbids opening
+// anything.
+FXBT_FN Allowance allowance(const Terms& terms, const Limits& limit, const Leg& leg, Worth worth,
+                            Cap size, Budget free, i64 imposed) {
+  const i64 held = magnitude(leg.ledger.position_lots), max_lots = terms.max_lots;
   auto affordable = [&](f64 budget, f64 per_lot) {
     const i64 lots = whole_lots(larger(budget, 0.0) / per_lot);
     const bool small_gain = lots > held && f64(lots - held) < limit.resize_band * f64(held);
     return small_gain && lots < max_lots ? held : lots;
   };
 
-  const Cap size = size_of(terms[own], limit, leg, equity);
   Allowance allowed{size, size, Cap{max_lots, NO_CAUSE}};
   if (limit.position_limit_lots != 0)
     tighten(allowed.room, limit.position_limit_lots, POSITION_LIMIT);
   if (limit.max_var != 0.0) {
-    const f64 per_lot = limit.var_sigmas * bar_volatility(terms[own], leg);
+    const f64 per_lot = limit.var_sigmas * bar_volatility(terms, leg, worth);
     const bool known = leg.estimates.moves >= MIN_SIZING_MOVES;
-    tighten(allowed.room, known ? affordable(free_var, per_lot) : 0, VALUE_AT_RISK);
+    tighten(allowed.room, known ? affordable(free.var, per_lot) : 0, VALUE_AT_RISK);
   }
-  if (const f64 per_lot = margin_per_lot(limit, leg); per_lot > 0.0) {
+  if (const f64 per_lot = margin_per_lot(limit, leg, worth); per_lot > 0.0) {
     // Initial margin limits what is opened. Only a margin call takes away what is held.
-    allowed.opening = Cap{affordable(free_margin, per_lot), MARGIN};
+    allowed.opening = Cap{affordable(free.margin, per_lot), MARGIN};
     tighten(allowed.room, larger(allowed.opening.lots, held), MARGIN);
   }
   if (imposed != NO_CAUSE) {
@@ -190,8 +209,10 @@ FXBT_FN Allowance allowance(const Terms* terms, const Limits* limits, Leg* legs,
 }
 
 // Adds up the legs after a close, and flattens them all if that breaks an account-wide limit.
+// `worth_of` gives the Worth of a leg by its index.
+template <class WorthOf>
 FXBT_FN void settle(bool has_limits, const Limits* limits, Leg* legs, i32 leg_count,
-                    Account& account, i64 session, i64 close_ns) {
+                    Account& account, i64 session, i64 close_ns, WorthOf worth_of) {
   const f64 pnl_before = account.net_pnl;
   account.net_pnl = legs[0].net_pnl;
   for (i32 i = 1; i < leg_count; ++i) account.net_pnl += legs[i].net_pnl;
@@ -202,7 +223,8 @@ FXBT_FN void settle(bool has_limits, const Limits* limits, Leg* legs, i32 leg_co
   account.peak_pnl = larger(account.peak_pnl, account.net_pnl);
   f64 margin = 0.0;
   for (i32 i = 0; i < leg_count; ++i)
-    margin += f64(magnitude(legs[i].ledger.position_lots)) * margin_per_lot(limits[i], legs[i]);
+    margin += f64(magnitude(legs[i].ledger.position_lots)) *
+              margin_per_lot(limits[i], legs[i], worth_of(i));
   Cause cause = NO_CAUSE;
   if (margin > 0.0 && limit.cash + account.net_pnl < limit.maintenance_share * margin)
     cause = MARGIN_CALL;

@@ -1,7 +1,7 @@
 // The scan is the sequential loop of a backtest or sweep. It takes one account through the bars of
 // its instruments, which are called legs, in order of close.
 #pragma once
-#include "decide.h"
+#include "portfolio.h"
 
 // One bar's place in that order. Bars that close together are adjacent.
 struct Row {
@@ -15,7 +15,7 @@ struct Row {
   u8 imposed;      // a Cause from outside the account; set in paper trading only
 };
 
-// The read-only inputs of a scan. `terms`, `limits` and `sources` have an entry for each leg.
+// The inputs of a scan. `terms`, `limits` and `sources` have an entry for each leg.
 struct Scan {
   const Terms* terms;
   const Limits* limits;
@@ -25,6 +25,9 @@ struct Scan {
   const Book* books;
   const Row* rows;
   DecisionArrays arrays;
+  // Only with SEVERAL_LEGS: an entry for each row, and the one thing here that a scan changes.
+  const RowFacts* facts;
+  PortfolioLeg* portfolio_legs;
 };
 
 // Prefetches rows for a warp whose threads all read the same ones. Otherwise each row would wait
@@ -67,6 +70,13 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   const bool has_rules = FLAGS & (STOPS | LIMITS) && in.limits[0].any_rule;
   const bool has_limits = FLAGS & LIMITS && has_rules;
   auto bar_of = [&](i64 row) FXBT_INLINE { return SINGLE ? row : in.rows[row].bar; };
+  const Portfolio portfolio{in.terms, in.limits, legs, in.portfolio_legs, leg_count};
+  auto worth_of = [&](i32 leg) FXBT_INLINE {
+    if constexpr (SINGLE)
+      return Worth{1.0, 1.0};
+    else
+      return portfolio.worth(leg);
+  };
   while (first < end) {
     if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<FLAGS>(in, first, end);
     i64 last = first;
@@ -86,33 +96,31 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
         }
         leg.waiting = Order{0, MARKET, 0, RISK};
       }
+      if (!SINGLE && has_limits) portfolio.note_move(own, bar);
       if (has_limits) observe(in.terms[own], in.limits[own], leg, bar);
-      step(in.terms[own], leg.ledger, leg.waiting, bar,
-           FLAGS & BOOKS ? book_at(in.books, row.book) : nullptr, sink);
+      const Book* book = FLAGS & BOOKS ? book_at(in.books, row.book) : nullptr;
+      if constexpr (SINGLE) {
+        step(in.terms[own], leg.ledger, leg.waiting, bar, book, sink);
+        leg.net_pnl = net_profit(in.terms[own], leg.ledger);
+      } else {
+        portfolio.step_leg(own, bar, book, in.facts[last], sink);
+      }
       if (leg.ledger.fault != NO_FAULT) return last;
       leg.waiting.target_lots = leg.ledger.position_lots;
-      leg.net_pnl = net_profit(in.terms[own], leg.ledger);
       ++leg.bars;
       if (SINGLE || row.ends_time) break;
     }
 
     const i64 close_ns = in.bars[bar_of(last)].close_ns;
-    settle(has_limits, in.limits, legs, leg_count, account, in.rows[last].session, close_ns);
+    if constexpr (!SINGLE) portfolio.close_ended(close_ns, sink);
+    settle(has_limits, in.limits, legs, leg_count, account, in.rows[last].session, close_ns,
+           worth_of);
     const f64 equity = in.limits[0].cash + account.net_pnl;
 
-    for (; first <= last; ++first) {
-      const Row& row = in.rows[first];
-      const i32 own = SINGLE ? 0 : row.leg;
-      const Terms& terms = in.terms[own];
+    // Sends the order of one row, which its strategy `asked` to be so many lots.
+    auto send = [&](i32 own, const Allowance& allowed, const OrderRequest& request,
+                    i64 asked) FXBT_INLINE {
       Leg& leg = legs[own];
-      const Cap full{terms.max_lots, NO_CAUSE};
-      if (has_limits) release(leg, account);
-      const Allowance allowed =
-          has_limits ? allowance(in.terms, in.limits, legs, leg_count, own, equity, row.imposed)
-                     : Allowance{full, full, full};
-      const OrderRequest request =
-          request_order<FLAGS>(in.sources[own], in.arrays, bar_of(first), leg, allowed);
-      if (leg.ledger.fault != NO_FAULT) return first;
       leg.exposure_before = leg.exposure;
       leg.exposure = request.exposure;
       // By field: GCC copies a whole struct through memory, and stalls on reading it back.
@@ -120,15 +128,61 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       leg.waiting = Order{order.target_lots, order.kind, order.offset_ticks, order.reason};
       if (has_rules) {
         const i64 lead_ns = has_limits ? in.limits[own].flatten_ns : 0;
-        const i64 cause =
-            apply_risk_rules(terms, allowed, request, lead_ns != 0 && row.slack_ns < lead_ns, leg);
+        const bool is_ending = lead_ns != 0 && in.rows[first].slack_ns < lead_ns;
+        const i64 cause = apply_risk_rules(asked, allowed, request, is_ending, leg);
         const i64 lots = leg.waiting.target_lots;
         sink.select_leg(own);
         if (cause != NO_CAUSE && (cause != leg.reported_cause || lots != leg.reported_lots))
-          sink.intervene(close_ns, cause, lots_of(request.exposure, terms.max_lots), lots);
+          sink.intervene(close_ns, cause, asked, lots);
         leg.reported_cause = cause, leg.reported_lots = lots;
       }
       sink.decided(first, leg, request.action, equity);
+    };
+    auto request_of = [&](i64 row, i32 own, const Allowance& allowed) FXBT_INLINE {
+      return request_order<FLAGS>(in.sources[own], in.arrays, bar_of(row), legs[own], allowed);
+    };
+
+    if (SINGLE || !has_limits) {
+      for (; first <= last; ++first) {
+        const i32 own = SINGLE ? 0 : in.rows[first].leg;
+        const Terms& terms = in.terms[own];
+        const Cap full{terms.max_lots, NO_CAUSE};
+        Allowance allowed{full, full, full};
+        if (has_limits) {
+          release(legs[own], account);
+          const Cap size = size_of(terms, in.limits[own], legs[own], worth_of(own), equity);
+          allowed =
+              allowance(terms, in.limits[own], legs[own], worth_of(own), size,
+                        Budget{equity, in.limits[own].max_var * equity}, in.rows[first].imposed);
+        }
+        const OrderRequest request = request_of(first, own, allowed);
+        if (legs[own].ledger.fault != NO_FAULT) return first;
+        send(own, allowed, request, lots_of(request.exposure, terms.max_lots));
+      }
+    } else {
+      SharedLimits shared(portfolio, equity, close_ns);
+      auto is_agent = [&](i32 own) { return in.sources[own].kind == TABLE_SOURCE; };
+      for (i64 row = first; row <= last; ++row) {
+        const i32 own = in.rows[row].leg;
+        shared.want(own, is_agent(own) ? 1.0 : request_of(row, own, Allowance{}).exposure);
+      }
+      for (; first <= last; ++first) {
+        const i32 own = in.rows[first].leg;
+        const i64 imposed = in.rows[first].imposed;
+        release(legs[own], account);
+        const Allowance allowed = shared.allow(own, is_agent(own), imposed);
+        OrderRequest request = request_of(first, own, allowed);
+        if (legs[own].ledger.fault != NO_FAULT) return first;
+        i64 asked = lots_of(request.exposure, in.terms[own].max_lots);
+        f64 size_lots = f64(allowed.size.lots);
+        if (portfolio.is_sized()) {
+          asked = shared.round_request(own, is_agent(own), imposed != WARM_UP, request);
+          size_lots = smaller(size_lots, in.portfolio_legs[own].size_lots);
+        }
+        if (!is_agent(own))
+          apply_buffer(in.limits[own].buffer * size_lots, legs[own].ledger.position_lots, request);
+        send(own, allowed, request, asked);
+      }
     }
     sink.settled(in.rows[last], legs, leg_count, equity);
   }
@@ -149,7 +203,9 @@ FXBT_FN i64 scan_account(const Scan& in, i64 first, i64 end, Leg* legs, Account&
     Terms terms = *in.terms;
     if (!(FLAGS & STOPS)) terms.stop_ticks = terms.target_ticks = 0;
     if (!(FLAGS & FUNDING_OR_VOLUME))
-      terms.funding_per_ns[0] = terms.funding_per_ns[1] = terms.lots_per_volume = 0.0;
+      terms.funding_per_ns[0] = terms.funding_per_ns[1] = terms.lots_per_volume =
+          terms.roll_fills_per_ns = 0.0;
+    terms.inverse_scale = 0.0;
     Scan own = in;
     own.terms = &terms;
     // An agent's source has arrays that it indexes, so it could not stay in registers.

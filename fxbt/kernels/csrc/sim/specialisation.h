@@ -4,7 +4,7 @@
 #include "common.h"
 
 enum ScanFlag : i32 {
-  SEVERAL_LEGS = 1,
+  SEVERAL_LEGS = 1,  // or one that needs anything of portfolio.h
   BOOKS = 2,
   STOPS = 4,
   FUNDING_OR_VOLUME = 8,

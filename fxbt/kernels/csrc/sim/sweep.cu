@@ -9,8 +9,9 @@
 FXBT_KERNEL void FXBT_BOUNDS(64, 7)
     sweep_rows(i64 flags, const Terms* terms, const Limits* limits, const DecisionSource* sources,
                i64 leg_count, const Bar* bars, const Book* books, const Row* rows,
-               const f64* exposures, const Action* table, const RollingStats* rolling_stats,
-               i64 first_row, i64 end_row, i64 runs, i64 setting_count, i64 workers, Leg* legs,
+               const RowFacts* facts, const f64* exposures, const Action* table,
+               const RollingStats* rolling_stats, i64 first_row, i64 end_row, i64 runs,
+               i64 setting_count, i64 workers, Leg* legs, PortfolioLeg* portfolio_legs,
                Account* accounts, RunStats* all_stats) {
   with_flags(flags, [&](auto compiled) {
     for_threads(runs, workers, [&](i64 run) {
@@ -22,7 +23,9 @@ FXBT_KERNEL void FXBT_BOUNDS(64, 7)
                     bars,
                     books,
                     rows,
-                    {exposures, table, rolling_stats}};
+                    {exposures, table, rolling_stats},
+                    facts,
+                    portfolio_legs + (flags & SEVERAL_LEGS ? run * leg_count : 0)};
       RunStats run_stats = all_stats[run];
       if (first_row == 0) run_stats.period_start = in.limits->cash;
       scan_account<decltype(compiled)::value>(in, first_row, end_row, legs + run * leg_count,

@@ -1,6 +1,7 @@
-"""The currency that a pair's name says its profit is in."""
+"""The currencies that a pair's name gives."""
 
 import re
+from functools import lru_cache
 
 _NATIONAL = (
     "AED|ARS|AUD|BGN|BRL|CAD|CHF|CLP|CNH|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|"
@@ -22,11 +23,21 @@ _PAIRS = (
 _VENUE, _KIND = r"(?:[A-Z_]+:)?", r"(?:=X|[-_ ]?(?:PERP|SWAP)|[.:][A-Z]+|[M+#])?"
 
 
+@lru_cache(1 << 16)
 def quote_currency(symbol: str) -> str:
     """JPY for EURJPY, EUR/JPY or EURJPY=X, and "" for a name that is not a pair's."""
     patterns = (rf"({_NATIONAL})=X", *(f"{_VENUE}{pair}{_KIND}" for pair in _PAIRS))
     matches = (re.fullmatch(pattern, symbol.upper()) for pattern in patterns)
-    return next((plain_currency(match[1]) for match in matches if match), "")
+    return next((match[1] for match in matches if match), "")
+
+
+def base_currency(symbol: str) -> str:
+    """EUR for EURJPY, USD for JPY=X, and "" for a name that is not a pair's."""
+    name, quote = symbol.upper(), quote_currency(symbol)
+    if not quote or name == f"{quote}=X":
+        return quote and "USD"
+    found = re.fullmatch(rf"{_VENUE}([A-Z0-9]+?)[-/_ .]?{quote}{_KIND}", name)
+    return found[1] if found else ""
 
 
 def plain_currency(code: str) -> str:
