@@ -8,7 +8,7 @@ from fxbt.data.market import BarSeries, MarketInfo
 from fxbt.data.readers.sources import find_sources
 from fxbt.engine.account import InstrumentContext, account_records
 from fxbt.engine.alignment import batch_of
-from fxbt.engine.backtest import run_backtest
+from fxbt.engine.backtest import Strategy, run_backtest
 from fxbt.kernels.records import ACTION, BAR
 from fxbt.kernels.sim.actions import ActionTable
 from fxbt.kernels.sim.backtest import Backtester
@@ -71,7 +71,7 @@ def advance(device, settings, bars, decisions):
     return account.advance(batch_of(contexts, [BarSeries(bars, {})]), [decisions])
 
 
-class Scripted:
+class Scripted(Strategy):
     """A strategy that follows a list of exposures, or of tables of choices if given a space."""
 
     def __init__(self, device, script, space=None):

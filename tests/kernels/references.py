@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.kernels.sim.exact_ledger import ExactLedger, held_level, level_lots
+from tests.kernels.sim.exact_account import held_level, level_lots
+from tests.kernels.sim.exact_ledger import ExactLedger
 
 
 def philox(counter, key):

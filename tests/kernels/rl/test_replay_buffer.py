@@ -6,7 +6,7 @@ from fxbt.kernels.rl.replay_buffer import TRANSITION, ReplayBuffer
 from tests.helpers import make_bars, make_settings
 from tests.kernels import references
 from tests.kernels.rl.test_targets import SHAPED, random_legs
-from tests.kernels.sim.exact_ledger import held_level, level_lots
+from tests.kernels.sim.exact_account import held_level, level_lots
 
 MOMENTS = (0.1, 0.8)
 

@@ -1,12 +1,11 @@
-"""A slow account in exact fractions, following docs/reference/simulator.md and docs/guides/risk.md.
+"""A slow ledger in exact fractions, following docs/reference/simulator.md.
 
 It keeps cash where the kernel keeps profit, and sorts a bar's events where the kernel compares
-them. Only the sizing estimates are floats, since they take square roots.
+them.
 """
 
 import math
 from fractions import Fraction
-from statistics import NormalDist
 
 DAY_NS = 86_400 * 10**9
 
@@ -17,15 +16,6 @@ def exact(number):
 
 def sign(number):
     return int(number > 0) - int(number < 0)
-
-
-def level_lots(levels, size):
-    return [int(Fraction(2 * level - levels + 1, levels - 1) * size) for level in range(levels)]
-
-
-def held_level(levels, size, position):
-    lots = level_lots(levels, size)
-    return min(range(levels), key=lambda k: (abs(lots[k] - position), abs(k - levels // 2)))
 
 
 class ExactLedger:
@@ -42,10 +32,17 @@ class ExactLedger:
 
     def hold_at(self, bar, lots):
         self.bar, self.lots = as_dict(bar), lots
-        self.cash = -lots * self.bar["close_ticks"] * self.tick_value
+        self.cash = -lots * self.value(self.bar["close_ticks"])
+
+    def value(self, price):
+        """What one lot is worth. An inverse contract is short of its multiplier over the price."""
+        instrument = self.settings.instrument
+        if instrument.inverse:
+            return -exact(instrument.multiplier) * self.lot / (price * exact(instrument.tick_size))
+        return price * self.tick_value
 
     def profit(self):
-        held = self.lots * self.bar["close_ticks"] * self.tick_value if self.lots else 0
+        held = self.lots * self.value(self.bar["close_ticks"]) if self.lots else 0
         return self.cash + held - self.funding
 
     def fee(self, lots, price, liquidity):
@@ -54,7 +51,7 @@ class ExactLedger:
             per_unit = self.costs.maker_fee_per_unit
         if liquidity == "maker" and self.costs.maker_fee_rate is not None:
             rate = self.costs.maker_fee_rate
-        return abs(lots) * (exact(per_unit) * self.lot + exact(rate) * abs(price) * self.tick_value)
+        return abs(lots) * (exact(per_unit) * self.lot + exact(rate) * abs(self.value(price)))
 
     def fill(self, bar, contract, lots, price, reference, liquidity, reason):
         fee, after = self.fee(lots, price, liquidity), self.lots + lots
@@ -62,7 +59,7 @@ class ExactLedger:
             self.entry = Fraction(price)
         elif reason != "roll" and abs(after) > abs(self.lots):
             self.entry = Fraction(self.entry * self.lots + price * lots, after)
-        self.cash -= lots * price * self.tick_value + fee
+        self.cash -= lots * self.value(price) + fee
         self.friction += lots * (price - reference) * self.tick_value
         self.lots = after
         self.fills.append((bar["open_ns"], contract, lots, price, fee, liquidity, reason))
@@ -70,7 +67,10 @@ class ExactLedger:
     def charge_funding(self, price, duration_ns):
         rate = self.costs.funding_long_rate if self.lots > 0 else self.costs.funding_short_rate
         years = Fraction(duration_ns, 365 * DAY_NS)
-        self.funding += abs(self.lots * price) * self.tick_value * exact(rate) * years
+        self.funding += abs(self.lots * self.value(price)) * exact(rate) * years
+        rolls = exact(self.costs.rolls_per_year) * duration_ns / (Fraction("365.25") * DAY_NS)
+        each_fill = abs(self.lots) * self.market_cost * self.tick_value
+        self.funding += 2 * rolls * (each_fill + self.fee(self.lots, price, "taker"))
 
     def at_market(self, side, price):
         return price + side * self.market_cost, price, "taker"
@@ -155,155 +155,3 @@ class ExactLedger:
 
 def as_dict(bar):
     return dict(zip(bar.dtype.names, bar.tolist(), strict=True))
-
-
-class Trader(ExactLedger):
-    """A ledger with a script of decisions, under the risk rules. Sessions are UTC dates."""
-
-    def __init__(self, context, bars, script, space):
-        super().__init__(context.settings)
-        self.bars, self.script, self.space, self.bar_ns = bars, script, space, context.info.bar_ns
-        self.risk, self.max_lots = self.settings.risk, self.settings.max_lots
-        self.order, self.asked, self.marks = (0, "market", 0, "signal"), [0, 0], []
-        self.variance = self.edge_mean = self.edge_square = self.size = 0
-        self.size_cause = self.forced = self.reported = None
-
-    def advance(self):
-        before, t = self.bar, len(self.marks)
-        if self.forced and self.bars[t]["open_ns"] >= self.forced["since_ns"]:
-            cause = self.forced["cause"]
-            if (self.lots or self.order[0]) and (self.reported or [None])[0] != cause:
-                self.interventions.append((self.bars[t]["open_ns"], cause, self.order[0], 0))
-                self.reported = cause, 0
-            self.order = 0, "market", 0, "risk"
-        self.run(self.bars[t], *self.order)
-        self.order = self.lots, "market", 0, "signal"
-        self.marks.append((self.lots, self.profit()))
-        if before:
-            bar, shift = self.bar, before["adjust_ticks"] - self.bar["adjust_ticks"]
-            gap = bar["open_ticks"] - before["close_ticks"] - shift
-            body, (older, newer) = bar["close_ticks"] - bar["open_ticks"], self.asked[-2:]
-            cost = self.market_cost + self.fee(1, bar["open_ticks"], "taker") / self.tick_value
-            edge = float(older * gap + newer * body - abs(newer - older) * cost)
-            weight = max(2 / (self.risk.volatility_bars + 1), 1 / t)
-            self.variance += weight * ((gap + body) ** 2 - self.variance)
-            weight = max(2 / (self.risk.kelly_bars + 1), 1 / t)
-            self.edge_mean += weight * (edge - self.edge_mean)
-            self.edge_square += weight * (edge**2 - self.edge_square)
-
-    def margin_per_lot(self):
-        account, price = self.settings.account, self.bar["close_ticks"] if self.bar else 0
-        by_rate = exact(account.margin_rate) * abs(price) * self.tick_value
-        return exact(account.margin_per_unit) * self.lot + by_rate
-
-    def volatility(self, days):
-        bars = days * DAY_NS / self.bar_ns
-        return max(self.variance**0.5, 0.25) * float(self.tick_value) * bars**0.5
-
-    def var_per_lot(self):
-        return NormalDist().inv_cdf(0.99) * self.volatility(1)
-
-    def resize(self, equity):
-        risk, sizes = self.risk, [(self.max_lots, None)]
-        if risk.target_volatility:
-            sizes.append((risk.target_volatility * equity / self.volatility(365.25), "volatility"))
-        if risk.kelly_fraction:
-            kelly = self.edge_mean / self.edge_square if self.edge_square else 0
-            sizes.append((risk.kelly_fraction * max(equity, 0) * kelly / self.tick_value, "kelly"))
-        has_estimates = len(self.marks) > 20
-        sizes[1:] = [(max(lots, 0) if has_estimates else 0, cause) for lots, cause in sizes[1:]]
-        ideal, cause = min(sizes, key=lambda size: size[0])
-        if not cause or not ideal or abs(ideal - self.size) > risk.resize_band * self.size:
-            self.size, self.size_cause = ideal, cause
-        return int(self.size), self.size_cause
-
-    def affordable(self, budget, per_lot):
-        lots, held = int(max(budget, 0) / per_lot), abs(self.lots)
-        is_small_gain = held < lots < min(held * (1 + exact(self.risk.resize_band)), self.max_lots)
-        return held if is_small_gain else lots
-
-    def decide(self, equity, others, day, imposed):
-        risk, t, close_ns = self.risk, len(self.marks) - 1, self.bar["close_ns"]
-        if self.forced and not self.lots:
-            cause = self.forced["cause"]
-            if cause == "margin_call" or (cause == "daily_loss" and day != self.forced["day"]):
-                self.forced = None
-        caps, can_open = [size := self.resize(equity)], self.max_lots
-        if risk.position_limit:
-            caps.append((int(exact(risk.position_limit) / self.lot), "position_limit"))
-        if risk.max_var:
-            free = risk.max_var * equity - sum(abs(o.order[0]) * o.var_per_lot() for o in others)
-            caps.append((self.affordable(free, self.var_per_lot()) if t >= 20 else 0, "var"))
-        if self.margin_per_lot():
-            used = sum(max(abs(o.order[0]), abs(o.lots)) * o.margin_per_lot() for o in others)
-            can_open = self.affordable(equity - used, self.margin_per_lot())
-            caps.append((max(can_open, abs(self.lots)), "margin"))
-        if imposed:
-            can_open = 0
-            caps.append((abs(self.lots), imposed))
-        room = min(caps, key=lambda cap: cap[0])
-
-        if self.space:
-            levels = self.space.levels
-            held = held_level(levels, room[0], self.lots)
-            level, kind, urgency = self.script[t, held].tolist()
-            exposure, unchanged = Fraction(2 * level - levels + 1, levels - 1), level == held
-            target, scale = self.lots if unchanged else int(exposure * room[0]), room
-            how = self.space.orders[kind], self.space.offsets_ticks[urgency], "signal"
-        else:
-            exposure = exact(self.script[t])
-            unchanged, target, scale = exposure == self.asked[-1], int(exposure * size[0]), size
-            how = "market", 0, "signal"
-        self.asked.append(exposure)
-        asked = int(exposure * self.max_lots)
-
-        if self.blocked and sign(exposure) != self.blocked[0]:
-            self.blocked = None
-        end_ns = (self.bar["open_ns"] // DAY_NS + 1) * DAY_NS - risk.flatten_minutes * 60 * 10**9
-        is_late = risk.flatten_minutes and close_ns + self.bar_ns > end_ns
-        is_killed = imposed == "kill_switch"
-        if self.forced or is_killed or is_late or self.blocked:
-            cause = imposed if is_killed else "session_end" if is_late else None
-            cause = self.forced["cause"] if self.forced else cause
-            self.order = 0, "market", 0, "risk" if cause else self.blocked[1]
-            cause = (cause or self.blocked[1]) if self.lots or asked else None
-        else:
-            caps = [(abs(target), scale[1] if abs(target) < abs(asked) else None), room]
-            if sign(target) != sign(self.lots):
-                caps.append((can_open, imposed or "margin"))
-            lots, cause = min(caps, key=lambda cap: cap[0])
-            is_forced = cause and unchanged and lots < abs(self.lots)
-            self.order = sign(target) * lots, *(("market", 0, "risk") if is_forced else how)
-        if cause and (cause, self.order[0]) != self.reported:
-            self.interventions.append((close_ns, cause, asked, self.order[0]))
-        self.reported = cause, self.order[0]
-
-
-def run_account(legs, imposed=()):
-    """The traders after their last bars, and the account's equity at each close."""
-    traders, imposed = [Trader(*leg) for leg in legs], iter(imposed)
-    account, risk = traders[0].settings.account, traders[0].risk
-    equity, today, severity = [exact(account.cash)], None, ["margin_call", "daily_loss", "drawdown"]
-    for close_ns in sorted({ns for trader in traders for ns in trader.bars["close_ns"].tolist()}):
-        closing = [trader for trader in traders if close_ns in trader.bars["close_ns"]]
-        for trader in closing:
-            trader.advance()
-        if (day := (close_ns - 1) // DAY_NS) != today:
-            today, at_day_start = day, equity[-1]
-        equity.append(now := exact(account.cash) + sum(trader.profit() for trader in traders))
-        margin = sum(abs(trader.lots) * trader.margin_per_lot() for trader in traders)
-        broken = [
-            margin and now < exact(account.maintenance_share) * margin,
-            risk.max_daily_loss and at_day_start - now >= exact(risk.max_daily_loss),
-            risk.max_drawdown and now <= max(equity) * (1 - exact(risk.max_drawdown)),
-        ]
-        for cause in (name for name, flag in zip(severity, broken, strict=True) if flag):
-            for trader in traders:
-                forced = trader.forced or {"cause": cause, "since_ns": close_ns}
-                worst = max(cause, forced["cause"], key=severity.index)
-                trader.forced = forced | {"cause": worst, "day": day}
-        for trader in closing:
-            trader.decide(
-                now, [other for other in traders if other is not trader], day, next(imposed, None)
-            )
-    return traders, equity[1:]

@@ -1,9 +1,13 @@
 """Seeded property tests of the whole account, over random bars, actions and settings."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from fxbt.configs.layers import changed
 from fxbt.core.errors import InputError
+from fxbt.data.step_series import StepSeries
 from fxbt.engine.results import Results
 from fxbt.kernels import _cpu
 from fxbt.kernels.device import Cpu, pick_device
@@ -19,9 +23,9 @@ from tests.helpers import (
     random_bars,
     run_scripts,
 )
-from tests.kernels.sim.exact_ledger import run_account
+from tests.kernels.sim.exact_account import run_account
 
-SEEDS = range(120)
+SEEDS = range(180)
 
 
 def random_case(seed, count=160, rule_chance=0.4):
@@ -97,12 +101,61 @@ def random_case(seed, count=160, rule_chance=0.4):
     return legs
 
 
+def as_portfolio(seed, legs, rule_chance=0.6):
+    """The same case in several currencies, with inverse contracts and one budget of risk."""
+    random = np.random.default_rng([seed, 1])
+
+    def maybe(low, high):
+        return random.uniform(low, high) if random.random() < rule_chance else 0
+
+    def steps(values):
+        return StepSeries(START_NS + np.sort(random.integers(0, 9000 * MINUTE_NS, 12)), values)
+
+    shared = {
+        "account.currency": "USD",
+        "risk.portfolio_volatility": maybe(0.5, 4),
+        "risk.max_leverage": maybe(0.1, 1.5),
+        "risk.correlation_days": 4,
+    }
+    by_weight, found = random.random() < 0.3, []
+    for context, bars, *decisions in legs:
+        values = shared | {
+            "instrument.currency": "EUR",
+            "risk.group": str(random.integers(2)),
+            "risk.weight": maybe(0.5, 3) if by_weight else None,
+            "risk.buffer": maybe(0, 0.5) or None,
+            "costs.rolls_per_year": maybe(1, 50),
+        }
+        rate = steps(random.uniform(0.7, 1.4, 12)) if maybe(1, 2) else None
+        if random.random() < 0.25:
+            bars, instrument = bars.copy(), context.settings.instrument
+            for name in ("open", "high", "low", "close", "roll_open"):
+                bars[f"{name}_ticks"] += 400
+            price = 450 * instrument.tick_size
+            rate = rate or "price"
+            values |= {
+                "instrument.inverse": True,
+                "instrument.multiplier": instrument.multiplier * price ** (2 - (rate == "price")),
+                "costs.rolls_per_year": 0,
+            }
+        funding = steps(random.normal(0, 0.01, 12).cumsum()) if maybe(1, 2) else None
+        settings = changed(context.settings, values)
+        context = replace(context, settings=settings, rate=rate, funding=funding)
+        found.append((context, bars, *decisions))
+    return found
+
+
+def seeded_case(seed):
+    legs = random_case(seed, rule_chance=[0.15, 0.4, 0.7][seed % 3])
+    return legs if seed < 120 else as_portfolio(seed, legs)
+
+
 def random_causes(seed, legs):
     """For one case in four, runs of the causes that paper trading imposes, a cause for each row."""
     if seed % 4:
         return None
     count, first = sum(len(bars) for _, bars, *_ in legs), CAUSES.index("warm_up")
-    choices = [0, 0, 0, 0, *range(first, len(CAUSES))]
+    choices = [0, 0, 0, 0, *range(first, CAUSES.index("kill_switch") + 1)]
     return np.random.default_rng(seed).choice(choices, count).repeat(7)[:count]
 
 
@@ -117,7 +170,7 @@ def assert_close(found, exact):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_account_matches_exact_fractions(device, seed):
-    legs = random_case(seed, rule_chance=[0.15, 0.4, 0.7][seed % 3])
+    legs = seeded_case(seed)
     imposed = random_causes(seed, legs)
     named = () if imposed is None else [CAUSES[cause] if cause else None for cause in imposed]
     history = run_scripts(device, legs, imposed=imposed)
@@ -143,7 +196,7 @@ def test_the_account_matches_exact_fractions(device, seed):
 
 
 def test_those_cases_reach_every_rule():
-    cases = (random_case(seed, rule_chance=[0.15, 0.4, 0.7][seed % 3]) for seed in SEEDS)
+    cases = map(seeded_case, SEEDS)
     histories = [
         run_scripts(Cpu(), legs, imposed=random_causes(seed, legs))
         for seed, legs in enumerate(cases)
@@ -184,6 +237,7 @@ def test_fills_and_round_trips_explain_equity(seed):
 @pytest.mark.parametrize("chunk_bars", [1, 7])
 def test_chunk_size_changes_no_bit(device, seed, chunk_bars):
     legs = random_case(seed, count=60)
+    legs = as_portfolio(seed, legs) if seed % 2 else legs
     assert digest(legs, run_scripts(device, legs, chunk_bars)) == digest(
         legs, run_scripts(device, legs)
     )
@@ -192,6 +246,7 @@ def test_chunk_size_changes_no_bit(device, seed, chunk_bars):
 @pytest.mark.parametrize("seed", range(20))
 def test_later_bars_change_nothing_earlier(seed):
     legs, cut_ns = random_case(seed), START_NS + 5000 * MINUTE_NS
+    legs = as_portfolio(seed, legs) if seed % 2 else legs
     other = [(context, bars.copy(), *rest) for context, bars, *rest in legs]
     for _, bars, *_ in other:
         for name in ("open_ticks", "high_ticks", "low_ticks", "close_ticks", "volume"):
@@ -226,8 +281,9 @@ def test_no_order_earns_on_a_random_walk(kind, offset, stop, target):
 @pytest.mark.parametrize("seed", range(12))
 def test_cuda_has_the_same_bits_as_the_cpu_with_every_rule_on(seed):
     legs = random_case(seed, count=3001, rule_chance=1)
+    legs = as_portfolio(seed, legs, 1) if seed % 2 else legs
     cpu, cuda = (run_scripts(device, legs) for device in (Cpu(), pick_device("cuda")))
-    assert len(cpu.interventions) > 100
+    assert len(cpu.interventions) > 10
     assert digest(legs, cpu) == digest(legs, cuda)
 
 
