@@ -32,7 +32,7 @@ from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.specialisation import account_flags
 from fxbt.report.folder import write_backtest
 from fxbt.report.sampling import report_samples
-from fxbt.strategies.cold_start import cold_start_warnings
+from fxbt.strategies.cold_start import cold_start_warnings, own_span
 
 
 def backtest(
@@ -129,7 +129,8 @@ def backtest(
     for spec, source, leg, before in zip(specs, sources, history.legs, earlier, strict=True):
         context, seen = source.context, len(before)
         caveats = spec.caveats(context, leg.open_ns, leg.close_ns, seen) + spec.result_warnings(leg)
-        caveats += cold_start_warnings(spec, context, request.span, seen, len(leg.open_ns))
+        span = own_span(request.span, leg.open_ns[0], history.close_ns[0])
+        caveats += cold_start_warnings(spec, context, span, seen, len(leg.open_ns))
         by_leg.append(source.client.warnings + caveats)
     warnings += warn_of_each(contexts, by_leg) + warn(figures.warnings)
     run = describe_run(specs, contexts, compute_device.name, warnings)

@@ -37,7 +37,7 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.report.folder import write_sweep
 from fxbt.report.sampling import report_samples
 from fxbt.report.sections import BacktestView
-from fxbt.strategies.cold_start import cold_start_warnings
+from fxbt.strategies.cold_start import cold_start_warnings, own_span
 from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.variants import strategy_keys, variant_groups
 
@@ -109,11 +109,12 @@ def sweep(
             limits = (spec.history_limit for spec in specs)
             earlier, series = zip(*map(InstrumentFeed.read_whole, feeds, limits), strict=True)
         warnings = request.announce(contexts, list(values))
-        by_leg = []
+        by_leg, first_close_ns = [], min(chunk.bars["close_ns"][0] for chunk in series)
         for spec, feed, before, chunk in zip(specs, feeds, earlier, series, strict=True):
             context, seen = feed.context, len(before)
             caveats = spec.caveats(context, chunk.bars["open_ns"], chunk.bars["close_ns"], seen)
-            caveats += cold_start_warnings(spec, context, request.span, seen, len(chunk), values)
+            span = own_span(request.span, chunk.bars["open_ns"][0], first_close_ns)
+            caveats += cold_start_warnings(spec, context, span, seen, len(chunk), values)
             by_leg.append(feed.client.warnings + caveats)
         warnings += warn_of_each(contexts, by_leg)
         groups = variant_groups(values, specs, contexts, earlier, series, compute_device)

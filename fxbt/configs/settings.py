@@ -3,6 +3,7 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, structs
@@ -27,6 +28,7 @@ else:
     ArchitectureName = Literal[tuple(ARCHITECTURES)]
 
 
+@lru_cache(4096)
 def exact(number: float) -> Fraction:
     """The number as the decimal that was typed: 0.1 is 1/10, not the nearest binary fraction."""
     return Fraction(repr(number))
@@ -98,7 +100,7 @@ class RiskSettings(Section, frozen=True):
     correlation_days: Window = 500
     max_leverage: Weight = 0.0
     buffer: Annotated[float, Meta(ge=0, lt=1)] | None = None
-    close_ended: bool = True
+    close_ended: bool | None = None
 
 
 class ActionSettings(Section, frozen=True):
@@ -288,6 +290,12 @@ class Settings(Section, frozen=True):
     def is_uncapped(self) -> bool:
         """Whether portfolio sizing has lifted account.max_position."""
         return self.account.max_position == uncapped_units(self.instrument)
+
+    @property
+    def closes_ended(self) -> bool:
+        if self.risk.close_ended is None:
+            return bool(self.risk.portfolio_volatility or self.account.currency)
+        return self.risk.close_ended
 
     def lots(self, units: float) -> int:
         return int(exact(units) / exact(self.instrument.lot_size))

@@ -90,10 +90,12 @@ class RawBars:
             which = np.flatnonzero(which)
             if len(which) and which[-1] - which[0] == len(which) - 1:
                 which = slice(which[0], which[-1] + 1)
+        # Indexing with an array would lay the prices out by bar, which is slow to reduce.
+        prices = self.prices[:, which] if isinstance(which, slice) else self.prices.take(which, 1)
         return replace(
             self,
             stamp_ns=self.stamp_ns[which],
-            prices=self.prices[:, which],
+            prices=prices,
             volume=self.volume[which],
             symbol_ids=self.symbol_ids[which],
             extra={name: values[which] for name, values in self.extra.items()},

@@ -10,7 +10,7 @@ from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import feature_stream, warm_up_bars
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext
-from fxbt.kernels.records import BAR, Records
+from fxbt.kernels.records import BAR, Records, copied
 from fxbt.model.artifact import Model
 from fxbt.strategies.spec import StrategySpec
 from fxbt.train.run_folder import HEALTH_FILE, TrainingLog, read_training_log
@@ -67,7 +67,7 @@ class ReportSample:
             if start % self._window_step == 0
         }
         for first in range(-self._bars_seen % self._window_step, len(chunk), self._window_step):
-            kept[self._bars_seen + first] = chunk.bars[first : first + WINDOW_BARS].copy()
+            kept[self._bars_seen + first] = copied(chunk.bars, slice(first, first + WINDOW_BARS))
         self._window_starts, self.windows = list(kept), list(kept.values())
         if self._features:
             self._add_rows(self._features.advance(chunk)[0], end)

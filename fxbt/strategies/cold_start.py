@@ -12,6 +12,11 @@ NOTABLE_SHARE = 0.1
 _SIZING_KEYS = ("target_volatility", "kelly_fraction", "max_var", "portfolio_volatility")
 
 
+def own_span(span: Span, first_open_ns: int, account_first_close_ns: int) -> Span:
+    """A market that joins after the account has begun starts with its data, whatever --start is."""
+    return span if first_open_ns < account_first_close_ns else Span()
+
+
 def cold_start_warnings(
     spec: StrategySpec,
     context: InstrumentContext,

@@ -69,7 +69,6 @@ def test_inspect(cli, synthetic_file):
         ("backtest DATA --model RUN --instrument NQ", "trained with instrument.symbol = 'SYN'"),
         ("backtest DATA --model RUN --set actions.orders=market", "trained with actions.orders"),
         ("backtest DATA --model RUN --runtime onyx", "did you mean onnx"),
-        ("backtest DATA --model RUN --strategy hold", "either --model or --strategy"),
         ("backtest --strategy hold", "either data files or --feed"),
         ("backtest DATA --strategy smaa", "did you mean sma"),
         ("backtest DATA --strategy sma:fast=0", "fast is a whole number"),

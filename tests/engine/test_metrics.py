@@ -6,6 +6,7 @@ from fxbt.data.sessions import session_ends, sessions
 from fxbt.engine.metrics import (
     drawdowns,
     figures,
+    leg_money,
     max_drawdown,
     period_ends,
     period_returns,
@@ -29,7 +30,8 @@ def periods(times, bar_h, session):
 def ratios(equity, per_year):
     run_stats = run_stats_of(equity, period_returns(equity, np.arange(1, len(equity))), np.zeros(0))
     legs, terms = record("Leg")[None], record("Terms")[None]
-    found = figures(run_stats, legs, terms, equity[:1], len(equity), per_year)
+    money = leg_money(legs, record("PortfolioLeg")[None], terms, [False])
+    found = figures(run_stats, legs, money, equity[:1], len(equity), per_year)
     return plain(found["sharpe"][0]), plain(found["sortino"][0])
 
 

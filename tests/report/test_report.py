@@ -61,7 +61,11 @@ def test_markers_are_the_fills(tmp_path):
     bars = [(10, 12, 9, 11), (11, 15, 10, 14), (13, 14, 7, 8), (9, 9, 9, 9)]
     path = write_bars_csv(tmp_path / "t.csv", bars, target=[1, -1, -1, -1])
     fxbt.backtest(path, strategy="targets:column=target", out=tmp_path)
-    candles, bought, sold = charts(report(tmp_path))[1]["data"]
+    candles, bought, sold = next(
+        chart["data"]
+        for chart in charts(report(tmp_path))
+        if chart["data"][0]["type"] == "candlestick"
+    )
     assert list(zip(*(candles[k] for k in ("open", "high", "low", "close")), strict=True)) == bars
     assert (bought["x"], bought["y"], sold["x"], sold["y"]) == ([1], [11], [2], [13])
 
@@ -161,7 +165,7 @@ def test_in_a_browser_every_chart_draws_and_users_text_stays_text(tmp_path):
     command += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "report.html").as_uri()]
     rendered = Elements(subprocess.run(command, capture_output=True, text=True, timeout=120).stdout)
     assert (
-        rendered.tags.count(("div", "chart js-plotly-plot")) == len(charts(report(tmp_path))) == 7
+        rendered.tags.count(("div", "chart js-plotly-plot")) == len(charts(report(tmp_path))) == 8
     )
     assert not {"img", "a"} & {tag for tag, _ in rendered.tags}
     assert f"Tuning on {HOSTILE}" in rendered.texts and column in rendered.texts

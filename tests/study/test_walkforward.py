@@ -222,8 +222,8 @@ def test_a_portfolio_shares_its_folds(market, tmp_path, tasks):
     assert sorted(len(task.contexts) for task in tasks) == [1, 2, 2]
     assert all(own["net_pnl"] > 0 for own in summary["instruments"].values())
     assert sum(row["net_pnl"] for row in summary["by_regime"]) == pytest.approx(summary["net_pnl"])
-    with pytest.raises(InputError, match="B has no bar in fold 1"):
-        fxbt.walkforward(data | {"B": market[6000:]}, **arguments)
+    late = fxbt.walkforward(data | {"B": market[6000:]}, **arguments | {"out": tmp_path / "late"})
+    assert late.summary["instruments"]["B"]["fills"] > 0
 
 
 def test_a_run_folder_is_not_overwritten_by_mistake(market, small_run, tmp_path):

@@ -45,8 +45,8 @@ def test_each_instrument_keeps_its_own_terms(tmp_path, device_name):
     assert all(instrument["net_pnl"] > 0 for instrument in instruments.values())
     alone = fxbt.backtest(later, model=run, instrument="BIG", device=device_name).summary
     assert alone["net_pnl"] == instruments["BIG"]["net_pnl"]
-    with pytest.raises(InputError, match="was trained with instrument"):
-        fxbt.backtest(later, model=run, instrument="ES")
+    unseen = fxbt.backtest(later, model=run, instrument="ES").summary
+    assert any("was not trained on this market" in warning for warning in unseen["warnings"])
 
 
 def test_an_instrument_that_ends_early_is_only_trained_on(tmp_path):

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -142,10 +143,9 @@ def _is_data(cells: list[str]) -> bool:
 
 
 def _is_header(names: list[str], kind: str) -> bool:
-    if kind == "universe":
-        return columns.table_kind(names) == kind
-    if len(names) < 2 or columns.table_kind(names) != kind:
-        return False
+    """Whether names that would make a table of this `kind` are enough for a header."""
+    if kind == "universe" or len(names) < 2:
+        return kind == "universe"
     # One word such as "price" in a title does not make it a header.
     timed = any(columns.column(names, role) is not None for role in ("time", "event time"))
     sets = columns.bar_columns(names)
@@ -163,9 +163,10 @@ def _layout(lines: list[str], name: str) -> Layout:
         if (separator in line or separator == ",") and not line[:1].isdigit()
         if separator != " " or not any(other in line for other in SEPARATORS)
     ]
+    kind_of = cache(columns.table_kind)
     for kind in ("bars", "definitions", "other", "events", "wide", *columns.SIDE_KINDS):
         for index, separator, names in sorted(candidates, key=lambda found: found[0]):
-            if not _is_header(names, kind):
+            if kind_of(tuple(names)) != kind or not _is_header(names, kind):
                 continue
             if kind == "universe":
                 return Layout(separator, names, index + 1, True)

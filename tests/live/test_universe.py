@@ -1,0 +1,32 @@
+"""Paper trading ten markets in three currencies, one of which joins late and one of which ends."""
+
+import pytest
+
+from tests.data.universes import make_universe, saved_arguments
+from tests.live.harness import LOOPBACK, until, verified
+
+BLEND = "--strategy=trend", "--strategy=carry:weight=2", "--set=risk.max_leverage=3"
+
+
+@pytest.mark.parametrize("kills", [0, 2])
+def test_the_ledger_is_the_backtests(spawn, cli, tmp_path, kills):
+    data, universe, *flags = saved_arguments(make_universe(10, 400), tmp_path)
+    flags, out = [universe, *flags, *BLEND, "--json"], tmp_path / "paper"
+    expected = cli("backtest", data, *flags).json()
+    assert expected["fills"] > 500 and expected["intervention_causes"]["data_end"] == 1
+
+    speed = 560 * 86_400 / 8 if kills else "max"
+    feed = spawn(
+        "replay", data, universe, "--live", "--bind", LOOPBACK, "--speed", speed, "--wait-for", 10
+    )
+    command = "paper", "--feed", feed.endpoint, "--out", out, *flags, "--resume", "--exit-at-end"
+    for _ in range(kills):
+        trader = spawn(*command, "--set=paper.snapshot_s=0.1")
+        until(lambda: trader.text.count("filled") > 60 or trader.popen.poll() is not None)  # noqa: B023
+        trader.kill()
+    summary = spawn(*command, *["--set=paper.snapshot_s=0.1"][:kills]).json()
+    for key in ("ledger_sha256", "net_pnl", "annual_volatility"):
+        assert summary[key] == expected[key]
+    # The journal has the rates that it used.
+    (tmp_path / "rates.csv").unlink()
+    assert verified(out)["ledger_sha256"] == expected["ledger_sha256"]
