@@ -59,7 +59,7 @@ def test_a_model_trades_its_own_instrument_beside_a_rule(files, synthetic_file, 
     alone = fxbt.backtest(synthetic_file, model=small_run).summary
     assert summary["instruments"]["SYN"] == alone["instruments"]["SYN"]
     assert summary["instruments"]["ES"]["fills"] == 1
-    with pytest.raises(InputError, match="was not trained on ES or NQ"):
+    with pytest.raises(InputError, match="was not trained on ES, NQ"):
         fxbt.backtest(files["both"], model=small_run, strategy=RULES, instrument=["ES", "NQ"])
 
 

@@ -17,7 +17,7 @@ def test_the_ledger_is_the_backtests(spawn, cli, tmp_path, kills):
 
     speed = 560 * 86_400 / 8 if kills else "max"
     feed = spawn(
-        "replay", data, universe, "--live", "--bind", LOOPBACK, "--speed", speed, "--wait-for", 10
+        "replay", data, universe, "--live", "--bind", LOOPBACK, "--speed", speed, "--wait-for", 1
     )
     command = "paper", "--feed", feed.endpoint, "--out", out, *flags, "--resume", "--exit-at-end"
     for _ in range(kills):
@@ -30,3 +30,14 @@ def test_the_ledger_is_the_backtests(spawn, cli, tmp_path, kills):
     # The journal has the rates that it used.
     (tmp_path / "rates.csv").unlink()
     assert verified(out)["ledger_sha256"] == expected["ledger_sha256"]
+
+
+def test_a_warm_up_gives_the_ledger_of_a_backtest_from_the_same_start(spawn, cli, tmp_path):
+    data, universe, *flags = saved_arguments(make_universe(10, 400), tmp_path)
+    flags, start = [universe, *flags, *BLEND, "--json"], "2015-06-01"
+    expected = cli("backtest", data, *flags, "--start", start).json()
+    live = "--live", "--bind", LOOPBACK, "--speed=max", "--wait-for=1", "--start", start
+    feed = spawn("replay", data, universe, *live).endpoint
+    more = "--warm-up", data, "--start", start, "--exit-at-end", "--out", tmp_path / "paper"
+    summary = spawn("paper", "--feed", feed, *flags, *more).json()
+    assert summary["ledger_sha256"] == expected["ledger_sha256"]

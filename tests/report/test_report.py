@@ -44,7 +44,8 @@ def test_an_agents_report_has_each_part_in_order(synthetic_file, small_run, tmp_
     fxbt.backtest(synthetic_file, model=small_run, out=tmp_path, device="cpu")
     page = report(tmp_path)
     assert headings(page) == [
-        *("Prices and fills of SYN", "Monthly returns", "Profit and costs", "Trades and risk"),
+        *("Monthly returns", "Risk over time", "Longest drawdowns", "Profit by side"),
+        *("Profit and costs", "Trades and risk", "Prices and fills of SYN"),
         *("Actions on SYN", "Policy map", "Feature importance", "Learning", "Assumptions"),
     ]
     assert page.index('class="verdict') < page.index("Net profit") < page.index('class="chart"')
