@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
@@ -15,13 +15,14 @@ from rich.text import Text
 from fxbt.cli.terminal import one_line
 from fxbt.core.clock import iso
 from fxbt.feed import orders
-from fxbt.live.health import SessionHealth
+from fxbt.live.health import LegHealth, SessionHealth
 from fxbt.live.session import PaperSession, SessionView
 from fxbt.report.wording import money
 
 REDRAW_S, STATUS_S = 0.5, 60.0
 # A replay makes thousands of orders a second. The journal has them all.
 BURST_LINES, LINES_PER_S = 20, 1.0
+SHOWN_LEGS = 12
 _BLOCKS = {
     "kill_switch": "HALTED: the kill switch is on",
     "stale_feed": "NEW RISK IS BLOCKED: the feed is stale",
@@ -70,10 +71,12 @@ def dashboard(health: SessionHealth) -> RenderableType:
     if health.blocked:
         parts.append(Text(f" {_BLOCKS[health.blocked]} ", "bold white on red"))
     legs = _table("Instrument", "Position", "Profit", "Feed", "Silent for")
-    for leg in health.legs:
+    for leg in _notable(health):
         feed = Text(leg.feed, {"live": "green", "stale": "bold red"}.get(leg.feed, "yellow"))
         position, profit = _units(leg.position), money(leg.net_pnl, "+")
         legs.add_row(Text(one_line(leg.symbol)), position, profit, feed, f"{leg.silent_s:.1f} s")
+    if more := _unshown(health):
+        legs.add_row(more)
     decisions = _table("Close (UTC)", "Instrument", "Held", "Target", "Order", "Q gap", "")
     for each in reversed(health.decisions):
         decisions.add_row(
@@ -87,6 +90,20 @@ def dashboard(health: SessionHealth) -> RenderableType:
             ),
         )
     return Group(*parts, "", legs, "", decisions, "", Text(_feed(health)), Text(_latency(health)))
+
+
+def _notable(health: SessionHealth) -> Sequence[LegHealth]:
+    """Every instrument or, of many, those with a troubled feed and then the largest results."""
+    if len(health.legs) <= SHOWN_LEGS:
+        return health.legs
+    return sorted(health.legs, key=lambda leg: (leg.feed != "stale", -abs(leg.net_pnl)))[
+        :SHOWN_LEGS
+    ]
+
+
+def _unshown(health: SessionHealth) -> str:
+    more = len(health.legs) - SHOWN_LEGS
+    return f"and {more:,} more" if more > 0 else ""
 
 
 def _table(first: str, *others: str) -> Table:
@@ -139,7 +156,10 @@ class _LogView:
                 log.info(f"#{notice.seq} {_described(notice)}")
         if now_s >= self._status_s + STATUS_S:
             self._status_s, health = now_s, session.health()
-            held = ", ".join(f"{x.symbol} {_units(x.position)} ({x.feed})" for x in health.legs)
+            held = ", ".join(
+                f"{x.symbol} {_units(x.position)} ({x.feed})" for x in _notable(health)
+            )
+            held = f"{held} {_unshown(health)}".rstrip()
             profit = f"Profit {money(health.net_pnl, '+')}"
             log.info(f"{held}. {profit}; {_activity(health)}. {_feed(health)}. {_latency(health)}")
             if health.blocked:

@@ -1,5 +1,6 @@
 """The `fxbt` command. Heavy imports wait inside the commands, so that --help is instant."""
 
+import gc
 import sys
 from typing import NoReturn
 
@@ -33,8 +34,15 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    is_own_process = arguments is None
+    # Imports make many objects and little garbage. Looking for it would take a tenth of a short
+    # command, as they load and again at exit.
+    if is_own_process:
+        gc.set_threshold(50_000)
     with guarded_streams():
         status = _run(arguments)
+    if is_own_process:
+        gc.freeze()
     sys.exit(status)
 
 

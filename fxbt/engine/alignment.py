@@ -69,7 +69,7 @@ def batch_of(
         rows["leg"] = np.repeat(np.arange(len(parts)), counts)[order]
         closing = np.r_[np.flatnonzero(np.diff(bars["close_ns"][order])), len(bars) - 1]
         rows["ends_time"][closing] = 1
-        facts = np.concatenate(list(map(row_facts, contexts, parts, ended or repeat(False))))[order]
+        facts = stacked(list(map(row_facts, contexts, parts, ended or repeat(False)))).take(order)
     if any(chunk.books is not None for chunk in chunks):
         books, indices = joined_books([chunk.books for chunk in chunks], counts)
         rows["book"] = indices[order]

@@ -85,16 +85,16 @@ def run_backtest(
         strategy.decide if learns_from_decisions(context.settings.risk) else strategy.observe
         for strategy, context in zip(strategies, contexts, strict=True)
     ]
-    warmed = warmed_states(contexts, earlier, readers)
-    account = Backtester(device, terms, limits, imposed is not None, warmed)
     sub_lot_bars = np.zeros(len(contexts), np.int64)
-    baseline = BuyAndHoldBaseline(contexts, expected_bars, earlier)
     closes = ColumnBuffer(expected_bars)
     by_leg = [ColumnBuffer(expected_bars) for _ in contexts]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
     with ThreadPoolExecutor(1) as helper:
-        added = helper.submit(lambda: None)
+        warming = helper.submit(BuyAndHoldBaseline, contexts, expected_bars, earlier)
+        warmed = warmed_states(contexts, earlier, readers)
+        account = Backtester(device, terms, limits, imposed is not None, warmed)
+        baseline, added = warming.result(), helper.submit(lambda: None)
         for chunks, ended in in_step(streams):
             batch = batch_of(contexts, chunks, by_session, is_portfolio(limits), ended)
             if ends_ns is not None and len(batch.facts):

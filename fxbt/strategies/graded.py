@@ -6,6 +6,7 @@ gives the same bits however its bars are cut into chunks.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -94,22 +95,28 @@ class Trend(GradedRule):
             raise InputError(f"trend: ratio is 2 or more, and speeds at most {MAX_SPEEDS}")
         spans = [(fast << speed) * times for speed in range(speeds) for times in (1, ratio)]
         super().__init__(max(SIZING_BARS, fast * ratio), spans)
-        # On a random walk of unit steps, these are the covariances of the close less each average.
-        decays = 1 - 2 / (np.array(spans) + 1)
-        products = np.outer(decays, decays)
-        covariances = products / (1 - products)
-        pairs = np.kron(np.eye(speeds), [1, -1])
-        deviations = np.sqrt(np.einsum("ps,st,pt->p", pairs, covariances, pairs))
-        weights = (pairs / deviations[:, None]).sum(axis=0)
-        deviation = math.sqrt(np.einsum("s,st,t->", weights, covariances, weights))
-        # Rounded, so that no machine's order of summing shows in the last bit.
-        self._weights = [float(f"{w:.10g}") for w in weights[::2] / deviation / FULL_TREND]
+        self._weights = _crossover_weights(tuple(spans))
 
     def _signal(self, closes_ticks: Floats, chunk: BarSeries) -> Floats:
         own, total = closes_ticks[len(closes_ticks) - len(chunk) :], np.zeros(len(chunk))
         for speed, weight in enumerate(self._weights):
             total += weight * (self._mean(2 * speed + 1, own) - self._mean(2 * speed + 2, own))
         return total / self._volatility_ticks(closes_ticks, len(chunk))
+
+
+@lru_cache
+def _crossover_weights(spans: tuple[int, ...]) -> list[float]:
+    """The weight of each crossover. `spans` has its fast span and then its slow one."""
+    # On a random walk of unit steps, these are the covariances of the close less each average.
+    decays = 1 - 2 / (np.array(spans) + 1)
+    products = np.outer(decays, decays)
+    covariances = products / (1 - products)
+    pairs = np.kron(np.eye(len(spans) // 2), [1, -1])
+    deviations = np.sqrt(np.einsum("ps,st,pt->p", pairs, covariances, pairs))
+    weights = (pairs / deviations[:, None]).sum(axis=0)
+    deviation = math.sqrt(np.einsum("s,st,t->", weights, covariances, weights))
+    # Rounded, so that no machine's order of summing shows in the last bit.
+    return [float(f"{w:.10g}") for w in weights[::2] / deviation / FULL_TREND]
 
 
 class Carry(GradedRule):

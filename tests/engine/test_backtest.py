@@ -149,7 +149,7 @@ def test_a_failed_write_leaves_the_earlier_results_whole(tmp_path, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("fxbt.report.folder._write_csv", full_disk)
+    monkeypatch.setattr("fxbt.report.folder.write_csv", full_disk)
     with pytest.raises(InputError, match="No space left"):
         fxbt.backtest(path, strategy="flat", out=out)
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
