@@ -111,10 +111,8 @@ class MarketRequest:
 
     def layers(self) -> list[Layer]:
         """The user's settings for each instrument."""
-        usual: Layer = {"risk.close_ended": True} if self._universe or self.wants_all else {}
         return [
-            usual
-            | self._universe.get(instrument_key(s), {})
+            self._universe.get(instrument_key(s), {})
             | self._layer
             | checked({"instrument.symbol": s})
             | scoped(self._layer, "portfolio", s)

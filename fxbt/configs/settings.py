@@ -100,7 +100,7 @@ class RiskSettings(Section, frozen=True):
     correlation_days: Window = 500
     max_leverage: Weight = 0.0
     buffer: Annotated[float, Meta(ge=0, lt=1)] | None = None
-    close_ended: bool | None = None
+    close_ended: bool = True
 
 
 class ActionSettings(Section, frozen=True):
@@ -290,12 +290,6 @@ class Settings(Section, frozen=True):
     def is_uncapped(self) -> bool:
         """Whether portfolio sizing has lifted account.max_position."""
         return self.account.max_position == uncapped_units(self.instrument)
-
-    @property
-    def closes_ended(self) -> bool:
-        if self.risk.close_ended is None:
-            return bool(self.risk.portfolio_volatility or self.account.currency)
-        return self.risk.close_ended
 
     def lots(self, units: float) -> int:
         return int(exact(units) / exact(self.instrument.lot_size))

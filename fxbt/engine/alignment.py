@@ -105,7 +105,7 @@ def ends_ns(context: InstrumentContext, last_close_ns: int) -> int:
 
     A market may simply lack the account's last bar, and that does not end it.
     """
-    return last_close_ns + context.info.bar_ns + 1 if context.settings.closes_ended else 0
+    return last_close_ns + context.info.bar_ns + 1 if context.settings.risk.close_ended else 0
 
 
 def has_session_rules(limits: Records) -> SessionUse:

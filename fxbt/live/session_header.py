@@ -110,7 +110,7 @@ def leg_header(
 
 def layer_of(leg: LegHeader) -> Layer:
     # A journal that lacks these was traded without them, and must replay so.
-    later = dict.fromkeys(("risk.calendar", "data.warm_up"), False)
+    later = dict.fromkeys(("risk.calendar", "risk.close_ended", "data.warm_up"), False)
     return checked(later | leg.settings)
 
 

@@ -102,3 +102,16 @@ def test_hidden_rolls_cost_two_fills_each():
     costs = {"costs.rolls_per_year": 4, "costs.spread_ticks": 2, "costs.fee_per_unit": 0.5}
     found = fxbt.backtest(bars, strategy="hold", settings=costs | {"instrument.tick_size": 1})
     assert found.summary["net_pnl"] == pytest.approx(-1.5 * (1 + 2 * 16), 2e-3)
+
+
+def test_yen_are_refused_or_converted_through_a_chain_of_pairs(shared):
+    data = {name.upper(): shared(f"cases/{name}.csv") for name in ("eurjpy", "eurusd")}
+    settings = {"account.max_position": 100_000}
+    with pytest.raises(fxbt.InputError, match="EURJPY has JPY, EURUSD has USD"):
+        fxbt.backtest(data, strategy="hold", settings=settings)
+    settings["account.currency"] = "USD"
+    found = fxbt.backtest(data, strategy="hold", settings=settings, rates=list(data.values()))
+    yen = found.summary["instruments"]["EURJPY"]
+    assert yen["own_net_pnl"] == pytest.approx(10_100)
+    dollars = 5000 * 1.1 / 160.05 + 5000 * 1.1 / 160.1 + 100 * 1.09 / 160.101
+    assert yen["net_pnl"] == pytest.approx(dollars)

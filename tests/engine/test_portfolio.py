@@ -58,7 +58,7 @@ def test_a_model_trades_its_own_instrument_beside_a_rule(files, synthetic_file, 
     summary = fxbt.backtest(data, model=small_run, strategy="hold").summary
     alone = fxbt.backtest(synthetic_file, model=small_run).summary
     assert summary["instruments"]["SYN"] == alone["instruments"]["SYN"]
-    assert summary["instruments"]["ES"]["fills"] == 1
+    assert summary["instruments"]["ES"]["fills"] == 2  # the second is where its data ends
     with pytest.raises(InputError, match="was not trained on ES, NQ"):
         fxbt.backtest(files["both"], model=small_run, strategy=RULES, instrument=["ES", "NQ"])
 

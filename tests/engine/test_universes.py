@@ -202,3 +202,11 @@ def test_an_agent_learns_from_a_ragged_universe_and_trades_a_market_it_has_not_s
     assert list(with_all["instruments"]) == made.universe["symbol"].tolist()
     assert with_all["instruments"]["MKT2X"]["fills"] > 0
     assert any("MKT2X" in warning and "trained on" in warning for warning in with_all["warnings"])
+
+
+def test_a_market_that_ends_frees_its_margin(shared):
+    data = {name.upper(): shared(f"cases/{name}.csv") for name in ("dead", "live")}
+    settings = {"account.cash": 1200, "account.max_position": 10, "account.margin_rate": 0.95}
+    assert fxbt.backtest(data, strategy="hold", settings=settings).summary["net_pnl"] == -15
+    kept = fxbt.backtest(data, strategy="hold", settings=settings | {"risk.close_ended": False})
+    assert kept.summary["net_pnl"] == -163

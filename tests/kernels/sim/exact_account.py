@@ -59,7 +59,7 @@ class Trader(ExactLedger):
             self.funding += self.lots * abs(self.value(bar["close_ticks"])) * due
 
     def end_if_over(self, close_ns):
-        is_over = close_ns > self.bars["close_ns"][-1] + self.bar_ns and self.settings.closes_ended
+        is_over = close_ns > self.bars["close_ns"][-1] + self.bar_ns and self.risk.close_ended
         if self.has_ended or not is_over:
             return
         self.has_ended, self.order = True, (0, "market", 0, "risk")
