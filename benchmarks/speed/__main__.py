@@ -14,7 +14,7 @@ import torch
 from benchmarks.speed.timing import Bench
 from fxbt.kernels.device import Cpu, pick_device
 
-JOBS = ("updates", "replay", "inference", "runtimes", "sweeps", "rules", "commands")
+JOBS = ("updates", "replay", "inference", "runtimes", "sweeps", "rules", "commands", "universe")
 
 
 def main() -> None:
@@ -23,11 +23,19 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peers", help="a Python with vectorbt, backtesting, tianshou and pyarrow")
     parser.add_argument("--year", type=Path, help="a year of NQ minute bars, for two jobs")
+    parser.add_argument("--futures", type=Path, help="a universe's folder, for the job universe")
+    parser.add_argument("--pysystemtrade", help="a Python that can import pysystemtrade")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown job {min(unknown)}")
     logging.disable(logging.WARNING)
-    bench = Bench(pick_device(arguments.device), arguments.peers, arguments.year)
+    bench = Bench(
+        pick_device(arguments.device),
+        arguments.peers,
+        arguments.year,
+        arguments.futures,
+        arguments.pysystemtrade,
+    )
     gpu = f", {torch.cuda.get_device_name()}" if bench.is_cuda else ""
     cpu = f"{Cpu().workers} CPU threads ({Cpu().instructions})"
     print(f"Python {sys.version.split()[0]}, torch {torch.__version__}, {cpu}{gpu}")

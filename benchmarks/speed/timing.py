@@ -17,11 +17,13 @@ Work = Callable[[], object]
 
 @dataclass(frozen=True)
 class Bench:
-    """The options of a benchmark run: the device, the peers' Python and a year of bars."""
+    """The options of a benchmark run: the device, the peers' Pythons and real data."""
 
     device: Device
     peers: str | None
     year: Path | None
+    futures: Path | None
+    pysystemtrade: str | None
 
     @property
     def is_cuda(self) -> bool:

@@ -1,0 +1,63 @@
+"""Times whole commands on a universe of futures: at its own size, at ten times, and in a peer."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.speed.commands import Command
+from benchmarks.speed.timing import Bench, Work, race, show
+
+ACCOUNT = {"account.currency": "USD", "account.cash": 5 * 10**7, "risk.portfolio_volatility": 0.1}
+
+
+def backtest(panel: Path, rates: Path, folder: Path) -> Command:
+    return Command(
+        *("backtest", panel / "daily.parquet", "--universe", panel / "universe.csv"),
+        *("--rates", rates, "--strategy=trend", "--strategy=carry", "--start=1996-01-01"),
+        *(f"--set={key}={value}" for key, value in ACCOUNT.items()),
+        *("--out", folder / "out"),
+        cache=folder / "cache",
+    )
+
+
+def copied(panel: Path, times: int, folder: Path) -> Path:
+    """Repeats each market under new names."""
+
+    def repeated(table: pd.DataFrame) -> pd.DataFrame:
+        names = table["symbol"].astype(str)
+        return pd.concat(table.assign(symbol=names + f"_{copy}X") for copy in range(times))
+
+    folder.mkdir()
+    repeated(pd.read_parquet(panel / "daily.parquet")).to_parquet(
+        folder / "daily.parquet", index=False
+    )
+    repeated(pd.read_csv(panel / "universe.csv")).to_csv(folder / "universe.csv", index=False)
+    return folder
+
+
+def run(bench: Bench) -> None:
+    if not (panel := bench.futures):
+        return
+    with tempfile.TemporaryDirectory() as name:
+        folder, rates = Path(name), panel / "rates.parquet"
+        one = backtest(panel, rates, folder / "one")
+        ten = backtest(copied(panel, 10, folder / "ten"), rates, folder / "ten")
+        summary = one()
+        count = len(summary["instruments"])
+        assert len(ten()["instruments"]) == 10 * count
+        entries: dict[str, Work] = {}
+        if bench.pysystemtrade:
+            command = [bench.pysystemtrade, Path(__file__).with_name("peer_universe.py"), panel]
+
+            def peer() -> None:
+                ran = subprocess.run(command, capture_output=True, text=True, check=True)
+                sharpes.append(float(ran.stdout.split()[-1]))
+
+            sharpes, entries["pysystemtrade"] = list[float](), peer
+        entries |= {f"fxbt, {10 * count} markets": ten, f"fxbt, {count} markets": one}
+        show("Trend and carry, from the cache, with the report", race(entries, turns=3), "s")
+        print(f"  Peak memory: {one.peak_mb:,.0f} MB, and {ten.peak_mb:,.0f} MB at ten times")
+        if bench.pysystemtrade:
+            print(f"  Sharpe ratios: {summary['sharpe']:.2f}, and {sharpes[0]:.2f} in the peer")
