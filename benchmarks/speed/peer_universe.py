@@ -42,9 +42,9 @@ class Panel(futuresSimData):
     def yearly_carry(self, symbol):
         return BARS[symbol]["carry"]
 
-    def get_fx_for_instrument(self, symbol, base_currency):
-        if (currency := TERMS.at[symbol, "instrument.currency"]) == base_currency:
-            return pd.Series(1.0, BARS[symbol].index)
+    def get_fx_for_instrument(self, instrument_code, base_currency):
+        if (currency := TERMS.at[instrument_code, "instrument.currency"]) == base_currency:
+            return pd.Series(1.0, BARS[instrument_code].index)
         return RATES[currency]["rate"]
 
     def get_value_of_block_price_move(self, symbol):

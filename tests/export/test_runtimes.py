@@ -51,5 +51,6 @@ def test_only_auto_leaves_a_sequential_account_on_the_cpu(
         lambda own, place, *a, **k: places.append(place.name) or start(own, place, *a, **k),
     )
     found = fxbt.backtest(synthetic_file, model=small_run, settings=settings, device=device).summary
-    assert (places[0], found["device"]) == (keeper, "cuda")
+    # Buy and hold has an account of its own, which is always on the CPU.
+    assert (sorted(places), found["device"]) == (["cpu", keeper], "cuda")
     assert found["ledger_sha256"] == expected.summary["ledger_sha256"]
