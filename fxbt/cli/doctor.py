@@ -25,7 +25,7 @@ def run_checks() -> list[Finding]:
         ("cpu", _cpu, reinstall),
         ("cuda", _cuda, "check that nvidia-smi works and that torch can use the GPU"),
         ("nvrtc", _nvrtc, "reinstall torch, which brings it"),
-        ("torch", _torch, "pip install 'torch>=2.11'"),
+        ("torch", _torch, "pip install 'torch>=2.10'"),
         ("native", lambda: _runtime("native"), reinstall),
         ("onnx", lambda: _runtime("onnx"), "pip install onnx onnxruntime"),
         ("tensorrt", _tensorrt, "reinstall it"),

@@ -9,7 +9,6 @@ from itertools import chain, islice
 from typing import Any
 
 from fxbt.core.errors import InputError
-from fxbt.core.text import utf8_blocks
 from fxbt.data.locations import first_origin
 from fxbt.data.readers.delimited import as_text, text_chunks
 from fxbt.data.readers.lines import whole_lines
@@ -23,15 +22,13 @@ _KRAKEN_BARS = ["time", "open", "high", "low", "close", "vwap", "volume", "count
 
 
 def is_json(head: bytes) -> bool:
-    # With its zeros and byte-order mark gone, UTF-16 starts as ASCII does.
-    start = head[:400].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    return re.match(rb'\s*(\[\s*([\[{\]"]|\d+\s*,)|\{\s*")', start) is not None
+    return re.match(rb'\s*(\[\s*([\[{\]"]|\d+\s*,)|\{\s*")', head) is not None
 
 
-def json_chunks(blocks: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[TableChunk]:
-    """The rows of a file, numbered as records from 1."""
+def json_chunks(texts: Iterator[bytes], source: int, names: Sequence[str]) -> Iterator[TableChunk]:
+    """The rows of a decoded file, numbered as records from 1."""
     name = names[source]
-    rows = _rows(utf8_blocks(blocks, name), name)
+    rows = _rows(texts, name)
     if not (first := list(islice(rows, _BATCH_ROWS))):
         raise InputError(f"{name}: the file has no records")
     header = _header(first)
@@ -43,9 +40,9 @@ def json_chunks(blocks: Iterator[bytes], source: int, names: Sequence[str]) -> I
         return row if isinstance(row, list) else list(map(_flat(row).get, header))
 
     batches = chain([first], iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
-    texts = chain([as_text([header] if header else [])], (as_text(map(cells, b)) for b in batches))
+    tables = chain([as_text([header] if header else [])], (as_text(map(cells, b)) for b in batches))
     shift = first_origin(source, "record") - first_origin(source) - bool(header)
-    for chunk in text_chunks(filter(None, texts), source, names):
+    for chunk in text_chunks(filter(None, tables), source, names):
         yield replace(chunk, origins=chunk.origins + shift)
 
 
@@ -56,7 +53,8 @@ def _rows(texts: Iterator[bytes], name: str) -> Iterator[Any]:
     with suppress(InputError):
         is_lines = bool(rest.strip()) and _parsed(line, name) is not None
     if is_lines:
-        lines = (line for text in whole_lines(head, texts, name) for line in text.splitlines())
+        blocks = whole_lines(chain([head], texts), name)
+        lines = (line for text in blocks for line in text.splitlines())
         yield from (_parsed(line, name, n) for n, line in enumerate(lines) if line.strip())
         return
     content = bytearray(head)

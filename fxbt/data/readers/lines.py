@@ -1,7 +1,6 @@
 """Blocks of bytes as blocks of whole UTF-8 lines."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
 from fxbt.core.errors import InputError
 from fxbt.core.text import NotTextError, utf8_blocks
@@ -9,10 +8,10 @@ from fxbt.core.text import NotTextError, utf8_blocks
 MAX_LINE_BYTES = 1 << 20
 
 
-def whole_lines(head: bytes, rest: Iterable[bytes], name: str) -> Iterator[bytes]:
-    """Decodes a file and cuts it again into blocks that end at the end of a row."""
+def whole_lines(texts: Iterable[bytes], name: str) -> Iterator[bytes]:
+    """Cuts decoded text again, into blocks that end at the end of a row."""
     tail, lines_before = b"", 0
-    for block in _decoded(chain([head], rest), name):
+    for block in texts:
         text = tail + block
         # Old Macs end lines with a bare return. One at the very end may be half of a pair.
         newline = b"\n" if b"\n" in text else b"\r"
@@ -31,7 +30,8 @@ def whole_lines(head: bytes, rest: Iterable[bytes], name: str) -> Iterator[bytes
         yield tail
 
 
-def _decoded(blocks: Iterable[bytes], name: str) -> Iterator[bytes]:
+def decoded(blocks: Iterable[bytes], name: str) -> Iterator[bytes]:
+    """A file of no other known format, as UTF-8."""
     try:
         yield from utf8_blocks(blocks, name)
     except NotTextError:

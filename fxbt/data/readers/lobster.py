@@ -18,7 +18,7 @@ from fxbt.core.errors import InputError
 from fxbt.data.events import EVENT, TRADE, EventCapabilities, Events
 from fxbt.data.locations import first_origin
 from fxbt.data.readers.compression import blocks
-from fxbt.data.readers.lines import whole_lines
+from fxbt.data.readers.lines import decoded, whole_lines
 from fxbt.data.readers.sources import File, Source
 from fxbt.data.sessions import SECOND_NS
 from fxbt.kernels.records import BOOK_DEPTH
@@ -90,7 +90,7 @@ def _numbers(file: File, width: int) -> Iterator[Floats]:
     """The first `width` columns of a file, a block at a time."""
     kinds = {f"f{column}": pa.float64() for column in range(width)}
     with closing(blocks(file)) as content:
-        for text in filter(bytes.strip, whole_lines(next(content, b""), content, str(file))):
+        for text in filter(bytes.strip, whole_lines(decoded(content, str(file)), str(file))):
             try:
                 table = pyarrow.csv.read_csv(
                     pa.BufferReader(text),

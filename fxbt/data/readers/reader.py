@@ -24,7 +24,7 @@ from fxbt.data.readers.definitions import Definitions, table_definitions
 from fxbt.data.readers.delimited import text_chunks
 from fxbt.data.readers.event_tables import EventTable
 from fxbt.data.readers.json_tables import is_json, json_chunks
-from fxbt.data.readers.lines import whole_lines
+from fxbt.data.readers.lines import decoded, whole_lines
 from fxbt.data.readers.sources import Source, Table
 from fxbt.data.readers.table_chunk import AmbiguousRowsError, Dialect, NeedsMoreRows, TableChunk
 from fxbt.data.readers.times import chunk_times
@@ -110,10 +110,13 @@ class Reader:
                 yield from file.batches()
             elif head.startswith((PARQUET, FEATHER)):
                 yield from table_chunks(columnar_parts(source, head), index, self.names)
-            elif is_json(head):
-                yield from json_chunks(chain([head], rest), index, self.names)
             else:
-                yield from text_chunks(whole_lines(head, rest, str(source)), index, self.names)
+                texts = decoded(chain([head], rest), str(source))
+                texts = chain([head := next(texts, b"")], texts)
+                if is_json(head):
+                    yield from json_chunks(texts, index, self.names)
+                else:
+                    yield from text_chunks(whole_lines(texts, str(source)), index, self.names)
 
     def _parsed(self, index: int, first: TableChunk, rest: Iterator[TableChunk]) -> Iterator[Batch]:
         """Parses a table's chunks, holding back any that can only be read with the next."""
