@@ -231,7 +231,8 @@ class MarketRequest:
     ) -> list[str]:
         """Says what is in force and what was left out, and returns the warnings given."""
         absent = f"with no bar between --start and --end, {some_of(self._absent)} took no part"
-        return announce(contexts, self._layer, swept) + warn([absent] if self._absent else [])
+        given = announce(contexts, self._layer, swept) + warn([absent] if self._absent else [])
+        return self.tables.warnings + given
 
 
 def open_feeds(

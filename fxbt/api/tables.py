@@ -1,7 +1,7 @@
 """The tables that a call takes beside its data: --universe, --rates and --funding."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,11 @@ class Tables:
     universe: Any = None
     rates: Any = None
     funding: Any = None
+    warnings: list[str] = field(default_factory=list, compare=False)  # given so far
+
+    def _warn(self, texts: Sequence[str]) -> None:
+        """A paper session reads its tables again and again, so each warning is given once."""
+        self.warnings.extend(warn([text for text in texts if text not in self.warnings]))
 
     def paths(self) -> list[Path]:
         given = (by_symbol(each).values() for each in (self.universe, self.rates, self.funding))
@@ -62,9 +67,9 @@ class Tables:
             raise InputError("give one --universe")
         rows = universe_rows(*tables[0]) if tables else {}
         for table, dialect in tables:
-            warn(format_warnings(dialect.warnings, table.sources))
+            self._warn(format_warnings(dialect.warnings, table.sources))
         if replaced := sorted({key for row in rows.values() for key in row} & layer.keys()):
-            warn([f"your settings replace the universe's {', '.join(replaced)}"])
+            self._warn([f"your settings replace the universe's {', '.join(replaced)}"])
         return rows
 
     def conversions(self, contexts: Sequence[InstrumentContext], layer: Layer) -> Conversions:
@@ -75,7 +80,7 @@ class Tables:
                 raise InputError("--rates needs account.currency, the currency that they lead to")
             rates = ExchangeRates(account)
             for pair, items in given.items():
-                rates.read(find_sources(items), pair, layer)
+                self._warn(rates.read(find_sources(items), pair, layer))
             found.rates.update({name: own for name in rates.currencies if (own := rates.of(name))})
         for symbol, items in by_symbol(self.funding).items():
             for table, dialect in _side_tables(items, "funding", layer):
@@ -89,9 +94,12 @@ class Tables:
                         raise InputError(
                             f"{table.source}: has funding of {key} again; join the files"
                         )
-        keys = {instrument_key(context.symbol) for context in contexts}
-        if by_symbol(self.funding) and not keys & found.funding.keys():
-            raise InputError(f"--funding has rates of {some_of(list(found.funding))} alone")
+                self._warn(format_warnings(dialect.warnings, table.sources))
+        lacking = [c.symbol for c in contexts if instrument_key(c.symbol) not in found.funding]
+        if by_symbol(self.funding) and lacking:
+            if len(lacking) == len(contexts):
+                raise InputError(f"--funding has rates of {some_of(list(found.funding))} alone")
+            self._warn([f"--funding has no rates of {some_of(lacking)}"])
         return found
 
 

@@ -92,6 +92,47 @@ def test_a_universe_from_a_european_spreadsheet_is_the_same(made, tmp_path):
     assert ledger(found) == ledger(fxbt.backtest(**arguments(made), strategy="trend"))
 
 
+def test_names_that_are_typed_in_several_ways_are_one(made):
+    universe, rates = made.universe.copy(), made.rates.copy()
+    universe.loc[0, "group"] = f"{universe.loc[0, 'group'].upper()}."
+    assert made.universe["group"].eq(made.universe.loc[0, "group"]).sum() > 1
+    rates.loc[::3, "currency"] = rates["currency"].str.lower()
+    spaced = universe.rename(columns=lambda name: name.replace("_", " ").title())
+    found = fxbt.backtest(
+        **arguments(made) | {"universe": spaced, "rates": rates}, strategy="trend"
+    )
+    assert ledger(found) == ledger(fxbt.backtest(**arguments(made), strategy="trend"))
+
+
+def test_what_is_missing_from_the_side_tables_is_in_the_summarys_warnings(made):
+    universe, rates = made.universe.copy(), made.rates.copy()
+    universe.loc[2, "instrument.multiplier"] = None
+    rates.loc[5, "currency"] = "<b>EUR</b>"
+    funding = pd.DataFrame(
+        {"date": made.rates["date"].unique(), "symbol": "MKT0X", "funding_rate": 1e-4}
+    )
+    funding.loc[::2, "symbol"] = "mkt0x"
+    given = arguments(made) | {"universe": universe, "rates": rates, "funding": funding}
+    summary = fxbt.backtest(**given, strategy="hold").summary
+    said = "\n".join(summary["warnings"])
+    assert "has no instrument.multiplier for MKT2X" in said
+    assert "'<B>EUR</B>', which is no currency's code" in said
+    assert "--funding has no rates of MKT1X" in said
+    assert summary["instruments"]["MKT0X"]["funding"] > 0
+
+
+def test_a_bad_tick_in_a_pair_that_gives_the_rates_is_named(made):
+    own = made.rates[made.rates["currency"] == "EUR"]
+    pair = pd.DataFrame({"date": own["date"], "close": own["rate"].round(5)})
+    pair.iloc[50, 1] *= 100
+    rates = {"EURUSD": pair, "": made.rates.drop(own.index)}
+    summary = fxbt.backtest(**arguments(made) | {"rates": rates}, strategy="hold").summary
+    assert any(
+        text.startswith("the rates of EURUSD") and "bad tick" in text
+        for text in summary["warnings"]
+    )
+
+
 def test_forty_markets_are_summed_up_in_a_few_lines(cli, tmp_path):
     flags = saved_arguments(make_universe(40, 300), tmp_path)
     ran = cli("backtest", *flags, "--strategy", "trend", "--out", tmp_path / "out")

@@ -8,6 +8,7 @@ from fxbt.core.errors import InputError
 from fxbt.data.currencies import base_currency, quote_currency
 from fxbt.data.ingest.loading import load_market
 from fxbt.data.ingest.selection import RowSelector, symbol_in_name
+from fxbt.data.locations import format_warnings
 from fxbt.data.readers.reader import Reader
 from fxbt.data.readers.side_tables import exchange_rates
 from fxbt.data.readers.sources import Source
@@ -25,8 +26,8 @@ class ExchangeRates:
         # By currency and then by another: the value of one unit of the first in the second.
         self._direct: dict[str, dict[str, StepSeries]] = {}
 
-    def read(self, sources: Sequence[Source], pair: str, layer: Layer) -> None:
-        """Adds some sources. `pair` is the user's name for any that names none."""
+    def read(self, sources: Sequence[Source], pair: str, layer: Layer) -> list[str]:
+        """Adds some sources, and returns any warnings. `pair` names those that name none."""
         layer = {key: layer[key] for key in _PARSING if key in layer}
         reader, of_pairs = Reader(sources, resolve_partial(layer).data), dict[str, list[Source]]()
         for index, source in enumerate(sources):
@@ -42,8 +43,10 @@ class ExchangeRates:
                         f"{currency}, the account's currency"
                     )
                 self._add(currency, self._account, rates, source)
+        warnings = format_warnings(reader.warnings, reader.names)
         for name, own in of_pairs.items():
-            self._read_pair(name, own, layer)
+            warnings += (f"the rates of {name}: {t}" for t in self._read_pair(name, own, layer))
+        return warnings
 
     @property
     def currencies(self) -> set[str]:
@@ -64,7 +67,7 @@ class ExchangeRates:
                 waiting += ((name, rates.times(own)) for name, own in self._direct[reached].items())
         return None
 
-    def _read_pair(self, name: str, sources: list[Source], layer: Layer) -> None:
+    def _read_pair(self, name: str, sources: list[Source], layer: Layer) -> list[str]:
         if not (base := base_currency(name)):
             raise InputError(
                 f"{sources[0]}: has neither date, currency and rate columns, nor bars of a pair "
@@ -78,6 +81,7 @@ class ExchangeRates:
         self._add(
             base, quote_currency(name), StepSeries(bars["close_ns"].copy(), closes), sources[0]
         )
+        return list(market.info.warnings)
 
     def _add(self, base: str, quote: str, rates: StepSeries, source: Source) -> None:
         if earlier := self._direct.get(base, {}).get(quote):

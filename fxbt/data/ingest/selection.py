@@ -137,7 +137,7 @@ class _SharedBars:
         chosen = self.index.chosen(_wanted(layer), source, must_be_named)
         own = np.sort(np.concatenate([self._rows_by_symbol[at] for at in chosen]), kind="stable")
         if not len(own):
-            raise InputError(f"{source}: has no trades of {self._rows.symbols[chosen[0]]}")
+            raise InputError(f"{source}: has no prices of {self._rows.symbols[chosen[0]]}")
         rows = self._rows.take(own)
         # Only its own symbols, so that no later step passes over all the others'.
         symbols, ids = (

@@ -1,6 +1,8 @@
 """Reads the tables that go beside market data: a universe, rates of exchange and funding rates."""
 
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from msgspec import inspect
@@ -9,6 +11,7 @@ from fxbt.configs.layers import Layer, checked, setting_types
 from fxbt.configs.settings import ACCOUNT_WIDE
 from fxbt.core.arrays import Floats, Ints
 from fxbt.core.errors import InputError
+from fxbt.core.remarks import some_of
 from fxbt.data.raw_bars import refuse
 from fxbt.data.readers import columns
 from fxbt.data.readers.numbers import decimal_mark, parse_numbers
@@ -20,6 +23,8 @@ from fxbt.data.symbols import instrument_key
 
 MAX_INSTRUMENTS = 20_000
 _PER_INSTRUMENT = ("instrument.", "account.", "costs.", "risk.", "data.", "policy.")
+# An empty cell among these is more likely missing than meant.
+_TERMS = ("instrument.multiplier", "instrument.currency", "costs.", "risk.group")
 _MINUTE_NS = 60 * SECOND_NS
 
 
@@ -45,6 +50,7 @@ def universe_rows(table: TableChunk, dialect: Dialect) -> dict[str, Layer]:
 
     rows: dict[str, Layer] = {}
     seen: dict[str, int] = {}
+    groups: dict[str, object] = {}
     for row, (symbol, *cells) in enumerate(zip(*map(values, [named, *keys]), strict=True)):
         if not symbol:
             raise InputError(f"{table.locate(row)}: has no symbol")
@@ -53,13 +59,24 @@ def universe_rows(table: TableChunk, dialect: Dialect) -> dict[str, Layer]:
                 f"{table.locate(row)}: {symbol} is listed at {table.locate(first)} too"
             )
         given = {k: v for k, v in zip(keys.values(), cells, strict=True) if v is not None}
+        if group := given.get("risk.group"):
+            # Bonds and bonds are one group, which keeps its first spelling.
+            given["risk.group"] = groups.setdefault(_tidied(str(group)), group)
         rows[str(symbol)] = checked(given, table.locate(row))
+    for key in (key for key in keys.values() if key.startswith(_TERMS)):
+        if lacking := [symbol for symbol, own in rows.items() if key not in own]:
+            table.warn(dialect, f"has no {key} for {some_of(lacking)}, so the default applies")
     return rows
+
+
+def _tidied(name: str) -> str:
+    """A name without the differences that typing it again may bring."""
+    return unicodedata.normalize("NFKC", name).strip(" .").upper()
 
 
 def _setting_of(table: TableChunk, index: int, dialect: Dialect) -> str:
     """The key of the setting that a column holds, or "" if it holds something else."""
-    name = table.names[index].strip().lower()
+    name = re.sub(r"[\s-]+", "_", table.names[index].strip().lower())
     known = [key for key in setting_types() if key.startswith(_PER_INSTRUMENT)]
     own = [key for key in known if name in (key, key.partition(".")[2]) and key not in ACCOUNT_WIDE]
     if own and own[0] != "instrument.symbol":
@@ -89,7 +106,10 @@ def exchange_rates(table: TableChunk, dialect: Dialect) -> dict[str, StepSeries]
     zone = "utc" if not np.any(time_ns % DAY_NS) else dialect.timezone
     if np.array_equal(sessions(zone, time_ns)[1], time_ns):
         time_ns = sessions(zone, time_ns + DAY_NS * 3 // 2)[1]
-    return {name.upper(): own for name, own in _by_name(table, "currency", time_ns, rates)}
+    found = dict(_by_name(table, "currency", _tidied, time_ns, rates))
+    if odd := [repr(name) for name in found if not re.fullmatch(r"[\w.]+", name, re.ASCII)]:
+        table.warn(dialect, f"has rates of {some_of(odd)}, which is no currency's code")
+    return found
 
 
 def funding_sums(table: TableChunk, dialect: Dialect) -> dict[str, StepSeries]:
@@ -101,7 +121,7 @@ def funding_sums(table: TableChunk, dialect: Dialect) -> dict[str, StepSeries]:
     )
     # Exchanges stamp a payment some milliseconds after the hour that it is for.
     time_ns = time_ns // _MINUTE_NS * _MINUTE_NS
-    found = _by_name(table, "symbol", time_ns, rates)
+    found = _by_name(table, "symbol", lambda name: instrument_key(_tidied(name)), time_ns, rates)
     return {name: StepSeries(own.time_ns, own.values.cumsum()) for name, own in found}
 
 
@@ -121,10 +141,12 @@ def _times_and_numbers(table: TableChunk, dialect: Dialect, role: str) -> tuple[
 
 
 def _by_name(
-    table: TableChunk, role: str, time_ns: Ints, values: Floats
+    table: TableChunk, role: str, key: Callable[[str], str], time_ns: Ints, values: Floats
 ) -> Iterator[tuple[str, StepSeries]]:
-    """Splits a table by the names in one column. Empty values are passed over."""
-    codes, names = table.words(columns.column(table.names, role))
+    """Splits a table by the `key` of the names in one column. Empty values are passed over."""
+    codes, words = table.words(columns.column(table.names, role))
+    names, merged = np.unique(list(map(key, words)), return_inverse=True)
+    codes = merged[codes]
     rows = np.flatnonzero(~np.isnan(values))
     rows = rows[np.lexsort((time_ns[rows], codes[rows]))]
     is_repeat = np.r_[False, (np.diff(codes[rows]) == 0) & (np.diff(time_ns[rows]) == 0)][
@@ -137,4 +159,4 @@ def _by_name(
     )
     rows = rows[~is_repeat]
     for own in filter(len, np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1)):
-        yield names[codes[own[0]]], StepSeries(time_ns[own], values[own])
+        yield str(names[codes[own[0]]]), StepSeries(time_ns[own], values[own])
