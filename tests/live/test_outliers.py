@@ -187,7 +187,7 @@ def test_among_absurd_messages_it_decides_or_is_loud_and_halt_is_true(tmp_path, 
                 time.sleep(0.01)
                 if (health := paper.session.health()).counts.bars >= wanted:
                     return True
-                if health.blocked == "stale_feed" and seed % 2:
+                if health.legs[0].feed == "stale" and seed % 2:
                     return False
             pytest.fail(f"it stopped deciding: {health}")
 
