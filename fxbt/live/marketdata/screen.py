@@ -17,6 +17,7 @@ from fxbt.feed.frames import WireError
 from fxbt.feed.stream import protocol
 from fxbt.live.journal.records import NUMBER
 from fxbt.live.journal.wal import RecordKind
+from fxbt.live.marketdata.bar_decoder import DecodedBar
 from fxbt.live.marketdata.feed_handler import FeedHandler, ParsedMessage
 from fxbt.live.marketdata.plausibility import JUMP_RATIO, Extent, extent_of, is_jump
 
@@ -86,6 +87,10 @@ class Screen:
         """Takes the next message of the stream."""
         if not len(parsed):
             return self._commit(_DATA, self._leg, is_late, frame, parsed)
+        if isinstance(parsed, list) and self._is_ordinary(parsed):
+            # Nearly every message is, and its order should not wait for the bookkeeping.
+            self._commit(_DATA, self._leg, is_late, frame, parsed)
+            return self._follow(extent_of(parsed, self._tick_size), now_s)
         found, is_binary = extent_of(parsed, self._tick_size), _is_binary(frame)
         is_old = self._handler.is_old(parsed, self._slack_ns)
         fault = "" if is_binary else self._impossibility(parsed)
@@ -148,6 +153,21 @@ class Screen:
 
     def _doubted_extent(self) -> Extent:
         return extent_of(self._handler.doubted(), self._tick_size)
+
+    def _is_ordinary(self, bars: list[DecodedBar]) -> bool:
+        """Whether this is one bar that follows the last so closely that no rule could doubt it."""
+        bar, room_ticks = bars[0], _USUAL_MOVES * self._usual_move_ticks
+        low, high = bar.low_ticks, bar.high_ticks
+        return (
+            len(bars) == 1
+            and not (self._data or self._watermark)
+            and 0 < bar.close_ns - self._time_ns <= self._slack_ns
+            and 0 < low <= bar.open_ticks <= high
+            and low <= bar.close_ticks <= high
+            and self._price_ticks - room_ticks <= low
+            and high <= self._price_ticks + room_ticks
+            and not self._handler.is_old(bars, self._slack_ns)
+        )
 
     def _impossibility(self, parsed: ParsedMessage) -> str:
         for bar in parsed if isinstance(parsed, list) else ():
