@@ -20,6 +20,8 @@ _REASONS = {
 
 def idle_reason(context: InstrumentContext, leg: LegHistory, interventions: Records) -> str | None:
     """Why one leg was kept flat up to its end or on many bars. `interventions` are its own."""
+    if not len(interventions) and not leg.sub_lot_bars:
+        return None
     bars, held = len(leg.close_ns), np.flatnonzero(leg.position_lots)
     since_ns = leg.close_ns[held[-1] if len(held) else 0]
     is_refusal = (interventions["allowed_lots"] == 0) & (interventions["time_ns"] >= since_ns)

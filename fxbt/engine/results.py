@@ -80,21 +80,22 @@ class Results:
             )
         return np.divide(gross, history.equity, np.zeros(len(gross)), where=history.equity > 0)
 
-    @cached_property
-    def benchmark(self) -> Floats:
-        """The equity of buy and hold at the strategy's risk.
+    def benchmark(self, closes: slice = slice(None)) -> Floats:
+        """The equity of buy and hold at the strategy's risk, at those closes.
 
         Under portfolio sizing it was sized alike. Otherwise its profit is scaled in hindsight.
         """
         history = self.history
         equity, held = history.equity, history.buy_and_hold_equity
         if self.contexts[0].settings.risk.portfolio_volatility:
-            return held
+            return held[closes]
         points = np.r_[0, period_ends(history.open_ns, self.contexts)[0]]
         own, market = (
             np.diff(curve[points]).std() if len(points) > 2 else 0 for curve in (equity, held)
         )
-        return held[0] + (held - held[0]) * (own / market) if own and market else held
+        if not (own and market):
+            return held[closes]
+        return held[0] + (held[closes] - held[0]) * (own / market)
 
     @cached_property
     def interventions(self) -> Records:

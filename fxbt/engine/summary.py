@@ -119,7 +119,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
         ledger_sha256="",
         warnings=[],
         currency=account_currency(contexts) or None,
-        benchmark_pnl=float(results.benchmark[-1] - cash),
+        benchmark_pnl=float(results.benchmark(slice(-1, None))[0] - cash),
         risk_lost_to_rounding=(
             float(parts["rounded_risk"].sum() / wanted)
             if (wanted := parts["wanted_risk"].sum())

@@ -94,10 +94,11 @@ def history_figure(
     cash, depths = float(history.equity[0]), drawdowns(history.equity)
     deepest = float(depths.max()) or 0.01
     held = [line("Buy and hold", history.buy_and_hold_equity, "y", MUTED)]
-    if results.benchmark is not history.buy_and_hold_equity:
+    benchmark = results.benchmark()
+    if not np.array_equal(benchmark, history.buy_and_hold_equity):
         held[0] |= {"visible": "legendonly", "line": {"color": PALE_INK, "width": 1.4}}
-        held.append(line("Held at equal risk", results.benchmark, "y", MUTED))
-    scale, switch = log_scale([history.equity, results.benchmark])
+        held.append(line("Held at equal risk", benchmark, "y", MUTED))
+    scale, switch = log_scale([history.equity, benchmark])
     return {
         "data": [
             *held,
