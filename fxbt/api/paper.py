@@ -367,7 +367,7 @@ def _warm_ups(
                 raise
             continue  # it joins later
         tapes[index] = bar_tape(market)
-        leg.decoder_for(tapes[index].description, True)
+        leg.feed_spec.decoder_for(tapes[index].description, True)
     return tapes
 
 

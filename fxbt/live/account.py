@@ -34,7 +34,7 @@ from fxbt.kernels.records import (
 from fxbt.kernels.sim.backtest import LegStates, fault_text, with_risk_layer
 from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_flags, is_portfolio
 from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP_PACKER, Step
-from fxbt.live.marketdata.feed_handler import WARM_UP, ClosedBar
+from fxbt.live.marketdata.handler_state import WARM_UP, ClosedBar
 from fxbt.live.strategy_runner import StrategyRunner, runner_for
 from fxbt.strategies.base import LiveStrategy
 

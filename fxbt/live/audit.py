@@ -17,7 +17,8 @@ from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.sim.backtest import LegStates
 from fxbt.live.history import SessionHistory, chunk_of, row_record
 from fxbt.live.journal import wal
-from fxbt.live.marketdata.feed_handler import WARM_UP, FeedHandler
+from fxbt.live.marketdata.feed_handler import FeedHandler
+from fxbt.live.marketdata.handler_state import WARM_UP
 from fxbt.live.summary import AuditSummary
 from fxbt.live.trader import ended_legs, next_closing, take_record
 from fxbt.strategies.spec import StrategySpec

@@ -28,7 +28,8 @@ from fxbt.kernels.records import (
 from fxbt.kernels.sim.backtest import LegStates
 from fxbt.live.journal import wal
 from fxbt.live.journal.steps import FILL_LEG, INTERVENTION, STEP, split_steps
-from fxbt.live.marketdata.feed_handler import WARM_UP, FeedSpec
+from fxbt.live.marketdata.feed_spec import FeedSpec
+from fxbt.live.marketdata.handler_state import WARM_UP
 
 _IMPOSED = packer(STEP, "imposed")
 

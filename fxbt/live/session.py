@@ -24,7 +24,8 @@ from fxbt.live.journal import wal
 from fxbt.live.journal.records import StreamRecord
 from fxbt.live.journal.wal import Journal, RecordKind
 from fxbt.live.kill_switch import HALT_FILE
-from fxbt.live.marketdata.feed_handler import HISTORY_STREAM, ParsedMessage
+from fxbt.live.marketdata.feed_handler import ParsedMessage
+from fxbt.live.marketdata.handler_state import HISTORY_STREAM
 from fxbt.live.marketdata.sequencer import Sequencer
 from fxbt.live.marketdata.subscriber import TICK_S, Subscriber
 from fxbt.live.rates import RatesWatcher

@@ -14,7 +14,8 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.conversions import Conversions
 from fxbt.feed.stream import protocol
 from fxbt.live.journal import wal
-from fxbt.live.marketdata.feed_handler import FeedHandler, FeedSpec
+from fxbt.live.marketdata.feed_handler import FeedHandler
+from fxbt.live.marketdata.feed_spec import FeedSpec
 from fxbt.live.marketdata.instrument_resolver import describe_feed
 from fxbt.strategies.spec import StrategyIdentity, StrategySpec
 
@@ -84,7 +85,7 @@ def handler_for(
     handler = FeedHandler(
         FeedSpec(topic, context, layer, columns, needed, spec.column_limit, span), warn
     )
-    handler.decoder_for(description, False)
+    handler.feed_spec.decoder_for(description, False)
     return handler
 
 

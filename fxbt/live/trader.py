@@ -13,14 +13,8 @@ from fxbt.live.account import LiveAccount
 from fxbt.live.journal.records import NUMBER, StreamRecord
 from fxbt.live.journal.steps import Step
 from fxbt.live.journal.wal import RecordKind
-from fxbt.live.marketdata import feed_handler
-from fxbt.live.marketdata.feed_handler import (
-    FEED_GAP,
-    WARM_UP,
-    ClosedBar,
-    FeedHandler,
-    ParsedMessage,
-)
+from fxbt.live.marketdata.feed_handler import FeedHandler, ParsedMessage
+from fxbt.live.marketdata.handler_state import FEED_GAP, WARM_UP, ClosedBar, HandlerSnapshot
 from fxbt.live.orders import NoticeBuilder
 from fxbt.strategies.base import LiveStrategy
 
@@ -48,7 +42,7 @@ class _TraderSnapshot(Struct):
     counters: SessionCounters
     account: list[bytes]
     strategies: list[list[bytes]]
-    handlers: list[feed_handler.HandlerSnapshot]
+    handlers: list[HandlerSnapshot]
 
 
 def take_record(

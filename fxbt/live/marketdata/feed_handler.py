@@ -3,117 +3,33 @@
 import struct
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from msgspec import Struct, field
-
-from fxbt.configs.layers import Layer
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS, iso
-from fxbt.core.errors import InputError
 from fxbt.data.events import TRADE, Events
-from fxbt.data.market import Span
-from fxbt.data.order_flow import require_measures
-from fxbt.data.readers.columns import extra_column
 from fxbt.data.sessions import DAY_NS
 from fxbt.data.symbols import different_expiries
-from fxbt.data.ticks import MAX_TICKS
-from fxbt.engine.account import InstrumentContext
 from fxbt.feed.frames import WireError
 from fxbt.feed.stream import protocol
-from fxbt.kernels.records import BOOK, CAUSES
-from fxbt.kernels.sim.params import terms
+from fxbt.kernels.records import BOOK
 from fxbt.live.marketdata import bar_aggregator
 from fxbt.live.marketdata.bar_decoder import BAR_PACKER, BarDecoder, DecodedBar
 from fxbt.live.marketdata.event_decoder import EventDecoder
-from fxbt.live.marketdata.instrument_resolver import FeedDescription, describe_feed
+from fxbt.live.marketdata.feed_spec import FeedSpec
+from fxbt.live.marketdata.handler_state import (
+    FEED_GAP,
+    WARM_UP,
+    ClosedBar,
+    HandlerSnapshot,
+    HandlerState,
+    LastBar,
+)
 from fxbt.live.marketdata.plausibility import price_fault
 
-WARM_UP, FEED_GAP = CAUSES.index("warm_up"), CAUSES.index("feed_gap")
-# Stream ids for "none yet" and for the warm-up data. No message can carry either.
-NO_STREAM, HISTORY_STREAM = -1, -2
 # A time that is this far ahead of both the feed and the clock would make all later ones look old.
 _LEAP_NS = 366 * DAY_NS
 
 ParsedMessage = list[DecodedBar] | Events
-
-
-@dataclass(frozen=True)
-class FeedSpec:
-    """Which bars and columns a session takes from a topic. It is fixed for a journal's life."""
-
-    topic: str
-    context: InstrumentContext
-    layer: Layer
-    columns: list[str]  # all that are kept
-    needed: list[str]  # those that the strategy reads, which must be numbers below the limit
-    column_limit: float
-    span: Span
-
-
-class ClosedBar(Struct, gc=False):
-    """A bar that was accepted, and waits for the account to decide on it."""
-
-    open_ns: int
-    close_ns: int
-    row: bytes  # the bar with its columns and book, as the journal holds it
-    columns: Sequence[float]
-    cause: int  # what is imposed on its decision, such as WARM_UP; 0 for nothing
-    is_late: bool
-
-
-class LastBar(Struct):
-    """What the handler remembers of the last bar that it accepted."""
-
-    close_ns: int
-    close_ticks: int
-    adjust_ticks: int
-    contract: int
-    is_history: bool
-
-
-class HandlerState(Struct):
-    """A FeedHandler's state, apart from any unfinished bar.
-
-    It follows from the journal alone, so it is the same after a restart.
-    """
-
-    contracts: list[str]
-    stream: int = NO_STREAM
-    next_seq: int = 1
-    retired: list[int] = []
-    market: protocol.TopicDescription | None = None
-    is_history: bool = False
-    has_ended: bool = False
-    is_past_span: bool = False
-    horizon_ns: int = EARLIEST_NS  # no bar that is still to come closes by then
-    last: LastBar | None = None
-    offset_ticks: int = 0  # from the stream's roll adjustment to ours
-    # From a change of stream to its first new data: whether that is still to come, whether it
-    # has repeated the last that we had, and whether the old one had ended in good order.
-    at_stream_change: bool = field(default=False, name="at_seam")
-    overlaps: bool = False
-    was_closed: bool = False
-    rebases: bool = False  # whether `offset_ticks` has yet to be found for the new stream
-    gap_bars_left: int = 0
-    gaps: int = 0
-    restarts: int = 0
-    old_bars: int = 0
-    suspect_bars: int = 0
-    dbn_identity: bytes = b""
-    doubted: bytes = b""  # a message that the Screen has set aside
-
-    @property
-    def is_over(self) -> bool:
-        return self.is_past_span or (self.has_ended and not self.is_history)
-
-
-class HandlerSnapshot(Struct):
-    """All that is needed to restore a FeedHandler."""
-
-    state: HandlerState
-    waiting: list[ClosedBar]
-    aggregator: bar_aggregator.AggregatorSnapshot | None = field(name="forming")
 
 
 class FeedHandler:
@@ -126,7 +42,6 @@ class FeedHandler:
     def __init__(self, feed_spec: FeedSpec, warn: Callable[[str], None]) -> None:
         self.feed_spec = feed_spec
         self._warn = warn
-        settings = feed_spec.context.settings
         self.state = HandlerState(feed_spec.context.info.contracts)
         self.waiting: deque[ClosedBar] = deque()
         self._decoder: BarDecoder | EventDecoder | None = None
@@ -134,8 +49,7 @@ class FeedHandler:
         self._no_book = bytes(BOOK.itemsize) if feed_spec.context.info.bar_spec.has_books else b""
         self._pack = struct.Struct(f"{BAR_PACKER.format}{len(feed_spec.columns)}d").pack
         self._needed = [feed_spec.columns.index(name) for name in feed_spec.needed]
-        # With room for costs and rolls, so that no bar can overflow the ledger.
-        self._max_ticks = min(MAX_TICKS, int(terms(settings)["max_price_halfticks"][0]) // 8)
+        self._max_ticks = feed_spec.max_ticks
         self._start_ns, self._end_ns = feed_spec.span.start_ns, feed_spec.span.end_ns
         self._latest_ns = self._renew_ns = LATEST_NS
         self.settled_ns = EARLIEST_NS  # the account's last close, over all its instruments
@@ -155,38 +69,12 @@ class FeedHandler:
             return self._aggregator.snapped
         return self._decoder.snapped if isinstance(self._decoder, BarDecoder) else 0
 
-    def decoder_for(
-        self, description: protocol.TopicDescription, is_history: bool
-    ) -> BarDecoder | EventDecoder:
-        """Makes a decoder for a stream. Raises InputError if it cannot continue the series."""
-        feed_spec, own = self.feed_spec, self.feed_spec.context.info
-        resolved = describe_feed(feed_spec.topic, description, feed_spec.layer)
-        source = "the warm-up data" if is_history else f"the feed of {feed_spec.topic}"
-        if resolved.info.bar_kind != own.bar_kind:
-            raise InputError(f"{source}: has {resolved.info.bar_kind} bars, not {own.bar_kind}")
-        made, own_made = (
-            (spec.has_books, spec.price == "mid") for spec in (resolved.info.bar_spec, own.bar_spec)
-        )
-        if made != own_made and not is_history:
-            raise InputError(f"{source}: has changed between trades, mids and books")
-        require_measures(feed_spec.needed, resolved.columns, source)
-        picks = [
-            _column_index(resolved, name, name in feed_spec.needed, source)
-            for name in feed_spec.columns
-        ]
-        tick = feed_spec.context.settings.instrument.tick
-        if description.kind == "bars":
-            return BarDecoder(resolved, tick, picks)
-        return EventDecoder(
-            description.capabilities, resolved.info.contracts[0], self._max_ticks * float(tick)
-        )
-
     def describe(
         self, stream: int, description: protocol.TopicDescription, is_history: bool
     ) -> None:
         """Takes a stream's description. A new stream id means a restart or the warm-up's end."""
         state, aggregator = self.state, self._aggregator
-        self._decoder = self.decoder_for(description, is_history)
+        self._decoder = self.feed_spec.decoder_for(description, is_history)
         if stream != state.stream:
             if state.stream > 0:
                 state.retired = [*state.retired[-63:], state.stream]
@@ -348,7 +236,7 @@ class FeedHandler:
         names[:], self.state.contracts = saved.state.contracts, names
         self.waiting.extend(saved.waiting)
         if description := self.state.market:
-            self._decoder = self.decoder_for(description, self.state.is_history)
+            self._decoder = self.feed_spec.decoder_for(description, self.state.is_history)
             self._set_aggregator()
             self._decoder.dbn.identity = self.state.dbn_identity
         if self._aggregator and saved.aggregator:
@@ -517,9 +405,3 @@ class FeedHandler:
                 "at its last close and the whole gap is adjusted away"
             )
         return state.contracts.index(name), roll_open or (0 if is_same else last.close_ticks)
-
-
-def _column_index(resolved: FeedDescription, name: str, is_needed: bool, source: str) -> int | None:
-    if is_needed:
-        return extra_column(resolved.columns, name, source)
-    return resolved.columns.index(name) if name in resolved.columns else None

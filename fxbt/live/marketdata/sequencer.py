@@ -132,7 +132,7 @@ class Sequencer:
                 beat.watermark = protocol.nanoseconds(beat.watermark, is_watermark=True)
                 self._handler.check_watermark(beat.watermark)
             if is_described := is_new or beat.market != state.market:
-                self._handler.decoder_for(beat.market, False)
+                self._handler.feed_spec.decoder_for(beat.market, False)
                 if not (is_new or beat.market.continues(state.market)):
                     raise WireError("a market that has changed within one stream")
         except (WireError, InputError) as error:
