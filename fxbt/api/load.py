@@ -40,11 +40,10 @@ def load(
         progress: A function that is called with an `fxbt.Progress` as the work goes on.
         cancel: A `threading.Event` or the like. Setting it raises `fxbt.CancelledError`.
     """
-    request = MarketRequest(
-        data, None, instrument, user_layer(listed(config), settings), start, end, Tables(universe)
-    )
+    layer = user_layer(listed(config), settings)
+    request = MarketRequest(data, None, instrument, layer, start, end, Tables(universe))
     with monitored(progress, cancel):
-        found = _loaded(request, request.layers(), user_layer(listed(config), settings))
+        found = _loaded(request, request.layers(), layer)
     return found if len(request.symbols) > 1 else next(iter(found.values()))
 
 

@@ -61,7 +61,8 @@ class MarketRequest:
         self._data, self._endpoints, self._layer = by_symbol(data), listed(feed), layer
         if bool(self._data) == bool(self._endpoints):
             raise InputError("give either data files or --feed")
-        self.span = Span(*parse_span(start, end, resolve_partial(layer).data.timezone))
+        self._settings = resolve_partial(layer)
+        self.span = Span(*parse_span(start, end, self._settings.data.timezone))
         self.tables, self.code = tables or Tables(), code or FeatureCode()
         self._symbols: dict[str, str] = {}  # by instrument_key
         self._absent: list[str] = []
@@ -80,7 +81,7 @@ class MarketRequest:
         is_chosen = self.wants_all or universe
         self._named = set(self._symbols if is_chosen else map(instrument_key, named))
         self.inputs: list[str] = []  # the instruments that only features read
-        self._set_aside(resolve_partial(layer).features.other_instruments)
+        self._set_aside(self._settings.features.other_instruments)
 
     def _set_aside(self, lenders: Iterable[str]) -> None:
         """Takes an instrument out of those traded, if it was given only as data for features."""
@@ -240,7 +241,7 @@ class MarketRequest:
         traded, inputs = len(layers), self.input_layers(layers, readers)
         layers, columns = [*layers, *inputs], [*columns, *[()] * len(inputs)]
         with_history = [warms_up and layer.get("data.warm_up", True) for layer in layers]
-        feed = resolve_partial(self._layer).feed
+        feed = self._settings.feed
         if not self._endpoints:
             markets = self.markets(layers, columns, warms_up)
             endpoint = stack.enter_context(embedded_replay(list(markets.values())))

@@ -14,7 +14,6 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.kernels import _cpu
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.records import ACTION, CAUSES, DTYPES, FILL, Records, as_bytes, record, stacked
-from fxbt.kernels.sim.actions import ActionTable
 from fxbt.kernels.sim.backtest import (
     MARKS,
     MAX_CLOSE_FILLS,
@@ -150,7 +149,7 @@ class EventBacktester:
         self, batch: BarBatch, decisions: Sequence[Decisions | None], chunks: Sequence[BarSeries]
     ) -> BatchResult:
         count, records = len(batch.rows), self._records
-        sources, arrays = pack(Cpu(), list(map(_on_host, decisions)), batch.bar_counts)
+        sources, arrays = pack(Cpu(), decisions, batch.bar_counts)
         sources["kind"][self._handler.traded] = ORDERS_SOURCE
         if not len(batch.books):
             batch.rows["book"] = -1
@@ -209,9 +208,3 @@ def each_row(table: Floats) -> Iterator[memoryview]:
     values, width = table.reshape(-1).data, table.shape[1]
     firsts = range(0, len(values), width)
     return map(values.__getitem__, map(slice, firsts, range(width, len(values) + 1, width)))
-
-
-def _on_host(decided: Decisions | None) -> Decisions | None:
-    if isinstance(decided, ActionTable) and not isinstance(decided.actions, np.ndarray):
-        return ActionTable(decided.space, decided.actions.cpu().numpy())
-    return decided

@@ -16,8 +16,7 @@ from fxbt.engine.grid import Grid
 from fxbt.engine.summary_types import RuntimeCheck
 from fxbt.kernels import _cpu
 from fxbt.kernels.device import Cpu, Device
-from fxbt.kernels.records import ACTION, as_bytes, record
-from fxbt.kernels.sim.actions import ActionTable
+from fxbt.kernels.records import as_bytes, record
 from fxbt.kernels.sim.decisions import pack
 from fxbt.strategies.base import LiveStrategy
 from fxbt.strategies.spec import StrategyIdentity, StrategySpec, Values
@@ -26,17 +25,14 @@ from fxbt.strategies.spec import StrategyIdentity, StrategySpec, Values
 class Follower:
     """Gives the exposures that any strategy would hold alone, if each order filled at once."""
 
-    def __init__(self, strategy: Strategy, device: Device) -> None:
-        self.strategy, self._device = strategy, device
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy = strategy
         self.state = as_bytes(record("Leg"))
 
     def exposures(self, chunk: BarSeries) -> Floats:
         decided = self.strategy.decide(chunk)
         if isinstance(decided, np.ndarray):
             return decided
-        if isinstance(decided, ActionTable):
-            actions = self._device.download(decided.actions, ACTION)
-            decided = ActionTable(decided.space, as_bytes(actions))
         source, arrays = pack(Cpu(), [decided], [len(chunk)])
         followed = np.full(len(chunk), np.nan)
         _cpu.follow_decisions(as_bytes(source), *arrays, len(chunk), self.state, followed)
@@ -48,8 +44,8 @@ class Follower:
 class Blend(LiveStrategy):
     """Holds the weighted mean of its parts' exposures."""
 
-    def __init__(self, parts: Sequence[Strategy], weights: Sequence[float], device: Device) -> None:
-        self._followers, self._weights = [Follower(part, device) for part in parts], weights
+    def __init__(self, parts: Sequence[Strategy], weights: Sequence[float]) -> None:
+        self._followers, self._weights = list(map(Follower, parts)), weights
         self._live = [part for part in parts if isinstance(part, LiveStrategy)]
         self.needs_preview = any(part.needs_preview for part in self._live)
 
@@ -132,11 +128,11 @@ class BlendSpec(StrategySpec):
             part.build(context, device, series, part.own(values), history_bars)
             for part in self._parts
         ]
-        return Blend(parts, self._checked_weights(values), device)
+        return Blend(parts, self._checked_weights(values))
 
     def build_live(self, context: InstrumentContext, device: Device) -> LiveStrategy:
         parts = [part.build_live(context, device) for part in self._parts]
-        return Blend(parts, self._checked_weights({}), device)
+        return Blend(parts, self._checked_weights({}))
 
     def identity(self) -> StrategyIdentity:
         found = [part.identity() for part in self._parts]

@@ -53,7 +53,7 @@ class _RecordedSpec(StrategySpec):
     def exposures(self, values: Values) -> Floats:
         if (key := repr(own := self.own(values))) in self._kept:
             return self._kept[key]
-        follower = Follower(self._spec.build(self._context, Cpu(), self._whole, own), Cpu())
+        follower = Follower(self._spec.build(self._context, Cpu(), self._whole, own))
         found = np.concatenate(list(map(follower.exposures, self._whole.split(CHUNK_BARS))))
         # Only a user's class is slow enough to be worth the memory.
         if self._spec.needs_history:

@@ -96,11 +96,19 @@ def test_a_portfolio_is_swept(bars, device_name):
 
 
 @pytest.mark.gpu
-def test_cuda_gives_the_same_table_with_every_rule_on(bars):
+@pytest.mark.parametrize(
+    "exits",
+    [
+        {},
+        {"risk.trail_ticks": "30,70", "risk.max_holding_bars": "15,200"},
+        {f"risk.{name}_volatilities": "2,7" for name in ("stop", "target", "trail")},
+    ],
+)
+def test_cuda_gives_the_same_table_with_every_rule_on(bars, exits):
     risk = {"target_ticks": 90, "position_limit": 3, "max_daily_loss": 9000, "max_drawdown": 0.05}
     risk |= {"max_var": 0.02, "target_volatility": 0.2, "kelly_fraction": 0.5, "flatten_minutes": 9}
     settings = SETTINGS | {"risk": risk, "account.margin_rate": 0.6, "costs.funding_long_rate": 0.1}
-    grid = {"fast": "1:13:1", "slow": "20:200:30", "risk.stop_ticks": "20,50,80"}
+    grid = {"fast": "1:13:1", "slow": "20:200:30", "risk.stop_ticks": "20,50,80"} | exits
     cpu, cuda = (
         fxbt.sweep(
             bars, strategy="sma", grid=grid, instrument="NQ", settings=settings, device=device

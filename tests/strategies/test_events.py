@@ -223,6 +223,21 @@ def test_it_reads_an_instrument_that_a_rule_trades_and_cannot_trade_it():
         )
 
 
+def test_a_model_on_any_device_trades_beside_it(small_run, synthetic_file, bars, device_name):
+    def run(own, device):
+        return fxbt.backtest(
+            {"SYN": synthetic_file, "OTHER": bars},
+            model={"SYN": small_run},
+            strategy={"OTHER": own},
+            settings={"policy.flat": False},
+            device=device,
+        ).summary
+
+    by_orders, by_exposures = run(Follow, device_name), run(follow, "cpu")
+    assert min(own["fills"] for own in by_orders["instruments"].values()) > 20
+    assert by_orders["ledger_sha256"] == by_exposures["ledger_sha256"]
+
+
 def test_an_instrument_with_no_bar_yet_shows_none_and_takes_no_order():
     def act(ctx):
         assert ctx["LAG"].bar is None and len(ctx["LAG"].history(5).close) == 0

@@ -300,9 +300,10 @@ def test_no_order_earns_on_a_random_walk(kind, offset, stop, target):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_cuda_has_the_same_bits_as_the_cpu_with_every_rule_on(seed):
     legs = random_case(seed, count=3001, rule_chance=1)
+    legs = with_moving_exits(seed, legs) if seed >= 12 else legs
     legs = as_portfolio(seed, legs, 1) if seed % 2 else legs
     cpu, cuda = (run_scripts(device, legs) for device in (Cpu(), pick_device("cuda")))
     assert len(cpu.interventions) > 10
