@@ -27,6 +27,7 @@ class Device(Protocol):
 
     name: str
     workers: int  # how many threads a CPU kernel may start
+    has_tensor_cores: bool  # those of sm_80 or later
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
 
@@ -55,7 +56,7 @@ class Device(Protocol):
 class Cpu:
     """A `Device` whose buffers are NumPy arrays. `instructions` picks the SIMD build to use."""
 
-    name = "cpu"
+    name, has_tensor_cores = "cpu", False
 
     def __init__(self, instructions: str = INSTRUCTION_SETS[-1]) -> None:
         self.instructions = instructions

@@ -1,6 +1,6 @@
 """The Rainbow update in plain PyTorch.
 
-It is used for experienced targets, and is the reference that fused.py is tested against.
+It is the reference that the fused updates are tested against, and the base of composite.py.
 """
 
 import math

@@ -149,8 +149,10 @@ def _data_bytes(dataset: Dataset) -> int:
 
 
 def _fused_bytes(settings: Settings) -> int:
-    """The buffers of `FusedLearner`: its operands, both passes and the loss."""
+    """The buffers of a fused update: its operands, both passes and the loss."""
     train, shape = settings.train, network_shape(settings)
+    if train.targets == "experienced":
+        return _fused_replay_bytes(settings)
     width, head, atoms = span(shape.width), span(shape.head_width), span(shape.atoms)
     trunk, copies = len(shape.trunk_layers()) * width, train.steps + 2
     forward = copies * (span(shape.features) + 2 * trunk + (1 + shape.levels) * head)
@@ -158,6 +160,18 @@ def _fused_bytes(settings: Settings) -> int:
     logits = shape.levels * atoms * (train.steps * shape.actions + 2 * shape.levels)
     operands = (copies + 1) * sum(_weights(shape)) + train.batch * (forward + backward + logits)
     floats = train.batch * shape.levels * (atoms + (train.steps + 5) * shape.actions)
+    return (2 if train.precision == "bf16" else FLOAT_BYTES) * operands + FLOAT_BYTES * floats
+
+
+def _fused_replay_bytes(settings: Settings) -> int:
+    train, shape = settings.train, network_shape(settings)
+    width, head, atoms = span(shape.width), span(shape.head_width), span(shape.atoms)
+    trunk, logits = len(shape.trunk_layers()) * width, shape.actions * atoms
+    forward = span(shape.features) + 2 * trunk + 2 * head
+    backward = 2 * trunk + width + (1 + shape.levels) * head
+    operands = 4 * sum(_weights(shape)) + train.episodes * (forward + logits)
+    operands += train.batch * (3 * forward + backward + logits + 2 * shape.levels * atoms)
+    floats = train.batch * (atoms + 5 * shape.actions)
     return (2 if train.precision == "bf16" else FLOAT_BYTES) * operands + FLOAT_BYTES * floats
 
 

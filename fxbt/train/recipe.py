@@ -13,12 +13,12 @@ from fxbt.configs.settings import Settings
 from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import Weights
 from fxbt.train import validation
-from fxbt.train.autograd import AutogradLearner
 from fxbt.train.composite import CompositeLearner
 from fxbt.train.dataset import Dataset
 from fxbt.train.footprint import require_room
 from fxbt.train.forecast.panel import Panel
 from fxbt.train.fused import FusedLearner
+from fxbt.train.fused_replay import FusedReplayLearner
 from fxbt.train.health import TrainingStats
 from fxbt.train.learner import Learner
 from fxbt.train.ppo import PpoLearner
@@ -84,7 +84,7 @@ class SingleAgent(Recipe):
     def __init__(self, dataset: Dataset, device: Device) -> None:
         self._dataset, self._device = dataset, device
         learner = _learner_for(dataset.settings)
-        require_room(dataset, device.name, is_fused=learner is FusedLearner)
+        require_room(dataset, device.name, is_fused=learner in (FusedLearner, FusedReplayLearner))
         self.learner = learner(device, dataset)
 
     def prepare(self) -> None:
@@ -112,7 +112,7 @@ class SingleAgent(Recipe):
 def _learner_for(settings: Settings) -> type[Learner | PpoLearner]:
     if settings.architecture.learner == "ppo":
         return PpoLearner
-    # The fused kernels have neither auxiliary losses nor experienced targets.
+    # The fused kernels have no auxiliary losses.
     if settings.architecture.learner == "composite" or settings.train.auxiliary_settings:
         return CompositeLearner
-    return AutogradLearner if settings.train.targets == "experienced" else FusedLearner
+    return FusedReplayLearner if settings.train.targets == "experienced" else FusedLearner

@@ -138,6 +138,12 @@ class ExperiencedTargets:
         self.priorities = Priorities(env.device, np.zeros(len(self.replay.buffer)))
         self._new = torch.full((self._train.episodes,), NEW_PRIORITY, device=inputs.device)
 
+    def play(self, update: Buffer, q: Buffer) -> Buffer:
+        """Plays a step of each episode by its values `q`, and returns their gains."""
+        written, gains = self.replay.play(update, q)
+        self.priorities.update(written, self._new, 1.0)
+        return gains
+
     def training_batch(
         self, online: SampledNetwork, target: SampledNetwork, update: Tensor, beta: Tensor
     ) -> TrainingBatch:
@@ -146,8 +152,7 @@ class ExperiencedTargets:
         with torch.no_grad():
             # The episodes explore by this update's noise.
             playing, held = map(torch.as_tensor, replay.start(update))
-            written, gains = replay.play(update, online.q(inputs[playing], held=held)[:, 0])
-            self.priorities.update(written, self._new, 1.0)
+            gains = self.play(update, online.q(inputs[playing], held=held)[:, 0])
 
             picks, weights = map(
                 torch.as_tensor, self.priorities.sample(train.batch, train.seed, update, beta)

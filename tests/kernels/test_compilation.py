@@ -10,6 +10,7 @@ import pytest
 from fxbt.kernels import _cpu, _portable, nvrtc
 from fxbt.kernels.records import as_bytes, record
 from fxbt.kernels.signatures import CUDA_SOURCES, SOURCES, signatures
+from tests.kernels.emulator import EMULATED
 
 needs_nvrtc = pytest.mark.skipif(sys.platform == "darwin", reason="NVRTC has no macOS build")
 
@@ -34,9 +35,9 @@ def test_every_kernel_compiles(source, architecture):
     assert len(kernels) == len(re.findall("__global__|FXBT_KERNEL", SOURCES[source].read_text()))
     for kernel in kernels:
         assert f".text.{kernel}\0".encode() in code
-        # The CPU divides the work of these two differently.
+        # The CPU divides the work of these differently.
         runs_on_cpu = hasattr(_cpu, kernel) or hasattr(_portable, kernel)
-        assert runs_on_cpu or source in ("forward.cu", "fast.cu")
+        assert runs_on_cpu or source in ("forward.cu", "fast.cu", *EMULATED)
 
 
 @needs_nvrtc

@@ -1,5 +1,7 @@
 """The fused update against the same update under autograd."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,9 @@ from msgspec.structs import asdict
 from fxbt.kernels.device import INSTRUCTION_SETS, Cpu, pick_device
 from fxbt.train.autograd import AutogradLearner
 from fxbt.train.fused import FusedLearner
+from fxbt.train.fused_replay import FusedReplayLearner
 from tests.helpers import load
+from tests.kernels.emulator import EmulatedTensorCores
 from tests.train.test_learner import EVERY_TERM, dataset_of
 
 CASES = {
@@ -28,7 +32,12 @@ CASES = {
     "short future": {"train": {"discount": 0.3}, "network": {"atoms": 51}},
     "clipped": {"network": {"value_range": 0.5}, "train": {"huber_weight": 3000}},
     "sliced": {"train": {"batch": 1536}},
+    "ragged slices": {"train": {"batch": 301}, "account": {"max_position": 1}},
+    "widest fused": {"network": {"width": 128, "head_width": 128, "atoms": 64}},
+    "fused head": {"network": {"width": 200, "head_width": 100, "atoms": 51, "blocks": 1}},
+    "nine levels": {"actions": {"levels": 9}, "account": {"max_position": 4}},
 }
+REPLAY = {"targets": "experienced", "episodes": 50, "buffer": 400}
 
 
 @pytest.fixture
@@ -46,8 +55,8 @@ def assert_near(found, expected, tolerance, name):
     assert (found - expected).norm() <= tolerance * expected.norm() + 1e-9, name
 
 
-def compare(device, dataset):
-    reference, fused = AutogradLearner(Cpu(), dataset), FusedLearner(device, dataset)
+def compare(device, dataset, kind=FusedLearner):
+    reference, fused = AutogradLearner(Cpu(), dataset), kind(device, dataset)
     # From a state with some history, and from the same one, since rounding would grow.
     reference.update(3)
     reference.read_stats()
@@ -77,6 +86,50 @@ def test_an_update_matches_autograd(device, make_dataset, case):
     if case == "clipped":
         assert stats["clipped_mass"] > 0.1
         assert stats["gradient_norm"] > 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the emulator needs glibc's coroutines")
+@pytest.mark.parametrize(
+    "case",
+    [
+        "odd sizes",
+        *(
+            pytest.param(case, marks=pytest.mark.slow)
+            for case in ("every term", "clipped", "ragged slices", "fused head")
+        ),
+    ],
+)
+def test_so_do_the_tensor_core_kernels_when_emulated(make_dataset, case):
+    compare(device := EmulatedTensorCores(), make_dataset(**CASES[case]))
+    assert len(device.emulated) == (3 if case == "fused head" else 5)
+
+
+@pytest.mark.parametrize("case", ["plain", "odd sizes", "fused head"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        pytest.param("cuda", marks=pytest.mark.gpu),
+        pytest.param("emulated", marks=pytest.mark.slow),
+    ],
+)
+def test_in_bf16_they_are_about_as_near_to_fp32_as_the_layered_passes(make_dataset, place, case):
+    def gradients(device, precision):
+        train = {"precision": precision, "batch": 200}
+        learner = FusedLearner(device, make_dataset(**CASES[case] | {"train": train}))
+        learner.update()
+        return {name: own.grad.cpu() for name, own in learner.online.named_parameters()}
+
+    fused = gradients(EmulatedTensorCores() if place == "emulated" else pick_device(place), "bf16")
+    layered = gradients(Cpu(), "bf16")
+    for name, exact in gradients(Cpu(), "fp32").items():
+        layered_error = (layered[name] - exact).norm() / exact.norm()
+        assert_near(fused[name], exact, min(2 * layered_error + 0.02, 0.2), name)
+
+
+@pytest.mark.parametrize("case", ["plain", "every term", "odd sizes", "one branch", "sliced"])
+def test_an_update_with_experienced_targets_matches_autograd(device, make_dataset, case):
+    sections = CASES[case] | {"train": CASES[case].get("train", {}) | REPLAY}
+    compare(device, make_dataset(**sections), FusedReplayLearner)
 
 
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS[:-1])

@@ -1,5 +1,7 @@
 """The backward pass through the first copy of a `Pass`, to the gradients of its weights."""
 
+from abc import ABC, abstractmethod
+
 from torch import Tensor
 
 from fxbt.kernels import _cpu
@@ -10,90 +12,87 @@ from fxbt.kernels.streams import SideStream
 MAX_SLICES, MIN_SLICE_ROWS = 16, 256
 
 
-class Backward:
-    """Computes the gradient of each layer's weights into `matrices` and `vectors`.
+class Backward(ABC):
+    """Holds the gradient of each layer's weights in `matrices` and `vectors`.
 
-    Each gradient is left in slices, for the `gather_gradients` kernel to add up.
+    Each gradient is left in slices, for the `gather_gradients` kernel to add up. A subclass
+    computes them from the gradients of the layers' products.
     """
 
-    def __init__(self, forward: Pass) -> None:
+    def __init__(self, forward: Pass, sum_rows: int) -> None:
+        """Each slice of a vector's gradient has `sum_rows` rows, of which the first is read."""
         self._forward, operands, bars = forward, forward.operands, forward.bars
-        shape, place = operands.shape, forward.device.name
+        shape = operands.shape
         width, head = forward.products[0].shape[2], forward.products[-1].shape[2]
-        self._trunk_grads = [forward.new(bars, 2 * width) for _ in shape.trunk_layers()]
-        self._units_grad, self._head_grad = forward.new(bars, width), forward.new(bars, head)
-        self._hidden_grad = forward.new(bars * shape.levels, head)
+        self.trunk_grads = [forward.new(bars, 2 * width) for _ in shape.trunk_layers()]
+        self._units_grad, self.head_grad = forward.new(bars, width), forward.new(bars, head)
+        self.hidden_grad = forward.new(bars * shape.levels, head)
 
-        def slices(rows: int) -> int:
-            most = min(MAX_SLICES, rows // MIN_SLICE_ROWS) if place == "cuda" else 1
-            return max(count for count in range(1, max(most, 1) + 1) if rows % count == 0)
-
-        rows = [inputs.shape[1] for inputs in forward.inputs]
+        slices = [self._slices(inputs.shape[1]) for inputs in forward.inputs]
         matrix_shapes = [matrix.shape[1:] for matrix in operands.matrices]
-        columns = [*[2 * width] * len(self._trunk_grads), shape.levels * head, matrix_shapes[-1][0]]
-        # Column sums are products with ones. Tensor cores need a whole pack of such rows.
-        height = _cpu.PACK if place == "cuda" else 1
-        self._ones = forward.new(height * max(rows)).fill_(1)
+        columns = [*[2 * width] * len(self.trunk_grads), shape.levels * head, matrix_shapes[-1][0]]
         self.flat, views = arena(
-            [(slices(count), *pair) for count, pair in zip(rows, matrix_shapes, strict=True)]
-            + [(slices(count), height, n) for count, n in zip(rows, columns, strict=True)],
+            [(count, *pair) for count, pair in zip(slices, matrix_shapes, strict=True)]
+            + [(count, sum_rows, n) for count, n in zip(slices, columns, strict=True)],
             operands.dtype,
-            place,
+            forward.device.name,
         )
-        self.matrices, self.vectors = views[: len(rows)], views[len(rows) :]
-        # Two pairs, so that the trunk's gradients do not queue behind the output's larger ones.
-        self._noisy_streams, self._plain_streams = (
-            (SideStream(place, f"{kind} matrices"), SideStream(place, f"{kind} vectors"))
-            for kind in ("noisy", "plain")
-        )
+        self.matrices, self.vectors = views[: len(slices)], views[len(slices) :]
 
-    def head(self, logits_grad: Tensor) -> None:
-        """Goes back through the output and head layers, which are noisy. Call `trunk` next."""
-        forward, shape = self._forward, self._forward.operands.shape
-        self._input_gradient(-1, logits_grad, self._hidden_grad)
-        # Only now: these would take the GPU from the product above, which all else waits for.
-        self._weight_gradients(-1, logits_grad, logits_grad)
-        forward.by_row(
-            "spread_levels_backward",
-            forward.bars,
-            shape.head_width,
-            raw(forward.inputs[-1]),
-            raw(self._hidden_grad),
-            raw(self._head_grad),
-        )
-        self._weight_gradients(-2, self._head_grad, self._hidden_grad)
+    @abstractmethod
+    def _slices(self, rows: int) -> int: ...
 
     def trunk(self) -> None:
-        """Goes on back through the trunk's layers, which have no noise."""
+        """Goes back from `head_grad` through the trunk's layers, which have no noise."""
         forward, shape = self._forward, self._forward.operands.shape
-        self._input_gradient(-2, self._head_grad, self._units_grad)
-        for layer, grads in reversed(list(enumerate(self._trunk_grads))):
+        self.input_gradient(-2, self.head_grad, self._units_grad)
+        for layer, grads in reversed(list(enumerate(self.trunk_grads))):
             forward.by_row(
                 "norm_rows_backward",
                 *(forward.bars, shape.width, raw(forward.products[layer])),
                 *(forward.operands.vectors[layer], raw(self._units_grad), raw(grads)),
             )
             product_grad = grads.chunk(2, dim=1)[0]
-            self._weight_gradients(layer, product_grad, grads)
+            self.weight_gradients(layer, product_grad, grads)
             if layer:
-                self._input_gradient(layer, product_grad, self._units_grad, adds=layer > 1)
+                self.input_gradient(layer, product_grad, self._units_grad, adds=layer > 1)
 
-    def join(self, noisy: bool) -> None:
-        """The current stream waits for the gradients of the noisy layers, or of the others."""
-        for stream in self._noisy_streams if noisy else self._plain_streams:
-            stream.join()
-
-    def _input_gradient(
+    def input_gradient(
         self, layer: int, product_grad: Tensor, input_grad: Tensor, adds: bool = False
     ) -> None:
         weight = self._forward.operands.matrices[layer][:1]
         self._forward.multiply(product_grad[None], weight, input_grad[None], adds)
 
-    def _weight_gradients(self, layer: int, product_grad: Tensor, summed: Tensor) -> None:
-        """Computes a layer's matrix gradient, and its vectors' as the column sums of `summed`.
+    @abstractmethod
+    def weight_gradients(self, layer: int, product_grad: Tensor, summed: Tensor) -> None:
+        """Starts on a layer's matrix gradient, and on its vectors' as column sums of `summed`."""
 
-        Nothing further back waits for these, so they run on side streams.
-        """
+    @abstractmethod
+    def finish(self, noisy: bool) -> None:
+        """Completes the gradients of the noisy layers, or of the others, on the current stream."""
+
+
+class LibraryBackward(Backward):
+    """Computes each gradient as a matrix product, on a side stream, as nothing waits for it."""
+
+    def __init__(self, forward: Pass) -> None:
+        place = forward.device.name
+        # Column sums are products with ones. Tensor cores need a whole pack of such rows.
+        sum_rows = _cpu.PACK if place == "cuda" else 1
+        super().__init__(forward, sum_rows)
+        self._ones = forward.new(sum_rows * forward.cells).fill_(1)
+        # Two pairs, so that the trunk's gradients do not queue behind the output's larger ones.
+        self._noisy_streams, self._plain_streams = (
+            (SideStream(place, f"{kind} matrices"), SideStream(place, f"{kind} vectors"))
+            for kind in ("noisy", "plain")
+        )
+
+    def _slices(self, rows: int) -> int:
+        is_cuda = self._forward.device.name == "cuda"
+        most = min(MAX_SLICES, rows // MIN_SLICE_ROWS) if is_cuda else 1
+        return max(count for count in range(1, max(most, 1) + 1) if rows % count == 0)
+
+    def weight_gradients(self, layer: int, product_grad: Tensor, summed: Tensor) -> None:
         matrix, vector = self.matrices[layer], self.vectors[layer]
         slices, height, columns = vector.shape
         streams = self._noisy_streams if layer < 0 else self._plain_streams
@@ -104,3 +103,7 @@ class Backward:
         ones = self._ones[: slices * height * summed.shape[1]].view(slices, height, -1)
         with streams[1].fork():
             self._forward.multiply(ones, summed, vector)
+
+    def finish(self, noisy: bool) -> None:
+        for stream in self._noisy_streams if noisy else self._plain_streams:
+            stream.join()

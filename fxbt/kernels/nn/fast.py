@@ -46,7 +46,7 @@ class FastForward:
         self._scaling = [device.upload(weights[name]) for name in ("input_mean", "input_scale")]
         self._by_lane = None
         is_small = shape.head_width <= MAX_FUSED_HEAD_WIDTH
-        if device.name == "cuda" and is_small and torch.cuda.get_device_capability() >= (8, 0):
+        if device.has_tensor_cores and is_small:
             chunks = torch.nn.functional.pad(output, (0, -output.shape[1] % _CHUNK_UNITS))
             tiles = chunks.view(len(output) // _cpu.PACK, _cpu.PACK, -1, _CHUNK_UNITS)
             self._by_lane = tiles.transpose(1, 2).contiguous()

@@ -1,5 +1,6 @@
 """A pass of the network as matrix products with our kernels between them. See layers.cu."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -66,13 +67,27 @@ class Operands:
         self.vectors[-1][..., shape.atoms :] = NO_LOGIT
         self.support = torch.zeros(span(shape.atoms), device=place)
 
+    def first(self) -> "Operands":
+        """A view of the first copy alone."""
+        view = copy.copy(self)
+        view.copies = 1
+        view.matrices, view.vectors = ([each[:1] for each in own] for own in (self.matrices, self.vectors))
+        return view
+
 
 class Pass:
-    """A forward pass, which holds every layer's input and product for `bars` bars of each copy."""
+    """A forward pass, which holds every layer's input and product for `bars` bars of each copy.
 
-    def __init__(self, device: Device, operands: Operands, bars: int) -> None:
+    A bar has a cell for each held level, unless `cells` says otherwise. `copies` is for kernels that
+    run more copies than the operands have.
+    """
+
+    def __init__(
+        self, device: Device, operands: Operands, bars: int, cells: int = 0, copies: int = 0
+    ) -> None:
         self.device, self.operands, self.bars = device, operands, bars
-        shape, copies = operands.shape, operands.copies
+        shape, copies = operands.shape, copies or operands.copies
+        self.cells = bars * (cells or shape.levels)
         sizes = {name: size for name, size in shape._asdict().items() if name != "blocks"}
         sizes |= {"is_bf16": int(operands.dtype == torch.bfloat16), "copies": copies}
         self._dims = record("PassDims", bars=bars, **sizes).tobytes()
@@ -82,7 +97,7 @@ class Pass:
         self.multiplies_by_kernel = is_tuned and operands.dtype == torch.float32
         *before, output = operands.matrices
         self.inputs = [self.new(copies, bars, matrix.shape[2]) for matrix in before]
-        self.inputs.append(self.new(copies, bars * shape.levels, output.shape[2]))
+        self.inputs.append(self.new(copies, self.cells, output.shape[2]))
         self.products = [self.new(copies, bars, matrix.shape[1]) for matrix in before]
 
     def new(self, *shape: int) -> Tensor:
@@ -153,6 +168,18 @@ class Pass:
     def values(self, logits: Tensor, q: Buffer) -> None:
         """Fills `q` from logits. The copies that gave them must have the same weights."""
         operands = self.operands
-        rows = len(logits) * self.bars * operands.shape.levels * operands.shape.actions
+        rows = len(logits) * self.cells * operands.shape.actions
         arguments = raw(logits), rows, operands.vectors[-1], operands.support, q
         self.by_row("mean_values", rows, operands.shape.atoms, *arguments)
+
+    def next_distributions(self, logits: Tensor, probabilities: Tensor) -> None:
+        """Fills `probabilities` [cells, atoms] from the last two copies. `logits` is for its use."""
+        operands = self.operands
+        # Only the exposure branch is bootstrapped from.
+        exposures = operands.matrices[-1][-2:, : logits.shape[2]]
+        self.multiply(self.inputs[-1][-2:], exposures.mT, logits)
+        self.by_row(
+            "next_distributions",
+            *(self.cells, operands.shape.atoms, self.cells, raw(logits)),
+            *(operands.vectors[-1][-2:], operands.support, probabilities),
+        )

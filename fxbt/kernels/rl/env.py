@@ -13,6 +13,7 @@ from fxbt.core.errors import InputError
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import DTYPES, Records, joined_books, record, stacked
 from fxbt.kernels.shapes import require_shape
+from fxbt.kernels.signatures import Constants
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.kernels.sim.params import OVERFLOW_ADVICE, terms
 
@@ -95,6 +96,15 @@ class TrainingEnv:
         self.objective = self.device.upload(objective)
         # The averages of the gain and of its square that the differential Sharpe ratio uses.
         self.moments = self.device.upload(np.array([0, 1], np.float32))
+
+    @property
+    def constants(self) -> Constants:
+        """What CUDA compiles into the kernel that simulates every action."""
+        levels, orders, urgencies = self.space.branches
+        return (
+            *(("KNOWN_LEVELS", levels), ("KNOWN_ORDERS", orders), ("KNOWN_URGENCIES", urgencies)),
+            *(("KNOWN_STEPS", self.settings.train.steps), ("HAS_BOOKS", int(self.has_books))),
+        )
 
     def first_slots(self) -> NDArray[np.int64]:
         """For each slot, the first of its own instrument."""

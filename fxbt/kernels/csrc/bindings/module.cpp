@@ -1,4 +1,5 @@
 // Python bindings for the CPU kernels, and the record layouts and constants that Python shares.
+#include "addresses.h"
 #include "backtest.cu"
 #include "bar_checks.h"
 #include "binding.h"
@@ -72,6 +73,7 @@ NB_MODULE(_cpu, module) {
   CONSTANT(CHUNK_UNITS);
   CONSTANT(DENSE_BARS);
   CONSTANT(DENSE_UNITS);
+  CONSTANT(GRADIENT_TILE);
   CONSTANT(GROUP_TILES);
   CONSTANT(INPUT_LIMIT);
   CONSTANT(NORM_EPSILON);
@@ -80,6 +82,7 @@ NB_MODULE(_cpu, module) {
   CONSTANT(PRIORITY_ONE);
   CONSTANT(SAMPLE_STATS);
   CONSTANT(THREADS);
+  CONSTANT(TILE_BARS);
   CONSTANT(TILE_SLOTS);
   CONSTANT(WARP_BARS);
 
@@ -138,6 +141,11 @@ NB_MODULE(_cpu, module) {
   LAYOUT(Fill, FIELD(open_ns), FIELD(contract), FIELD(lots), FIELD(price_halfticks), FIELD(fee),
          FIELD(liquidity), FIELD(reason), FIELD(match), FIELD(ends_trip), FIELD(trip_pnl))
   LAYOUT(FlowState, FIELD(bars))
+  LAYOUT(GradientJob, FIELD(rows), FIELD(grads), FIELD(grad_columns), FIELD(grad_row_stride),
+         FIELD(grad_pack_stride), FIELD(inputs), FIELD(input_columns), FIELD(input_row_stride),
+         FIELD(matrix), FIELD(sums))
+  LAYOUT(LayerBuffers, FIELD(matrices), FIELD(vectors), FIELD(inputs), FIELD(products),
+         FIELD(grads))
   LAYOUT(PassDims, FIELD(is_bf16), FIELD(copies), FIELD(bars), FIELD(features), FIELD(width),
          FIELD(head_width), FIELD(levels), FIELD(actions), FIELD(atoms))
   LAYOUT(Leg, FIELD(ledger.position_lots), FIELD(ledger.mark_ticks), FIELD(ledger.traded_lots),

@@ -1,6 +1,7 @@
 // The kernels that gain from wide vectors. CMake builds this once for each instruction set, as
 // separate modules so that the linker cannot mix their code.
 #include "binding.h"
+#include "experienced.cu"
 #include "gemm_cpu.h"
 #include "layers.cu"
 #include "loss.cu"
@@ -26,10 +27,14 @@ static void multiply_stacks(Stack<const f32> left, Stack<const f32> right, bool 
 #define MODULE(name) NB_MODULE(name, module)
 
 MODULE(MODULE_NAME) {
+  KERNEL(add_held_level);
+  KERNEL(add_held_level_backward);
   KERNEL(descend_logits);
+  KERNEL(descend_taken);
   KERNEL(draw_weights);
   KERNEL(gather_gradients);
   KERNEL(gather_inputs);
+  KERNEL(gather_places);
   KERNEL(mean_values);
   KERNEL(next_distributions);
   KERNEL(norm_rows);
@@ -42,6 +47,7 @@ MODULE(MODULE_NAME) {
   KERNEL(standardise_inputs);
   KERNEL(step_parameters);
   KERNEL(reduce_sample_stats);
+  KERNEL(taken_stats);
   module.def("multiply", multiply_stacks, unconverted<void>(), unconverted<void>(),
              unconverted<void>(), unconverted<void>());
   bind_native(module);

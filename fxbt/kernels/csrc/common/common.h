@@ -48,8 +48,11 @@ FXBT_FN bool is_finite(f32 x) { return magnitude(x) <= 3.402823466e38f; }
 #ifdef __CUDACC__
 FXBT_FN f32 float_from_bits(i32 bits) { return __int_as_float(bits); }
 FXBT_FN u32 bits_of(f32 value) { return __float_as_uint(value); }
+// Reads what no thread of this launch writes, so that the load need not wait for any store.
+FXBT_FN f32 unchanging(const f32* at) { return __ldg(at); }
 FXBT_FN i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 #else
+FXBT_FN f32 unchanging(const f32* at) { return *at; }
 FXBT_FN f32 float_from_bits(i32 bits) {
   f32 value;
   memcpy(&value, &bits, sizeof value);

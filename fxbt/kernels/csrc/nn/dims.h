@@ -6,8 +6,9 @@
 constexpr i32 PACK = 8;  // floats that are loaded and worked on as one; see simd.h
 constexpr i32 MAX_LEVELS = 9, MAX_ACTIONS = MAX_LEVELS + 3 + 8;
 
-// For fast.cu: the bars that a warp takes, and the hidden units that it loads at a time.
-constexpr i32 WARP_BARS = 32, CHUNK_UNITS = 4 * PACK;
+// On tensor cores: the bars that a warp takes in fast.cu and in fragments.h, and the hidden units
+// that it loads at a time.
+constexpr i32 WARP_BARS = 32, TILE_BARS = 16, CHUNK_UNITS = 4 * PACK;
 
 // A pass runs `copies` networks side by side, on `bars` bars each. Every buffer has the copy as
 // its first dimension and its last one padded to whole packs, with zeros.

@@ -7,7 +7,7 @@
 #include "threads.h"
 #include "vector.h"
 
-constexpr i32 TILE_BARS = 24;
+constexpr i32 ROW_TILE_BARS = 24;
 // Starting a thread costs about as much as this many multiplications.
 constexpr i64 THREAD_PRODUCTS = 4'000'000;
 
@@ -141,7 +141,7 @@ inline i64 scratch_span(const NetworkShape& shape, i64 rows) {
          2 * PANEL;
 }
 
-// Runs the whole network on up to TILE_BARS bars.
+// Runs the whole network on up to ROW_TILE_BARS bars.
 inline void forward_tile(const NetworkShape& shape, WeightReader weights, const f32* features,
                          i32 rows, f32* scratch, f32* q) {
   const i32 inputs = i32(shape.features), width = i32(shape.width), levels = i32(shape.levels);
@@ -177,14 +177,14 @@ inline void native_forward(NetworkShape shape, const f32* weights, const f32* fe
                            i64 workers, f32* q) {
   const i64 products = shape.width * (shape.features + shape.width + shape.head_width) +
                        shape.levels * shape.head_width * shape.actions * shape.atoms;
-  const i64 tiles = (bars + TILE_BARS - 1) / TILE_BARS;
+  const i64 tiles = (bars + ROW_TILE_BARS - 1) / ROW_TILE_BARS;
   run_on_threads(tiles, smaller(workers, bars * products / THREAD_PRODUCTS), [&](i64, i64 tile) {
     struct alignas(64) CacheLine {
       f32 values[PANEL];
     };
     // Kept, so that one bar at a time allocates nothing.
     thread_local std::vector<CacheLine> scratch;
-    const i64 first = tile * TILE_BARS, rows = smaller<i64>(TILE_BARS, bars - first);
+    const i64 first = tile * ROW_TILE_BARS, rows = smaller<i64>(ROW_TILE_BARS, bars - first);
     scratch.resize(larger<size_t>(scratch.size(), 3 * scratch_span(shape, rows) / PANEL));
     forward_tile(shape, WeightReader{weights}, features + first * shape.features, i32(rows),
                  scratch.data()->values, q + first * shape.levels * shape.actions);

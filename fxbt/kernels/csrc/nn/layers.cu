@@ -1,5 +1,6 @@
 // The kernels that run between the matrix products of a pass, forward and backward.
 #include "dims.h"
+#include "layers.h"
 #include "softmax.h"
 
 FXBT_KERNEL void standardise_inputs(PassDims size, const f32* features, const f32* mean,
@@ -31,17 +32,10 @@ FXBT_KERNEL void gather_inputs(PassDims size, const f32* table, const f32* own, 
       const i64 slot = slots[row % u32(size.bars)] + ahead * stride_bars;
       const f32 *from = table + slot * shared, *rest = own + slot * own_count;
       each_pack(lanes, span, [&](i32 at) {
-        store(as(type, inputs) + i64(row) * span + at, pack_of([&](i32 i) {
-                const i32 column = at + i;
-                return column < shared ? from[column] : column < count ? rest[column - shared] : 0.0f;
-              }));
+        store(as(type, inputs) + i64(row) * span + at, input_pack(from, rest, shared, count, at));
       });
     });
   });
-}
-
-FXBT_FN f32 norm_scale(Lanes lanes, Pack squares, i64 width) {
-  return 1.0f / sqrtf(total(lanes, squares) / f32(width) + NORM_EPSILON);
 }
 
 // Bias, RMSNorm and ReLU. `vectors` is [copies, 2, width]: the bias and the gain.

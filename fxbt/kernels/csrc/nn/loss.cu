@@ -1,15 +1,13 @@
 // The loss of a fused update: its gradient with respect to the logits, and statistics of the batch.
 // The target distributions are never stored.
-#include "dims.h"
-#include "loss.h"
+#include "branches.h"
 #include "projection.h"
 
-// Double Q, for each bar and level: the target network's distribution for the online network's
-// best exposure. `logits` is [2, bars, levels, levels, atoms] and `bias` [2, actions, atoms].
-FXBT_KERNEL void next_distributions(PassDims size, const u8* logits, const f32* bias,
+// Double Q, for each cell: the target network's distribution for the online network's best
+// exposure. `logits` is [2, cells, levels, atoms] and `bias` [2, actions, atoms].
+FXBT_KERNEL void next_distributions(PassDims size, i64 cells, const u8* logits, const f32* bias,
                                     const f32* support, f32* probabilities) {
   const i32 span = padded(size.atoms), levels = i32(size.levels);
-  const i64 cells = size.bars * levels;
   with_element(size.is_bf16, [&](auto type) {
     for_rows(cells, span / PACK, [&](Lanes lanes, i64 cell) {
       const auto* online = as(type, logits) + cell * levels * span;
@@ -30,31 +28,6 @@ FXBT_KERNEL void next_distributions(PassDims size, const u8* logits, const f32* 
   });
 }
 
-// The branch that `action` belongs to, in a row of Q values.
-struct Branch {
-  i32 first, end;
-  f32 best = Larger::NONE;
-
-  FXBT_FN Branch(const PassDims& size, const Loss& loss, const f32* q, i32 action) {
-    const i32 second = i32(size.levels), third = second + i32(loss.orders),
-              count = i32(size.actions);
-    first = action < second ? 0 : action < third ? second : third;
-    end = action < second ? second : action < third ? third : count;
-    for (i32 other = 0; other < count; ++other)
-      best = larger(best, other >= first && other < end ? q[other] : best);
-  }
-};
-
-// The gradient of the CQL penalty with respect to one Q value. The penalty is the mean over
-// branches of their soft maximum less their best value.
-FXBT_FN f32 cql_gradient(const PassDims& size, const Loss& loss, const f32* q, i32 action) {
-  const Branch branch(size, loss, q, action);
-  f32 mass = 0.0f;
-  for (i32 other = branch.first; other < branch.end; ++other) mass += expf(q[other] - branch.best);
-  return (expf(q[action] - branch.best) / mass - f32(q[action] == branch.best)) /
-         f32(loss.branches);
-}
-
 // Replaces the first copy's `logits` with the gradient of the loss. It does the softmax, the
 // projection, the cross-entropy and the Huber and CQL terms in one pass.
 FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const f32* support,
@@ -71,55 +44,49 @@ FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const
                               probabilities_next + i64(cells_next[row]) * span);
       const Softmax online(lanes, span, own_logits, bias + action * span, support);
 
-      f32 q_grad = loss.huber_weight *
-                   clamped(online.mean - target.mean, -loss.huber_delta, loss.huber_delta);
+      f32 q_grad = huber_gradient(loss, online.mean - target.mean);
       if (loss.cql_weight != 0.0f)
         q_grad +=
             loss.cql_weight * f32(actions) * cql_gradient(size, loss, q + (row - action), action);
-
       const f32 share = importances[row / outputs] / f32(u32(size.bars) * outputs);
-      const f32 log_mass = online.peak + logf(online.mass), per_mass = 1.0f / online.mass;
-      Pack divergence{};
-      each_own(lanes, span, [&](i32 own, i32 at) {
-        const Pack wanted = target.at(at), given = online.weights[own] * per_mass;
-        const Pack log_wanted = log_of(at_least(wanted, all(1e-30f)));
-        divergence = divergence + wanted * (log_wanted - (online.logits[own] - log_mass));
-        const Pack by_mean = given * (load(support + at) - online.mean) * q_grad;
-        store(own_logits + at, (given - wanted + by_mean) * share);
-      });
-      const f32 sum = total(lanes, divergence);
+      const f32 sum =
+          descend_row(lanes, span, target, online, support, share, share * q_grad, own_logits);
       if (lanes.first == 0) divergences[row] = sum, clipped[row] = target.clipped;
     });
   });
 }
 
 // Computes each sample's column of `stats` [SHARES + actions, bars], whose rows SampleStat names. A
-// sample has a lane for each level.
+// sample has a lane for each level. `divergences` and `clipped` have `parts` to add up in each cell.
 FXBT_KERNEL void sample_stats(PassDims size, Loss loss, const f32* __restrict__ q, const f32* gains,
-                              const f32* divergences, const f32* clipped, f32* __restrict__ stats) {
+                              i64 parts, const f32* divergences, const f32* clipped,
+                              f32* __restrict__ stats) {
   const i32 levels = i32(size.levels), actions = i32(size.actions), outputs = levels * actions;
   for_rows(size.bars, levels, [&](Lanes lanes, i64 sample) {
-    const i64 first = sample * outputs;
-    auto each_level = [&](auto body) {
-      for (i32 base = 0; base < levels; base += lanes.stride)
-        if (const i32 level = base + lanes.first; level < levels)
-          body(level, first + level * actions);
-    };
-    f32 divergence = 0.0f, outside = 0.0f, sum = 0.0f, low = -q[first], high = q[first];
-    f32 best_to_hold = q[first], gain = 0.0f;
+    const f32* own = q + sample * outputs;
+    f32 divergence = 0.0f, outside = 0.0f, sum = 0.0f, low = -own[0], high = own[0];
+    f32 best_to_hold = own[0], gain = 0.0f, chosen[MAX_ACTIONS] = {};
     for (i32 level = 1; level < levels; ++level)
-      best_to_hold = larger(best_to_hold, q[first + level * (actions + 1)]);
-    each_level([&](i32 level, i64 cell) {
+      best_to_hold = larger(best_to_hold, own[level * (actions + 1)]);
+    for (i32 level = lanes.first; level < levels; level += lanes.stride) {
+      const i64 cell = sample * levels + level;
+      const f32* values = own + level * actions;
+      for (i64 part = cell * parts; part < (cell + 1) * parts; ++part)
+        divergence += divergences[part], outside += clipped[part];
+      const i32 third = levels + i32(loss.orders);
+      const f32 exposure = Branch(size, loss, values, 0).best,
+                order = Branch(size, loss, values, levels).best,
+                urgency = Branch(size, loss, values, third).best;
+#pragma unroll
       for (i32 action = 0; action < actions; ++action) {
-        const i64 row = cell + action;
-        divergence += divergences[row], outside += clipped[row], sum += q[row];
-        low = larger(low, -q[row]), high = larger(high, q[row]);
+        const f32 value = values[action];
+        sum += value, low = larger(low, -value), high = larger(high, value);
+        chosen[action] += f32(value == (action < levels ? exposure : action < third ? order : urgency));
+        // The policy is taken to be at the level that is worth most to hold.
+        if (action < levels && value == exposure && values[level] == best_to_hold)
+          gain += gains[cell * actions + action];
       }
-      // The policy is taken to be at the level that is worth most to hold.
-      if (q[cell + level] != best_to_hold) return;
-      const f32 best = Branch(size, loss, q + cell, 0).best;
-      for (i32 i = 0; i < levels; ++i) gain += q[cell + i] == best ? gains[cell + i] : 0.0f;
-    });
+    }
     auto put_stat = [&](i32 stat, f32 value) {
       if (lanes.first == 0) stats[stat * size.bars + sample] = value;
     };
@@ -131,13 +98,9 @@ FXBT_KERNEL void sample_stats(PassDims size, Loss loss, const f32* __restrict__ 
     put_stat(CLIPPED, lanes.reduce(outside, Add{}) / f32(outputs));
     put_stat(Q_LOW_NEGATED, lanes.reduce(low, Larger{}));
     put_stat(Q_HIGH, lanes.reduce(high, Larger{}));
-    for (i32 action = 0; action < actions; ++action) {
-      f32 chosen = 0.0f;
-      each_level([&](i32, i64 cell) {
-        chosen += f32(q[cell + action] == Branch(size, loss, q + cell, action).best);
-      });
-      put_stat(SHARES + action, lanes.reduce(chosen, Add{}) / f32(levels));
-    }
+#pragma unroll
+    for (i32 action = 0; action < actions; ++action)
+      put_stat(SHARES + action, lanes.reduce(chosen[action], Add{}) * (1.0f / f32(levels)));
   });
 }
 

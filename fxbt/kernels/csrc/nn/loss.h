@@ -10,6 +10,10 @@ struct Loss {
   i64 epoch_updates;
 };
 
+FXBT_FN f32 huber_gradient(const Loss& loss, f32 miss) {
+  return loss.huber_weight * clamped(miss, -loss.huber_delta, loss.huber_delta);
+}
+
 // The statistics that are taken of each sample. Each has a row, and from SHARES on there is a row
 // for each action: the share of levels at which it is the greedy choice.
 enum SampleStat : i32 {

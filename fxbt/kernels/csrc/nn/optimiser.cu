@@ -39,7 +39,7 @@ struct Noise {
       : by_row(factors + tile.row_noise),
         by_column(tile.column_noise < 0 ? nullptr : factors + tile.column_noise) {}
   FXBT_FN f32 at(i32 row, i32 column) const {
-    return by_row[row] * (by_column ? by_column[column] : 1.0f);
+    return unchanging(by_row + row) * (by_column ? unchanging(by_column + column) : 1.0f);
   }
 };
 
@@ -54,7 +54,7 @@ FXBT_FN void draw_tile(Team team, const PassDims& size, const ParameterTile& til
   const Noise noise(tile, factors);
   auto noisy = [=](i32 row, i32 column) {
     const i64 at = i64(row * columns) + column;
-    return means[at] + sigmas[at] * noise.at(row, column);
+    return unchanging(means + at) + unchanging(sigmas + at) * noise.at(row, column);
   };
   drawn += first * stride;
   if (tile.sigma < 0)
@@ -76,15 +76,15 @@ FXBT_FN void draw_tile(Team team, const PassDims& size, const ParameterTile& til
     });
 }
 
-// Writes every copy's weights under its noise. The last copy is the target network, which has the
-// second half of `noise`.
-FXBT_KERNEL void draw_weights(PassDims size, const ParameterTile* tiles, i64 count,
+// Writes `copies` of the weights under their noise. The last copy is the target network, which has
+// the second half of `noise`.
+FXBT_KERNEL void draw_weights(PassDims size, const ParameterTile* tiles, i64 count, i64 copies,
                               const f32* online, const f32* target, const f32* noise,
                               i64 noise_size, u8* operands, f32* vectors) {
-  for_teams(count * size.copies, [&](Team team, u32 job) {
-    const ParameterTile tile = tiles[job / u32(size.copies)];
-    const i64 copy = job % u32(size.copies), at = tile.drawn + copy * tile.copy_stride;
-    const bool is_target = copy + 1 == size.copies;
+  for_teams(count * copies, [&](Team team, u32 job) {
+    const ParameterTile tile = tiles[job / u32(copies)];
+    const i64 copy = job % u32(copies), at = tile.drawn + copy * tile.copy_stride;
+    const bool is_target = copy + 1 == copies;
     auto draw = [&](auto* drawn) {
       draw_tile(team, size, tile, is_target ? target : online, noise + is_target * noise_size,
                 drawn + at);
@@ -128,12 +128,32 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64
         team.each(rows, columns,
                   [&](i32 i, i32 column) { finish(first + i, column, summed(first + i, column)); });
       } else {
+#ifdef __CUDACC__
+        // A thread takes all actions of one weight, so that it waits for no other.
+        team.each(rows, columns, [&](i32 i, i32 column) {
+          const i32 atom = first + i, stride = i32(tile.row_stride);
+          const auto* at = as(type, operand_gradients) + tile.operand_gradients + column;
+          f32 sum = 0.0f, advantages[MAX_ACTIONS] = {};
+#pragma unroll 4
+          for (i32 slice = 0; slice < i32(tile.slices); ++slice, at += tile.slice_stride)
+#pragma unroll
+            for (i32 action = 0; action < actions; ++action)
+              advantages[action] += widened(at[(action * padded(atoms) + atom) * stride]);
+#pragma unroll
+          for (i32 action = 0; action < actions; ++action) sum += advantages[action];
+          finish(atom, column, sum);
+#pragma unroll
+          for (i32 action = 0; action < actions; ++action)
+            finish((1 + action) * atoms + atom, column,
+                   advantages[action] - sum * (1.0f / f32(actions)));
+        });
+#else
+        // In three passes, each of which runs along the columns as whole vectors.
         auto each_advantage = [&](auto body) {
           team.each(actions * rows, columns, [&](i32 i, i32 column) {
             const i32 action = i / rows, atom = first + i % rows;
             body(action, atom, (1 + action) * atoms + atom, column);
           });
-          team.wait();
         };
         each_advantage([&](i32 action, i32 atom, i32 row, i32 column) {
           of_means[row * columns + column] = summed(action * padded(atoms) + atom, column);
@@ -144,11 +164,11 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64
             sum += of_means[(action * atoms + first + i) * columns + column];
           finish(first + i, column, sum);
         });
-        team.wait();
         each_advantage([&](i32, i32 atom, i32 row, i32 column) {
           const f32 mean = of_means[atom * columns + column] * (1.0f / f32(actions));
           finish(row, column, of_means[row * columns + column] - mean);
         });
+#endif
       }
       square = team.reduce(square, Add{});
       if (team.leads()) squares[job] = square;
@@ -157,7 +177,7 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64
 }
 
 // Clips the gradient, takes an Adam step and updates the target network's average. Each team takes
-// `share` parameters. The `span_count` parameters from `span_first` are left out of the average and
+// `share` parameters, which like `count` is whole packs. The `span_count` parameters from `span_first` are left out of the average and
 // copied to `span_copy`, so that a constraint can move them first.
 FXBT_KERNEL void step_parameters(PassDims size, i64 count, i64 share, const f32* gradients,
                                  const f32* squares, i64 square_count, f32 max_norm,
@@ -177,21 +197,26 @@ FXBT_KERNEL void step_parameters(PassDims size, i64 count, i64 share, const f32*
     const i32 span_from = i32(span_first - first), span_to = span_from + i32(span_count);
     const i32 own = i32(smaller(share, count - first));
     // By value, or the compiler must assume that each store changes what it captured.
-    team.each(own, [=](i32 i) {
-      const i64 at = first + i;
-      const f32 gradient = gradients[at] * clip, before = target[at];
-      const f32 average = averages[at] + first_weight * (gradient - averages[at]);
-      const f32 square_average =
-          square_averages[at] + second_weight * (gradient * gradient - square_averages[at]);
-      const f32 deviation = sqrtf(square_average) * now.deviation_scale + ADAM_EPSILON;
-      const f32 weight = online[at] - now.step_size * average / deviation;
+    team.each(own / PACK, [=](i32 pack) {
+      const i64 at = first + pack * PACK;
+      const Pack gradient = load(gradients + at) * clip, before = load(target + at);
+      const Pack weight = load(online + at);
+      Pack average = load(averages + at), square_average = load(square_averages + at);
+      average = average + (gradient - average) * first_weight;
+      square_average = square_average + (gradient * gradient - square_average) * second_weight;
+      const Pack deviation = root_of(square_average) * now.deviation_scale + ADAM_EPSILON;
+      const Pack moved = weight - average * now.step_size / deviation;
+      const Pack index = counting_from(0), from = all(f32(span_from - pack * PACK)),
+                 to = all(f32(span_to - pack * PACK)), rate = all(target_rate);
+      const Pack rates = where_above(from, index, rate, where_above(to, index, Pack{}, rate));
       // A dead unit's average would decay into denormals, which are slow on a CPU.
-      averages[at] = magnitude(average) < 1e-30f ? 0.0f : average;
-      square_averages[at] = square_average;
-      online[at] = weight;
-      target[at] =
-          before + ((i >= span_from) & (i < span_to) ? 0.0f : target_rate) * (weight - before);
+      store(averages + at,
+            where_above(all(1e-30f), at_least(average, Pack{} - average), Pack{}, average));
+      store(square_averages + at, square_average);
+      store(online + at, moved);
+      store(target + at, before + rates * (moved - before));
     });
+    team.wait();
     if (span_from < own && span_to > 0)
       team.each(own, [&](i32 i) {
         if (i >= span_from && i < span_to) span_copy[i - span_from] = online[first + i];

@@ -104,3 +104,19 @@ struct Projection {
 
   FXBT_FN Pack at(i32 first_atom) const { return masses.at(first_atom) * (1.0f / WHOLE_MASS); }
 };
+
+// Writes the gradient of one row's logits: `share` of the cross-entropy's, and `q_grad` times the
+// mean's. Returns the divergence of the target from the network's distribution.
+template <class T>
+FXBT_FN f32 descend_row(Lanes lanes, i32 span, const Projection& target, const Softmax& online,
+                        const f32* support, f32 share, f32 q_grad, T* grads) {
+  const f32 log_mass = online.peak + logf(online.mass), per_mass = 1.0f / online.mass;
+  Pack divergence{};
+  each_own(lanes, span, [&](i32 own, i32 at) {
+    const Pack wanted = target.at(at), given = online.weights[own] * per_mass;
+    const Pack log_wanted = log_of(at_least(wanted, all(1e-30f)));
+    divergence = divergence + wanted * (log_wanted - (online.logits[own] - log_mass));
+    store(grads + at, (given - wanted) * share + given * (load(support + at) - online.mean) * q_grad);
+  });
+  return total(lanes, divergence);
+}

@@ -56,6 +56,7 @@ template <class Element> FXBT_FN Pack pack_of(Element element) {
 FXBT_PACK_OPERATOR(+)
 FXBT_PACK_OPERATOR(-)
 FXBT_PACK_OPERATOR(*)
+FXBT_PACK_OPERATOR(/)
 
 // `yes` where a > b, and `no` elsewhere, which includes NaN.
 FXBT_FN Pack where_above(Pack a, Pack b, Pack yes, Pack no) {
@@ -68,11 +69,15 @@ FXBT_FN f32 two_to_the(f32 x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+FXBT_FN f32 log2_of(f32 x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 FXBT_FN Pack exp_of(Pack x) {
   return pack_of([&](i32 i) { return two_to_the(x[i] * LOG2_E); });
 }
 FXBT_FN Pack log_of(Pack x) {
-  return pack_of([&](i32 i) { return __logf(x[i]); });
+  return pack_of([&](i32 i) { return log2_of(x[i]) * (1.0f / LOG2_E); });
 }
 
 FXBT_FN Pack load(const f32* at) {
@@ -186,6 +191,10 @@ FXBT_FN Pack counting_from(i32 first) {
 FXBT_FN Pack at_least(Pack x, Pack low) { return where_above(low, x, low, x); }
 FXBT_FN Pack at_most(Pack x, Pack high) { return where_above(x, high, high, x); }
 FXBT_FN Pack rectified(Pack x) { return at_least(x, Pack{}); }
+
+FXBT_FN Pack root_of(Pack x) {
+  return pack_of([&](i32 i) { return sqrtf(x[i]); });
+}
 
 FXBT_FN f32 total(Lanes lanes, Pack x) { return lanes.reduce(folded(x, Add{}), Add{}); }
 

@@ -1,21 +1,25 @@
 // The CUDA entry points of prioritised sampling. priorities.h explains the scheme.
 #include "priorities.h"
 
-// Inclusive sum over a block of GROUP_TILES threads.
-FXBT_FN i64 block_running_sum(i64 value, i64& block_total) {
-  __shared__ i64 warp_totals[GROUP_TILES / 32];
-  const i32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+FXBT_FN i64 warp_running_sum(i64 value) {
   for (i32 reach = 1; reach < 32; reach *= 2) {
     const i64 earlier = __shfl_up_sync(~0u, value, reach);
-    if (lane >= reach) value += earlier;
+    if (threadIdx.x % 32 >= reach) value += earlier;
   }
-  if (lane == 31) warp_totals[warp] = value;
+  return value;
+}
+
+// Inclusive sum over a block of GROUP_TILES threads, which is 32 warps.
+FXBT_FN i64 block_running_sum(i64 value, i64& block_total) {
+  __shared__ i64 warp_ends[32];
+  const i32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  value = warp_running_sum(value);
+  if (lane == 31) warp_ends[warp] = value;
   __syncthreads();
-  block_total = 0;
-  for (i32 other = 0; other < GROUP_TILES / 32; ++other) {
-    if (other == warp) value += block_total;
-    block_total += warp_totals[other];
-  }
+  if (warp == 0) warp_ends[lane] = warp_running_sum(warp_ends[lane]);
+  __syncthreads();
+  block_total = warp_ends[31];
+  if (warp > 0) value += warp_ends[warp - 1];
   __syncthreads();
   return value;
 }

@@ -1,7 +1,7 @@
 // The CUDA entry points of replay_buffer.h, with a thread for each episode or sample.
 #include "replay_buffer.h"
 
-extern "C" __global__ void start_episodes(const Terms* terms, const ActionSpace* space,
+FXBT_KERNEL void start_episodes(const Terms* terms, const ActionSpace* space,
                                           const Bar* bars, const Book* books,
                                           const BarSlot* bar_slots, const f32* volatility_ticks,
                                           i64* fault, const CollectorConfig* config,
@@ -11,7 +11,7 @@ extern "C" __global__ void start_episodes(const Terms* terms, const ActionSpace*
   if (episode < config->episodes) start_episode(episode, *config, env, *update, table);
 }
 
-extern "C" __global__ void play_episodes(const Terms* terms, const ActionSpace* space,
+FXBT_KERNEL void play_episodes(const Terms* terms, const ActionSpace* space,
                                          const Bar* bars, const Book* books,
                                          const BarSlot* bar_slots, const f32* volatility_ticks,
                                          i64* fault, const CollectorConfig* config,
@@ -23,7 +23,7 @@ extern "C" __global__ void play_episodes(const Terms* terms, const ActionSpace* 
     play_step(episode, *config, env, *update, q, table, buffer, written, gains);
 }
 
-extern "C" __global__ void unroll_transitions(const CollectorConfig* config,
+FXBT_KERNEL void unroll_transitions(const CollectorConfig* config,
                                               const Objective* objective, const ActionSpace* space,
                                               const f32* moments, const i64* update,
                                               const Transition* buffer, const i64* picks, i64 batch,
@@ -34,7 +34,7 @@ extern "C" __global__ void unroll_transitions(const CollectorConfig* config,
            returns, taken);
 }
 
-extern "C" __global__ void bootstrap_returns(const Objective* objective, i64 levels,
+FXBT_KERNEL void bootstrap_returns(const Objective* objective, i64 levels,
                                              const f32* returns, i64 batch, const f32* q_next,
                                              const f32* probabilities_next, f32* targets,
                                              f32* clipped) {

@@ -6,7 +6,12 @@
 // spaced over [-value_range, value_range]. A step lasts `stride_bars`, and the discount and the
 // penalties are for a step.
 struct Objective {
+#ifdef KNOWN_STEPS
+  static constexpr i64 steps = KNOWN_STEPS;
+  i64 atoms, unread, stride_bars;
+#else
   i64 atoms, steps, stride_bars;
+#endif
   f64 value_range, discount;
   f64 sharpe_weight, idle_weight, inventory_weight, variance_floor;
   f64 forecast_share;  // of the market's move, that a forecast of it replaces

@@ -8,7 +8,13 @@ constexpr i32 MAX_URGENCIES = 8;
 // urgencies. A branch with a single choice has no Q values: its size here is 0 and its choice is
 // entry 0.
 struct ActionSpace {
+#ifdef KNOWN_URGENCIES
+  // Training compiles these in, which spares each simulated action several 64-bit divisions.
+  static constexpr i64 levels = KNOWN_LEVELS, orders = KNOWN_ORDERS, urgencies = KNOWN_URGENCIES;
+  i64 unread[3];
+#else
   i64 levels, orders, urgencies;
+#endif
   i64 order_kinds[3];
   i64 offsets_ticks[MAX_URGENCIES];
 };

@@ -80,31 +80,42 @@ FXBT_FN OrderRequest keep_position(const Leg& leg, const Allowance& allowed) {
   return OrderRequest{exposure, Order{position, MARKET, 0, SIGNAL}, true, allowed.room, Action{}};
 }
 
-// Cuts the order in `leg.waiting` down to what is allowed. Returns the Cause that did so, or
-// NO_CAUSE. `asked` is the position that the strategy would have with no rule.
+// Replaces the waiting order with one that closes the position. Returns the cause to report.
+FXBT_FN i64 flatten(i64 cause, i64 reason, i64 asked, Leg& leg) {
+  leg.waiting = Order{0, MARKET, 0, reason};
+  // A flat leg that wants to stay flat has not been overruled.
+  return leg.ledger.position_lots == 0 && asked == 0 ? NO_CAUSE : cause;
+}
+
+// After an exit, keeps the leg flat for as long as its strategy asks for the same side. Returns the
+// Cause, or NO_CAUSE. `asked` is the position that the strategy would have with no rule.
+FXBT_FN i64 apply_exit_rules(i64 asked, const OrderRequest& request, Leg& leg) {
+  Ledger& ledger = leg.ledger;
+  if (ledger.blocked_side == 0) return NO_CAUSE;
+  const i64 reason = ledger.blocked_reason;
+  if (sign(request.exposure) == ledger.blocked_side)
+    return flatten(reason == STOP   ? STOPPED
+                   : reason == TIME ? TIME_LIMIT
+                                    : TARGET_HIT,
+                   reason, asked, leg);
+  // A position whose time is up may not wait for a better price.
+  if (reason == TIME && ledger.blocked_side * ledger.position_lots > 0)
+    leg.waiting.kind = MARKET, leg.waiting.offset_ticks = 0;
+  ledger.blocked_side = 0;
+  return NO_CAUSE;
+}
+
+// As `apply_exit_rules`, and also cuts the order in `leg.waiting` down to what is allowed.
 FXBT_FN i64 apply_risk_rules(i64 asked, const Allowance& allowed, const OrderRequest& request,
                              bool session_ending, Leg& leg) {
-  Ledger& ledger = leg.ledger;
-  Order& order = leg.waiting;
-  const i64 position = ledger.position_lots;
-  if (sign(request.exposure) != ledger.blocked_side) {
-    // A position whose time is up may not wait for a better price.
-    if (ledger.blocked_reason == TIME && ledger.blocked_side * position > 0)
-      order.kind = MARKET, order.offset_ticks = 0;
-    ledger.blocked_side = 0;
-  }
-  auto flatten = [&](i64 cause, i64 reason) {
-    // A flat leg that wants to stay flat has not been overruled.
-    if (position == 0 && asked == 0) cause = NO_CAUSE;
-    order = Order{0, MARKET, 0, reason};
-    return cause;
-  };
-  if (leg.forced_cause != NO_CAUSE) return flatten(leg.forced_cause, RISK);
-  if (allowed.opening.cause == KILL_SWITCH) return flatten(KILL_SWITCH, RISK);
-  if (session_ending) return flatten(SESSION_END, RISK);
-  if (const i64 reason = ledger.blocked_reason; ledger.blocked_side != 0)
-    return flatten(reason == STOP ? STOPPED : reason == TIME ? TIME_LIMIT : TARGET_HIT, reason);
+  const i64 exit_cause = apply_exit_rules(asked, request, leg);
+  if (leg.forced_cause != NO_CAUSE) return flatten(leg.forced_cause, RISK, asked, leg);
+  if (allowed.opening.cause == KILL_SWITCH) return flatten(KILL_SWITCH, RISK, asked, leg);
+  if (session_ending) return flatten(SESSION_END, RISK, asked, leg);
+  if (leg.ledger.blocked_side != 0) return exit_cause;
 
+  Order& order = leg.waiting;
+  const i64 position = leg.ledger.position_lots;
   const i64 side = sign(order.target_lots);
   Cap lots{magnitude(order.target_lots), NO_CAUSE};
   if (lots.lots < magnitude(asked)) lots.cause = request.scale.cause;

@@ -86,6 +86,8 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   auto has_orders = [&](i32 leg) FXBT_INLINE {
     return Orders::EXIST && in.sources[leg].kind == ORDERS_SOURCE;
   };
+  constexpr bool HAS_ONLY_FIXED_EXITS = (FLAGS & ~BY_ANY) == STOPS && !Orders::EXIST;
+  QuietRange quiet;
   while (first < end) {
     if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<FLAGS>(in, first, end);
     i64 last = first;
@@ -113,7 +115,10 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       auto run_bar = [&](auto& to) FXBT_INLINE {
         if constexpr (Orders::EXIST)
           if (has_orders(own)) return orders.step(in.terms[own], leg, own, last, bar, book, to);
+        if (HAS_ONLY_FIXED_EXITS && quiet.holds(leg.ledger, leg.waiting, bar))
+          return close_bar(in.terms[own], leg.ledger, bar, false);
         step(in.terms[own], leg.ledger, leg.waiting, bar, book, to);
+        if (HAS_ONLY_FIXED_EXITS) quiet.renew(in.terms[own], leg.ledger);
       };
       if constexpr (SINGLE) {
         run_bar(sink);
@@ -146,7 +151,8 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       const bool is_ending = lead_ns != 0 && in.rows[first].slack_ns < lead_ns;
       if (has_orders(own)) asked = leg.ledger.position_lots;
       if (has_rules) {
-        const i64 cause = apply_risk_rules(asked, allowed, request, is_ending, leg);
+        const i64 cause = FLAGS & LIMITS ? apply_risk_rules(asked, allowed, request, is_ending, leg)
+                                         : apply_exit_rules(asked, request, leg);
         const i64 lots = leg.waiting.target_lots;
         sink.select_leg(own);
         if (cause != NO_CAUSE && (cause != leg.reported_cause || lots != leg.reported_lots))
