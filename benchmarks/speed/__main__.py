@@ -14,7 +14,10 @@ import torch
 from benchmarks.speed.timing import Bench
 from fxbt.kernels.device import Cpu, pick_device
 
-JOBS = ("updates", "replay", "inference", "runtimes", "sweeps", "rules", "commands", "universe")
+JOBS = (
+    *("updates", "population", "replay", "inference", "runtimes", "sweeps", "rules"),
+    *("commands", "studies", "universe"),
+)
 
 
 def main() -> None:
@@ -23,6 +26,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peers", help="a Python with vectorbt, backtesting, tianshou and pyarrow")
     parser.add_argument("--year", type=Path, help="a year of NQ minute bars, for two jobs")
+    parser.add_argument("--years", type=Path, nargs="+", default=[], help="NQ files, for studies")
     parser.add_argument("--futures", type=Path, help="a universe's folder, for the job universe")
     parser.add_argument("--pysystemtrade", help="a Python that can import pysystemtrade")
     arguments = parser.parse_args()
@@ -33,6 +37,7 @@ def main() -> None:
         pick_device(arguments.device),
         arguments.peers,
         arguments.year,
+        arguments.years,
         arguments.futures,
         arguments.pysystemtrade,
     )

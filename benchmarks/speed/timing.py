@@ -22,6 +22,7 @@ class Bench:
     device: Device
     peers: str | None
     year: Path | None
+    years: list[Path]
     futures: Path | None
     pysystemtrade: str | None
 

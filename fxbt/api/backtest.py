@@ -98,12 +98,15 @@ def backtest(
     )
     specs = request.strategy_specs(model, strategy, runtime)
     folder = output_folder(out, "backtest", request, config)
-    # With no network to run, a GPU has nothing to do in parallel.
-    has_model = any(spec.space for spec in specs)
-    compute_device = device_for(runtime, device, gains_from_gpu=has_model)
+    runtimes = [spec.runtime for spec in specs]
+    compute_device = device_for(runtimes, device)
     with monitored(progress, cancel), ExitStack() as stack:
         specs, feeds = open_feeds(request, stack, specs, [spec.columns for spec in specs])
         sources, contexts, streams = feeds.traded, feeds.contexts, list[Iterable[BarSeries]]()
+        if device == "auto":
+            bars = (max(source.client.bars, 1) for source in sources)
+            cpu_s = sum(spec.cpu_bar_s * count for spec, count in zip(specs, bars, strict=True))
+            compute_device = device_for(runtimes, device, cpu_s)
         earlier, series = [], []
         read = feeds.read([spec.history_limit for spec in specs], [spec.readers for spec in specs])
         for spec, (before, chunks) in zip(specs, read, strict=True):

@@ -210,7 +210,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
         runtime = given.runtime or (earlier and earlier.runtime) or None
         specs = request.strategy_specs(given.model, given.strategy, runtime)
         # For one bar, a GPU takes longer to start than a CPU does to finish.
-        device = device_for(runtime, given.device, gains_from_gpu=False)
+        device = device_for([spec.runtime for spec in specs], given.device)
         layers, span = _layers(request, specs, earlier, folder), request.span
         traded, every_spec = len(specs), _with_inputs(specs, layers)
         if earlier:
@@ -338,7 +338,7 @@ def verify_session(
             stored.legs + stored.inputs, _with_inputs(specs, layers), layers, strict=True
         )
     ]
-    compute_device = device_for(stored.runtime, device, gains_from_gpu=False)
+    compute_device = device_for([spec.runtime for spec in specs], device)
     return audit(folder, legs, specs, compute_device, FeatureCode(listed(features)))
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -37,11 +36,11 @@ from fxbt.core.remarks import some_of
 from fxbt.core.summaries import widened
 from fxbt.data.features.pipeline import read_columns
 from fxbt.engine.grid import Grid, parse_grid
-from fxbt.export.runtimes import device_for
 from fxbt.report import studies
 from fxbt.report.outputs import BEST_FILE, MODEL_FOLDER, Command
 from fxbt.strategies.building import show_wholes
 from fxbt.strategies.feature_code import FeatureCode
+from fxbt.strategies.sweeping import sweep_device
 from fxbt.study import verdict
 from fxbt.study.folds import StudyData, fold_bounds, make_folds
 from fxbt.study.judging import WalkForwardTest
@@ -237,12 +236,7 @@ def _run_rule(
     warnings = request.announce(contexts) + warn_of_each(
         contexts, (f.client.warnings for f in feeds.traded)
     )
-    device = device_for(
-        None,
-        options.device,
-        gains_from_gpu=math.prod(map(len, grid.values())) > 1000
-        and not any(spec.sends_orders for spec in specs),
-    )
+    device = sweep_device(specs, series, grid, options.device)
     device.workers = options.jobs or device.workers
     # Which columns a user's class reads is not known, so only those that rules name are screened.
     columns = list(dict.fromkeys(name for spec in specs for name in spec.columns_for(grid) or ()))

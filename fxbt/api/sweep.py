@@ -33,7 +33,7 @@ from fxbt.report.sections import BacktestView
 from fxbt.strategies.building import LoadedRun, show_wholes
 from fxbt.strategies.cold_start import cold_start_warnings, own_span
 from fxbt.strategies.feature_code import FeatureCode
-from fxbt.strategies.sweeping import swept
+from fxbt.strategies.sweeping import sweep_device, swept
 from fxbt.strategies.variants import strategy_keys
 
 
@@ -102,8 +102,7 @@ def sweep(
     )
     specs = request.strategy_specs(model, strategy, runtime)
     folder = output_folder(out, "sweep", request, config)
-    is_in_kernel = not any(spec.sends_orders for spec in specs)
-    compute_device = device_for(runtime, device, gains_from_gpu=is_in_kernel)
+    compute_device = device_for([spec.runtime for spec in specs], device)
     strategy_keys(values, specs)
     with monitored(progress, cancel):
         with ExitStack() as stack:
@@ -122,6 +121,8 @@ def sweep(
             by_leg.append(feed.client.warnings + caveats)
         warnings += warn_of_each(contexts, by_leg)
         warnings += warn(show_wholes(specs, contexts, earlier, series))
+        if device == "auto":
+            compute_device = sweep_device(specs, series, values, device)
         loaded = LoadedRun(specs, contexts, earlier, series, compute_device)
         table, figures = swept(loaded, values)
 

@@ -1,6 +1,7 @@
 """The runtimes: the interchangeable ways to turn a model's features into Q values."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from fxbt.kernels.nn.forward import Forward
 from fxbt.model.artifact import Model
 
 RUNTIMES = ("native", "fast", "onnx", "tensorrt", "torch")
+# What it takes to start on a GPU, and what one core does in a second. speed.md has the method.
+GPU_START_S, CORE_FLOP, CORE_SWEEP_STEPS = 0.4, 60e9, 100e6
 
 
 class DeviceRuntime:
@@ -26,10 +29,15 @@ class DeviceRuntime:
         return self.forward(self._device.upload(features))
 
 
-def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) -> Device:
-    """Picks the device for a runtime, given the user's `--device` choice."""
-    if runtime != "tensorrt":
-        return pick_device("cpu" if choice == "auto" and not gains_from_gpu else choice)
+def device_for(runtimes: Iterable[str], choice: str, cpu_s: float = 0.0) -> Device:
+    """Picks the device for these runtimes, given the user's `--device` choice.
+
+    `cpu_s` estimates how long the CPU would take over the work that a GPU could do.
+    """
+    names = {name for listed in runtimes for name in listed.split(", ")}
+    if "tensorrt" not in names:
+        is_cpu_first = choice == "auto" and cpu_s < GPU_START_S
+        return pick_device("cpu" if is_cpu_first else choice, bool(names & {"fast", "torch"}))
     tensorrt_build.load_tensorrt()
     obstacle = "--device cpu was given" if choice == "cpu" else cuda_obstacle()
     if obstacle:
@@ -37,6 +45,18 @@ def device_for(runtime: str | None, choice: str, gains_from_gpu: bool = True) ->
             f"--runtime tensorrt needs a GPU, but {obstacle}; --runtime native runs anywhere"
         )
     return pick_device(choice)
+
+
+def cpu_bar_s(name: str, model: Model) -> float:
+    """Estimates the CPU's time for a bar, as far as a GPU would save it."""
+    if name != "native":
+        # The others round differently on each device, so their choice must not turn on the data.
+        return 0.0 if name == "onnx" else math.inf
+    return 2 * model.shape.products / CORE_FLOP / Cpu().workers
+
+
+def cpu_sweep_s(steps: int) -> float:
+    return steps / CORE_SWEEP_STEPS / Cpu().workers
 
 
 def runtime_name(given: str | None, model: Model, graph: bytes | None = None) -> str:

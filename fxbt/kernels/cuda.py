@@ -1,18 +1,16 @@
-"""The CUDA device: torch owns the memory and the stream, and our kernels run on that stream."""
+"""The CUDA device for work beside torch, which owns the memory and the stream that kernels use."""
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from cuda.bindings import driver
 from numpy.typing import DTypeLike
 
 from fxbt.core.arrays import Buffer
-from fxbt.kernels import nvrtc
+from fxbt.kernels import driver
+from fxbt.kernels.cuda_graph import CapturedGraph
 from fxbt.kernels.records import Records, as_bytes
 from fxbt.kernels.signatures import Constants, signatures
 
@@ -30,8 +28,8 @@ class Launch(NamedTuple):
 
     @property
     def form(self) -> tuple[Any, ...]:
-        """All but its arguments."""
-        return self.kernel, self.threads, self.block, self.constants
+        """All but its arguments and its number of threads."""
+        return self.kernel, self.block, self.constants
 
 
 class Product(NamedTuple):
@@ -57,6 +55,8 @@ class Cuda:
         self._gpu = torch.device("cuda", torch.cuda.current_device())
         # Makes torch's context current on this thread, which loading a module needs.
         torch.cuda.synchronize(self._gpu)
+        self.index = self._gpu.index
+        self.has_tensor_cores = driver.capability(self.index) >= (8, 0)
         self.tape: list[Launch | Product] | None = None  # takes the launches while it records
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Buffer:
@@ -91,19 +91,19 @@ class Cuda:
         block: int = 128,
         constants: Constants = (),
     ) -> None:
-        signature = signatures()[kernel]
-        signature.check(arguments)
-        values = []
-        for parameter, argument in zip(signature.parameters, arguments, strict=True):
-            if parameter.is_pointer and argument.device != self._gpu:
-                raise TypeError(f"{kernel}: {parameter.name} is on {argument.device}")
-            values.append(parameter.c_value(argument))
+        values = driver.c_values(kernel, arguments, self._gpu)
         if threads == 0:
             return
         if self.tape is not None:
             return self.tape.append(Launch(kernel, arguments, threads, block, constants))
-        function = load_function(signature.source, kernel, constants)
-        launch_function(function, values, (-(-threads // block), 1), block)
+        function = driver.load_function(self.index, signatures()[kernel].source, kernel, constants)
+        stream = torch.cuda.current_stream().cuda_stream
+        driver.launch_function(function, values, (-(-threads // block), 1), block, stream)
+
+    def graphed(
+        self, work: Callable[[Buffer], Sequence[Buffer]], host_input: Records
+    ) -> CapturedGraph:
+        return CapturedGraph(work, host_input)
 
     def recorded(self, work: Callable[[], None]) -> list[Launch | Product]:
         """Returns the launches of `work` without running them. They keep their buffers."""
@@ -114,45 +114,3 @@ class Cuda:
         finally:
             self.tape = None
         return tape
-
-
-def load_function(source: str, name: str, constants: Constants, appended: str = "") -> Any:
-    """A kernel on the current GPU. `appended` is compiled after its source."""
-    return _function(torch.cuda.current_device(), source, name, constants, appended)
-
-
-def launch_function(
-    function: Any, values: Sequence[Any], grid: tuple[int, int], block: int
-) -> None:
-    """Launches a kernel on the current stream. `values` are its arguments, as ctypes values."""
-    pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    _checked(
-        driver.cuLaunchKernel(
-            function,
-            *(*grid, 1),
-            *(block, 1, 1),
-            0,  # bytes of dynamic shared memory
-            torch.cuda.current_stream().cuda_stream,
-            ctypes.addressof(pointers),
-            0,
-        )
-    )
-
-
-@cache
-def _module(gpu: int, source: str, constants: Constants, appended: str) -> Any:
-    architecture = "sm_{}{}".format(*torch.cuda.get_device_capability(gpu))
-    return _checked(driver.cuModuleLoadData(nvrtc.cubin(source, architecture, constants, appended)))
-
-
-@cache
-def _function(gpu: int, source: str, name: str, constants: Constants, appended: str) -> Any:
-    module = _module(gpu, source, constants, appended)
-    return _checked(driver.cuModuleGetFunction(module, name.encode()))
-
-
-def _checked(returned: tuple[Any, ...]) -> Any:
-    """Returns the value of a driver call, or raises if its status is an error."""
-    if returned[0]:
-        raise RuntimeError(f"the CUDA driver reported {returned[0]!r}")
-    return returned[-1]

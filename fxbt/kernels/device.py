@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from fxbt.core.arrays import Buffer
 from fxbt.core.errors import InputError, ResourceError
-from fxbt.kernels import _cpu
+from fxbt.kernels import _cpu, nvrtc
 from fxbt.kernels.records import Records, as_bytes, stacked
 from fxbt.kernels.signatures import Constants
 
@@ -83,7 +83,7 @@ class Cpu:
     @staticmethod
     def to_host(buffer: Buffer) -> Records:
         """Returns either device's buffer as an array, for a CPU account with a GPU network."""
-        return buffer if isinstance(buffer, np.ndarray) else buffer.cpu().numpy()
+        return np.asarray(buffer.cpu() if hasattr(buffer, "cpu") else buffer)
 
     def launch(
         self,
@@ -134,15 +134,33 @@ def driver_cuda_major() -> int:
     return number.value // 1000
 
 
-def cuda_obstacle() -> str | None:
-    """Why CUDA cannot be used here and what to do about it, or None if it can."""
+def cuda_obstacle(with_torch: bool = True) -> str | None:
+    """Why CUDA cannot be used here and what to do about it, or None if it can.
+
+    Without torch, it asks only whether fxbt's own kernels can run.
+    """
     if not driver_gpu_count():
         return "no NVIDIA GPU was found (nvidia-smi should list one; it needs driver 525 or later)"
     if (driver_major := driver_cuda_major()) < 12:
         return f"the driver runs only CUDA {driver_major}; update it to 525 or later"
-    import torch
+    if with_torch and (obstacle := _torch_obstacle(driver_major)):
+        return obstacle
+    try:
+        if (major := nvrtc.version()[0]) > driver_major:
+            return (
+                f"NVRTC {major} makes code that this driver, for CUDA {driver_major}, cannot run; "
+                f"{nvrtc.install_advice()}"
+            )
+        from fxbt.kernels.driver import architecture
 
-    from fxbt.kernels import nvrtc
+        nvrtc.require_architecture(architecture(0))
+    except ResourceError as error:
+        return _torch_obstacle(driver_major) or str(error)
+    return None
+
+
+def _torch_obstacle(driver_major: int) -> str | None:
+    import torch
 
     suitable = f"CUDA {min(driver_major, max(nvrtc.WHEELS))} from pytorch.org"
     if torch.version.cuda is None:
@@ -154,15 +172,6 @@ def cuda_obstacle() -> str | None:
         )
     if not torch.cuda.is_available():
         return f"torch's CUDA {torch.version.cuda} cannot use this driver; update the driver"
-    try:
-        if (major := nvrtc.version()[0]) > driver_major:
-            return (
-                f"NVRTC {major} makes code that this driver, for CUDA {driver_major}, cannot run; "
-                f"{nvrtc.install_advice()}"
-            )
-        nvrtc.require_architecture("sm_{}{}".format(*torch.cuda.get_device_capability()))
-    except ResourceError as error:
-        return str(error)
     return None
 
 
@@ -171,12 +180,12 @@ def require_device_choice(choice: str) -> None:
         raise InputError(f"unknown device {choice!r}; choose from auto, cpu, cuda")
 
 
-def device_name(choice: str) -> str:
+def device_name(choice: str, with_torch: bool = True) -> str:
     """Resolves `choice` to "cpu" or "cuda" on this machine, without making a CUDA context."""
     require_device_choice(choice)
     if choice == "cpu" or (choice == "auto" and not driver_gpu_count()):
         return "cpu"
-    obstacle = cuda_obstacle()
+    obstacle = cuda_obstacle(with_torch)
     if obstacle is None:
         return "cuda"
     if choice == "cuda":
@@ -185,9 +194,14 @@ def device_name(choice: str) -> str:
     return "cpu"
 
 
-def pick_device(choice: str) -> Device:
-    if device_name(choice) == "cpu":
+def pick_device(choice: str, with_torch: bool = True) -> Device:
+    """With torch, a GPU's buffers are tensors. Without, only fxbt's kernels can use them."""
+    if device_name(choice, with_torch) == "cpu":
         return Cpu()
+    if not with_torch:
+        from fxbt.kernels.bare_cuda import BareCuda
+
+        return BareCuda()
     from fxbt.kernels.cuda import Cuda
 
     return Cuda()

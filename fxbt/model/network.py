@@ -193,5 +193,10 @@ class Network(nn.Module):
         for kind, layers in (("trunk", self._trunk), ("block", self._blocks)):
             for index, layer in enumerate(layers):
                 tensors |= {f"{kind}{index}_{name}": v.t() for name, v in layer.named_parameters()}
-        weights = {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+        # In one piece, since each download waits for the device.
+        joined = torch.cat([tensor.flatten() for tensor in tensors.values()]).cpu()
+        parts = zip(
+            tensors.items(), joined.split([t.numel() for t in tensors.values()]), strict=True
+        )
+        weights = {name: part.view(tensor.shape).numpy().copy() for (name, tensor), part in parts}
         return weights | {"input_mean": input_mean, "input_scale": input_scale}

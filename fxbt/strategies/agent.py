@@ -83,13 +83,12 @@ class Agent(LiveStrategy):
                 return None
             tables: list[ActionTable] = []
             return device.repeatable(lambda: tables.append(self.table(features, 0))), tables[0]
-        from fxbt.kernels.cuda_graph import CapturedGraph
 
         def work(rows: Buffer) -> list[Buffer]:
             table = self._selected(q := runtime.forward(rows), 0)
             return [table.actions, table.q_gaps, *([q] if audit else [])]
 
-        graph = CapturedGraph(work, features)
+        graph = device.graphed(work, features)  # type: ignore[attr-defined]
         calls: list[Callable[[], None]] = [graph]
         if audit:
             calls.append(lambda: audit.record_sample(features, graph.results[2]))

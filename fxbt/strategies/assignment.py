@@ -124,7 +124,7 @@ def parse_strategy(given: Any) -> StrategySpec:
     """
     if not isinstance(given, str):
         return GivenSpec(given) if is_pandas(given) else _user_spec(given, {})
-    own = re.fullmatch(r"(.+?\.py)(?::(\w*))?(?::(.*))?", given)
+    own = re.fullmatch(r"(.+?\.(?i:py))(?::(\w*))?(?::(.*))?", given)
     kind, _, listed = (part.strip() for part in given.partition(":"))
     if not own and kind not in rules.PARAMETERS:
         raise InputError(f"unknown strategy {kind!r}; {suggestion(kind, rules.PARAMETERS)}")

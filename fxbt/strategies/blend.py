@@ -94,7 +94,11 @@ class BlendSpec(StrategySpec):
         self.columns = self.columns_for({})
         self.readers = [features for part in parts for features in part.readers]
         self.needs_history = any(part.needs_history for part in parts)
-        self.runtime = next((p.runtime for p in parts if p.runtime != "native"), "native")
+        others = dict.fromkeys(p.runtime for p in parts if p.runtime != "native")
+        self.runtime, self.cpu_bar_s = (
+            ", ".join(others) or "native",
+            sum(p.cpu_bar_s for p in parts),
+        )
 
     def columns_for(self, grid: Mapping[str, Sequence[Any]]) -> Sequence[str] | None:
         needed = [part.columns_for(grid) for part in self._parts]

@@ -102,7 +102,7 @@ class FeatureCode:
     def _functions(self, given: Any) -> list[Any]:
         if not isinstance(given, str | PathLike):
             return [given]
-        if not (found := re.fullmatch(r"(.+?\.py)(?::(\w+))?", str(given))):
+        if not (found := re.fullmatch(r"(.+?\.(?i:py))(?::(\w+))?", str(given))):
             raise InputError(f"{given}: give features as file.py, or as file.py:function")
         self.paths.append(path := Path(found[1]).expanduser())
         named = {n: v for n, v in vars(load_module(path)).items() if inspect.isfunction(v)}

@@ -19,7 +19,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import LegHistory
 from fxbt.engine.grid import Grid
 from fxbt.engine.summary_types import RuntimeCheck
-from fxbt.export.runtimes import make_runtime, runtime_name
+from fxbt.export.runtimes import cpu_bar_s, make_runtime, runtime_name
 from fxbt.export.streaming import StatefulRuntime
 from fxbt.export.verify import AuditedRuntime, Runtime
 from fxbt.kernels.device import Device
@@ -42,6 +42,7 @@ class ModelSpec(StrategySpec):
         self._files, first = files, files[0].model
         self._names = {file: runtime_name(runtime, file.model, file.graph) for file in files}
         self.runtime = ", ".join(dict.fromkeys(self._names.values()))
+        self.cpu_bar_s = sum(cpu_bar_s(name, file.model) for file, name in self._names.items())
         for file, name in self._names.items():
             if runtime is None and name != "native":
                 architecture = file.model.architecture

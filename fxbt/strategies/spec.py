@@ -58,6 +58,7 @@ class StrategySpec(ABC):
     space: ActionSpace | None = None
     weight: Any = 1  # in a blend
     runtime = "native"  # or several, for a vote of unlike models
+    cpu_bar_s = 0.0  # what its networks would take on the CPU, which a GPU could save
     first_file: "ModelFile | None" = None  # the model that a report explains
 
     @property

@@ -1,18 +1,27 @@
 """Sweeps any strategies: inside the kernel, or one backtest at a time if they send orders."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from fxbt.core.progress import report
+from fxbt.data.market import BarSeries
 from fxbt.engine import metrics
 from fxbt.engine.grid import Grid
 from fxbt.engine.summary import run_stats_of
 from fxbt.engine.summary_types import SweepFigures
 from fxbt.engine.sweep import RunEnds, combinations, run_sweep, tabulated
+from fxbt.export.runtimes import cpu_sweep_s, device_for
+from fxbt.kernels.device import Device
 from fxbt.kernels.records import stacked
 from fxbt.kernels.sim.backtest import PORTFOLIO_LEG
 from fxbt.strategies.building import LoadedRun
+from fxbt.strategies.spec import StrategySpec
 from fxbt.strategies.variants import strategy_keys, variant_groups
+
+GPU_ROW_S = 0.4e-6  # however few the runs
 
 
 def swept(run: LoadedRun, grid: Grid) -> tuple[pa.Table, SweepFigures]:
@@ -41,3 +50,15 @@ def _by_backtests(run: LoadedRun, grid: Grid) -> tuple[pa.Table, SweepFigures]:
     first_open_ns = min(int(leg.open_ns[0]) for leg in history.legs)
     runs = RunEnds(stats, final, portfolio, terms, all_cash)
     return tabulated(run.contexts, grid, runs, first_open_ns, history.close_ns, per_year)
+
+
+def sweep_device(
+    specs: Sequence[StrategySpec], series: Sequence[BarSeries], grid: Grid, choice: str
+) -> Device:
+    """The device for a sweep. A GPU takes one run's rows in turn, so it needs many runs to win."""
+    runs, cpu_s = math.prod(map(len, grid.values())), 0.0
+    if not any(spec.sends_orders for spec in specs):
+        rows = sum(map(len, series))
+        cpu_s = sum(spec.cpu_bar_s * len(bars) for spec, bars in zip(specs, series, strict=True))
+        cpu_s += cpu_sweep_s(runs * rows) - rows * GPU_ROW_S
+    return device_for([spec.runtime for spec in specs], choice, cpu_s)

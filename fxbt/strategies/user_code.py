@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -64,7 +65,11 @@ def fresh_object(given: Any, values: Mapping[str, Any]) -> Any:
 def load_module(path: Path) -> ModuleType:
     """Runs a user's file."""
     whole = path.parent.resolve() / path.name
-    spec = importlib.util.spec_from_file_location(_module_name(whole), whole)
+    name = _module_name(whole)
+    # With its loader named, the file may end in .PY too.
+    spec = importlib.util.spec_from_file_location(
+        name, whole, loader=SourceFileLoader(name, str(whole))
+    )
     if not path.is_file() or spec is None:
         raise InputError(f"{path}: no such file")
     # Dataclasses look their module up by name, and the file may import its neighbours.

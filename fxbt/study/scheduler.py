@@ -2,25 +2,38 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
-from fxbt.core.errors import InputError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.core.files import make_folder, replacing
 from fxbt.kernels.device import require_device_choice
 from fxbt.model.artifact import MODEL_FILE, Model, load_run
 from fxbt.study.folds import Fold, StudyData
-from fxbt.study.workers.local import LocalPool
+from fxbt.study.workers.local import LocalPool, first_gpu
 from fxbt.study.workers.ray_pool import RayPool
-from fxbt.study.workers.task import RUN_FILES, Task, code_key, device_profile, train_task
+from fxbt.study.workers.task import (
+    RUN_FILES,
+    RunFiles,
+    StudyAbortedError,
+    Task,
+    code_key,
+    device_profile,
+    train_tasks,
+)
+from fxbt.train.dataset import Shared
+from fxbt.train.profiles import profile_for
 from fxbt.train.run_folder import TrainingLog, read_training_log
 
 RUNS_FOLDER = "runs"
+# With committees, this many already fill an H100.
+MAX_TASKS_TOGETHER = 8
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +45,21 @@ class TrainedRun:
     folder: Path
     model: Model
     training_log: TrainingLog
+
+
+class Request(NamedTuple):
+    """A training on a fold's past. A `label` is logged when it ends."""
+
+    study_data: StudyData
+    fold: Fold
+    seed: int
+    label: str = ""
+
+
+class _Job(NamedTuple):
+    task: Task
+    label: str
+    pending: "Future[TrainedRun]"
 
 
 class Scheduler:
@@ -52,7 +80,11 @@ class Scheduler:
 
     def profile(self) -> str:
         """Returns the training profile of the workers' device, which this machine may not have."""
-        return "cpu" if self.device == "cpu" else self._pool.run(device_profile, self.device)
+        if self.device == "cpu":
+            return "cpu"
+        if isinstance(self._pool, LocalPool):
+            return profile_for(*first_gpu())
+        return self._pool.run(device_profile, self.device)
 
     def fit(self, study_data: StudyData) -> None:
         """Limits the local workers to what memory allows. Call it before the first task."""
@@ -63,17 +95,28 @@ class Scheduler:
                 for array in (series.bars, series.books, *series.extra.values())
             )
             self._pool.fit(sum(array.nbytes for array in arrays if array is not None))
-        log.info("Training on %s, up to %d tasks at once.", self.device, self._pool.slots)
+        log.info("Training on %s, with %d workers.", self.device, self._pool.slots)
 
     def stop(self) -> None:
         self.is_stopped = True
         self._pool.close()
         self._threads.shutdown(cancel_futures=True)
 
-    def submit(
-        self, study_data: StudyData, fold: Fold, seed: int, label: str = ""
-    ) -> "Future[TrainedRun]":
-        """Starts training on the fold's past. A `label` is logged when the training ends."""
+    def submit(self, requests: Sequence[Request]) -> list["Future[TrainedRun]"]:
+        """Starts the trainings. On a GPU, a worker takes several neighbours as one population."""
+        pasts: dict[object, Task] = {}
+        jobs = [_Job(self._task(request, pasts), request.label, Future()) for request in requests]
+        size = 1
+        if self.device == "cuda":
+            size = min(MAX_TASKS_TOGETHER, max(1, -(-len(jobs) // self._pool.slots)))
+        for first in range(0, len(jobs), size):
+            group = jobs[first : first + size]
+            self._threads.submit(self._finish, group).add_done_callback(partial(_abandon, group))
+        return [job.pending for job in jobs]
+
+    def _task(self, request: Request, pasts: dict[object, Task]) -> Task:
+        """`pasts` has the first task on each span of bars, whose series the others share."""
+        study_data, fold, seed, _ = request
         values: dict[str, Any] = {"train.seed": seed, "train.tensorboard": False}
         legs = []
         for leg, own in enumerate(study_data.slices(fold.past)):
@@ -82,26 +125,74 @@ class Scheduler:
             if past := study_data.series[leg][own]:
                 legs.append((study_data.contexts[leg].with_settings(values), past, before))
         contexts, series, earlier = zip(*legs, strict=True)
-        task = Task(contexts, series, self.device, earlier)
-        return self._threads.submit(self._load_or_train, task, label)
+        task = Task(contexts, series, self.device, earlier, Shared(is_kept=True))
+        first = pasts.setdefault((id(study_data.series), fold.past), task)
+        return replace(first, contexts=contexts)
 
-    def _load_or_train(self, task: Task, label: str) -> TrainedRun:
-        """Returns the task's run from the cache, training it first if it is absent or damaged."""
-        folder = self._folder / (key := task.key())
-        with self._locks.setdefault(key, Lock()):  # two trials may have the same settings
-            if (folder / MODEL_FILE).exists():
-                try:
-                    return _read(folder)
-                except InputError as error:
-                    log.warning("%s; training it again", error)
-            files = self._pool.run(train_task, task)
-            make_folder(folder)
-            with replacing(*(folder / name for name in RUN_FILES)) as drafts:
-                for name, draft in zip(RUN_FILES, drafts, strict=True):
-                    draft.write_bytes(files[name])
+    def _finish(self, jobs: Sequence[_Job]) -> None:
+        """Gives each job its run from the cache, training it first if it is absent or damaged."""
+        by_key: dict[str, list[_Job]] = {}
+        for job in jobs:  # two trials may have the same settings
+            by_key.setdefault(job.task.key(), []).append(job)
+        with ExitStack() as stack:
+            for key in sorted(by_key):
+                stack.enter_context(self._locks.setdefault(key, Lock()))
+            found: dict[str, TrainedRun | Exception | None] = {
+                key: self._cached(key) for key in by_key
+            }
+            missing = [key for key, run in found.items() if run is None]
+            answers = self._trained([by_key[key][0].task for key in missing])
+            for key, answer in zip(missing, answers, strict=True):
+                label = by_key[key][0].label
+                found[key] = (
+                    answer if isinstance(answer, Exception) else self._kept(key, answer, label)
+                )
+        for key, run in found.items():
+            for job in by_key[key]:
+                if isinstance(run, TrainedRun):
+                    job.pending.set_result(run)
+                else:
+                    job.pending.set_exception(run)
+
+    def _cached(self, key: str) -> TrainedRun | None:
+        if (self._folder / key / MODEL_FILE).exists():
+            try:
+                return _read(self._folder / key)
+            except InputError as error:
+                log.warning("%s; training it again", error)
+        return None
+
+    def _trained(self, tasks: Sequence[Task]) -> list[RunFiles | Exception]:
+        """Trains tasks together. If that fails in a way that may be another's doing, tries each."""
+        try:
+            answers = self._pool.run(train_tasks, tasks) if tasks else []
+        except StudyAbortedError:
+            raise
+        except (InputError, RuntimeError) as error:
+            answers = [error] * len(tasks)
+        for index, (task, answer) in enumerate(zip(tasks, answers, strict=True)):
+            if isinstance(answer, ResourceError | RuntimeError) and len(tasks) > 1:
+                cause = str(answer).strip().rpartition("\n")[2]
+                log.warning("a task failed beside others (%s); it runs again alone", cause)
+                (answers[index],) = self._trained([task])
+        return answers
+
+    def _kept(self, key: str, files: RunFiles, label: str) -> TrainedRun:
+        make_folder(folder := self._folder / key)
+        with replacing(*(folder / name for name in RUN_FILES)) as drafts:
+            for name, draft in zip(RUN_FILES, drafts, strict=True):
+                draft.write_bytes(files[name])
         if label:
             log.info("Trained %s.", label)
         return _read(folder)
+
+
+def _abandon(jobs: Sequence[_Job], group: "Future[None]") -> None:
+    """Passes on whatever ended a group before its jobs had their results."""
+    error = StudyAbortedError("the study was stopped") if group.cancelled() else group.exception()
+    for job in jobs:
+        if not job.pending.done():
+            job.pending.set_exception(error)
 
 
 def _read(folder: Path) -> TrainedRun:

@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from fxbt.core.errors import InputError, StorageError
 from fxbt.core.progress import report, result_of
 from fxbt.engine.metrics import plain
 from fxbt.study import statistics
-from fxbt.study.folds import StudyData, fold_bounds, make_folds
+from fxbt.study.folds import Fold, StudyData, fold_bounds, make_folds
 from fxbt.study.out_of_sample import (
     FoldDecisions,
     Periods,
@@ -26,7 +27,7 @@ from fxbt.study.out_of_sample import (
     joined_backtest,
 )
 from fxbt.study.sampler import Sampler
-from fxbt.study.scheduler import Scheduler
+from fxbt.study.scheduler import Request, Scheduler
 from fxbt.study.space import Space
 from fxbt.study.statistics import CSCV_BLOCKS
 from fxbt.study.summary import SearchFigures
@@ -64,6 +65,8 @@ class Search:
                 study.save(folder)
             if not (batch := [trial for trial in trials if trial.state == "running"]):
                 return
+            if self._scheduler.device == "cuda":
+                self._train_ahead(batch)
             sampler, threads = Sampler(space, trials, seed), ThreadPoolExecutor(len(batch))
             try:
                 running = [threads.submit(self._run_trial, trial, sampler) for trial in batch]
@@ -74,6 +77,24 @@ class Search:
                 # On an error the trials end when their workers do, which is after this.
                 threads.shutdown(wait=False)
             study.save(folder)
+
+    def _plan(self, trial: Trial) -> tuple[StudyData, list[Fold], list[int]]:
+        """A trial's data, folds and seeds."""
+        study_data = self._data_for(checked(trial.values))
+        folds = make_folds(study_data, self.bounds_ns, self.bounds_ns[0])
+        return study_data, folds, seeds_of(study_data, self._settings.tune.seeds)
+
+    def _train_ahead(self, batch: Sequence[Trial]) -> None:
+        """Starts every fold of these trials, which on a GPU is quicker than sparing pruned ones."""
+        by_fold: dict[int, list[Request]] = {}
+        for trial in batch:
+            with suppress(InputError):  # the trial meets it again, and fails
+                study_data, folds, seeds = self._plan(trial)
+                for index, fold in enumerate(folds):
+                    by_fold.setdefault(index, []).extend(
+                        Request(study_data, fold, s) for s in seeds
+                    )
+        self._scheduler.submit([request for own in by_fold.values() for request in own])
 
     def _run_trial(self, trial: Trial, sampler: Sampler) -> None:
         """Runs one trial, and marks it failed if its settings cause an error."""
@@ -92,12 +113,11 @@ class Search:
 
     def _walk_forward(self, trial: Trial, sampler: Sampler) -> None:
         """Trains and tests a trial fold by fold, until it is pruned or complete."""
-        study_data = self._data_for(checked(trial.values))
-        folds = make_folds(study_data, self.bounds_ns, self.bounds_ns[0])
-        seeds = seeds_of(study_data, self._settings.tune.seeds)
+        study_data, folds, seeds = self._plan(trial)
         decisions: dict[int, list[FoldDecisions]] = {seed: [] for seed in seeds}
         for count, fold in enumerate(folds, 1):
-            for seed, pending in [(s, self._scheduler.submit(study_data, fold, s)) for s in seeds]:
+            trainings = self._scheduler.submit([Request(study_data, fold, seed) for seed in seeds])
+            for seed, pending in zip(seeds, trainings, strict=True):
                 model = pending.result().model
                 decisions[seed].append(as_deployed(agent_actions(study_data, fold, model), model))
             histories = {

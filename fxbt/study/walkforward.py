@@ -12,7 +12,7 @@ from fxbt.study.judging import Candidate, WalkForwardTest, judged
 from fxbt.study.out_of_sample import agent_actions, as_deployed, joined_backtest
 from fxbt.study.ridge import ridge_exposures
 from fxbt.study.rules import RuleTest
-from fxbt.study.scheduler import Scheduler, TrainedRun
+from fxbt.study.scheduler import Request, Scheduler, TrainedRun
 
 RULE_BASELINES = {"momentum": ["momentum"], "trend": ["trend"]}
 # An agent that is given a column named carry must be measured against the rules that use it.
@@ -40,11 +40,12 @@ def walk_forward(
     """
     seeds = seeds_of(study_data, study_data.settings.walkforward.seeds)
     # The longest first, so that no worker is left with one at the end.
-    pending = {
-        (seed, index): scheduler.submit(study_data, fold, seed, f"fold {index + 1}, seed {seed}")
+    requests = {
+        (seed, index): Request(study_data, fold, seed, f"fold {index + 1}, seed {seed}")
         for index, fold in reversed(list(enumerate(folds)))
         for seed in seeds
     }
+    pending = dict(zip(requests, scheduler.submit(list(requests.values())), strict=True))
     ridge = joined_backtest(
         study_data, folds, [ridge_exposures(study_data, fold) for fold in folds]
     )

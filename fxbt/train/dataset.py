@@ -1,8 +1,10 @@
 """Splits the bars into training and validation spans, and normalises by the training span alone."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -20,6 +22,7 @@ from fxbt.engine.account import InstrumentContext
 from fxbt.engine.alignment import row_facts
 from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import INPUT_LIMIT, Weights
+from fxbt.kernels.records import stacked
 from fxbt.kernels.rl.env import EnvLeg, TrainingEnv
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.model.artifact import Model, Provenance
@@ -29,6 +32,34 @@ MIN_SPAN_BARS = 16
 SAMPLE_BARS = 512  # that a model keeps, for an export to check itself on
 _SCALING_BARS = 50_000
 _REWARD_LOTS = 12  # which any number of levels divides evenly
+
+
+Made = TypeVar("Made")
+
+
+class Shared:
+    """Keeps what trainings with the same `shared_key` would each work out alike.
+
+    Unless `is_kept`, there is only one training, and it keeps nothing.
+    """
+
+    def __init__(self, is_kept: bool = False) -> None:
+        self._is_kept, self._made = is_kept, dict[Hashable, Any]()
+
+    def __call__(self, name: Hashable, make: Callable[[], Made]) -> Made:
+        if not self._is_kept:
+            return make()
+        if name not in self._made:
+            self._made[name] = make()
+        return self._made[name]
+
+
+def shared_key(contexts: Sequence[InstrumentContext], purge_bars: int) -> str:
+    """The settings that decide the spans, features and forecasts of the same bars."""
+    settings = contexts[0].settings
+    spans = purge_bars, settings.members, settings.train.steps, settings.train.held_out_share
+    by_leg = [(c.settings.instrument, c.settings.features, c.settings.costs) for c in contexts]
+    return repr((spans, by_leg))
 
 
 @dataclass(frozen=True)
@@ -55,6 +86,7 @@ class Dataset:
     input_scale: Singles
     provenance: Provenance  # its `update` is 0 until a model is made
     warnings: list[str]
+    shared: Shared = field(default_factory=Shared)
 
     @property
     def settings(self) -> Settings:
@@ -92,6 +124,9 @@ class Dataset:
 
     def training_inputs(self) -> Singles:
         """Returns the normalised and clipped features of all training parts, end to end."""
+        return self.shared("inputs", self._normalised)
+
+    def _normalised(self) -> Singles:
         inputs = np.concatenate([part.features for part in self.training])
         inputs -= self.input_mean
         inputs *= self.input_scale
@@ -103,6 +138,7 @@ def split(
     series: Sequence[BarSeries],
     purge_bars: int = 0,
     earlier: Sequence[BarSeries] = (),
+    shared: Shared | None = None,
 ) -> Dataset:
     """Splits every instrument's bars into a training span and a later validation span.
 
@@ -120,11 +156,15 @@ def split(
     )
     validation_bars = round(len(closes_ns) * train.held_out_share)
     boundary_ns = closes_ns[max(0, len(closes_ns) - validation_bars - 1)]
-    left_out = []
+    left_out, shared = [], shared or Shared()
     earlier = earlier or [leg_series[:0] for leg_series in series]
-    for context, before, leg_series in zip(contexts, earlier, series, strict=True):
+    for leg, (context, before, leg_series) in enumerate(
+        zip(contexts, earlier, series, strict=True)
+    ):
         warming_bars = max(0, warm_up_bars(context.settings.features) - len(before))
-        features, volatility_ticks = warmed_features(context, before, leg_series)
+        features, volatility_ticks = shared(
+            ("features", leg), partial(warmed_features, context, before, leg_series)
+        )
         boundary = int(np.searchsorted(leg_series.bars["close_ns"], boundary_ns, "right"))
         training_span = slice(warming_bars, max(0, boundary - purge_bars))
         validation_span = slice(max(warming_bars, boundary), None)
@@ -154,8 +194,8 @@ def split(
     provenance = Provenance(contexts[0].info.bar_ns, first_open_ns, int(closes_ns[-1]), update=0)
     pooled = [part.features for part in training]
     scale = robust_normalisation if is_committee else normalisation
-    scaling = scale(pooled[0] if len(pooled) == 1 else np.concatenate(pooled))
-    return Dataset(contexts, training, validation, *scaling, provenance, warnings)
+    scaling = shared("scaling", lambda: scale(stacked(pooled)))
+    return Dataset(contexts, training, validation, *scaling, provenance, warnings, shared)
 
 
 def warmed_features(
@@ -199,9 +239,11 @@ def series_sha256(series: BarSeries, columns: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def data_sha256(context: InstrumentContext, series: BarSeries, columns: Sequence[str]) -> str:
-    """`series_sha256`, with any rates and funding at the bars' closes."""
-    digest = series_sha256(series, columns)
+def data_sha256(
+    context: InstrumentContext, series: BarSeries, columns: Sequence[str], digest: str = ""
+) -> str:
+    """`series_sha256`, which may be given as `digest`, with any rates and funding at the closes."""
+    digest = digest or series_sha256(series, columns)
     if not (context.rate or context.funding):
         return digest
     return hashlib.sha256(digest.encode() + row_facts(context, series.bars).tobytes()).hexdigest()

@@ -11,7 +11,7 @@ from fxbt.kernels.streams import SideStream
 from fxbt.train.dataset import Dataset
 from fxbt.train.kernel_learner import KernelLearner, PlannedUpdate
 from fxbt.train.learner import Lesson
-from fxbt.train.passes import passes_for
+from fxbt.train.passes import FusedPasses, passes_for
 
 
 class _Sample(NamedTuple):
@@ -33,6 +33,11 @@ class FusedLearner(KernelLearner):
         self._gains, self._rewards = torch.zeros(2, rows, device=place)
         self._cells_next = torch.zeros(rows, dtype=torch.int32, device=place)
         self._sampling_stream = SideStream(place, "sampler")
+
+    @property
+    def is_only_kernels(self) -> bool:
+        """Whether an update can be recorded, and has no library's product."""
+        return self.is_only_launches and isinstance(self._passes, FusedPasses)
 
     def _run_planned(self, updates: list[PlannedUpdate]) -> None:
         """Each batch but the first is sampled during the update before, which changes no result."""

@@ -65,10 +65,16 @@ class HealthMonitor:
         lowest, highest = q.aminmax()
         torch.maximum(self.peaks, torch.stack([-lowest, highest, gradient_norm]), out=self.peaks)
 
-    def read(self, update: int, learning_rate: float, is_sound: bool) -> TrainingStats:
-        """Returns the statistics and resets them. The loss is NaN unless `is_sound`."""
-        _, loss, mean, square, q, clipped, norm, *shares = (self.sums / self.sums[0]).tolist()
-        negated_lowest, highest, largest_norm = self.peaks.tolist()
+    def read(
+        self, update: int, learning_rate: float, is_sound: bool, downloaded: Sequence[float] = ()
+    ) -> TrainingStats:
+        """Returns the statistics and resets them. The loss is NaN unless `is_sound`.
+
+        `downloaded` has the peaks and then the sums, if the caller has read them already.
+        """
+        values = downloaded or torch.cat([self.peaks, self.sums]).tolist()
+        negated_lowest, highest, largest_norm, count, *sums = values
+        loss, mean, square, q, clipped, norm, *shares = (v / (count or math.nan) for v in sums)
         self.sums.zero_()
         self.peaks.fill_(-math.inf)
         by_branch = {}

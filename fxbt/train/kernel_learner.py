@@ -100,6 +100,9 @@ class KernelLearner(learner.Learner):
         """Whether an update is kernels and products alone, so that it can be recorded."""
         return not self._train.spectral_limit
 
+    def _weights_sum(self) -> Tensor:
+        return self._flat[0].sum()
+
     def update(self, count: int = 1) -> None:
         # When a CPU update is nothing but kernel launches, they are recorded once and replayed.
         # That saves the tenth of the time that Python takes.

@@ -3,7 +3,9 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -11,10 +13,12 @@ from torch import Tensor, nn
 
 from fxbt.configs.settings import TrainSettings
 from fxbt.core.arrays import Mask, Singles
+from fxbt.core.errors import InputError
 from fxbt.data.features.pipeline import feature_names
 from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import NetworkShape
 from fxbt.kernels.rl.env import TrainingEnv
+from fxbt.kernels.sim.params import OVERFLOW_ADVICE
 from fxbt.model.artifact import network_shape
 from fxbt.model.network import HUBER_DELTA, Network
 from fxbt.train.adam import Adam
@@ -49,7 +53,7 @@ class Lesson:
     def of(cls, dataset: Dataset, device: Device, inputs: Singles) -> "Lesson":
         """All the training bars, under the dataset's own settings. `inputs` are the dataset's."""
         env = dataset.training_env(device)
-        table = torch.as_tensor(device.upload(inputs))
+        table = torch.as_tensor(dataset.shared("uploaded inputs", lambda: device.upload(inputs)))
         emphasis = torch.as_tensor(device.upload(_regime_emphasis(dataset)))
         is_drawn = env.bars_left >= dataset.settings.train.steps
         return cls(env, table, table.new_zeros(len(table), 0), emphasis, is_drawn)
@@ -64,6 +68,16 @@ class Lesson:
     def shape(self) -> NetworkShape:
         shape = network_shape(self.env.settings)
         return shape._replace(features=shape.features + self.own_inputs.shape[1])
+
+
+class Trainable(Protocol):
+    """The part of a learner that the loop drives. `Learner` describes each method."""
+
+    def update(self, count: int = 1) -> None: ...
+
+    def read_stats(self) -> TrainingStats: ...
+
+    def state(self) -> dict[str, Tensor]: ...
 
 
 class Learner(ABC):
@@ -102,10 +116,10 @@ class Learner(ABC):
     def _new_target_builder(self, inputs: Tensor) -> TargetBuilder:
         if self._train.targets == "experienced":
             return ExperiencedTargets(self._env, inputs)
-        emphasis = (self._emphasis**self._train.priority_exponent).cpu().numpy()
-        return CounterfactualTargets(
-            self._env, inputs, self._lesson.is_drawn * emphasis, self._lesson.own_inputs
-        )
+        priorities = self._lesson.is_drawn.astype(np.float32)
+        if self._train.regime_weight:
+            priorities *= (self._emphasis**self._train.priority_exponent).cpu().numpy()
+        return CounterfactualTargets(self._env, inputs, priorities, self._lesson.own_inputs)
 
     def prepare(self) -> None:
         """Runs any stage that comes before the first update, such as pre-training."""
@@ -120,10 +134,16 @@ class Learner(ABC):
 
     def read_stats(self) -> TrainingStats:
         """Returns the statistics since the last call. This waits for the device."""
-        self._env.raise_on_fault()
-        weights_sum = torch.stack([weights.detach().sum() for weights in self._parameters]).sum()
-        is_sound = math.isfinite(weights_sum) and not self.target_builder.priorities.refused()
-        return self._health.read(int(self._updates), float(self._learning_rate), is_sound)
+        return read_stats_of([self])[0]
+
+    def _weights_sum(self) -> Tensor:
+        return torch.stack([weights.detach().sum() for weights in self._parameters]).sum()
+
+    def _readings(self) -> list[Tensor]:
+        """What `read_stats_of` downloads, in its order."""
+        counts = self._updates, self._env.fault, self.target_builder.priorities.state()["refused"]
+        scalars = *map(torch.as_tensor, counts), self._learning_rate, self._weights_sum()
+        return [*(each.view(1) for each in scalars), self._health.peaks, self._health.sums]
 
     def state(self) -> dict[str, Tensor]:
         """Returns all that an update depends on, by checkpoint name.
@@ -140,6 +160,19 @@ class Learner(ABC):
         state |= {f"spectral.{index}": v for index, v in enumerate(self._spectral.vectors)}
         state |= self.target_builder.state() | self._health.state()
         return {name: torch.as_tensor(value) for name, value in state.items()}
+
+
+def read_stats_of(learners: Sequence[Learner]) -> list[TrainingStats]:
+    """The statistics of learners that have the same actions, with one wait for the device."""
+    joined = torch.cat([reading for learner in learners for reading in learner._readings()])
+    found = []
+    for learner, row in zip(learners, joined.view(len(learners), -1).tolist(), strict=True):
+        update, fault, refused, learning_rate, weights_sum, *health = row
+        if fault:
+            raise InputError(OVERFLOW_ADVICE)
+        is_sound = math.isfinite(weights_sum) and not refused
+        found.append(learner._health.read(int(update), learning_rate, is_sound, health))
+    return found
 
 
 def network_state(online: nn.Module, target: nn.Module, adam: Adam) -> dict[str, Tensor]:
@@ -168,6 +201,8 @@ def _regime_emphasis(dataset: Dataset) -> Singles:
     It is 1 in a quiet range, and rises to 1 + train.regime_weight in a strong trend or after a
     break.
     """
+    if not dataset.settings.train.regime_weight:
+        return np.ones(sum(len(part.series) for part in dataset.training), np.float32)
     names = feature_names(dataset.settings.features)
     columns = [names.index(name) for name in ("adx", "cusum_up", "cusum_down")]
     values = np.concatenate([part.features[:, columns] for part in dataset.training])

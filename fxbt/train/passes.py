@@ -65,7 +65,9 @@ class Passes(ABC):
         """Fills `q`, and finds the distributions to bootstrap from."""
 
     @abstractmethod
-    def descend(self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor) -> None:
+    def descend(
+        self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor
+    ) -> None:
         """Fills `divergences` and `clipped`, and takes the loss's gradient."""
 
     def head_backward(self) -> None:
@@ -96,7 +98,9 @@ class LayeredPasses(Passes):
             forward.next_distributions(self._logits_next, self._probabilities_next)
         forward.values(self._logits, self.q)
 
-    def descend(self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor) -> None:
+    def descend(
+        self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor
+    ) -> None:
         """The logits are overwritten by their gradient."""
         operands = self.forward.operands
         self._side_stream.join()
@@ -148,7 +152,9 @@ class FusedHeadPasses(Passes):
             block=64,
         )
 
-    def descend(self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor) -> None:
+    def descend(
+        self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor
+    ) -> None:
         forward, backward = self.forward, self.backward
         block = 32 * forward.operands.shape.levels
         written = forward.inputs[-1], backward.logit_grads, backward.hidden_grad, backward.head_grad

@@ -32,10 +32,9 @@ def profile_for(gpu_name: str, memory_bytes: int) -> str:
 def profile_of(device: Device) -> str:
     if device.name == "cpu":
         return "cpu"
-    import torch
+    from fxbt.kernels.driver import name_and_memory_bytes
 
-    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-    return profile_for(gpu.name, gpu.total_memory)
+    return profile_for(*name_and_memory_bytes(getattr(device, "index", 0)))
 
 
 def with_profile(layer: Layer, usual: str) -> Layer:

@@ -2,11 +2,9 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from msgspec import UNSET, UnsetType
-from torch import Tensor
 
 from fxbt.configs.layers import Layer
 from fxbt.configs.settings import Settings
@@ -20,20 +18,10 @@ from fxbt.train.forecast.panel import Panel
 from fxbt.train.fused import FusedLearner
 from fxbt.train.fused_replay import FusedReplayLearner
 from fxbt.train.health import TrainingStats
-from fxbt.train.learner import Learner
+from fxbt.train.learner import Learner, Trainable
 from fxbt.train.ppo import PpoLearner
 from fxbt.train.summary import CommitteeSummary
 from fxbt.train.validation import ValidationResult
-
-
-class Trainable(Protocol):
-    """The part of a learner that the loop drives. `Learner` describes each method."""
-
-    def update(self, count: int = 1) -> None: ...
-
-    def read_stats(self) -> TrainingStats: ...
-
-    def state(self) -> dict[str, Tensor]: ...
 
 
 class Recipe(ABC):

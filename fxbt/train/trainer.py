@@ -4,7 +4,8 @@ import logging
 import math
 import time
 from bisect import bisect_right
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from msgspec import Struct, field
 
 from fxbt.core.clock import iso
-from fxbt.core.errors import CancelledError, DivergenceError, FormatError
+from fxbt.core.errors import CancelledError, DivergenceError, FormatError, InputError
 from fxbt.core.progress import Progress, is_cancelled, notify, raise_if_cancelled
 from fxbt.core.signals import deferred_interrupts
 from fxbt.data.leaks import PLAUSIBLE_SHARPE, implausible_warnings
@@ -22,10 +23,10 @@ from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.model.artifact import save_run
 from fxbt.train import health, validation
 from fxbt.train.committee.committee import Committee
-from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.dataset import Dataset, DatasetPart
 from fxbt.train.health import TrainingStats
 from fxbt.train.logs import Logs
+from fxbt.train.population import joint_update
 from fxbt.train.recipe import Recipe, SingleAgent
 from fxbt.train.run_folder import (
     CHECKPOINT_FILE,
@@ -58,19 +59,34 @@ class TrainerState(Struct):
 
 
 class Trainer:
-    """One training run in `folder`. It resumes from the folder's checkpoint if there is one."""
+    """One training run in `folder`. It resumes from the folder's checkpoint if there is one.
 
-    def __init__(self, dataset: Dataset, device: Device, folder: Path, warnings: list[str]) -> None:
+    Unless it `can_resume`, it writes no checkpoint, and its other files only at the end.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        device: Device,
+        folder: Path,
+        warnings: list[str],
+        can_resume: bool = True,
+    ) -> None:
         self._dataset, self._device = dataset, device
-        self._folder, self._warnings = folder, warnings
-        self._train = dataset.settings.train
+        self.folder, self._warnings = folder, warnings
+        self._train, self._can_resume = dataset.settings.train, can_resume
+        updates, validations = (
+            self._train.updates,
+            min(self._train.validations, self._train.updates),
+        )
+        self._validate_at = [updates * (index + 1) // validations for index in range(validations)]
         recipe = Committee if dataset.settings.members > 1 else SingleAgent
         self._recipe: Recipe = recipe(dataset, device)
-        self._learner = self._recipe.learner
+        self.learner = self._recipe.learner
         self.state, self._kept_weights = TrainerState(), dict[str, Any]()
         if saved := load_checkpoint(folder, TrainerState):
             arrays, self.state = saved
-            for name, tensor in self._learner.state().items():
+            for name, tensor in self.learner.state().items():
                 if name not in arrays or arrays[name].shape != tuple(tensor.shape):
                     raise FormatError(
                         f"{folder / CHECKPOINT_FILE}: is from another run; {name} does not fit"
@@ -82,6 +98,7 @@ class Trainer:
             self._publish()  # a kill may have come between the checkpoint and these files
         else:
             self._recipe.prepare()
+        self._saved_s = self._started_s = time.perf_counter()
 
     @property
     def is_finished(self) -> bool:
@@ -92,34 +109,15 @@ class Trainer:
 
         If the signal's handler returns, so does this, provided that there is a model to keep.
         """
-        train, state, learner = self._train, self.state, self._learner
-        is_cuda = self._device.name == "cuda"
-        update = GraphedUpdate(learner.update) if is_cuda else learner.update
-        validations = min(train.validations, train.updates)
-        validate_at = [train.updates * (index + 1) // validations for index in range(validations)]
-        logs = Logs(self._folder, state.readings, state.update, train.tensorboard)
-        saved_s = started_s = time.perf_counter()
+        state, update = self.state, joint_update(self._device, [self.learner], is_always_alone=True)
+        logs = Logs(self.folder, state.readings, state.update, self._train.tensorboard)
         with deferred_interrupts() as interrupts, closing(logs):
             while not (self.is_finished or interrupts or is_cancelled()):
-                due = validate_at[bisect_right(validate_at, state.update)]
-                until_stats = READ_EVERY_UPDATES - state.update % READ_EVERY_UPDATES
-                count = min(due - state.update, until_stats)
-                count = count if is_cuda else min(count, self._recipe.cpu_updates)
+                count = self.updates_due()
+                self.start_clock()
                 update(count)
-                state.update += count
-                if state.update % READ_EVERY_UPDATES and state.update != due:
-                    continue
-                stats = self._checked_stats(logs)
-                state.learning_s += time.perf_counter() - started_s
-                if state.update == due:
-                    logs.add_validation(self._validate(stats))
-                if state.update == due or time.perf_counter() - saved_s > SAVE_EVERY_S:
-                    self._save()
-                    saved_s = time.perf_counter()
-                notify(self._progress(stats))
-                started_s = time.perf_counter()
+                self.take_up(count, logs)
             if not self.is_finished:
-                state.learning_s += time.perf_counter() - started_s
                 self._save()
                 log.warning("training was stopped; --resume goes on from its checkpoint")
                 raise_if_cancelled()
@@ -128,6 +126,36 @@ class Trainer:
             raise CancelledError(
                 "training was stopped before its first validation, so there is no model yet"
             )
+
+    def _next_validation(self) -> int:
+        return self._validate_at[bisect_right(self._validate_at, self.state.update)]
+
+    def updates_due(self) -> int:
+        """The most updates that may run before `take_up`."""
+        update = self.state.update
+        count = min(
+            self._next_validation() - update, READ_EVERY_UPDATES - update % READ_EVERY_UPDATES
+        )
+        return count if self._device.name == "cuda" else min(count, self._recipe.cpu_updates)
+
+    def start_clock(self) -> None:
+        self._started_s = time.perf_counter()
+
+    def take_up(self, count: int, logs: Logs) -> None:
+        """Counts updates that have run, and checks, validates and saves if any of that is due."""
+        state, due = self.state, self._next_validation()
+        state.update += count
+        is_read = state.update % READ_EVERY_UPDATES == 0 or state.update == due
+        stats = self._checked_stats(logs) if is_read else None
+        state.learning_s += time.perf_counter() - self._started_s
+        if not stats:
+            return
+        if state.update == due:
+            logs.add_validation(self._validate(stats))
+        if state.update == due or time.perf_counter() - self._saved_s > SAVE_EVERY_S:
+            self._save()
+            self._saved_s = time.perf_counter()
+        notify(self._progress(stats))
 
     def _progress(self, stats: TrainingStats) -> Progress:
         state = self.state
@@ -139,12 +167,12 @@ class Trainer:
 
     def _checked_stats(self, logs: Logs) -> TrainingStats:
         """Reads and logs the latest statistics, and raises DivergenceError on a divergence."""
-        stats, history = self._learner.read_stats(), self.state.readings
+        stats, history = self.learner.read_stats(), self.state.readings
         logs.add_stats(stats)
         if cause := health.divergence_cause(
             [*history, stats], self._dataset.settings.network.atoms
         ):
-            has_checkpoint = (self._folder / CHECKPOINT_FILE).exists()
+            has_checkpoint = (self.folder / CHECKPOINT_FILE).exists()
             kept = "The last good checkpoint is kept. " if has_checkpoint else ""
             raise DivergenceError(
                 f"training diverged by update {stats.update:,}: {cause}. "
@@ -155,7 +183,7 @@ class Trainer:
 
     def _is_sound(self) -> bool:
         """Whether the learner is fit to save: a bad checkpoint must not replace a good one."""
-        weights = (v for name, v in self._learner.state().items() if name.startswith("online."))
+        weights = (v for name, v in self.learner.state().items() if name.startswith("online."))
         is_suspect = health.is_suspect(self.state.readings, self._dataset.settings.network.atoms)
         return not is_suspect and all(tensor.isfinite().all() for tensor in weights)
 
@@ -175,11 +203,13 @@ class Trainer:
 
     def _save(self) -> None:
         """Writes the checkpoint, and then the other files, which can be made again from it."""
-        if not (self.is_finished or self._is_sound()):
+        if not (self.is_finished or (self._can_resume and self._is_sound())):
             return
-        arrays = {name: tensor.cpu().numpy() for name, tensor in self._learner.state().items()}
+        if not self._can_resume:
+            return self._publish()
+        arrays = {name: tensor.cpu().numpy() for name, tensor in self.learner.state().items()}
         arrays |= {f"kept.{name}": values for name, values in self._kept_weights.items()}
-        save_checkpoint(self._folder, arrays, self.state)
+        save_checkpoint(self.folder, arrays, self.state)
         self._publish()
 
     def _publish(self) -> None:
@@ -189,8 +219,8 @@ class Trainer:
             best, recipe = validation.kept_validation(self.state.validations), self._recipe
             values = recipe.chosen_settings(best) | {"policy.flat": summary.kept == "flat"}
             weights = recipe.model_weights(self._kept_weights)
-            save_run(self._dataset.model(weights, best.update, values), self._folder)
-            write_json(self._folder / SUMMARY_FILE, summary)
+            save_run(self._dataset.model(weights, best.update, values), self.folder)
+            write_json(self.folder / SUMMARY_FILE, summary)
 
     def summary(self) -> TrainingSummary:
         state, dataset, train = self.state, self._dataset, self._train
@@ -232,3 +262,25 @@ def _describe(parts: list[DatasetPart]) -> SpanSummary:
         end=iso(max(part.series.bars["close_ns"][-1] for part in parts)),
         bars=sum(len(part.series) for part in parts),
     )
+
+
+def train_together(device: Device, trainers: Sequence[Trainer]) -> dict[Trainer, InputError]:
+    """Trains new runs to their ends as one population. Returns the error of each that failed."""
+    failures: dict[Trainer, InputError] = {}
+    with ExitStack() as stack:
+        logs = {
+            own: stack.enter_context(closing(Logs(own.folder, [], 0, False))) for own in trainers
+        }
+        while going := [own for own in trainers if not (own.is_finished or own in failures)]:
+            update = joint_update(device, [own.learner for own in going])
+            while not any(own.is_finished or own in failures for own in going):
+                count = min(own.updates_due() for own in going)
+                for own in going:
+                    own.start_clock()
+                update(count)
+                for own in going:
+                    try:
+                        own.take_up(count, logs[own])
+                    except InputError as error:
+                        failures[own] = error
+    return failures

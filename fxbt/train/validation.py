@@ -79,7 +79,9 @@ def backtest(
         if agents and not model.is_native:  # it has a state, which is one instrument's
             runtimes = [reference_runtime(each, device) for each in models]
         agents.append(_PrecomputedAgent(models, runtimes, device, part, own))
-    streams = [part.series.split(CHUNK_BARS) for part in parts]
+    # Each chunk waits for a GPU, which other workers may be using, so there the chunks are long.
+    chunk_bars = CHUNK_BARS * (16 if device.name == "cuda" and model.is_native else 1)
+    streams = [part.series.split(chunk_bars) for part in parts]
     history = run_backtest([part.context for part in parts], streams, agents, Cpu())
     equity, risk = history.equity, model.settings.risk
     pnls, net_pnl = np.diff(equity), float(equity[-1] - equity[0])

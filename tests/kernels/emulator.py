@@ -29,7 +29,9 @@ def as_calls(text):
 def library(constants):
     lines = [f"#define {name} {value}" for name, value in constants]
     lines.append(f'#include "{Path(__file__).with_suffix(".h")}"')
-    lines += [f'#include "{name}"' for name in ("addresses.h", "fragments.h", "layers.h", "branches.h")]
+    lines += [
+        f'#include "{name}"' for name in ("addresses.h", "fragments.h", "layers.h", "branches.h")
+    ]
     for source in EMULATED:
         lines.append(f'namespace {Path(source).stem} {{\n#include "{source}"')
         for kernel in (own for own in signatures().values() if own.source == source):

@@ -152,6 +152,16 @@ def test_finer_bars_settle_what_a_longer_one_leaves_open(bars):
     assert (entries.dt.minute % 30 > 1).any() and entries.dt.floor("30min").is_unique
 
 
+def test_a_file_is_read_as_windows_may_save_it(tmp_path, bars):
+    text = (EXAMPLES / "opening_range.py").read_text()
+    (saved := tmp_path / "RANGE.PY").write_bytes(f"\ufeff{text}".replace("\n", "\r\n").encode())
+    found, expected = (
+        fxbt.backtest(bars, strategy=f"{path}:OpeningRange").summary
+        for path in (saved, EXAMPLES / "opening_range.py")
+    )
+    assert found["fills"] and found["ledger_sha256"] == expected["ledger_sha256"]
+
+
 def test_an_error_names_the_user_s_line_and_the_bar(tmp_path, bars):
     (tmp_path / "mine.py").write_text(
         "import fxbt\nclass Mine(fxbt.Strategy):\n    def on_bar(self, ctx):\n"

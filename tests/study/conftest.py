@@ -43,7 +43,7 @@ def tasks(monkeypatch):
 
     done, threads = [], torch.get_num_threads()
     monkeypatch.setattr(
-        local._Worker, "call", lambda _, call, task: done.append(task) or call(task)
+        local._Worker, "call", lambda _, call, group: done.extend(group) or call(group)
     )
     fit = local.LocalPool.fit
 

@@ -83,10 +83,11 @@ def test_every_visible_gpu_gets_its_workers(monkeypatch):
     monkeypatch.setattr(local, "device_name", lambda _: "cuda")
     monkeypatch.setattr(local, "driver_gpu_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-a,1")
+    monkeypatch.setattr(local, "first_gpu", lambda: ("a small card", 4 << 30))
     pool = local.LocalPool("auto", None)
     seen = [worker.call(os.getenv, "CUDA_VISIBLE_DEVICES") for worker in pool._workers]
     pool.close()
-    assert seen == ["4", "GPU-a", "1"] * local.WORKERS_PER_GPU
+    assert seen == ["4", "GPU-a", "1"] * local.LEAST_WORKERS_PER_GPU
 
 
 def test_the_code_key_follows_the_python_and_the_kernels(tmp_path, monkeypatch):

@@ -1,11 +1,15 @@
 """Members that train together against the same members trained alone."""
 
 import pytest
+import torch
 
+from fxbt.engine.account import InstrumentContext
 from fxbt.kernels import lockstep, nvrtc
 from fxbt.kernels.cuda import Launch
 from fxbt.kernels.device import Cpu, pick_device
 from fxbt.kernels.signatures import signatures
+from fxbt.model.artifact import MODEL_FILE
+from fxbt.study.workers.task import Task, train_tasks
 from fxbt.train.autograd import AutogradLearner
 from fxbt.train.committee.committee import Committee
 from fxbt.train.cuda_graphs import GraphedUpdate
@@ -20,6 +24,7 @@ CASES = {
     "not recordable": {"train": {"spectral_limit": 1}},
     "odd sizes": {"network": {"width": 37, "head_width": 19, "atoms": 9}, "train": {"batch": 1}},
     "sliced": {"train": {"batch": 1536}},
+    "library trunk": {"network": {"width": 160}},
     "bf16": {"train": {"precision": "bf16"}},
 }
 
@@ -77,14 +82,50 @@ def test_a_graph_of_the_population_gives_the_same_bits(make_dataset):
         assert tensor.equal(graphed.state()[name]), name
 
 
+@pytest.mark.parametrize(
+    "sections", [{}, pytest.param({"train.precision": "bf16"}, marks=pytest.mark.gpu)]
+)
+def test_a_task_s_model_owes_nothing_to_those_trained_beside_it(
+    device_name, synthetic_file, sections
+):
+    market, threads = load(synthetic_file, ["signal"]), torch.get_num_threads()
+    pasts = [[market.series[:bars]] for bars in (3000, 5000)]
+    updates = 120 if device_name == "cuda" else 4
+    common = {"features.columns": ("signal",), "train.updates": updates, "train.batch": 40}
+    common |= {"train.members": 2, "train.validations": 2} | sections
+    tasks = [
+        Task(
+            [InstrumentContext(market.info, market.info.settings(common | own))], past, device_name
+        )
+        for past, own in [
+            (pasts[0], {}),
+            (pasts[0], {"train.seed": 1, "train.learning_rate": 1e-3}),
+            (pasts[1], {"train.updates": updates + 3, "train.batch": 24}),
+            (pasts[1], {"train.members": 1}),
+            (pasts[0], {"network.width": 136}),
+            (pasts[0], {"network.width": 136, "train.seed": 2}),
+            ([market.series[:70]], {}),
+        ]
+    ]
+    *together, failed = train_tasks(tasks)
+    alone = [train_tasks([task])[0] for task in tasks[:-1]]
+    torch.set_num_threads(threads)
+    assert "too few" in str(failed)
+    assert [files[MODEL_FILE] for files in together] == [files[MODEL_FILE] for files in alone]
+    assert len({files[MODEL_FILE] for files in together}) == 6
+
+
 @needs_nvrtc
-def test_every_kernel_of_an_update_compiles_with_a_model_axis(make_dataset, monkeypatch):
-    launches, launch = {}, Cpu.launch
+@pytest.mark.parametrize("has_tensor_cores", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_kernel_of_an_update_compiles_with_a_model_axis(
+    make_dataset, monkeypatch, has_tensor_cores
+):
+    launches = {}
+    monkeypatch.setattr(Cpu, "has_tensor_cores", has_tensor_cores)
 
     def noted(self, kernel, *arguments, threads, block=128, constants=()):
         if kernel in signatures():
             launches[kernel, block] = Launch(kernel, (), threads, block, constants)
-        launch(self, kernel, *arguments, threads=threads)
 
     member = Committee(make_dataset(network={"blocks": 1}), Cpu()).learner.members[0]
     monkeypatch.setattr(Cpu, "launch", noted)

@@ -62,6 +62,12 @@ class NetworkShape(NamedTuple):
             shapes[f"block{block}_bias"] = shapes[f"block{block}_gain"] = (self.width,)
         return shapes
 
+    @property
+    def products(self) -> int:
+        """The multiplications that one bar takes."""
+        trunk = self.width * (self.features + (1 + self.blocks) * self.width + self.head_width)
+        return trunk + self.levels * self.head_width * self.actions * self.atoms
+
     def trunk_layers(self) -> list[str]:
         """Names the trunk's layers in order. Those after the first two are residual."""
         return ["trunk0", "trunk1", *(f"block{block}" for block in range(self.blocks))]

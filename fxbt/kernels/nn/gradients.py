@@ -28,7 +28,10 @@ class TensorCoreBackward(Backward):
             self._jobs(-2, _in_packs(self.head_grad), has_sums=False),
             self._jobs(-2, _in_packs(self.hidden_grad.view(forward.bars, -1)), True, False),
         ]
-        plain = [self._jobs(layer, _in_packs(grads), True) for layer, grads in enumerate(self.trunk_grads)]
+        plain = [
+            self._jobs(layer, _in_packs(grads), True)
+            for layer, grads in enumerate(self.trunk_grads)
+        ]
         self._tables = [forward.device.upload(stacked(jobs)) for jobs in (plain, noisy)]
 
     def _slices(self, rows: int) -> int:
@@ -39,7 +42,11 @@ class TensorCoreBackward(Backward):
 
         Its first columns are the gradient of the layer's product. Any others are only summed.
         """
-        inputs, matrix, sums = self._forward.inputs[layer][0], self.matrices[layer], self.vectors[layer]
+        inputs, matrix, sums = (
+            self._forward.inputs[layer][0],
+            self.matrices[layer],
+            self.vectors[layer],
+        )
         (slices, outputs, depth), width = matrix.shape, grads.shape[1] * _cpu.PACK
         outputs *= has_matrix
         # Each tile's first column of `grads` and how many it has, and likewise of the inputs.
@@ -53,7 +60,9 @@ class TensorCoreBackward(Backward):
         row, end_row = (len(grads) * edge // slices for edge in (part, part + 1))
 
         def address(tensor: Tensor, *indices: Records | int) -> Records:
-            offset = sum(index * stride for index, stride in zip(indices, tensor.stride(), strict=False))
+            offset = sum(
+                index * stride for index, stride in zip(indices, tensor.stride(), strict=False)
+            )
             return np.asarray(tensor.data_ptr() + offset * tensor.itemsize)
 
         jobs = np.zeros((slices, len(tiles)), DTYPES["GradientJob"])

@@ -71,15 +71,17 @@ class Operands:
         """A view of the first copy alone."""
         view = copy.copy(self)
         view.copies = 1
-        view.matrices, view.vectors = ([each[:1] for each in own] for own in (self.matrices, self.vectors))
+        view.matrices, view.vectors = (
+            [each[:1] for each in own] for own in (self.matrices, self.vectors)
+        )
         return view
 
 
 class Pass:
     """A forward pass, which holds every layer's input and product for `bars` bars of each copy.
 
-    A bar has a cell for each held level, unless `cells` says otherwise. `copies` is for kernels that
-    run more copies than the operands have.
+    A bar has a cell for each held level, unless `cells` says otherwise. `copies` is for kernels
+    that run more copies than the operands have.
     """
 
     def __init__(
@@ -173,7 +175,7 @@ class Pass:
         self.by_row("mean_values", rows, operands.shape.atoms, *arguments)
 
     def next_distributions(self, logits: Tensor, probabilities: Tensor) -> None:
-        """Fills `probabilities` [cells, atoms] from the last two copies. `logits` is for its use."""
+        """Fills `probabilities` [cells, atoms] from the last two copies. `logits` is scratch."""
         operands = self.operands
         # Only the exposure branch is bootstrapped from.
         exposures = operands.matrices[-1][-2:, : logits.shape[2]]

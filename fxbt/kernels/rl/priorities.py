@@ -26,6 +26,7 @@ class Priorities:
             raise ValueError("priorities cannot be negative")
         self.values = device.upload(padded.reshape(-1))
         self.tile_sums = device.upload(padded.sum(axis=1, dtype=np.int64))
+        # Counts the errors that were ignored because they were negative or not finite.
         self._refused = device.upload(np.zeros(1, np.int64))
 
     def sample(self, batch: int, seed: int, update: Buffer, beta: Buffer) -> tuple[Buffer, Buffer]:
@@ -68,7 +69,3 @@ class Priorities:
 
     def state(self) -> dict[str, Buffer]:
         return {"priorities": self.values, "tile_sums": self.tile_sums, "refused": self._refused}
-
-    def refused(self) -> int:
-        """How many errors were ignored because they were negative or not finite."""
-        return int(self._device.download(self._refused)[0])

@@ -34,5 +34,6 @@ def counterfactual_targets(
         *(*env.arguments, env.forecasts, env.objective, env.moments, slots, rows),
         *(q_t, q_between, q_next, probabilities_next, targets, gains, clipped),
         threads=rows,
+        constants=env.constants,
     )
     return targets, gains, clipped

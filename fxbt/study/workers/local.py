@@ -19,8 +19,9 @@ from fxbt.study.workers.task import StudyAbortedError
 from fxbt.train.profiles import free_bytes
 
 ATTEMPTS = 3
-# One worker makes features or validates on the CPU while the other has the GPU.
-WORKERS_PER_GPU = 2
+# Most of a training's time is on the CPU: features, forecasts and validation. So a GPU has several
+# workers, as far as there are cores for them and each can have this much of its memory.
+LEAST_WORKERS_PER_GPU, MOST_WORKERS_PER_GPU, WORKER_GPU_BYTES = 2, 6, 6 << 30
 # A worker holds PyTorch, and several copies of a task's bars and features.
 _IDLE_BYTES, _COPIES = 1 << 29, 4
 
@@ -34,16 +35,19 @@ class _Worker:
         self._gpu = gpu
         self._process: Any = None
 
-    def call(self, call: Callable[[Any], Any], argument: Any) -> Any:
+    def start(self, *arguments: str) -> None:
         if self._process is None:
             settings = {"CUDA_VISIBLE_DEVICES": self._gpu, "OMP_NUM_THREADS": "1"}
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fxbt.study.workers.process"],
+                [sys.executable, "-P", "-m", "fxbt.study.workers.process", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops its workers
             )
+
+    def call(self, call: Callable[[Any], Any], argument: Any) -> Any:
+        self.start()
         process = self._process
         pickle.dump((call, argument), process.stdin, pickle.HIGHEST_PROTOCOL)
         process.stdin.flush()
@@ -68,16 +72,21 @@ class LocalPool:
     def __init__(self, device: str, jobs: int | None) -> None:
         self.device = device_name(device)
         gpus = _visible_gpus() if self.device == "cuda" else [""]
-        wanted = WORKERS_PER_GPU * len(gpus) if self.device == "cuda" else Cpu().workers
+        wanted = _workers_per_gpu(len(gpus)) * len(gpus) if self.device == "cuda" else Cpu().workers
         self.slots, self._least = jobs or wanted, jobs or len(gpus)
         self._workers = [_Worker(gpus[slot % len(gpus)]) for slot in range(self.slots)]
         self._reset_idle()
         self._is_closed = False
+        # Their first seconds go to importing torch, and can pass while the data is read.
+        for worker in self._workers if self.device == "cuda" else ():
+            worker.start(self.device)
 
     def fit(self, task_bytes: int) -> None:
         """Retires the workers that memory has no room for, unless their number was given."""
         affordable = free_bytes(Cpu()) // (_IDLE_BYTES + _COPIES * task_bytes)
         self.slots = max(self._least, min(self.slots, affordable))
+        for worker in self._workers[self.slots :]:
+            worker.stop()
         self._reset_idle()
 
     def _reset_idle(self) -> None:
@@ -116,6 +125,18 @@ class LocalPool:
         self._is_closed = True
         for worker in self._workers:
             worker.stop()
+
+
+def first_gpu() -> tuple[str, int]:
+    """Its name, and its memory in bytes."""
+    from fxbt.kernels.driver import name_and_memory_bytes
+
+    return name_and_memory_bytes(0)
+
+
+def _workers_per_gpu(gpus: int) -> int:
+    affordable = min(Cpu().workers // gpus, first_gpu()[1] // WORKER_GPU_BYTES)
+    return max(LEAST_WORKERS_PER_GPU, min(MOST_WORKERS_PER_GPU, affordable))
 
 
 def _visible_gpus() -> list[str]:

@@ -5,8 +5,10 @@ import pickle
 import signal
 import sys
 import traceback
+from contextlib import suppress
 
 from fxbt.core.errors import InputError
+from fxbt.study.workers.task import get_ready
 
 
 def serve() -> None:
@@ -15,6 +17,9 @@ def serve() -> None:
     os.dup2(2, 1)
     # An exception unwinds, and so removes the task's temporary folder.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    for device in sys.argv[1:]:
+        with suppress(Exception):  # the first task meets the same error, and reports it
+            get_ready(device)
     while True:
         try:
             call, argument = pickle.load(sys.stdin.buffer)

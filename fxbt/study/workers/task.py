@@ -1,16 +1,18 @@
-"""One training run, as a worker gets it: settings and past bars in, a run's files out."""
+"""Training runs, as a worker gets them: settings and past bars in, a run's files out."""
 
 import hashlib
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import msgspec
 
-from fxbt.core.errors import ResourceError
+from fxbt.core.errors import InputError, ResourceError
 from fxbt.core.progress import monitored
 from fxbt.data.features.pipeline import read_columns
 from fxbt.data.market import BarSeries
@@ -19,7 +21,7 @@ from fxbt.kernels.code_digest import PACKAGE
 from fxbt.kernels.device import pick_device
 from fxbt.kernels.signatures import SOURCES
 from fxbt.model.artifact import MODEL_FILE
-from fxbt.train.dataset import data_sha256, series_sha256, split
+from fxbt.train.dataset import Shared, data_sha256, series_sha256, shared_key, split
 from fxbt.train.profiles import buffer_size, memory_advice, profile_of
 from fxbt.train.run_folder import HEALTH_FILE, SUMMARY_FILE
 
@@ -40,6 +42,8 @@ class Task:
     series: Sequence[BarSeries]
     device: str
     earlier: Sequence[BarSeries] = ()  # to warm up the features
+    # Tasks on the same bars share this, and the same `series` object.
+    digests: Shared = field(default_factory=Shared)
 
     @property
     def purge_bars(self) -> int:
@@ -51,10 +55,12 @@ class Task:
         It starts with `code_key`, since other code may train another model from the same task.
         """
         parts: list[object] = [self.device, self.purge_bars]
-        for context, series in zip(self.contexts, self.series, strict=True):
+        for leg, (context, series) in enumerate(zip(self.contexts, self.series, strict=True)):
+            columns = read_columns(context.settings.features)
+            digest = self.digests((leg, *columns), partial(series_sha256, series, columns))
             sections = msgspec.to_builtins(context.settings)
             parts += [{k: v for k, v in sections.items() if k not in _NOT_FOR_TRAINING}]
-            parts += [data_sha256(context, series, read_columns(context.settings.features))]
+            parts += [data_sha256(context, series, columns, digest)]
         columns = read_columns(self.contexts[0].settings.features)
         parts += [series_sha256(before, columns) for before in self.earlier if before]
         return code_key() + hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:14]
@@ -68,31 +74,54 @@ def code_key() -> str:
     return hashlib.sha256(b"".join(contents)).hexdigest()[:6]
 
 
-def train_task(task: Task) -> dict[str, bytes]:
-    """Trains in a temporary folder, and returns the content of each of RUN_FILES."""
+RunFiles = dict[str, bytes]  # the content of each of RUN_FILES
+
+
+def train_tasks(tasks: Sequence[Task]) -> list[RunFiles | InputError]:
+    """Trains tasks for one device together, in a temporary folder. Each fails or succeeds alone."""
     import torch
 
-    from fxbt.train.trainer import Trainer
+    from fxbt.train.trainer import Trainer, train_together
 
     # With one thread each, a task gives the same bits however many run beside it.
     torch.set_num_threads(1)
-    device, contexts, parent = pick_device(task.device), task.contexts, os.getppid()
+    device, parent = pick_device(tasks[0].device), os.getppid()
     device.workers = 1
+    by_data = defaultdict[object, Shared](partial(Shared, is_kept=len(tasks) > 1))
 
     def stop_if_orphaned(_: object) -> None:
         if os.getppid() != parent:
             raise SystemExit(1)
 
+    def trainer_for(task: Task, folder: Path) -> Trainer | InputError:
+        contexts = task.contexts
+        shared = by_data[id(task.series), shared_key(contexts, task.purge_bars)]
+        try:
+            if (train := contexts[0].settings.train).targets == "experienced":
+                sized = {"train.buffer": buffer_size(train, device)}
+                contexts = [context.with_settings(sized) for context in contexts]
+            dataset = split(contexts, task.series, task.purge_bars, task.earlier, shared)
+            folder.mkdir()
+            return Trainer(dataset, device, folder, dataset.warnings, can_resume=False)
+        except InputError as error:
+            return error
+
     with memory_advice(device), tempfile.TemporaryDirectory(prefix="fxbt-") as name:
-        if (train := contexts[0].settings.train).targets == "experienced":
-            contexts = [
-                context.with_settings({"train.buffer": buffer_size(train, device)})
-                for context in contexts
-            ]
-        dataset = split(contexts, task.series, task.purge_bars, task.earlier)
+        made = [trainer_for(task, Path(name, str(index))) for index, task in enumerate(tasks)]
         with monitored(stop_if_orphaned, None):
-            Trainer(dataset, device, Path(name), dataset.warnings).run()
-        return {file: Path(name, file).read_bytes() for file in RUN_FILES}
+            failures = train_together(device, [own for own in made if isinstance(own, Trainer)])
+        return [
+            failures.get(own) or {file: (own.folder / file).read_bytes() for file in RUN_FILES}
+            if isinstance(own, Trainer)
+            else own
+            for own in made
+        ]
+
+
+def get_ready(device: str) -> None:
+    """Does what a worker's first task would have to do first."""
+    pick_device(device)
+    import_module("fxbt.train.trainer")
 
 
 def device_profile(device: str) -> str:

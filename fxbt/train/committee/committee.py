@@ -18,7 +18,6 @@ from fxbt.train import validation
 from fxbt.train.committee import distillation
 from fxbt.train.committee.calibration import calibrated
 from fxbt.train.committee.lessons import fold_lessons
-from fxbt.train.committee.population import Population
 from fxbt.train.dataset import Dataset
 from fxbt.train.footprint import require_room
 from fxbt.train.forecast.evidence import FALSE_ALARMS, weigh_evidence
@@ -27,6 +26,7 @@ from fxbt.train.forecast.panel import Panel
 from fxbt.train.fused import FusedLearner
 from fxbt.train.health import TrainingStats
 from fxbt.train.learner import Lesson
+from fxbt.train.population import Population
 from fxbt.train.recipe import Recipe
 from fxbt.train.summary import CommitteeSummary, ShareFigures
 from fxbt.train.validation import ValidationResult
@@ -50,13 +50,16 @@ class Committee(Recipe):
         self._members, self._shares = settings.members, settings.train.forecast_shares
         require_room(dataset, device.name, is_fused=True)
         self._space, inputs = ActionSpace.of(settings), dataset.training_inputs()
-        panel = with_interactions(Panel.of(dataset.training, inputs))
-        self._forecast, *by_fold = Forecast.on_folds(panel, self._members)
-        self._term_names = panel.term_names
-        self._evidence = weigh_evidence(panel, settings.train.seed)
-        self._calibration = calibrated(
-            dataset.training, panel.predicted(self._forecast.blended), self._space.levels
+        shared, first_seed = dataset.shared, settings.train.seed
+        panel = shared("panel", lambda: with_interactions(Panel.of(dataset.training, inputs)))
+        forecasts = shared("forecasts", lambda: Forecast.on_folds(panel, self._members))
+        self._forecast, *by_fold = forecasts
+        moves, *moves_by_fold = shared(
+            "forecast moves", lambda: [panel.predicted(own.blended) for own in forecasts]
         )
+        self._term_names = panel.term_names
+        self._evidence = shared(("evidence", first_seed), lambda: weigh_evidence(panel, first_seed))
+        self._calibration = calibrated(dataset.training, moves, self._space.levels)
         folds = panel.block_folds(self._members)[panel.blocks]
         self._fold_starts = [
             np.searchsorted(folds[leg], range(1, self._members)) for leg in panel.legs
@@ -65,9 +68,9 @@ class Committee(Recipe):
         self._input_weights = []
         for fold, forecast in enumerate(by_fold):
             self._input_weights.append(forecast.input_weights(len(panel.names)))
-            seed = (settings.train.seed * self._members + fold) % 2**63
+            seed = (first_seed * self._members + fold) % 2**63
             for lesson in fold_lessons(
-                whole, panel, self._calibration, forecast, folds == fold, seed
+                whole, panel, self._calibration, forecast, moves_by_fold[fold], folds == fold, seed
             ):
                 if not lesson.is_drawn.any():
                     raise InputError(

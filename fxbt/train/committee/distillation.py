@@ -13,6 +13,7 @@ from fxbt.kernels.device import Device
 from fxbt.kernels.nn.forward import INPUT_LIMIT, NORM_EPSILON, Forward, NetworkShape, Weights
 from fxbt.kernels.sim.actions import ActionSpace
 from fxbt.train.adam import Adam
+from fxbt.train.cuda_graphs import GraphedUpdate
 
 LEARNING_RATE = 2e-3
 # A choice depends only on the differences within a branch, so their common value counts for little.
@@ -60,20 +61,29 @@ def distilled(
     def folded() -> dict[str, Tensor]:
         return weights | {"trunk0_weight": weights["trunk0_weight"] + forecasts @ on_forecasts}
 
-    for step, rows in enumerate(batches):
-        warmed = min(1.0, (step + 1) / 50)
-        learning_rate.fill_(
-            LEARNING_RATE * warmed * math.cos(math.pi / 2 * step / len(batches)) ** 2
-        )
-        errors = (_q(folded(), shape, inputs[rows]) - wanted[rows]) / unit
-        common = errors @ means
-        loss = (errors - common).square().mean() + COMMON_WEIGHT * common.square().mean()
-        for parameter, gradient in zip(
-            parameters, torch.autograd.grad(loss, parameters), strict=True
-        ):
-            parameter.grad = gradient
-        adam.step()
+    rates = torch.tensor([_learning_rate(step, len(batches)) for step in range(len(batches))])
+    # The step is counted on the device, so that a CUDA graph can repeat it.
+    rates, step = rates.to(place), torch.zeros(1, dtype=torch.int64, device=place)
+
+    def descend(count: int) -> None:
+        for _ in range(count):
+            learning_rate.copy_(rates[step][0])
+            rows = batches[step][0]
+            errors = (_q(folded(), shape, inputs[rows]) - wanted[rows]) / unit
+            common = errors @ means
+            loss = (errors - common).square().mean() + COMMON_WEIGHT * common.square().mean()
+            gradients = torch.autograd.grad(loss, parameters)
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.grad = gradient
+            adam.step()
+            step.add_(1)
+
+    (GraphedUpdate(descend) if batches.is_cuda else descend)(len(batches))
     return {name: values.detach().cpu().numpy() for name, values in folded().items()}
+
+
+def _learning_rate(step: int, steps: int) -> float:
+    return LEARNING_RATE * min(1.0, (step + 1) / 50) * math.cos(math.pi / 2 * step / steps) ** 2
 
 
 def agreement(q: Singles, wanted: Singles, levels: int) -> float:

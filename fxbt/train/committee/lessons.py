@@ -23,15 +23,19 @@ def fold_lessons(
     panel: Panel,
     calibration: Calibration,
     forecast: Forecast,
+    forecast_moves: Singles,
     is_held_out: Mask,
     seed: int,
 ) -> Iterator[Lesson]:
-    """One fold's lesson for each of train.forecast_shares. `forecast` must not have seen it."""
+    """One fold's lesson for each of train.forecast_shares.
+
+    `forecast` must not have seen the fold. `forecast_moves` is what it predicts for each bar.
+    """
     env, stride_bars = whole.env, calibration.stride_bars
     settings, upload = env.settings, env.device.upload
     input_weights = forecast.input_weights(len(panel.names)).astype(np.float32)
     own_inputs = whole.inputs @ torch.as_tensor(upload(input_weights))
-    moves = upload(_sums_ahead(panel.predicted(forecast.blended), stride_bars))
+    moves = upload(_sums_ahead(forecast_moves, stride_bars))
     is_drawn = purged(is_held_out, panel.legs, settings.train.steps * stride_bars)
     for share in settings.train.forecast_shares:
         # The lasso guards against the market's noise, and the forecast has been shrunk already.

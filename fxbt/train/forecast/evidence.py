@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
 
 def weigh_evidence(panel: Panel, seed: int) -> Evidence:
     scores, chances = panel.scores[:, 0], term_chances(panel)
-    whitener, design = whitened(panel.grams(1)[0], scores)
+    whitener, design = whitened(panel.gram, scores)
     shrinker, random = Shrinker(design, chances), np.random.default_rng(seed)
     signs = np.vstack([np.ones(len(scores)), random.choice([-1, 1], (NULL_DRAWS, len(scores)))])
     by_block, folds = scores @ whitener.T, panel.block_folds(FOLDS)

@@ -95,7 +95,7 @@ def with_interactions(panel: Panel) -> Panel:
     features = len(panel.names)
     least_t = NormalDist().inv_cdf(1 - PAIR_FALSE_ALARMS / (features * (features + 1)))
     for _ in range(MAX_PAIRS):
-        fit = np.linalg.lstsq(panel.grams(1)[0], panel.scores[:, 0].sum(0), rcond=1e-7)[0]
+        fit = np.linalg.lstsq(panel.gram, panel.scores[:, 0].sum(0), rcond=1e-7)[0]
         residuals = panel.moves - panel.predicted(fit)
         sums, squares = np.zeros((2, features, features))
         for rows in panel.rows_by_block:

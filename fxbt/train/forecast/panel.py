@@ -110,7 +110,12 @@ class Panel:
     def predicted(self, coefficients: Floats) -> Singles:
         """Each bar's terms times these coefficients."""
         single = coefficients.astype(np.float32)
-        return np.concatenate([self.terms(rows) @ single for rows in _slabs(slice(0, len(self)))])
+        features = len(self.names)
+        predicted = self.inputs @ single[:features] + single[features]
+        for (one, other), weight in zip(self.pairs, single[features + 1 :], strict=True):
+            product = self.inputs[:, one] * self.inputs[:, other]
+            predicted += weight * product.clip(-INPUT_LIMIT, INPUT_LIMIT)
+        return predicted
 
     def __len__(self) -> int:
         return len(self.moves)
@@ -127,6 +132,11 @@ class Panel:
             terms = self.terms(self.rows_by_block[block]).astype(np.float64)
             grams[fold] += terms.T @ terms * (1 if block_weights is None else block_weights[block])
         return grams
+
+    @cached_property
+    def gram(self) -> Floats:
+        """The terms' products summed over all the bars."""
+        return self.grams(1)[0]
 
     @cached_property
     def scores(self) -> Floats:

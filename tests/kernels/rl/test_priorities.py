@@ -68,5 +68,5 @@ def test_updates_match_numpy_and_sums_never_drift(device):
 def test_bad_errors_are_refused_and_zero_stays_reachable(device):
     priorities = Priorities(device, np.ones(5))
     set_errors(device, priorities, range(5), [np.nan, np.inf, -1, 0, 2])
-    assert priorities.refused() == 3
+    assert priorities.state()["refused"][0] == 3
     assert device.download(priorities.values)[:5].tolist() == [ONE, ONE, ONE, 1, 2 * ONE]

@@ -2,7 +2,7 @@
 #include "targets.h"
 
 // One thread for each sampled bar, held level and action.
-extern "C" __global__ void counterfactual_targets(
+FXBT_KERNEL void counterfactual_targets(
     const Terms* terms, const ActionSpace* space, const Bar* bars, const Book* books,
     const BarSlot* bar_slots, const f32* volatility_ticks, i64* fault, const f32* forecasts,
     const Objective* objective, const f32* moments, const i64* slots, i64 rows, const f32* q_t,
