@@ -70,7 +70,8 @@ def has_products(tape: Tape) -> bool:
 def _module_of(launch: Launch, tape: Tape) -> tuple[str, Constants, str]:
     """The source, constants and appended text of the module that has this launch's entry point."""
     source = signatures()[launch.kernel].source
-    texts = member_entry_points([step for step in tape if isinstance(step, Launch)])
+    launches = (step for step in tape if isinstance(step, Launch))
+    texts = member_entry_points([own for own in launches if own.constants == launch.constants])
     return source, (*launch.constants, ("FXBT_MEMBERS", 1)), texts[source]
 
 
@@ -105,6 +106,8 @@ def member_entry_points(launches: Sequence[Launch]) -> dict[str, str]:
             f"alignas({_ALIGNMENT}) {each.type}{'*' * each.is_pointer} {each.name};"
             for each in signature.parameters
         )
+        resident = dict(launch.constants).get("RESIDENT_BLOCKS")
+        bounds = f"{launch.block}, {resident}" if resident else launch.block
         passed = ", ".join(f"own.{each.name}" for each in signature.parameters)
         in_global_memory = "".join(
             f"  __builtin_assume(__isGlobal(own.{each.name}));\n"
@@ -113,7 +116,7 @@ def member_entry_points(launches: Sequence[Launch]) -> dict[str, str]:
         )
         by_source.setdefault(signature.source, {})[name] = (
             f"struct {name}_row {{ i64 own_blocks; {fields} }};\n"
-            f'extern "C" __global__ void __launch_bounds__({launch.block})\n'
+            f'extern "C" __global__ void __launch_bounds__({bounds})\n'
             f"{name}(const {name}_row* __restrict__ table) {{\n"
             f"  const {name}_row own = table[blockIdx.y];\n"
             f"  if (blockIdx.x >= own.own_blocks) return;\n{in_global_memory}"

@@ -18,7 +18,7 @@ FLAGS = ("--std=c++17", "-default-device")
 # Fusing a * b + c makes results differ from the CPU's. Only these sources promise no equality.
 MAY_FUSE = (
     *("layers.cu", "loss.cu", "optimiser.cu", "experienced.cu"),
-    *("trunk.cu", "head.cu", "gradients.cu"),
+    *("trunk.cu", "head_values.cu", "head_descent.cu", "gradients.cu"),
 )
 # The wheel that holds NVRTC, by CUDA's major version. A CUDA build of torch brings its own.
 WHEELS = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}

@@ -69,11 +69,13 @@ class FusedLearner(KernelLearner):
         self._side_stream.join()
         passes.encode(sample.slots)
         passes.values()
+        # In a population, threads are not short, and their waits for memory are what counts.
+        thread_levels = env.space.levels if isinstance(passes, FusedPasses) else 1
         self._device.launch(
             "counterfactual_returns",
             *(*env.arguments, env.forecasts, env.objective, env.moments, sample.slots, rows),
-            *(passes.q, self._gains, self._rewards, self._cells_next),
-            threads=rows,
+            *(thread_levels, passes.q, self._gains, self._rewards, self._cells_next),
+            threads=rows // thread_levels,
             block=64,
             constants=env.constants,
         )

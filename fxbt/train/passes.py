@@ -5,6 +5,7 @@ at each step after it, and then the target network.
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,9 @@ from fxbt.train.learner import Lesson
 MAX_FUSED_UNITS, MAX_FUSED_ATOMS = 128, 64
 # Beyond this width, cuBLAS computes the trunk's gradients faster than gradients.cu does.
 MAX_FUSED_HEAD_TRUNK = 512
+# A wide network with fewer cells than this gives the head's kernels too few warps to fill a GPU.
+LEAST_FUSED_HEAD_CELLS = 8192
+_ARRANGEMENTS = 3  # of the output layer, in head.h
 
 
 class Passes(ABC):
@@ -70,9 +74,9 @@ class Passes(ABC):
     ) -> None:
         """Fills `divergences` and `clipped`, and takes the loss's gradient."""
 
+    @abstractmethod
     def head_backward(self) -> None:
-        """Goes back to the head's product, if `descend` has not."""
-        return
+        """Goes on back to the head's product."""
 
     def trunk_backward(self) -> None:
         self.backward.trunk()
@@ -124,46 +128,88 @@ class LayeredPasses(Passes):
         backward.weight_gradients(-2, backward.head_grad, backward.hidden_grad)
 
 
+class HeadTuning(NamedTuple):
+    """How the head's kernels are launched. Each pair is a block's warps, and blocks on a core."""
+
+    values: tuple[int, int]
+    descent: tuple[int, int]
+    sharers: int  # as in head_descent.cu
+
+    @classmethod
+    def of(cls, shape: NetworkShape, is_bf16: bool) -> "HeadTuning":
+        is_small = shape.head_width <= 64 and shape.atoms <= 32 and shape.actions <= 12
+        if is_small:
+            return cls((8, 3), (8, 2), 1) if is_bf16 else cls((8, 2), (6, 2), 1)
+        return cls((4, 3), (4, 3), 2) if is_bf16 else cls((4, 2), (4, 2), 3)
+
+
 class FusedHeadPasses(Passes):
-    """The head and the weights' gradients are tensor-core kernels. See head.cu."""
+    """The head and the weights' gradients are tensor-core kernels. See head.h."""
 
     backward: TensorCoreBackward
 
     def __init__(self, forward: Pass, lesson: Lesson) -> None:
-        super().__init__(forward, lesson, parts=1)
         shape, operands = lesson.shape, forward.operands
-        self.backward, self._tiles = TensorCoreBackward(forward), -(-forward.bars // _cpu.TILE_BARS)
-        self._log2_masses = self._floats(forward.cells, shape.actions)
-        self._probabilities_next = self._floats(
-            self._tiles * _cpu.TILE_BARS * shape.levels, span(shape.atoms)
-        )
+        self._tuning = HeadTuning.of(shape, operands.dtype == torch.bfloat16)
+        super().__init__(forward, lesson, parts=self._tuning.sharers)
+        self.backward = TensorCoreBackward(forward, self.parts)
+        self._tiles, atoms = -(-forward.bars // _cpu.TILE_BARS), span(shape.atoms)
+        pair_units = 2 * _cpu.CHUNK_UNITS
+        units = -(-shape.head_width // pair_units) * pair_units
+        self._arranged = raw(forward.new(_ARRANGEMENTS * shape.actions * atoms, units))
         self._head = (
-            *(operands.vectors[-2], raw(operands.matrices[-1]), operands.vectors[-1]),
-            *(operands.support, self.q, self._log2_masses),
+            *(raw(forward.products[-1]), operands.vectors[-2], self._arranged),
+            *(operands.vectors[-1], operands.support, self.q),
+            self._floats(forward.cells, shape.actions),  # the logarithms of the softmaxes' masses
+            self._floats(self._tiles * _cpu.TILE_BARS * shape.levels, atoms),  # to bootstrap from
         )
+        self._side_stream = SideStream(forward.device.name, "beside")
+
+    def _launch(self, kernel: str, *arguments: object, warps: int, is_descent: bool) -> None:
+        block_warps, resident = self._tuning.descent if is_descent else self._tuning.values
+        constants = ("BLOCK_WARPS", block_warps), ("RESIDENT_BLOCKS", resident)
+        self.forward.launch(
+            *(kernel, *arguments),
+            threads=32 * warps,
+            block=32 * block_warps,
+            constants=(*constants, ("SHARERS", self.parts)),
+        )
+
+    def encode(self, slots: Buffer) -> None:
+        operands = self.forward.operands
+        with self._side_stream.fork():
+            self._launch(
+                *("arrange_outputs", raw(operands.matrices[-1]), operands.copies, self._arranged),
+                warps=len(self._arranged) // _cpu.PACK,
+                is_descent=False,
+            )
+        self._encode_trunk(slots)
+        self._side_stream.join()
+
+    def _encode_trunk(self, slots: Buffer) -> None:
+        self.forward.encode()
 
     def values(self) -> None:
-        forward = self.forward
-        forward.launch(
-            "head_values",
-            *(raw(forward.products[-1]), forward.operands.copies, *self._head),
-            self._probabilities_next,
-            threads=32 * (self._steps + 1) * self._tiles * forward.operands.shape.levels,
-            block=64,
+        operands = self.forward.operands
+        warps = (self._steps + 1) * self._tiles * operands.shape.levels
+        self._launch("head_values", operands.copies, *self._head, warps=warps, is_descent=False)
+
+    def descend(self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor) -> None:
+        forward, backward = self.forward, self.backward
+        written = forward.inputs[-1], backward.logit_grads, backward.hidden_grad
+        self._launch(
+            *("descend_head", loss, *self._head, importances, rewards, cells_next),
+            *(*map(raw, written), self.divergences, self.clipped),
+            warps=self.parts * self._tiles * forward.operands.shape.levels,
+            is_descent=True,
         )
 
-    def descend(
-        self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor
-    ) -> None:
-        forward, backward = self.forward, self.backward
-        block = 32 * forward.operands.shape.levels
-        written = forward.inputs[-1], backward.logit_grads, backward.hidden_grad, backward.head_grad
-        forward.launch(
-            "descend_head",
-            *(loss, raw(forward.products[-1]), *self._head, importances, rewards, cells_next),
-            *(self._probabilities_next, *map(raw, written), self.divergences, self.clipped),
-            threads=self._tiles * block,
-            block=block,
+    def head_backward(self) -> None:
+        backward = self.backward
+        self._launch(
+            *("sum_levels", raw(backward.hidden_grad), raw(backward.head_grad)),
+            warps=-(-backward.head_grad.numel() // (32 * _cpu.PACK)),
+            is_descent=True,
         )
 
 
@@ -190,33 +236,31 @@ class FusedPasses(FusedHeadPasses):
     def gather_inputs(self, slots: Buffer) -> None:
         """`encode` does."""
 
-    def encode(self, slots: Buffer) -> None:
+    def _encode_trunk(self, slots: Buffer) -> None:
         self.forward.launch(
             "encode_tiles",
             *(*self._input_arguments(slots), *self._layers),
             threads=32 * (self._steps + 2) * self._tiles,
-            block=64,
         )
 
     def trunk_backward(self) -> None:
-        self.forward.launch("descend_trunk", *self._layers, threads=32 * self._tiles, block=64)
+        self.forward.launch("descend_trunk", *self._layers, threads=32 * self._tiles)
 
 
 def passes_for(device: Device, lesson: Lesson, precision: torch.dtype) -> Passes:
     train, shape = lesson.env.settings.train, lesson.shape
-    kind, copies = _kind_for(device, shape), train.steps + 2
+    kind, copies = _kind_for(device, shape, train.batch), train.steps + 2
     # With no library product, the online network's copies can share one set of weights.
     operands = Operands(shape, precision, 2 if kind is FusedPasses else copies, device.name)
     return kind(Pass(device, operands, train.batch, copies=copies), lesson)
 
 
-def _kind_for(device: Device, shape: NetworkShape) -> type[LayeredPasses | FusedHeadPasses]:
-    has_fused_head = (
-        device.has_tensor_cores
-        and shape.head_width <= MAX_FUSED_UNITS
-        and shape.atoms <= MAX_FUSED_ATOMS
-        and shape.width <= MAX_FUSED_HEAD_TRUNK
-    )
-    if not has_fused_head:
-        return LayeredPasses
-    return FusedPasses if shape.width <= MAX_FUSED_UNITS else FusedHeadPasses
+def _kind_for(
+    device: Device, shape: NetworkShape, batch: int
+) -> type[LayeredPasses | FusedHeadPasses]:
+    if device.has_tensor_cores and shape.head_width <= MAX_FUSED_UNITS and shape.atoms <= MAX_FUSED_ATOMS:
+        if shape.width <= MAX_FUSED_UNITS:
+            return FusedPasses
+        if shape.width <= MAX_FUSED_HEAD_TRUNK and batch * shape.levels >= LEAST_FUSED_HEAD_CELLS:
+            return FusedHeadPasses
+    return LayeredPasses

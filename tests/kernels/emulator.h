@@ -13,6 +13,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __shared__ static
+#define __launch_bounds__(threads, blocks)
 
 struct Index { unsigned x, y; } threadIdx, blockIdx, blockDim;
 struct alignas(8) float2 { float x, y; };
@@ -27,6 +28,10 @@ template <class To, class From> To same_bits(From from) {
 inline float __int_as_float(int bits) { return same_bits<float>(bits); }
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
+inline int __float2int_rn(float x) { return int(lrintf(x)); }
+inline void prefetch_L1() {}
+inline unsigned __activemask() { return ~0u; }
+bool __all_sync(unsigned, bool);
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fadd_rd(float a, float b) {
   const float nearest = a + b;

@@ -12,7 +12,7 @@ import torch
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.signatures import SOURCES, signatures
 
-EMULATED = ("trunk.cu", "head.cu", "gradients.cu")
+EMULATED = ("trunk.cu", "head_values.cu", "head_descent.cu", "gradients.cu")
 
 
 def as_calls(text):
@@ -26,24 +26,18 @@ def as_calls(text):
 
 
 @cache
-def library(constants):
+def library(source, constants):
     lines = [f"#define {name} {value}" for name, value in constants]
-    lines.append(f'#include "{Path(__file__).with_suffix(".h")}"')
-    lines += [
-        f'#include "{name}"' for name in ("addresses.h", "fragments.h", "layers.h", "branches.h")
-    ]
-    for source in EMULATED:
-        lines.append(f'namespace {Path(source).stem} {{\n#include "{source}"')
-        for kernel in (own for own in signatures().values() if own.source == source):
-            passed = ", ".join(
-                f"*static_cast<{each.type}{'*' * each.is_pointer}*>(values[{index}])"
-                for index, each in enumerate(kernel.parameters)
-            )
-            lines.append(
-                f'extern "C" void run_{kernel.name}(unsigned blocks, unsigned block, void** values)'
-                f"{{ run_grid(blocks, block, [&] {{ {kernel.name}({passed}); }}); }}"
-            )
-        lines.append("}")
+    lines += [f'#include "{Path(__file__).with_suffix(".h")}"', f'#include "{source}"']
+    for kernel in (own for own in signatures().values() if own.source == source):
+        passed = ", ".join(
+            f"*static_cast<{each.type}{'*' * each.is_pointer}*>(values[{index}])"
+            for index, each in enumerate(kernel.parameters)
+        )
+        lines.append(
+            f'extern "C" void run_{kernel.name}(unsigned blocks, unsigned block, void** values)'
+            f"{{ run_grid(blocks, block, [&] {{ {kernel.name}({passed}); }}); }}"
+        )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for own, path in SOURCES.items():
@@ -72,4 +66,5 @@ class EmulatedTensorCores(Cpu):
             for each, argument in zip(signature.parameters, arguments, strict=True)
         ]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        getattr(library(constants), f"run_{kernel}")(-(-threads // block), block, pointers)
+        run = getattr(library(signature.source, constants), f"run_{kernel}")
+        run(-(-threads // block), block, pointers)

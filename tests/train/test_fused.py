@@ -8,6 +8,7 @@ import torch
 from msgspec.structs import asdict
 
 from fxbt.kernels.device import INSTRUCTION_SETS, Cpu, pick_device
+from fxbt.train import passes
 from fxbt.train.autograd import AutogradLearner
 from fxbt.train.fused import FusedLearner
 from fxbt.train.fused_replay import FusedReplayLearner
@@ -32,12 +33,17 @@ CASES = {
     "short future": {"train": {"discount": 0.3}, "network": {"atoms": 51}},
     "clipped": {"network": {"value_range": 0.5}, "train": {"huber_weight": 3000}},
     "sliced": {"train": {"batch": 1536}},
-    "ragged slices": {"train": {"batch": 301}, "account": {"max_position": 1}},
+    "ragged slices": {"train": {"batch": 231}, "account": {"max_position": 1}},
     "widest fused": {"network": {"width": 128, "head_width": 128, "atoms": 64}},
     "fused head": {"network": {"width": 200, "head_width": 100, "atoms": 51, "blocks": 1}},
     "nine levels": {"actions": {"levels": 9}, "account": {"max_position": 4}},
 }
 REPLAY = {"targets": "experienced", "episodes": 50, "buffer": 400}
+
+
+@pytest.fixture(autouse=True)
+def fused_head_at_any_batch(monkeypatch):
+    monkeypatch.setattr(passes, "LEAST_FUSED_HEAD_CELLS", 0)
 
 
 @pytest.fixture
@@ -91,17 +97,12 @@ def test_an_update_matches_autograd(device, make_dataset, case):
 @pytest.mark.skipif(sys.platform != "linux", reason="the emulator needs glibc's coroutines")
 @pytest.mark.parametrize(
     "case",
-    [
-        "odd sizes",
-        *(
-            pytest.param(case, marks=pytest.mark.slow)
-            for case in ("every term", "clipped", "ragged slices", "fused head")
-        ),
-    ],
+    ["plain", "odd sizes", "every term", "clipped", "ragged slices", "fused head"],
 )
+@pytest.mark.slow
 def test_so_do_the_tensor_core_kernels_when_emulated(make_dataset, case):
     compare(device := EmulatedTensorCores(), make_dataset(**CASES[case]))
-    assert len(device.emulated) == (3 if case == "fused head" else 5)
+    assert len(device.emulated) == (5 if case == "fused head" else 7)
 
 
 @pytest.mark.parametrize("case", ["plain", "odd sizes", "fused head"])

@@ -19,14 +19,17 @@ class Backward(ABC):
     computes them from the gradients of the layers' products.
     """
 
-    def __init__(self, forward: Pass, sum_rows: int) -> None:
-        """Each slice of a vector's gradient has `sum_rows` rows, of which the first is read."""
+    def __init__(self, forward: Pass, sum_rows: int, sharers: int = 1) -> None:
+        """Each slice of a vector's gradient has `sum_rows` rows, of which the first is read.
+
+        Each bar's `hidden_grad` is in as many parts as there are `sharers`.
+        """
         self._forward, operands, bars = forward, forward.operands, forward.bars
         shape = operands.shape
         width, head = forward.products[0].shape[2], forward.products[-1].shape[2]
         self.trunk_grads = [forward.new(bars, 2 * width) for _ in shape.trunk_layers()]
         self._units_grad, self.head_grad = forward.new(bars, width), forward.new(bars, head)
-        self.hidden_grad = forward.new(bars * shape.levels, head)
+        self.hidden_grad = forward.new(bars * sharers * shape.levels, head)
 
         slices = [self._slices(inputs.shape[1]) for inputs in forward.inputs]
         matrix_shapes = [matrix.shape[1:] for matrix in operands.matrices]

@@ -8,8 +8,8 @@ from fxbt.kernels.nn.backward import Backward
 from fxbt.kernels.nn.layers import Pass
 from fxbt.kernels.records import DTYPES, Records, stacked
 
-# A warp takes one slice's rows in turn, and `gather_gradients` reads every slice.
-SLICE_ROWS, MAX_SLICES = 256, 64
+# A block takes one slice's rows in turn, and `gather_gradients` reads every slice.
+SLICE_ROWS, MAX_SLICES = 640, 32
 _TILE: int = _cpu.GRADIENT_TILE
 
 
@@ -19,14 +19,14 @@ class TensorCoreBackward(Backward):
     `logit_grads` is [packs, cells, PACK], as `descend_head` writes it.
     """
 
-    def __init__(self, forward: Pass) -> None:
-        super().__init__(forward, sum_rows=1)
+    def __init__(self, forward: Pass, sharers: int) -> None:
+        super().__init__(forward, 1, sharers)
         packs = self.matrices[-1].shape[1] // _cpu.PACK
         self.logit_grads = forward.new(packs, forward.cells, _cpu.PACK)
         noisy = [
             self._jobs(-1, self.logit_grads.transpose(0, 1), has_sums=True),
             self._jobs(-2, _in_packs(self.head_grad), has_sums=False),
-            self._jobs(-2, _in_packs(self.hidden_grad.view(forward.bars, -1)), True, False),
+            self._jobs(-2, _in_packs(self.hidden_grad.view(forward.bars * sharers, -1)), True, False),
         ]
         plain = [
             self._jobs(layer, _in_packs(grads), True)
@@ -80,7 +80,8 @@ class TensorCoreBackward(Backward):
 
     def finish(self, noisy: bool) -> None:
         jobs = self._tables[noisy]
-        self._forward.launch("weight_gradients", jobs, len(jobs), threads=32 * len(jobs), block=32)
+        block = 32 * _cpu.GRADIENT_WARPS
+        self._forward.launch("weight_gradients", jobs, threads=block * len(jobs), block=block)
 
 
 def _in_packs(matrix: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from fxbt.kernels import _cpu
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.nn.forward import NetworkShape
 from fxbt.kernels.records import record
+from fxbt.kernels.signatures import Constants
 
 # The bias of an atom that only pads a row. It is so low that the atom gets no mass.
 NO_LOGIT = -1e30
@@ -121,7 +122,9 @@ class Pass:
         else:
             torch.bmm(left, right, out=out)
 
-    def launch(self, kernel: str, *arguments: Any, threads: int, block: int = 128) -> None:
+    def launch(
+        self, kernel: str, *arguments: Any, threads: int, block: int = 128, constants: Constants = ()
+    ) -> None:
         """Launches a kernel whose first parameter is the PassDims, which this supplies."""
         if self.device.name == "cpu":
             # The extension takes an array several times faster than a tensor.
@@ -132,7 +135,7 @@ class Pass:
             *arguments,
             threads=threads,
             block=block,
-            constants=self._constants,
+            constants=self._constants + constants,
         )
 
     def by_row(self, kernel: str, rows: int, columns: int, *arguments: Any) -> None:

@@ -5,11 +5,12 @@
 #ifdef __CUDACC__
 #define FXBT_FN __device__ __forceinline__
 #define FXBT_INLINE
-#define FXBT_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
 #ifdef FXBT_MEMBERS
 // kernels/lockstep.py then adds entry points that call these for each member of a population.
 #define FXBT_KERNEL __device__ __forceinline__
+#define FXBT_BOUNDS(threads, blocks)
 #else
+#define FXBT_BOUNDS(threads, blocks) __launch_bounds__(threads, blocks)
 #define FXBT_KERNEL extern "C" __global__
 #endif
 #else
@@ -50,9 +51,14 @@ FXBT_FN f32 float_from_bits(i32 bits) { return __int_as_float(bits); }
 FXBT_FN u32 bits_of(f32 value) { return __float_as_uint(value); }
 // Reads what no thread of this launch writes, so that the load need not wait for any store.
 FXBT_FN f32 unchanging(const f32* at) { return __ldg(at); }
+FXBT_FN void prefetch(const void* at) { asm("prefetch.L1 [%0];" : : "l"(at)); }
+// Whether it holds for every thread that is in step with this one.
+FXBT_FN bool for_all_in_step(bool holds) { return __all_sync(__activemask(), holds); }
 FXBT_FN i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 #else
 FXBT_FN f32 unchanging(const f32* at) { return *at; }
+FXBT_FN void prefetch(const void* at) { __builtin_prefetch(at); }
+FXBT_FN bool for_all_in_step(bool holds) { return holds; }
 FXBT_FN f32 float_from_bits(i32 bits) {
   f32 value;
   memcpy(&value, &bits, sizeof value);

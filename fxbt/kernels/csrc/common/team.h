@@ -47,6 +47,21 @@ struct Team {
     each(rows * columns, [&](u32 i) { body(i32(i / u32(columns)), i32(i % u32(columns))); });
   }
 
+  // Calls use(row, column, load(row, column)). A thread has several loads in flight at once.
+  template <class Load, class Use>
+  FXBT_FN void each(i32 rows, i32 columns, Load load, Use use) const {
+    const u32 count = rows * columns, width = columns;
+    for (u32 first = threadIdx.x; first < count; first += 4 * blockDim.x) {
+      f32 values[4];
+      auto index = [&](i32 i) { return smaller(first + i * blockDim.x, count - 1); };
+#pragma unroll
+      for (i32 i = 0; i < 4; ++i) values[i] = load(index(i) / width, index(i) % width);
+#pragma unroll
+      for (i32 i = 0; i < 4; ++i)
+        if (first + i * blockDim.x < count) use(index(i) / width, index(i) % width, values[i]);
+    }
+  }
+
   template <class Op> FXBT_FN f32 reduce(f32 value, Op op) const {
     __shared__ f32 by_warp[32];
     value = Lanes{0, 32}.reduce(value, op);
@@ -98,6 +113,11 @@ struct Team {
 
   template <class Body> FXBT_FN void each(i32 rows, i32 columns, Body body) const {
     for (i32 row = 0; row < rows; ++row) each(columns, [&](i32 column) { body(row, column); });
+  }
+
+  template <class Load, class Use>
+  FXBT_FN void each(i32 rows, i32 columns, Load load, Use use) const {
+    each(rows, columns, [&](i32 row, i32 column) { use(row, column, load(row, column)); });
   }
 
   template <class Op> FXBT_FN f32 reduce(f32 value, Op) const { return value; }

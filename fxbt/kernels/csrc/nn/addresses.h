@@ -19,4 +19,4 @@ struct GradientJob {
   i64 sums;                                     // of the columns of `grads`, or 0
 };
 
-constexpr i32 GRADIENT_TILE = 64;
+constexpr i32 GRADIENT_TILE = 64, GRADIENT_WARPS = 4;

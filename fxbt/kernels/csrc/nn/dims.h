@@ -25,6 +25,9 @@ struct PassDims {
 #endif
 };
 
+// Where masses of probability are added as integers, this stands for 1.
+constexpr f32 WHOLE_MASS = 0x1p30f;
+
 constexpr f32 INPUT_LIMIT = 6.0f;  // standard deviations
 constexpr f32 NORM_EPSILON = 1e-6f;
 

@@ -204,7 +204,7 @@ template <i32 SPAN> struct Rows {
   }
 
   // Adds each lane's pairs of factors times two rows of SPAN, of which `first` is the first.
-  FXBT_FN void add_rows(Pair upper, Pair lower, const Element* first, bool is_there = true) {
+  FXBT_FN void add_rows(Pair upper, Pair lower, const Element* first, bool is_there) {
 #pragma unroll
     for (i32 chunk = 0; chunk < CHUNKS; chunk += 2) {
       const i32 at = chunk * CHUNK_UNITS + lent_column();
@@ -222,10 +222,14 @@ template <i32 SPAN> struct Rows {
   FXBT_FN void add_packs(Pair upper, Pair lower, const StoredPack& first, const StoredPack& second,
                          i32 chunk) {
 #pragma unroll
-    for (i32 i = 0; i < PACK; ++i)
-      multiply_add(upper, lower, across(first, second, i),
-                   Sums{packs[0][chunk].values[i], packs[0][chunk + 1].values[i],
-                        packs[1][chunk].values[i], packs[1][chunk + 1].values[i]});
+    for (i32 i = 0; i < PACK; ++i) add_pair(upper, lower, across(first, second, i), chunk, i);
+  }
+
+  // Adds to element `i` of the packs of two chunks.
+  FXBT_FN void add_pair(Pair upper, Pair lower, Pair right, i32 chunk, i32 i) {
+    multiply_add(upper, lower, right,
+                 Sums{packs[0][chunk].values[i], packs[0][chunk + 1].values[i],
+                      packs[1][chunk].values[i], packs[1][chunk + 1].values[i]});
   }
 
   // Adds `grads` times `weights` [DEPTH, SPAN], as a backward pass does.

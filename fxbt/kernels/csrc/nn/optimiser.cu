@@ -57,14 +57,13 @@ FXBT_FN void draw_tile(Team team, const PassDims& size, const ParameterTile& til
     return unchanging(means + at) + unchanging(sigmas + at) * noise.at(row, column);
   };
   drawn += first * stride;
+  auto write = [=](i32 i, i32 column, f32 weight) { put(drawn + i * stride + column, weight); };
   if (tile.sigma < 0)
-    team.each(rows, columns, [=](i32 i, i32 column) {
-      put(drawn + i * stride + column, means[(first + i) * columns + column]);
-    });
+    team.each(
+        rows, columns, [=](i32 i, i32 column) { return means[(first + i) * columns + column]; },
+        write);
   else if (!tile.is_dueling)
-    team.each(rows, columns, [=](i32 i, i32 column) {
-      put(drawn + i * stride + column, noisy(first + i, column));
-    });
+    team.each(rows, columns, [=](i32 i, i32 column) { return noisy(first + i, column); }, write);
   else
     team.each(rows, columns, [=](i32 i, i32 column) {
       f32 sum = 0.0f, advantages[MAX_ACTIONS];
@@ -125,8 +124,9 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64
         square += gradient * gradient + of_sigma * of_sigma;
       };
       if (!tile.is_dueling) {
-        team.each(rows, columns,
-                  [&](i32 i, i32 column) { finish(first + i, column, summed(first + i, column)); });
+        team.each(
+            rows, columns, [&](i32 i, i32 column) { return summed(first + i, column); },
+            [&](i32 i, i32 column, f32 gradient) { finish(first + i, column, gradient); });
       } else {
 #ifdef __CUDACC__
         // A thread takes all actions of one weight, so that it waits for no other.

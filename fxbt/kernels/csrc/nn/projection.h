@@ -7,8 +7,6 @@
 #include "loss.h"
 #include "softmax.h"
 
-constexpr f32 WHOLE_MASS = 0x1p30f;
-
 #ifdef __CUDACC__
 
 // The projected mass of each atom of one row. In shared memory, for blocks of up to 128 threads. A

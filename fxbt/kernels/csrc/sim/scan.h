@@ -54,6 +54,40 @@ template <i32 FLAGS> FXBT_FN void warm_cache(const Scan& in, i64 row, i64 end) {
 #endif
 }
 
+// Passes a sweep's rows for as long as nothing trades, the strategy asks for what it last did, and
+// no period ends. `scan` would then change only what this does. Returns the first row that is not
+// so. As a small loop of its own, it keeps its state in registers.
+template <i32 FLAGS, class Sink>
+FXBT_FN i64 pass_quiet_rows(const Scan& in, i64 first, i64 end, Leg& leg, Sink& sink) {
+  if (!for_all_in_step(leg.waiting.target_lots == leg.ledger.position_lots)) return first;
+  const Terms& terms = *in.terms;
+  const QuietRange range(terms, leg.ledger);
+  const Cap full{terms.max_lots, NO_CAUSE};
+  const f64 cash = in.limits->cash;
+  i32 row = i32(first);
+  for (; row < i32(end); ++row) {
+    warm_cache<FLAGS>(in, row, end);
+    const Bar bar = in.bars[row];
+    const bool ends_period = in.rows[row].ends_period;
+    Leg next = leg;
+    next.ledger.fault = NO_FAULT, ++next.bars;
+    const f64 exposure =
+        request_order<FLAGS>(*in.sources, in.arrays, row, next, Allowance{full, full, full}).exposure;
+    close_bar(terms, next.ledger, bar, false);
+    if (!for_all_in_step((!(FLAGS & STOPS) | range.holds(bar)) & !ends_period &
+                         (bar.contract == leg.ledger.contract) & (exposure == leg.exposure) &
+                         (next.ledger.fault == NO_FAULT)))
+      break;
+    // The next row, which `scan` takes, sets all else that these would have.
+    leg.bars = next.bars, leg.ledger.mark_ticks = next.ledger.mark_ticks;
+    leg.ledger.profit_halfticks = next.ledger.profit_halfticks;
+    sink.mark(cash + net_profit(terms, leg.ledger));
+  }
+  if (row != first) leg.ledger.adjust_ticks = in.bars[row - 1].adjust_ticks;
+  sink.closes_in_market += (row - first) * (leg.ledger.position_lots != 0);
+  return row;
+}
+
 // Stands in for the OrderHandler of order_scan.h where no leg has working orders.
 struct NoOrders {
   static constexpr bool EXIST = false;
@@ -86,8 +120,6 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
   auto has_orders = [&](i32 leg) FXBT_INLINE {
     return Orders::EXIST && in.sources[leg].kind == ORDERS_SOURCE;
   };
-  constexpr bool HAS_ONLY_FIXED_EXITS = (FLAGS & ~BY_ANY) == STOPS && !Orders::EXIST;
-  QuietRange quiet;
   while (first < end) {
     if constexpr (SINGLE && Sink::SHARES_ROWS) warm_cache<FLAGS>(in, first, end);
     i64 last = first;
@@ -115,10 +147,7 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       auto run_bar = [&](auto& to) FXBT_INLINE {
         if constexpr (Orders::EXIST)
           if (has_orders(own)) return orders.step(in.terms[own], leg, own, last, bar, book, to);
-        if (HAS_ONLY_FIXED_EXITS && quiet.holds(leg.ledger, leg.waiting, bar))
-          return close_bar(in.terms[own], leg.ledger, bar, false);
         step(in.terms[own], leg.ledger, leg.waiting, bar, book, to);
-        if (HAS_ONLY_FIXED_EXITS) quiet.renew(in.terms[own], leg.ledger);
       };
       if constexpr (SINGLE) {
         run_bar(sink);
@@ -215,6 +244,8 @@ FXBT_FN i64 scan(const Scan& in, i64 first, i64 end, Leg* legs, Account& account
       }
     }
     sink.settled(in.rows[last], legs, leg_count, equity);
+    if constexpr (Sink::SHARES_ROWS && (FLAGS & ~(BY_ANY | STOPS)) == 0)
+      first = pass_quiet_rows<FLAGS>(in, first, end - 1, legs[0], sink);
   }
   return end;
 }

@@ -103,12 +103,12 @@ FXBT_FN void step(const Terms& terms, Ledger& ledger, const Order& order, const 
 }
 
 // Most bars meet no order, roll or exit, and `step` then only marks the position. This keeps the
-// prices between which no exit can fill, so that a scan need not work them out for every bar. It
+// prices between which no exit can fill, so that a sweep need not work them out for every bar. It
 // does not hold for exits that move, or with books, funding or a cap on volume.
 struct QuietRange {
-  i64 above_ticks = 0, below_ticks = 0;  // empty until the first `step`
+  i64 above_ticks, below_ticks;
 
-  FXBT_FN void renew(const Terms& terms, const Ledger& ledger) {
+  FXBT_FN QuietRange(const Terms& terms, const Ledger& ledger) {
     const i64 side = sign(ledger.position_lots);
     const ExitLevels levels = exit_levels(terms, ledger, side);
     const i64 worst = side != 0 && levels.has_stop ? levels.stop_ticks : -ANY_LOTS;
@@ -116,10 +116,9 @@ struct QuietRange {
     above_ticks = side < 0 ? -best : worst, below_ticks = side < 0 ? -worst : best;
   }
 
-  FXBT_FN bool holds(const Ledger& ledger, const Order& order, const Bar& bar) const {
+  FXBT_FN bool holds(const Bar& bar) const {
     // A bar may be inconsistent, with its open outside its range.
-    return (order.target_lots == ledger.position_lots) & (bar.contract == ledger.contract) &
-           (smaller(bar.open_ticks, bar.low_ticks) > above_ticks) &
-           (larger(bar.open_ticks, bar.high_ticks) < below_ticks);
+    return (bar.low_ticks > above_ticks) & (bar.open_ticks > above_ticks) &
+           (bar.high_ticks < below_ticks) & (bar.open_ticks < below_ticks);
   }
 };

@@ -13,7 +13,7 @@ struct RunStats {
   // Of period returns: sums of powers about the mean (Pebay 2008), and of squared losses.
   f64 period_start, periods, mean, m2, m3, m4, downside;
 
-  // The threads of a warp read the same rows, so `warm_cache` applies.
+  // The threads of a warp read the same rows, so `warm_cache` and `pass_quiet_rows` apply.
   static constexpr bool SHARES_ROWS = true;
 
   FXBT_FN void select_leg(i32) {}
@@ -39,6 +39,14 @@ struct RunStats {
     bool in_market = false;
     for (i32 i = 0; i < leg_count; ++i) in_market |= legs[i].ledger.position_lots != 0;
     closes_in_market += in_market;
+    mark(equity);
+    if (row.ends_period && !ruined) {
+      add_return(equity / period_start - 1.0);
+      period_start = equity;
+    }
+  }
+
+  FXBT_FN void mark(f64 equity) {
     peak = larger(peak, equity);
     // Seldom true, so well predicted. The margin is far more than rounding could hide.
     if ((equity < peak * (1.0 + 1e-9 - max_drawdown)) & (equity != last_equity)) {
@@ -46,10 +54,6 @@ struct RunStats {
       ruined |= equity <= 0.0;
     }
     last_equity = equity;
-    if (row.ends_period && !ruined) {
-      add_return(equity / period_start - 1.0);
-      period_start = equity;
-    }
   }
 
   FXBT_FN void add_return(f64 value) {
