@@ -16,7 +16,7 @@ from fxbt.kernels.device import Cpu, pick_device
 
 JOBS = (
     *("updates", "population", "replay", "inference", "runtimes", "sweeps", "rules"),
-    *("commands", "studies", "universe"),
+    *("commands", "long_backtest", "studies", "universe"),
 )
 
 
@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("--peers", help="a Python with vectorbt, backtesting, tianshou and pyarrow")
     parser.add_argument("--year", type=Path, help="a year of NQ minute bars, for two jobs")
     parser.add_argument("--years", type=Path, nargs="+", default=[], help="NQ files, for studies")
+    parser.add_argument("--long-bars", type=int, default=0, help="how many, for long_backtest")
     parser.add_argument("--futures", type=Path, help="a universe's folder, for the job universe")
     parser.add_argument("--pysystemtrade", help="a Python that can import pysystemtrade")
     arguments = parser.parse_args()
@@ -38,6 +39,7 @@ def main() -> None:
         arguments.peers,
         arguments.year,
         arguments.years,
+        arguments.long_bars,
         arguments.futures,
         arguments.pysystemtrade,
     )

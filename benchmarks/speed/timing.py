@@ -23,6 +23,7 @@ class Bench:
     peers: str | None
     year: Path | None
     years: list[Path]
+    long_bars: int
     futures: Path | None
     pysystemtrade: str | None
 

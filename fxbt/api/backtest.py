@@ -1,7 +1,7 @@
 """`fxbt.backtest`: run models or strategies over historical bars."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from msgspec.structs import asdict
@@ -30,7 +30,8 @@ from fxbt.engine.summary_types import BacktestSummary
 from fxbt.export.runtimes import device_for
 from fxbt.kernels.device import Cpu
 from fxbt.kernels.sim.specialisation import account_flags
-from fxbt.report.folder import write_backtest
+from fxbt.report.folder import ledger_tables, writing
+from fxbt.report.page import backtest_page
 from fxbt.report.sampling import report_samples
 from fxbt.strategies.building import build_all, show_wholes
 from fxbt.strategies.cold_start import cold_start_warnings, own_span
@@ -118,6 +119,8 @@ def backtest(
         samples = []
         if folder:
             samples = report_samples(specs, contexts)
+            for sample, built in zip(samples, strategies, strict=True):
+                sample.take_features_from(built)
             streams = [
                 sample.sample_stream(stream)
                 for sample, stream in zip(samples, streams, strict=True)
@@ -137,19 +140,22 @@ def backtest(
         )
 
     results = Results(history, contexts)
-    figures = summarise(results, [spec.space for spec in specs])
-    by_leg = []
-    for spec, source, leg, before in zip(specs, sources, history.legs, earlier, strict=True):
-        context, seen = source.context, len(before)
-        caveats = spec.caveats(context, leg.open_ns, leg.close_ns, seen) + spec.result_warnings(leg)
-        span = own_span(request.span, leg.open_ns[0], history.close_ns[0])
-        caveats += cold_start_warnings(spec, context, span, seen, len(leg.open_ns))
-        by_leg.append(source.client.warnings + caveats)
-    warnings += warn_of_each(contexts, by_leg) + warn(leaks + figures.warnings)
-    run = describe_run(specs, contexts, compute_device.name, warnings)
-    summary = widened(figures, BacktestSummary, **asdict(run))
-    if folder:
-        write_backtest(folder, results, summary, samples)
+    with writing(folder, ledger_tables(results)) if folder else nullcontext() as finish:
+        figures = summarise(results, [spec.space for spec in specs])
+        by_leg = []
+        for spec, source, leg, before in zip(specs, sources, history.legs, earlier, strict=True):
+            context, seen = source.context, len(before)
+            caveats = spec.caveats(context, leg.open_ns, leg.close_ns, seen) + spec.result_warnings(
+                leg
+            )
+            span = own_span(request.span, leg.open_ns[0], history.close_ns[0])
+            caveats += cold_start_warnings(spec, context, span, seen, len(leg.open_ns))
+            by_leg.append(source.client.warnings + caveats)
+        warnings += warn_of_each(contexts, by_leg) + warn(leaks + figures.warnings)
+        run = describe_run(specs, contexts, compute_device.name, warnings)
+        summary = widened(figures, BacktestSummary, **asdict(run))
+        if finish:
+            finish(backtest_page(results, summary, samples), summary)
     return Backtest(results, summary)
 
 

@@ -117,7 +117,7 @@ def cache(context: click.Context, as_json: bool) -> None:
 def list_cache(as_json: bool) -> None:
     """Show each entry, the most recently used first."""
     from fxbt.core.summaries import as_dict
-    from fxbt.data.ingest.cache import list_entries
+    from fxbt.data.ingest.cache_entries import list_entries
 
     listed = list_entries()
     if as_json:
@@ -134,7 +134,7 @@ def list_cache(as_json: bool) -> None:
 def clear_cache(as_json: bool) -> None:
     """Delete every entry. Each is rebuilt when it is next needed."""
     from fxbt.core.summaries import as_dict
-    from fxbt.data.ingest.cache import clear_entries
+    from fxbt.data.ingest.cache_entries import clear_entries
 
     cleared = clear_entries()
     if as_json:

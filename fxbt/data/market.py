@@ -1,5 +1,6 @@
 """One instrument's bars as the engine takes them, and what is known about them."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -32,7 +33,9 @@ class Span:
     end_ns: int = LATEST_NS
 
     def of(self, bars: Records) -> slice:
-        return slice(*map(int, np.searchsorted(bars["open_ns"], [self.start_ns, self.end_ns])))
+        # NumPy's search would first copy the whole field.
+        open_ns = bars["open_ns"]
+        return slice(bisect_left(open_ns, self.start_ns), bisect_left(open_ns, self.end_ns))
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,10 @@ class BarSeries:
     def __getitem__(self, part: slice) -> "BarSeries":
         extra = {name: values[part] for name, values in self.extra.items()}
         return BarSeries(self.bars[part], extra, None if self.books is None else self.books[part])
+
+    @property
+    def arrays(self) -> list[Records]:
+        return [self.bars, *self.extra.values(), *([] if self.books is None else [self.books])]
 
     def split(self, bars: int) -> list["BarSeries"]:
         return [self[first : first + bars] for first in range(0, len(self), bars)]

@@ -38,8 +38,12 @@ def sessions(session: SessionName, time_ns: Ints) -> tuple[Ints, Ints]:
     if _is_utc(calendar) or not len(time_ns):
         days = time_ns // DAY_NS
         return days, days * DAY_NS
+    time_ns = np.ascontiguousarray(time_ns)
     first, last = int(time_ns.min()) // DAY_NS - 1, int(time_ns.max()) // DAY_NS + 2
     starts_ns = _starts_ns(calendar, np.arange(first, last + 1))
+    if len(time_ns) > 16 * len(starts_ns) and np.all(time_ns[1:] >= time_ns[:-1]):
+        counts = np.diff(np.r_[time_ns.searchsorted(starts_ns), len(time_ns)])
+        return np.repeat(np.arange(first, last + 1), counts), np.repeat(starts_ns, counts)
     index = np.searchsorted(starts_ns, time_ns, "right") - 1
     return first + index, starts_ns[index]
 

@@ -20,6 +20,11 @@ class StepSeries:
             return np.zeros(len(index))
         return np.where(index > 0, self.values[index - 1], 0.0)
 
+    def at_ascending(self, time_ns: Ints) -> Floats:
+        """`at`, several times quicker where there are far more times than values."""
+        counts = np.diff(np.r_[0, time_ns.searchsorted(self.time_ns), len(time_ns)])
+        return np.repeat(np.r_[0.0, self.values], counts)
+
     def ages_ns(self, time_ns: Ints) -> Ints:
         """How old the value is at each of these times that has one."""
         index = self.time_ns.searchsorted(time_ns, "right")

@@ -1,5 +1,6 @@
 """Puts the bars of several instruments into one order of close times."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Literal
@@ -18,13 +19,12 @@ from fxbt.kernels.sim.backtest import BarBatch
 ROW_FACTS = DTYPES["RowFacts"]
 # Whether a rule looks at sessions. "days" needs no closes, and so no exchange's calendar.
 SessionUse = bool | Literal["days"]
+# A chunk of each stream, and whether each has ended.
+Step = tuple[list[BarSeries], list[bool]]
 
 
-def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[tuple[list[BarSeries], list[bool]]]:
-    """Cuts each stream so that every list of chunks holds all bars that close up to some time.
-
-    With each list it yields whether each stream has ended.
-    """
+def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[Step]:
+    """Cuts each stream so that every list of chunks holds all bars that close up to some time."""
     iterators = [filter(len, stream) for stream in streams]
     empty = BarSeries(np.zeros(0, BAR), {})
     waiting = [empty] * len(iterators)
@@ -38,7 +38,7 @@ def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[tuple[list[BarSe
             return
         going_on = (chunk for chunk, more in zip(waiting, following, strict=True) if more)
         horizon_ns = min((chunk.bars["close_ns"][-1] for chunk in going_on), default=LATEST_NS)
-        cuts = [np.searchsorted(chunk.bars["close_ns"], horizon_ns, "right") for chunk in waiting]
+        cuts = [bisect_right(chunk.bars["close_ns"], horizon_ns) for chunk in waiting]
         taken = [chunk[:cut] for chunk, cut in zip(waiting, cuts, strict=True)]
         waiting = [chunk[cut:] for chunk, cut in zip(waiting, cuts, strict=True)]
         yield taken, [not (rest or more) for rest, more in zip(waiting, following, strict=True)]

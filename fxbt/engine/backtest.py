@@ -1,16 +1,17 @@
 """The backtest's loop: for each chunk of bars, ask the strategies and then step the account."""
 
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from fxbt.core.arrays import Floats, Ints
+from fxbt.core.arrays import Floats, Ints, Singles
+from fxbt.core.long_arrays import each_block
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext, account_records
-from fxbt.engine.alignment import batch_of, has_session_rules, in_step, rows_by_leg
+from fxbt.engine.alignment import Step, batch_of, has_session_rules, in_step, rows_by_leg
 from fxbt.engine.baseline import BuyAndHoldBaseline, PriceRanges
 from fxbt.engine.column_buffer import ColumnBuffer
 from fxbt.engine.events import EventBacktester, EventHandler, advanced
@@ -30,6 +31,14 @@ class Strategy(Protocol):
     def decide(self, chunk: BarSeries) -> Decisions:
         """Called once for each chunk, in order. A bar's decision may use no later bar."""
 
+    def foresee(self, chunk: BarSeries, helper: Executor) -> None:
+        """Tells it of a chunk that `decide` will get, so that `helper` may do some of the work."""
+        return
+
+    def show_features(self, watcher: Callable[[Singles], None]) -> bool:
+        """Has `decide` pass its first model's features to `watcher`. Returns whether it will."""
+        return False
+
     def observe(self, chunk: BarSeries) -> Decisions:
         """`decide` for a chunk of history. A strategy whose state needs less work may say flat."""
         return self.decide(chunk)
@@ -48,6 +57,16 @@ class LegHistory:
     sub_lot_bars: int = 0  # on which the strategy asked for something, but less than one lot
     ranges: PriceRanges | None = None
     order_warnings: Sequence[str] = ()  # from an event strategy
+
+    def side_shares(self) -> dict[str, float]:
+        """The share of its bars on which each side was held."""
+        short = long = 0
+        for lots in each_block(self.position_lots):
+            short += int(np.count_nonzero(lots < 0))
+            long += int(np.count_nonzero(lots > 0))
+        bars = len(self.position_lots)
+        counts = {"short": short, "flat": bars - short - long, "long": long}
+        return {side: count / bars for side, count in counts.items()}
 
 
 @dataclass(frozen=True)
@@ -94,7 +113,7 @@ def run_backtest(
     by_leg = [ColumnBuffer(expected_bars) for _ in contexts]
     events: list[list[Records]] = []
     by_session = has_session_rules(limits)
-    with ThreadPoolExecutor(1) as helper:
+    with ThreadPoolExecutor(1) as helper, ThreadPoolExecutor(1) as foreseer:
         warming = helper.submit(BuyAndHoldBaseline, contexts, expected_bars, earlier)
         handler = next((strategy.events for strategy in strategies if strategy.events), None)
         start = (
@@ -107,7 +126,7 @@ def run_backtest(
             EventBacktester(handler, contexts, *start) if handler else Backtester(device, *start)
         )
         baseline, added = warming.result(), helper.submit(lambda: None)
-        for chunks, ended in in_step(streams):
+        for chunks, ended in _foreseen(in_step(streams), strategies, foreseer):
             batch = batch_of(contexts, chunks, by_session, is_portfolio(limits), ended)
             if ends_ns is not None and len(batch.facts):
                 batch.facts["ends_ns"], ends_ns = np.split(ends_ns, [len(batch.rows)])
@@ -157,6 +176,22 @@ def run_backtest(
         terms,
         *account.states(),
     )
+
+
+def _foreseen(
+    steps: Iterator[Step],
+    strategies: Sequence[Strategy],
+    helper: Executor,
+) -> Iterator[Step]:
+    """The same steps, each of which the strategies are told of before they decide the last."""
+    waiting: list[Step] = []
+    for step in steps:
+        for strategy, chunk in zip(strategies, step[0], strict=True):
+            if chunk:
+                strategy.foresee(chunk, helper)
+        yield from waiting
+        waiting = [step]
+    yield from waiting
 
 
 def _sub_lot_bars(decided: Decisions | None, max_lots: int) -> int:

@@ -1,10 +1,9 @@
 """Compares a finished run's bars with the calendar that its risk rules went by."""
 
-import numpy as np
-
 from fxbt.core.arrays import Ints
+from fxbt.core.long_arrays import count_where, release
 from fxbt.data.calendars import YEAR_DAYS, calendar_of
-from fxbt.data.sessions import DAY_NS, session_closes, sessions
+from fxbt.data.sessions import DAY_NS, session_closes, session_ends
 from fxbt.data.trading_year import FIRST_DAYS, TOLERANCE
 from fxbt.engine.account import InstrumentContext
 
@@ -26,12 +25,13 @@ def calendar_warnings(context: InstrumentContext, open_ns: Ints) -> list[str]:
             )
     if risk.flatten_minutes and risk.calendar:
         session = context.session
-        if late := np.count_nonzero(open_ns >= session_closes(session, open_ns)):
+        if late := count_where(lambda own_ns: own_ns >= session_closes(session, own_ns), open_ns):
             warnings.append(
                 f"{late:,} bars of {context.symbol} come after the close of {session}, "
                 "and risk.flatten_minutes kept it flat in them"
             )
-        dates = np.unique(sessions(session, open_ns)[0]).tolist()
+        dates = session_ends(session, open_ns)[0].tolist()
+        release(open_ns)
         if not all(map(calendar_of(session).knows_holidays, dates)):
             warnings.append(
                 f"the calendar of {session} lacks some of these years, "

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fxbt.core.clock import iso
+from fxbt.core.long_arrays import blocks
 from fxbt.engine.account import InstrumentContext
 from fxbt.engine.backtest import LegHistory
 from fxbt.kernels.records import CAUSES, Records
@@ -22,7 +23,9 @@ def idle_reason(context: InstrumentContext, leg: LegHistory, interventions: Reco
     """Why one leg was kept flat up to its end or on many bars. `interventions` are its own."""
     if not len(interventions) and not leg.sub_lot_bars:
         return None
-    bars, held = len(leg.close_ns), np.flatnonzero(leg.position_lots)
+    bars, lots = len(leg.close_ns), leg.position_lots
+    # The last bar with a position in each block.
+    held = np.concatenate([part.start + np.flatnonzero(lots[part])[-1:] for part in blocks(lots)])
     since_ns = leg.close_ns[held[-1] if len(held) else 0]
     is_refusal = (interventions["allowed_lots"] == 0) & (interventions["time_ns"] >= since_ns)
     refusals = interventions[is_refusal & np.isin(interventions["cause"], list(_REASONS))]
@@ -32,7 +35,7 @@ def idle_reason(context: InstrumentContext, leg: LegHistory, interventions: Reco
             is_early = bars <= SIZING_BARS and CAUSES[cause] != "margin"
             reason = f"sizing first needs {SIZING_BARS} bars" if is_early else _REASONS[cause]
             return f"{context.symbol} never took a position, as {reason}"
-        if np.count_nonzero(leg.close_ns > first_ns) >= NOTABLE_SHARE * bars:
+        if bars - leg.close_ns.searchsorted(first_ns, "right") >= NOTABLE_SHARE * bars:
             return f"{context.symbol} stopped trading at {iso(first_ns)}, as {_REASONS[cause]}"
     if leg.sub_lot_bars and (leg.sub_lot_bars >= NOTABLE_SHARE * bars or not len(held)):
         return (

@@ -1,12 +1,13 @@
 """A run's figures. Backtests and sweeps share these formulas. An undefined figure is NaN."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fxbt.core.arrays import Floats, Ints
+from fxbt.core.long_arrays import each_block, picked, release
 from fxbt.data.calendars import EVERY_DAY, YEAR_DAYS, calendar_of
 from fxbt.data.sessions import DAY_NS, session_ends, trading_dates, weekday_of
 from fxbt.engine.account import InstrumentContext, account_session
@@ -15,7 +16,7 @@ from fxbt.kernels.records import Records, record
 # Dividing two equities leaves an error of about 2e-16, and a ratio over that is just noise.
 ROUNDING = 1e-15
 TAIL_SHARE = 0.05
-BLOCK_CLOSES = 4096
+RUN_CLOSES = 4096
 # With more of its days at weekends than this, data does not have its calendar's year.
 STRAY_DAYS_SHARE = 0.01
 
@@ -24,18 +25,31 @@ def drawdowns(equity: Floats) -> Floats:
     return 1 - equity / np.maximum.accumulate(equity)
 
 
+def drawdowns_by_block(equity: Floats) -> Iterator[Floats]:
+    peak = equity[0]
+    for own in each_block(equity):
+        peaks = np.maximum(np.maximum.accumulate(own), peak)
+        peak = peaks[-1]
+        yield 1 - own / peaks
+
+
 def max_drawdown(equity: Floats) -> float:
-    """The largest of `drawdowns`. Only blocks whose range allows it are looked into."""
-    firsts = np.arange(0, len(equity), BLOCK_CLOSES)
-    lows = np.minimum.reduceat(equity, firsts)
-    peaks = np.maximum.reduceat(equity, firsts)
-    peaks = np.maximum.accumulate(np.r_[equity[0], peaks])
-    largest = float(np.max(1 - lows / peaks[:-1]))
-    # A block that sets a new peak may also fall from it.
-    for block in np.flatnonzero(1 - lows / peaks[1:] > largest):
-        own = equity[firsts[block] :][:BLOCK_CLOSES]
-        largest = max(largest, float(drawdowns(np.r_[peaks[block], own]).max()))
+    """The largest of `drawdowns`. Only runs of closes whose range allows it are looked into."""
+    peak, largest = equity[0], 0.0
+    for block in each_block(equity):
+        firsts = np.arange(0, len(block), RUN_CLOSES)
+        lows = np.minimum.reduceat(block, firsts)
+        peaks = np.maximum.accumulate(np.r_[peak, np.maximum.reduceat(block, firsts)])
+        peak, largest = peaks[-1], max(largest, float(np.max(1 - lows / peaks[:-1])))
+        # A run that sets a new peak may also fall from it.
+        for run in np.flatnonzero(1 - lows / peaks[1:] > largest):
+            own = block[firsts[run] :][:RUN_CLOSES]
+            largest = max(largest, float(drawdowns(np.r_[peaks[run], own]).max()))
     return largest
+
+
+def is_ruined(equity: Floats) -> bool:
+    return not all(own.min() > 0 for own in each_block(equity))
 
 
 def period_ends(open_ns: Ints, contexts: Sequence[InstrumentContext]) -> tuple[Ints, float]:
@@ -48,6 +62,7 @@ def period_ends(open_ns: Ints, contexts: Sequence[InstrumentContext]) -> tuple[I
     has_weekend = calendar.weekdays != EVERY_DAY and bar_ns <= DAY_NS
     if bar_ns < DAY_NS:
         days, ends = session_ends(session, open_ns)
+        release(open_ns)
     else:
         if bar_ns == DAY_NS and (has_weekend or len(contexts) > 1):
             days = np.maximum.accumulate(trading_dates(session, open_ns, bar_ns))
@@ -70,7 +85,7 @@ def period_returns(equity: Floats, ends: Ints) -> Floats:
 
     It is empty if the account was ever wiped out, since a return on nothing has no meaning.
     """
-    points = equity[np.r_[0, ends]] if equity.min() > 0 else equity[:1]
+    points = equity[:1] if is_ruined(equity) else picked(equity, np.r_[0, ends])
     return points[1:] / points[:-1] - 1
 
 
@@ -85,7 +100,7 @@ def run_stats_of(equity: Floats, returns: Floats, trip_pnls: Floats, **counts: i
         trip_gains=trip_pnls[trip_pnls > 0].sum(),
         trip_losses=-trip_pnls[trip_pnls < 0].sum(),
         max_drawdown=max_drawdown(equity),
-        ruined=equity.min() <= 0,
+        ruined=is_ruined(equity),
         periods=len(returns),
         mean=mean,
         **{f"m{power}": np.sum((returns - mean) ** power) for power in (2, 3, 4)},

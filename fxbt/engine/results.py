@@ -1,9 +1,11 @@
 """A backtest in the user's units: its tables and its hash."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +13,11 @@ import pyarrow as pa
 from fxbt.configs.settings import exact
 from fxbt.core.arrays import Floats, Ints
 from fxbt.core.clock import LATEST_NS
+from fxbt.core.long_arrays import BLOCK_ROWS, blocks, each_block, located, picked, release
 from fxbt.data.ticks import scaled
 from fxbt.engine.account import InstrumentContext
-from fxbt.engine.backtest import History
+from fxbt.engine.backtest import History, LegHistory
+from fxbt.engine.column_buffer import ColumnBuffer
 from fxbt.engine.metrics import period_ends
 from fxbt.engine.round_trips import round_trips
 from fxbt.kernels.records import CAUSES, LIQUIDITIES, MATCHES, REASONS, Records
@@ -36,16 +40,30 @@ class Results:
         self.positions: list[Floats] = []
         self.pnls: list[Floats] = []
         for leg, lot in zip(history.legs, self._lots, strict=True):
-            lots, pnl = leg.position_lots, leg.net_pnl
-            if len(contexts) > 1:
-                seen = np.searchsorted(leg.close_ns, history.close_ns, "right")
-                lots, pnl = np.r_[0, lots][seen], np.r_[0, pnl][seen]
-            self.positions.append(scaled(lots, lot))
-            self.pnls.append(pnl)
+            columns = ColumnBuffer(len(history.close_ns))
+            for part in blocks(history.close_ns):
+                seen = self._last_bars(leg, part)
+                found = {"position": scaled(_as_of(leg.position_lots, seen), lot)}
+                if len(contexts) > 1:
+                    found["pnl"] = _as_of(leg.net_pnl, seen)
+                columns.extend(found)
+            self.positions.append(columns["position"])
+            self.pnls.append(columns["pnl"] if len(contexts) > 1 else leg.net_pnl)
         for row in history.interventions[
             history.interventions["cause"] == CAUSES.index("data_end")
         ]:
             self._show_closed(int(row["leg"]), int(row["time_ns"]))
+
+    def _last_bars(self, leg: LegHistory, closes: slice) -> Ints | slice:
+        """A leg's latest bar at each of those closes of the account, or -1 before its first."""
+        if len(self.contexts) == 1:
+            return closes
+        return located(leg.close_ns, self.history.close_ns[closes], "right") - 1
+
+    @cached_property
+    def periods(self) -> tuple[Ints, float]:
+        """Which closes end a period of returns, and how many periods make a year."""
+        return period_ends(self.history.open_ns, self.contexts)
 
     def _show_closed(self, leg: int, since_ns: int) -> None:
         """A market that has ended has no bar of its own to show that it was closed."""
@@ -65,37 +83,43 @@ class Results:
             found[name] = found.get(name, 0) + pnl
         return found if len(found) > 1 else {}
 
-    def leverage(self) -> Floats:
+    def leverage_by_block(self) -> Iterator[Floats]:
         """The gross notional over equity at each close, or 0 where there is no equity."""
-        history, gross = self.history, np.zeros(len(self.history.equity))
-        for context, leg, held in zip(self.contexts, history.legs, self.positions, strict=True):
-            assert leg.ranges
-            instrument, rate = context.settings.instrument, context.rate
-            prices = np.abs(scaled(leg.ranges.close_ticks, instrument.tick))
-            worth = instrument.multiplier * (1 / prices if instrument.inverse else prices)
-            if rate:
-                worth *= prices if rate == "price" else rate.at(leg.close_ns)
-            gross += (
-                np.abs(held) * np.r_[0, worth][leg.close_ns.searchsorted(history.close_ns, "right")]
-            )
-        return np.divide(gross, history.equity, np.zeros(len(gross)), where=history.equity > 0)
+        history = self.history
+        for part in blocks(history.equity, history.close_ns, *self.positions):
+            equity = history.equity[part]
+            gross = np.zeros(len(equity))
+            for context, leg, held in zip(self.contexts, history.legs, self.positions, strict=True):
+                assert leg.ranges
+                instrument, rate = context.settings.instrument, context.rate
+                seen = self._last_bars(leg, part)
+                # Before its first bar, a leg holds nothing at any price.
+                seen = seen if isinstance(seen, slice) else seen.clip(0)
+                prices = np.abs(scaled(_as_of(leg.ranges.close_ticks, seen), instrument.tick))
+                worth = instrument.multiplier * (1 / prices if instrument.inverse else prices)
+                if rate:
+                    worth *= prices if rate == "price" else rate.at(_as_of(leg.close_ns, seen))
+                gross += np.abs(held[part]) * worth
+            yield np.divide(gross, equity, np.zeros(len(gross)), where=equity > 0)
 
-    def benchmark(self, closes: slice = slice(None)) -> Floats:
+    def benchmark(self, closes: Ints | list[int]) -> Floats:
         """The equity of buy and hold at the strategy's risk, at those closes.
 
         Under portfolio sizing it was sized alike. Otherwise its profit is scaled in hindsight.
         """
         history = self.history
         equity, held = history.equity, history.buy_and_hold_equity
+        unscaled = picked(held, closes)
         if self.contexts[0].settings.risk.portfolio_volatility:
-            return held[closes]
-        points = np.r_[0, period_ends(history.open_ns, self.contexts)[0]]
+            return unscaled
+        points = np.r_[0, self.periods[0]]
         own, market = (
-            np.diff(curve[points]).std() if len(points) > 2 else 0 for curve in (equity, held)
+            np.diff(picked(curve, points)).std() if len(points) > 2 else 0
+            for curve in (equity, held)
         )
         if not (own and market):
-            return held[closes]
-        return held[0] + (held[closes] - held[0]) * (own / market)
+            return unscaled
+        return held[0] + (unscaled - held[0]) * (own / market)
 
     @cached_property
     def interventions(self) -> Records:
@@ -110,7 +134,7 @@ class Results:
             by_leg = split_by_leg(fills[is_exit], legs[is_exit], len(self.contexts))
             for index, (leg, own) in enumerate(zip(self.history.legs, by_leg, strict=True)):
                 exits = np.zeros(len(own), noted.dtype)
-                exits["time_ns"] = leg.close_ns[np.searchsorted(leg.open_ns, own["open_ns"])]
+                exits["time_ns"] = picked(leg.close_ns, located(leg.open_ns, own["open_ns"]))
                 exits["leg"], exits["cause"] = index, CAUSES.index(name)
                 exits["asked_lots"] = -own["lots"]
                 parts.append(exits)
@@ -132,7 +156,7 @@ class Results:
         firsts = np.cumsum([0, *map(len, names)])
         contracts = pa.array([name for listed in names for name in listed])
         has_books = any(context.info.bar_spec.has_books for context in self.contexts)
-        return pa.table(
+        return _in_order(
             {
                 "timestamp": pa.array(fills["open_ns"], _UTC_NS),
                 "symbol": contracts.take(firsts[self.history.fill_legs] + fills["contract"]),
@@ -142,20 +166,27 @@ class Results:
                 "liquidity": pa.array(LIQUIDITIES).take(fills["liquidity"]),
                 "reason": pa.array(REASONS).take(fills["reason"]),
                 **({"matched_by": pa.array(MATCHES).take(fills["match"])} if has_books else {}),
-            }
-        ).sort_by("timestamp")
+            },
+            "timestamp",
+        )
 
-    def equity_table(self) -> pa.Table:
+    def equity_tables(self) -> Iterator[pa.Table]:
+        """`equity_table`, a block at a time."""
+        columns = self.history.close_ns, self.history.equity, *self.positions, *self.pnls
+        return map(self.equity_table, blocks(*columns))
+
+    def equity_table(self, closes: slice = slice(None)) -> pa.Table:
         history, is_portfolio = self.history, len(self.contexts) > 1
+        equity = history.equity[closes]
         columns = {
-            "timestamp": pa.array(history.close_ns, _UTC_NS),
+            "timestamp": pa.array(history.close_ns[closes], _UTC_NS),
             # Units of different instruments do not add up to anything.
-            "position": pa.nulls(len(history.equity), "f8") if is_portfolio else self.positions[0],
-            "equity": history.equity,
+            "position": pa.nulls(len(equity), "f8") if is_portfolio else self.positions[0][closes],
+            "equity": equity,
         }
         for leg, context in enumerate(self.contexts if is_portfolio else ()):
-            columns[f"position_{context.symbol}"] = self.positions[leg]
-            columns[f"pnl_{context.symbol}"] = self.pnls[leg]
+            columns[f"position_{context.symbol}"] = self.positions[leg][closes]
+            columns[f"pnl_{context.symbol}"] = self.pnls[leg][closes]
         return pa.table(columns)
 
     def trades_table(self) -> pa.Table:
@@ -169,7 +200,7 @@ class Results:
         trips = trips[np.argsort(trips["exit_fill"])]
         entries, ended = trips["entry_fill"], trips["exit_fill"]
         halfticks = [context.settings.instrument.tick / 2 for context in self.contexts]
-        return pa.table(
+        return _in_order(
             {
                 "entry_time": pa.array(fills["open_ns"][entries], _UTC_NS),
                 "exit_time": pa.array(fills["open_ns"][ended], _UTC_NS),
@@ -181,12 +212,13 @@ class Results:
                 "exit_price": self._price[ended],
                 "mae": _in_units(trips["adverse_halfticks"], legs[ended], halfticks),
                 "mfe": _in_units(trips["favourable_halfticks"], legs[ended], halfticks),
-            }
-        ).sort_by("exit_time")
+            },
+            "exit_time",
+        )
 
     def interventions_table(self) -> pa.Table:
         interventions = self.interventions
-        return pa.table(
+        return _in_order(
             {
                 "timestamp": pa.array(interventions["time_ns"], _UTC_NS),
                 "symbol": self._symbols.take(interventions["leg"]),
@@ -195,8 +227,9 @@ class Results:
                 "allowed": _in_units(
                     interventions["allowed_lots"], interventions["leg"], self._lots
                 ),
-            }
-        ).sort_by("timestamp")
+            },
+            "timestamp",
+        )
 
     def ledger_sha256(self) -> str:
         """A hash of the fills, positions and equity, by which two runs are shown to be equal.
@@ -209,9 +242,26 @@ class Results:
         of_fills += [fills["liquidity"], fills["reason"]]
         digest = hashlib.sha256(np.array([len(fills), len(history.equity)], "<i8").tobytes())
         of_closes = [history.close_ns, *self.positions, history.equity]
-        for column in [values[order] for values in of_fills] + of_closes:
-            digest.update(np.ascontiguousarray(column, column.dtype.newbyteorder("<")).data)
+        for column in chain((values[order] for values in of_fills), of_closes):
+            for own in each_block(column):
+                digest.update(np.ascontiguousarray(own, column.dtype.newbyteorder("<")).data)
         return digest.hexdigest()
+
+
+def _in_order(columns: Mapping[str, Any], time_column: str) -> pa.Table:
+    """The columns as a table in order of time. One instrument's are so already, and not copied."""
+    table = pa.table(columns)
+    times = table[time_column].to_numpy()
+    return table if np.all(times[1:] >= times[:-1]) else table.sort_by(time_column)
+
+
+def _as_of(values: Records, bars: Ints | slice) -> Records:
+    """The values at these bars, where -1 is before the first and gives 0."""
+    if isinstance(bars, slice):
+        found = np.array(values[bars])
+        release(values[max(0, bars.start - BLOCK_ROWS) : bars.stop])
+        return found
+    return np.where(bars >= 0, picked(values, bars), 0)
 
 
 def split_by_leg(values: Records, legs: Records, leg_count: int) -> list[Records]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fxbt.core.arrays import Ints
+from fxbt.core.long_arrays import blocks, located, picked
 from fxbt.engine.backtest import LegHistory
 from fxbt.kernels.records import Records
 
@@ -23,21 +24,39 @@ def round_trips(fills: Records, own: Ints, leg: LegHistory) -> Records:
     trips["peak_lots"] = peaks[: len(exits)]
 
     assert leg.ranges
-    adjust_ticks = leg.ranges.adjust_ticks.at(leg.open_ns).astype(np.int64)
-    ends = fills[np.c_[trips["entry_fill"], exits]]
-    bars = leg.open_ns.searchsorted(ends["open_ns"])
-    entry, exit_ = (
-        ends["price_halfticks"] + 2 * adjust_ticks[bars.clip(max=len(adjust_ticks) - 1)]
-    ).T
+    ends = np.c_[trips["entry_fill"], exits]
+    bars = located(leg.open_ns, fills["open_ns"][ends])
+    ends_ns = picked(leg.open_ns, bars.clip(max=len(leg.open_ns) - 1))
+    adjust_ticks = leg.ranges.adjust_ticks.at(ends_ns.ravel()).astype(np.int64).reshape(-1, 2)
+    entry, exit_ = (fills["price_halfticks"][ends] + 2 * adjust_ticks).T
     # Of the exit's bar only the fill is known to have come before the exit.
     reaches = []
-    for side, ticks in (1, leg.ranges.high_ticks), (-1, leg.ranges.low_ticks):
-        furthest = np.maximum.reduceat(np.r_[2 * side * (ticks + adjust_ticks), 0], bars.ravel())[
-            ::2
-        ]
+    for side, furthest in zip((1, -1), _extremes_halfticks(leg, bars), strict=True):
         furthest = np.where(bars[:, 0] < bars[:, 1], furthest, side * entry)
         reaches.append(np.maximum(np.maximum(furthest, side * exit_) - side * entry, 0))
     is_long = trips["peak_lots"] > 0
     trips["favourable_halfticks"] = np.where(is_long, *reaches)
     trips["adverse_halfticks"] = np.where(~is_long, *reaches)
     return trips
+
+
+def _extremes_halfticks(leg: LegHistory, spans: Ints) -> Ints:
+    """The highest adjusted price in each span of bars, and the lowest negated.
+
+    The spans are [trips, 2] and ascend. What an empty one gets means nothing.
+    """
+    ranges, found = leg.ranges, np.full((2, len(spans)), np.iinfo(np.int64).min)
+    assert ranges
+    firsts, ends = np.ascontiguousarray(spans.T)
+    for part in blocks(leg.open_ns, ranges.high_ticks, ranges.low_ticks):
+        own = slice(ends.searchsorted(part.start, "right"), firsts.searchsorted(part.stop))
+        if own.start >= own.stop:
+            continue
+        edges = (spans[own].clip(part.start, part.stop) - part.start).ravel()
+        adjust_ticks = ranges.adjust_ticks.at_ascending(leg.open_ns[part]).astype(np.int64)
+        for row, (side, ticks) in enumerate([(1, ranges.high_ticks), (-1, ranges.low_ticks)]):
+            halfticks = np.r_[2 * side * (ticks[part] + adjust_ticks), 0]
+            found[row, own] = np.maximum(
+                found[row, own], np.maximum.reduceat(halfticks, edges)[::2]
+            )
+    return found

@@ -1,16 +1,17 @@
 """A backtest's summary, with the warnings that its figures call for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from msgspec.structs import replace
 
-from fxbt.core.arrays import Floats
+from fxbt.core.arrays import Floats, Mask
 from fxbt.core.clock import iso
+from fxbt.core.long_arrays import count_where, each_block, picked, release
 from fxbt.core.remarks import summed_up
-from fxbt.data.sessions import sessions
+from fxbt.data.sessions import session_ends
 from fxbt.engine import metrics
 from fxbt.engine.account import account_currency
 from fxbt.engine.backtest import LegHistory
@@ -50,14 +51,16 @@ def summarise(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerS
 
 def run_stats_of(results: Results, returns: Floats) -> Records:
     """The RunStats that a sweep's kernel would have kept of this run."""
-    fills, is_held = results.history.fills, np.any([own != 0 for own in results.positions], axis=0)
+    fills = results.history.fills
     return metrics.run_stats_of(
         results.history.equity,
         returns,
         fills["trip_pnl"][fills["ends_trip"] != 0],
         fills=len(fills),
         interventions=len(results.interventions),
-        closes_in_market=int(np.count_nonzero(is_held)),
+        closes_in_market=count_where(
+            lambda *held: np.any([own != 0 for own in held], axis=0), *results.positions
+        ),
     )
 
 
@@ -66,7 +69,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
     equity = history.equity
     fills = history.fills
     cash = contexts[0].settings.account.cash
-    ends, per_year = metrics.period_ends(history.open_ns, contexts)
+    ends, per_year = results.periods
     returns = metrics.period_returns(equity, ends)
     run_stats = run_stats_of(results, returns)
     parts, converted = history.final_portfolio_legs, [each.is_converted for each in contexts]
@@ -106,7 +109,9 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
     is_ruined = bool(run_stats["ruined"][0])
     return LedgerSummary(
         outcome="loss" if is_ruined else outcome(len(fills), figures["net_pnl"]),
-        ruined_at=iso(history.close_ns[np.argmax(equity <= 0)]) if is_ruined else None,
+        ruined_at=iso(history.close_ns[_first_true(own <= 0 for own in each_block(equity))])
+        if is_ruined
+        else None,
         start=iso(min(leg.open_ns[0] for leg in history.legs)),
         end=iso(history.close_ns[-1]),
         bars=len(equity),
@@ -124,7 +129,7 @@ def _figures(results: Results, spaces: Sequence[ActionSpace | None]) -> LedgerSu
         ledger_sha256="",
         warnings=[],
         currency=account_currency(contexts) or None,
-        benchmark_pnl=float(results.benchmark(slice(-1, None))[0] - cash),
+        benchmark_pnl=float(results.benchmark([-1])[0] - cash),
         risk_lost_to_rounding=(
             float(parts["rounded_risk"].sum() / wanted)
             if (wanted := parts["wanted_risk"].sum())
@@ -147,7 +152,8 @@ def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
         )
     if CAUSES.index("drawdown") in history.final_legs["forced_cause"]:
         limit = results.contexts[0].settings.risk.max_drawdown - metrics.ROUNDING
-        halted_ns = history.close_ns[np.argmax(metrics.drawdowns(history.equity) >= limit)]
+        depths = metrics.drawdowns_by_block(history.equity)
+        halted_ns = history.close_ns[_first_true(own >= limit for own in depths)]
         warnings.append(f"risk.max_drawdown halted trading at {iso(halted_ns)}")
     if figures.ambiguous_bars:
         warnings.append(
@@ -171,8 +177,9 @@ def _warnings(results: Results, figures: LedgerSummary) -> list[str]:
     )
     for context, leg in zip(results.contexts, history.legs, strict=True):
         if context.settings.risk.flatten_minutes:
-            days, _ = sessions(context.session, leg.open_ns)
-            if carried := np.count_nonzero(leg.position_lots[:-1][np.diff(days) != 0]):
+            _, lasts = session_ends(context.session, leg.open_ns)
+            release(leg.open_ns)
+            if carried := np.count_nonzero(picked(leg.position_lots, lasts[:-1])):
                 warnings.append(
                     f"{context.symbol} was held through {carried:,} session ends despite "
                     "risk.flatten_minutes: it had no bar or volume before the close"
@@ -186,23 +193,34 @@ def _action_shares(leg: LegHistory, space: ActionSpace | None) -> dict[str, dict
     Exposure is a share of bars, order a share of orders sent, and urgency of those with a price.
     """
     if space is None:
-        lots = leg.position_lots
-        sides = {"short": lots < 0, "flat": lots == 0, "long": lots > 0}
-        held = {side: int(np.count_nonzero(on)) / len(lots) for side, on in sides.items()}
-        return {"position": held}
-    sent = leg.chosen[leg.chosen["exposure"] != leg.chosen["held"]]
-    priced = sent[np.array(space.orders)[sent["order"]] != "market"]
-    exposures = [f"{exposure:+.3g}" if exposure else "0" for exposure in space.exposures]
+        return {"position": leg.side_shares()}
+    exposures, orders, urgencies = (np.zeros(256, np.int64) for _ in range(3))
+    for chosen in each_block(leg.chosen):
+        sent = chosen[chosen["exposure"] != chosen["held"]]
+        priced = sent[(np.array(space.orders) != "market")[sent["order"]]]
+        exposures += np.bincount(chosen["exposure"], minlength=256)
+        orders += np.bincount(sent["order"], minlength=256)
+        urgencies += np.bincount(priced["urgency"], minlength=256)
+    labels = [f"{exposure:+.3g}" if exposure else "0" for exposure in space.exposures]
     shares = {
-        "exposure": _shares(exposures, leg.chosen["exposure"]),
-        "order": _shares(list(space.orders), sent["order"]),
-        "urgency": _shares([f"{ticks} ticks" for ticks in space.offsets_ticks], priced["urgency"]),
+        "exposure": _shares(labels, exposures),
+        "order": _shares(list(space.orders), orders),
+        "urgency": _shares([f"{ticks} ticks" for ticks in space.offsets_ticks], urgencies),
     }
     return {branch: values for branch, values in shares.items() if values}
 
 
-def _shares(labels: list[str], choices: Records) -> dict[str, float]:
-    if not len(choices):
+def _shares(labels: list[str], counts: Records) -> dict[str, float]:
+    if not counts.any():
         return {}
-    shares = np.bincount(choices, minlength=len(labels)) / len(choices)
-    return dict(zip(labels, shares.tolist(), strict=True))
+    return dict(zip(labels, (counts[: len(labels)] / counts.sum()).tolist(), strict=True))
+
+
+def _first_true(parts: Iterable[Mask]) -> int:
+    """The first true index of a column that comes in parts, or 0 if there is none."""
+    first = 0
+    for part in parts:
+        if part.any():
+            return first + int(part.argmax())
+        first += len(part)
+    return 0

@@ -11,8 +11,13 @@ PACKAGE = Path(__file__).parents[1]
 
 @cache
 def code_digest(*subpackages: str) -> bytes:
-    """Hashes the compiled kernels and the Python of these subpackages, or else of all fxbt."""
+    """Hashes the compiled kernels and the sources of these subpackages, or else of all fxbt."""
     folders = [PACKAGE / name for name in subpackages] or [PACKAGE]
-    paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    paths = [
+        path
+        for folder in folders
+        for kind in ("py", "toml")
+        for path in sorted(folder.rglob(f"*.{kind}"))
+    ]
     contents = (path.read_bytes() for path in (*paths, Path(_cpu.__file__)))
     return hashlib.sha256(b"".join(contents)).digest()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fxbt.core.arrays import Mask
 from fxbt.data.ticks import scaled
 from fxbt.kernels.records import Records
 from fxbt.report.charts import GAIN, LOSS, MUTED, Figure, layout
@@ -45,13 +46,13 @@ def candle_figure(
 
     is_hidden = may_hide and len(fills) > 3 * CROWDED_MARKERS
 
-    def markers(name: str, own: Records, symbol: str, colour: str) -> dict[str, Any]:
+    def markers(name: str, is_own: Mask, symbol: str, colour: str) -> dict[str, Any]:
         """Returns one marker for each candle with fills, at their mean price."""
-        place = np.searchsorted(candles["open_ns"], own["open_ns"], "right") - 1
-        lots = np.abs(own["lots"]).astype(float)
+        place = np.searchsorted(candles["open_ns"], fills["open_ns"][is_own], "right") - 1
+        lots = np.abs(fills["lots"][is_own]).astype(float)
         counts, traded, paid = (
             np.bincount(place, weights, count)
-            for weights in (None, lots, lots * own["price_halfticks"])
+            for weights in (None, lots, lots * fills["price_halfticks"][is_own])
         )
         at = np.flatnonzero(counts)
         return {
@@ -86,8 +87,8 @@ def candle_figure(
                 "increasing": {"line": {"color": MUTED, "width": 1}, "fillcolor": "#fff"},
                 "decreasing": {"line": {"color": MUTED, "width": 1}, "fillcolor": MUTED},
             },
-            markers("Bought", fills[inside & (fills["lots"] > 0)], "triangle-up", GAIN),
-            markers("Sold", fills[inside & (fills["lots"] < 0)], "triangle-down", LOSS),
+            markers("Bought", inside & (fills["lots"] > 0), "triangle-up", GAIN),
+            markers("Sold", inside & (fills["lots"] < 0), "triangle-down", LOSS),
         ],
         "layout": layout(
             320,

@@ -1,15 +1,16 @@
 """The report's charts, as Plotly figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fxbt.core.arrays import Floats, Ints
-from fxbt.engine.metrics import drawdowns, plain
+from fxbt.core.long_arrays import blocks, count_where, each_block, picked
+from fxbt.engine.metrics import drawdowns_by_block, plain
 from fxbt.engine.results import Results
 
 MAX_POINTS = 4000
@@ -43,15 +44,34 @@ def layout(height: int, **own: Any) -> dict[str, Any]:
     }
 
 
-def extremes(values: Floats, max_points: int = MAX_POINTS) -> Ints:
-    """Returns indices that thin a series, but keep its ends and each bucket's low and high."""
-    if len(values) <= max_points:
-        return np.arange(len(values))
-    width = -(-2 * len(values) // max_points)
-    buckets = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
-    firsts = np.arange(len(buckets)) * width
-    lows, highs = firsts + buckets.argmin(1), firsts + buckets.argmax(1)
-    return np.unique(np.r_[0, lows, highs, len(values) - 1])
+class Thinned(NamedTuple):
+    """The points of a series that are drawn."""
+
+    indices: Ints
+    values: Floats
+
+
+def thinned(parts: Iterable[Floats], count: int, max_points: int = MAX_POINTS) -> Thinned:
+    """Thins a series of `count` values, but keeps its ends and each bucket's low and high."""
+    if count <= max_points:
+        return Thinned(np.arange(count), np.concatenate(list(parts)))
+    width = -(-2 * count // max_points)
+    indices, values, first, rest = [], [], 0, np.zeros(0)
+    for part in parts:
+        rest = np.concatenate([rest, part])
+        is_last = first + len(rest) == count
+        own, rest = np.split(rest, [len(rest) if is_last else len(rest) // width * width])
+        if len(own):
+            buckets = (np.pad(own, (0, -len(own) % width), "edge") if is_last else own).reshape(
+                -1, width
+            )
+            starts = np.arange(len(buckets)) * width
+            ends = [0] * (first == 0) + [len(own) - 1] * is_last
+            kept = np.r_[starts + buckets.argmin(1), starts + buckets.argmax(1), ends].astype(int)
+            indices.append(first + (kept := np.unique(kept)))
+            values.append(own[kept])
+            first += len(own)
+    return Thinned(np.concatenate(indices), np.concatenate(values))
 
 
 def history_figure(
@@ -67,7 +87,9 @@ def history_figure(
     """
     history = results.history
 
-    def line(name: str, values: Floats, axis: str, colour: str, **style: Any) -> dict[str, Any]:
+    def line(
+        name: str, values: Floats | Thinned, axis: str, colour: str, **style: Any
+    ) -> dict[str, Any]:
         return time_line(name, history.close_ns, values, axis, colour, **style)
 
     def axis(title: str, low: float, high: float, **style: Any) -> dict[str, Any]:
@@ -91,14 +113,18 @@ def history_figure(
         ]
     faint = {"points": MAX_POINTS // 4, "hoverinfo": "skip", "legendgroup": "seeds"}
     dotted = {"type": "line", "line": {"color": MUTED, "width": 1, "dash": "dot"}}
-    cash, depths = float(history.equity[0]), drawdowns(history.equity)
-    deepest = float(depths.max()) or 0.01
-    held = [line("Buy and hold", history.buy_and_hold_equity, "y", MUTED)]
-    benchmark = results.benchmark()
-    if not np.array_equal(benchmark, history.buy_and_hold_equity):
+    closes, cash = len(history.equity), float(history.equity[0])
+    equity, market = (
+        thinned(each_block(own), closes) for own in (history.equity, history.buy_and_hold_equity)
+    )
+    falls = thinned((-depths for depths in drawdowns_by_block(history.equity)), closes)
+    deepest = float(-falls.values.min()) or 0.01
+    held = [line("Buy and hold", market, "y", MUTED)]
+    benchmark = Thinned(market.indices, results.benchmark(market.indices))
+    if not np.array_equal(benchmark.values, market.values):
         held[0] |= {"visible": "legendonly", "line": {"color": PALE_INK, "width": 1.4}}
         held.append(line("Held at equal risk", benchmark, "y", MUTED))
-    scale, switch = log_scale([history.equity, benchmark])
+    scale, switch = log_scale([equity.values, benchmark.values])
     return {
         "data": [
             *held,
@@ -110,8 +136,8 @@ def history_figure(
                 line("Other seeds", curve, "y", PALE_INK, showlegend=not index, **faint)
                 for index, curve in enumerate(seeds)
             ),
-            line(name, history.equity, "y", INK),
-            line("Drawdown", -depths, "y2", LOSS, fill="tozeroy"),
+            line(name, equity, "y", INK),
+            line("Drawdown", falls, "y2", LOSS, fill="tozeroy"),
             *lowest,
         ],
         "layout": layout(
@@ -151,16 +177,19 @@ def log_scale(curves: Sequence[Floats]) -> tuple[str, list[dict[str, Any]]]:
 
 
 def time_line(
-    name: str, time_ns: Ints, values: Floats, axis: str, colour: str, **style: Any
+    name: str, time_ns: Ints, values: Floats | Thinned, axis: str, colour: str, **style: Any
 ) -> Figure:
     """One series over time, thinned to `points`."""
-    kept = extremes(values, style.pop("points", MAX_POINTS))
+    points = style.pop("points", MAX_POINTS)
+    kept = (
+        values if isinstance(values, Thinned) else thinned(each_block(values), len(values), points)
+    )
     return {
         "type": "scatter",
         "mode": "lines",
         "name": name,
-        "x": (time_ns[kept] // 10**6).tolist(),
-        "y": [float(f"{value:.10g}") for value in values[kept]],
+        "x": (picked(time_ns, kept.indices) // 10**6).tolist(),
+        "y": [float(f"{value:.10g}") for value in kept.values],
         "yaxis": axis,
         "showlegend": axis == "y",
         "line": {"color": colour, "width": 1.4, "shape": style.pop("shape", "linear")},
@@ -168,17 +197,23 @@ def time_line(
     }
 
 
-def _readable_position(position: Floats) -> tuple[Floats, str]:
+def _readable_position(position: Floats) -> tuple[Floats | Thinned, str]:
     """Returns the position to plot, and its axis title.
 
     Thousands of flips in a few pixels would paint a solid band, so long runs show a mean.
     """
-    if np.count_nonzero(np.diff(position)) <= MAX_POINTS // 8:
+    count = len(position)
+    if count_where(np.not_equal, position[1:], position[:-1]) <= MAX_POINTS // 8:
         return position, "Position"
-    width = -(-len(position) // (MAX_POINTS // 8))
-    bucket = np.arange(len(position)) // width
-    means = np.bincount(bucket, position) / np.bincount(bucket)
-    return means[bucket], f"Position, mean<br>of {width:,} bars"
+    width = -(-count // (MAX_POINTS // 8))
+    firsts = np.arange(0, count, width)
+    means = np.zeros(len(firsts))
+    for part in blocks(position):
+        own = slice(part.start // width, -(-part.stop // width))
+        means[own] += np.add.reduceat(position[part], (firsts[own] - part.start).clip(0))
+    means /= np.diff(firsts, append=count)
+    steps = Thinned(np.r_[firsts, count - 1], np.r_[means, means[-1]])
+    return steps, f"Position, mean<br>of {width:,} bars"
 
 
 def heat_map(table: pa.Table, keys: list[str]) -> Figure:

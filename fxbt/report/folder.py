@@ -1,9 +1,12 @@
 """The files that a backtest or a sweep leaves in its --out folder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -20,6 +23,11 @@ from fxbt.report.page import backtest_page, sweep_page
 from fxbt.report.sampling import ReportSample
 from fxbt.report.sections import BacktestView
 
+# A file's bytes, its table, or that table in parts.
+Content: TypeAlias = bytes | pa.Table | Iterator[pa.Table]
+# Writes the report and the summary, and so completes a folder.
+Finish = Callable[[str, Struct], None]
+
 
 def write_backtest(
     folder: Path,
@@ -32,12 +40,15 @@ def write_backtest(
     write_files(folder, {**(more or {}), **ledger_tables(results)}, page, summary)
 
 
-def ledger_tables(results: Results) -> dict[str, pa.Table]:
+def ledger_tables(results: Results) -> dict[str, Content]:
+    def later(table: Callable[[], pa.Table]) -> Iterator[pa.Table]:
+        yield table()
+
     return {
-        "fills.csv": results.fills_table(),
-        "trades.csv": results.trades_table(),
-        "interventions.csv": results.interventions_table(),
-        "equity.parquet": results.equity_table(),
+        "fills.csv": later(results.fills_table),
+        "trades.csv": later(results.trades_table),
+        "interventions.csv": later(results.interventions_table),
+        "equity.parquet": results.equity_tables(),
     }
 
 
@@ -53,35 +64,53 @@ def write_sweep(
 
 
 def write_files(
-    folder: Path,
-    files: Mapping[str, pa.Table | bytes],
-    page: str | Callable[[], str],
-    summary: Struct,
+    folder: Path, files: Mapping[str, Content], page: str | Callable[[], str], summary: Struct
 ) -> None:
-    """Writes the files, the report and the summary, in place of the whole of any earlier result.
+    """`writing`, in one call. If `page` is a function, it runs while the tables are written."""
+    with writing(folder, files) as finish:
+        finish(page() if callable(page) else page, summary)
 
-    All are drafted first, so a failed write leaves that result as it was. If `page` is a
-    function, it runs while the tables are written.
+
+@contextmanager
+def writing(folder: Path, files: Mapping[str, Content]) -> Iterator[Finish]:
+    """Writes the files on other threads, while the block works out the report and the summary.
+
+    They take the place of the whole of any earlier result. All are drafted first, so a failure
+    leaves that result as it was.
     """
     make_folder(folder)
     names = (*files, report_name(folder), SUMMARY_FILE)
     with replacing(*(folder / name for name in names)) as (*drafts, report, figures):
-        with ThreadPoolExecutor(1) as helper:
-            written = helper.map(_write_file, files, files.values(), drafts)
-            text = page() if callable(page) else page
+
+        def finish(page: str, summary: Struct) -> None:
+            report.write_text(page, encoding="utf-8", errors="replace")
+            figures.write_text(as_json(summary) + "\n", encoding="utf-8")
+
+        with ThreadPoolExecutor(max(1, len(files))) as helpers:
+            written = helpers.map(_write_file, files, files.values(), drafts)
+            yield finish
             list(written)
-        report.write_text(text, encoding="utf-8", errors="replace")
-        figures.write_text(as_json(summary) + "\n", encoding="utf-8")
         # The folder was claimed before the work began, and may have changed since.
         spare_strangers(folder / name for name in names)
         remove_earlier_result(folder, names)
 
 
-def _write_file(name: str, content: pa.Table | bytes, draft: Path) -> None:
+def _write_file(name: str, content: Content, draft: Path) -> None:
     if isinstance(content, bytes):
         draft.write_bytes(content)
-    elif name.endswith(".csv"):
-        write_csv(content, draft)
-    else:
-        with draft.open("wb") as file:  # Arrow takes only names that are UTF-8
-            pyarrow.parquet.write_table(content, file)
+        return
+    parts = iter([content]) if isinstance(content, pa.Table) else content
+    if name.endswith(".csv"):
+        return write_csv(pa.concat_tables(parts), draft)
+    first = next(parts)
+    # Looking for repeats among times or amounts of money costs most of the time, and finds none.
+    times = {own.name: "DELTA_BINARY_PACKED" for own in first.schema if own.name == "timestamp"}
+    repeating = [name for name in first.column_names if name not in ("timestamp", "equity")]
+    with (
+        draft.open("wb") as file,  # Arrow takes only names that are UTF-8
+        pyarrow.parquet.ParquetWriter(
+            file, first.schema, use_dictionary=repeating, column_encoding=times or None
+        ) as writer,
+    ):
+        for part in chain([first], parts):
+            writer.write_table(part)

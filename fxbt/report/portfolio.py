@@ -7,12 +7,24 @@ import numpy as np
 
 from fxbt.core.arrays import Floats, Ints
 from fxbt.core.clock import iso
+from fxbt.core.long_arrays import blocks, picked
 from fxbt.data.sessions import DAY_NS
 from fxbt.engine import metrics
 from fxbt.engine.results import Results
 from fxbt.engine.summary_types import LedgerSummary
 from fxbt.report import markup
-from fxbt.report.charts import DIVERGING, GAIN, INK, LOSS, MUTED, Figure, layout, time_line
+from fxbt.report.charts import (
+    DIVERGING,
+    GAIN,
+    INK,
+    LOSS,
+    MUTED,
+    Figure,
+    Thinned,
+    layout,
+    thinned,
+    time_line,
+)
 from fxbt.report.markup import chart, section
 from fxbt.report.wording import money, number
 
@@ -25,21 +37,25 @@ _ROLLING_POINTS = 1500
 
 def risk_sections(results: Results) -> list[str]:
     history = results.history
-    ends, per_year = metrics.period_ends(history.open_ns, results.contexts)
+    ends, per_year = results.periods
     returns = metrics.period_returns(history.equity, ends)
     window = min(round(per_year), len(returns) // 3)
-    panels = {}
+    panels: dict[str, tuple[Ints, Floats | Thinned, str]] = {}
     if window >= LEAST_WINDOW:
         sums, squares = (np.r_[0, np.cumsum(returns**power)] for power in (1, 2))
         means = (sums[window:] - sums[:-window]) / window
         variances = (
             ((squares[window:] - squares[:-window]) / window - means**2) * window / (window - 1)
         )
-        deviations, time_ns = np.sqrt(variances.clip(0)), history.close_ns[ends[window - 1 :]]
+        deviations, time_ns = (
+            np.sqrt(variances.clip(0)),
+            picked(history.close_ns, ends[window - 1 :]),
+        )
         sharpes = np.divide(means, deviations, np.zeros(len(means)), where=deviations > 1e-8)
         panels["Rolling Sharpe"] = time_ns, sharpes * per_year**0.5, ".2~f"
         panels["Rolling volatility"] = time_ns, deviations * per_year**0.5, ".1~%"
-    panels["Leverage"] = history.close_ns, results.leverage(), ".2~f"
+    leverage = thinned(results.leverage_by_block(), len(history.equity), _ROLLING_POINTS)
+    panels["Leverage"] = history.close_ns, leverage, ".2~f"
     note = f"Rolling figures are yearly, over {window:,} periods. " if len(panels) > 1 else ""
     note += "Leverage is gross notional over equity, at the data's prices even if back-adjusted."
     return [
@@ -48,7 +64,7 @@ def risk_sections(results: Results) -> list[str]:
     ]
 
 
-def _panels(panels: Mapping[str, tuple[Ints, Floats, str]]) -> Figure:
+def _panels(panels: Mapping[str, tuple[Ints, Floats | Thinned, str]]) -> Figure:
     """Charts each series in a panel of its own, over one axis of time."""
     data, axes, count = [], {}, len(panels)
     for index, (name, (time_ns, values, form)) in enumerate(panels.items()):
@@ -71,14 +87,19 @@ def _panels(panels: Mapping[str, tuple[Ints, Floats, str]]) -> Figure:
 
 def longest_drawdowns(close_ns: Ints, equity: Floats) -> list[tuple[int, int, int, float]]:
     """The closes of the peak, the trough and the recovery or the end, and the depth, of each."""
-    depths = metrics.drawdowns(equity)
-    edges = np.flatnonzero(np.diff(np.r_[False, depths > 0, False])).reshape(-1, 2)
+    changes, first, was_under = [], 0, False
+    for depths in metrics.drawdowns_by_block(equity):
+        is_under = np.r_[was_under, depths > 0]
+        changes.append(first + np.flatnonzero(np.diff(is_under)))
+        first, was_under = first + len(depths), bool(is_under[-1])
+    edges = np.concatenate([*changes, np.full(int(was_under), first)]).reshape(-1, 2)
     peaks, ends = edges[:, 0] - 1, edges[:, 1].clip(max=len(equity) - 1)
-    found = []
-    for spell in np.argsort(close_ns[peaks] - close_ns[ends], kind="stable")[:SHOWN_DRAWDOWNS]:
+    lengths_ns, found = picked(close_ns, ends) - picked(close_ns, peaks), []
+    for spell in np.argsort(-lengths_ns, kind="stable")[:SHOWN_DRAWDOWNS]:
         peak, end = int(peaks[spell]), int(ends[spell])
-        trough = peak + int(depths[peak : end + 1].argmax())
-        found.append((peak, trough, end, float(depths[trough])))
+        own = equity[peak : end + 1]
+        low, at = min((own[part].min(), part.start + own[part].argmin()) for part in blocks(own))
+        found.append((peak, peak + int(at), end, float(1 - low / equity[peak])))
     return found
 
 
@@ -99,7 +120,7 @@ def attribution_sections(results: Results, summary: LedgerSummary) -> list[str]:
     if len(results.contexts) == 1:
         return [_by_side(results, summary)]
     history = results.history
-    ends, per_year = metrics.period_ends(history.open_ns, results.contexts)
+    ends, per_year = results.periods
     points = np.r_[0, ends]
     opening = history.equity[points[:-1]] if history.equity.min() > 0 else history.equity[0]
     by_group = sorted(

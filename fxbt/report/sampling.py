@@ -11,6 +11,7 @@ from fxbt.data.features.base import FeatureStream
 from fxbt.data.features.pipeline import warm_up_bars
 from fxbt.data.market import CHUNK_BARS, BarSeries
 from fxbt.engine.account import InstrumentContext
+from fxbt.engine.backtest import Strategy
 from fxbt.kernels.records import BAR, Records, copied
 from fxbt.model.artifact import Model
 from fxbt.strategies.spec import StrategySpec
@@ -42,13 +43,18 @@ class ReportSample:
         self._bars_seen, self._window_step = 0, WINDOW_BARS
         self._window_starts: list[int] = []
         self._row_indices = np.zeros(0, np.int64)
-        self._features = features
+        self._features, self._rows_seen = features, 0
 
     def sample_stream(self, chunks: Iterable[BarSeries]) -> Iterator[BarSeries]:
         """Passes the chunks through, and samples each on the way."""
         for chunk in chunks:
             self._add(chunk)
             yield chunk
+
+    def take_features_from(self, strategy: Strategy) -> None:
+        """Spares computing them twice, where the strategy can show its own."""
+        if self._features and strategy.show_features(self._add_rows):
+            self._features = None
 
     def add_all(self, series: BarSeries) -> None:
         for chunk in series.split(CHUNK_BARS):
@@ -70,7 +76,7 @@ class ReportSample:
             kept[self._bars_seen + first] = copied(chunk.bars, slice(first, first + WINDOW_BARS))
         self._window_starts, self.windows = list(kept), list(kept.values())
         if self._features:
-            self._add_rows(self._features.advance(chunk)[0], end)
+            self._add_rows(self._features.advance(chunk)[0])
         self._bars_seen = end
 
     def _add_candles(self, bars: Records, end: int) -> None:
@@ -84,13 +90,14 @@ class ReportSample:
         both = np.concatenate([self.candles, _merged(bars, new_firsts)])
         self.candles = _merged(both, np.flatnonzero(np.diff(groups, prepend=-1)))
 
-    def _add_rows(self, features: Singles, end: int) -> None:
+    def _add_rows(self, features: Singles) -> None:
         assert self.model
-        wanted = sampled_bars(self.model, end)
-        new = wanted[wanted >= self._bars_seen]
+        first, self._rows_seen = self._rows_seen, self._rows_seen + len(features)
+        wanted = sampled_bars(self.model, self._rows_seen)
+        new = wanted[wanted >= first]
         kept = np.isin(self._row_indices, wanted)
         earlier = features[:0] if self.rows is None else self.rows[kept]
-        self.rows = np.concatenate([earlier, features[new - self._bars_seen]])
+        self.rows = np.concatenate([earlier, features[new - first]])
         self._row_indices = np.r_[self._row_indices[kept], new]
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fxbt.core.arrays import Floats, Ints
-from fxbt.engine.results import Results
+from fxbt.core.long_arrays import located, release
+from fxbt.engine.results import Results, split_by_leg
 from fxbt.engine.summary_types import InstrumentSummary, LedgerSummary
 from fxbt.kernels.records import Records
 from fxbt.report import markup, portfolio, wording
@@ -61,7 +62,8 @@ def details(view: BacktestView) -> list[str]:
     if len(view.samples) > len(samples):
         note = "Prices and actions are shown for the best and the worst instrument only."
         parts.append(markup.tagged("p", [note]))
-    parts += [_prices(view.samples[leg], history.fills[history.fill_legs == leg]) for leg in legs]
+    fills = split_by_leg(history.fills, history.fill_legs, len(view.samples))
+    parts += [_prices(view.samples[leg], fills[leg]) for leg in legs]
     for sample in samples:
         symbol = sample.context.symbol
         branches = summary.instruments[symbol].action_shares.items()
@@ -87,7 +89,7 @@ def monthly_returns(close_ns: Ints, equity: Floats, unit: str = "M") -> dict[int
     first, last = (close_ns[[0, -1]] - 1).astype("M8[ns]").astype(f"M8[{unit}]")
     periods = np.arange(first, last + np.timedelta64(1, unit))  # type: ignore[call-overload]
     ends = np.r_[
-        np.searchsorted(close_ns, periods[1:].astype("M8[ns]").view(np.int64), "right"), len(equity)
+        located(close_ns, periods[1:].astype("M8[ns]").view(np.int64), "right"), len(equity)
     ]
     returns, start = {}, 0
     for period, end in zip(periods.view(np.int64).tolist(), ends, strict=True):
@@ -96,6 +98,7 @@ def monthly_returns(close_ns: Ints, equity: Floats, unit: str = "M") -> dict[int
         if end > start and opening > 0:
             returns[period] = float(equity[end - 1] / opening - 1)
         start = end
+    release(equity)
     return returns
 
 

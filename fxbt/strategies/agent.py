@@ -1,6 +1,8 @@
 """A trained model as a strategy."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 
 import numpy as np
 
@@ -37,6 +39,8 @@ class Agent(LiveStrategy):
         self.features = features or feature_stream(
             settings.instrument, settings.features, settings.costs
         )
+        self._foreseen = deque[Future[tuple[Singles, int]]]()
+        self._watcher: Callable[[Singles], None] | None = None
 
     def save_state(self) -> list[bytes]:
         return [array.tobytes() for array in self._state_arrays()]
@@ -55,8 +59,23 @@ class Agent(LiveStrategy):
         return action_table_source(self.space)
 
     def decide(self, chunk: BarSeries) -> ActionTable:
+        foreseen = self._foreseen
+        features, warming_bars = foreseen.popleft().result() if foreseen else self._advance(chunk)
+        if self._watcher:
+            self._watcher(features)
+        return self.table(features, warming_bars)
+
+    def foresee(self, chunk: BarSeries, helper: Executor) -> None:
+        self._foreseen.append(helper.submit(self._advance, chunk))
+
+    def show_features(self, watcher: Callable[[Singles], None]) -> bool:
+        self._watcher = watcher
+        return True
+
+    def _advance(self, chunk: BarSeries) -> tuple[Singles, int]:
+        """The chunk's features, and how many of its bars are warm-up."""
         warming_bars = max(0, self.features.warm_up_bars - self.features.bars_seen)
-        return self.table(self.features.advance(chunk)[0], warming_bars)
+        return self.features.advance(chunk)[0], warming_bars
 
     def observe(self, chunk: BarSeries) -> Decisions:
         features, _ = self.features.advance(chunk)

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -127,10 +128,12 @@ class ModelSpec(StrategySpec):
     ) -> list[str]:
         info, caveats = context.info, []
         for seen in dict.fromkeys(file.model.provenance for file in self._files):
-            known = (close_ns > seen.first_open_ns) & (open_ns < seen.last_close_ns)
-            if known.any():
+            known = bisect_left(open_ns, seen.last_close_ns) - bisect_right(
+                close_ns, seen.first_open_ns
+            )
+            if known > 0:
                 caveats.append(
-                    f"{known.sum():,} of {len(known):,} bars are from the span that the model was "
+                    f"{known:,} of {len(open_ns):,} bars are from the span that the model was "
                     f"trained and chosen on ({iso(seen.first_open_ns)} to "
                     f"{iso(seen.last_close_ns)}), so this is not an out-of-sample result"
                 )
@@ -165,12 +168,11 @@ class ModelSpec(StrategySpec):
         ]
 
     def result_warnings(self, history: LegHistory) -> list[str]:
-        sides = {"long": history.position_lots > 0, "short": history.position_lots < 0}
         return [
-            f"the agent was {side} on {held.mean():.0%} of bars, "
+            f"the agent was {side} on {share:.0%} of bars, "
             "so its result is the market's direction rather than timing"
-            for side, held in sides.items()
-            if held.mean() >= ONE_SIDED_SHARE
+            for side, share in history.side_shares().items()
+            if side != "flat" and share >= ONE_SIDED_SHARE
         ]
 
 

@@ -39,7 +39,7 @@ def _by_backtests(run: LoadedRun, grid: Grid) -> tuple[pa.Table, SweepFigures]:
     for done, values in enumerate(tried, 1):
         results = run.backtest(values)
         history, cash = results.history, results.contexts[0].settings.account.cash
-        periods, per_year = metrics.period_ends(history.open_ns, results.contexts)
+        periods, per_year = results.periods
         stats = run_stats_of(results, metrics.period_returns(history.equity, periods))
         parts = history.final_portfolio_legs
         parts = parts if len(parts) else np.zeros(legs, PORTFOLIO_LEG)

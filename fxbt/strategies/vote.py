@@ -1,10 +1,12 @@
 """Several agents deciding together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 
 import msgspec
 import numpy as np
 
+from fxbt.core.arrays import Singles
 from fxbt.data.market import BarSeries
 from fxbt.kernels.device import Device
 from fxbt.kernels.records import ACTION, Records
@@ -34,6 +36,13 @@ class Vote(LiveStrategy):
         for agent in self.agents:
             agent.observe(chunk)
         return np.zeros(len(chunk))
+
+    def foresee(self, chunk: BarSeries, helper: Executor) -> None:
+        for agent in self.agents:
+            agent.foresee(chunk, helper)
+
+    def show_features(self, watcher: Callable[[Singles], None]) -> bool:
+        return self.agents[0].show_features(watcher)
 
     def decide(self, chunk: BarSeries) -> ActionTable:
         tables = [agent.decide(chunk) for agent in self.agents]

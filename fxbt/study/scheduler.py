@@ -89,12 +89,7 @@ class Scheduler:
     def fit(self, study_data: StudyData) -> None:
         """Limits the local workers to what memory allows. Call it before the first task."""
         if isinstance(self._pool, LocalPool):
-            arrays = (
-                array
-                for series in study_data.series
-                for array in (series.bars, series.books, *series.extra.values())
-            )
-            self._pool.fit(sum(array.nbytes for array in arrays if array is not None))
+            self._pool.fit(sum(own.nbytes for series in study_data.series for own in series.arrays))
         log.info("Training on %s, with %d workers.", self.device, self._pool.slots)
 
     def stop(self) -> None:

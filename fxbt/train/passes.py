@@ -169,7 +169,8 @@ class FusedHeadPasses(Passes):
         block_warps, resident = self._tuning.descent if is_descent else self._tuning.values
         constants = ("BLOCK_WARPS", block_warps), ("RESIDENT_BLOCKS", resident)
         self.forward.launch(
-            *(kernel, *arguments),
+            kernel,
+            *arguments,
             threads=32 * warps,
             block=32 * block_warps,
             constants=(*constants, ("SHARERS", self.parts)),
@@ -194,7 +195,9 @@ class FusedHeadPasses(Passes):
         warps = (self._steps + 1) * self._tiles * operands.shape.levels
         self._launch("head_values", operands.copies, *self._head, warps=warps, is_descent=False)
 
-    def descend(self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor) -> None:
+    def descend(
+        self, loss: bytes, importances: Buffer, rewards: Tensor, cells_next: Tensor
+    ) -> None:
         forward, backward = self.forward, self.backward
         written = forward.inputs[-1], backward.logit_grads, backward.hidden_grad
         self._launch(
@@ -258,7 +261,11 @@ def passes_for(device: Device, lesson: Lesson, precision: torch.dtype) -> Passes
 def _kind_for(
     device: Device, shape: NetworkShape, batch: int
 ) -> type[LayeredPasses | FusedHeadPasses]:
-    if device.has_tensor_cores and shape.head_width <= MAX_FUSED_UNITS and shape.atoms <= MAX_FUSED_ATOMS:
+    if (
+        device.has_tensor_cores
+        and shape.head_width <= MAX_FUSED_UNITS
+        and shape.atoms <= MAX_FUSED_ATOMS
+    ):
         if shape.width <= MAX_FUSED_UNITS:
             return FusedPasses
         if shape.width <= MAX_FUSED_HEAD_TRUNK and batch * shape.levels >= LEAST_FUSED_HEAD_CELLS:

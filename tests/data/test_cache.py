@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import fxbt
-from fxbt.data.ingest import cache
+from fxbt.data.ingest import cache, cache_entries
 from tests.data.markets import as_dbn, exchange, same_series, saved
 from tests.helpers import load
 
@@ -69,7 +69,7 @@ def test_listing_clearing_and_the_limit(tmp_path, path, reads, cli, monkeypatch)
     assert "2 entries" in cli("data", "cache").out
     monkeypatch.setenv("FXBT_CACHE_GB", "1e-9")
     load(path, data={"bars": "3s"})
-    assert [entry.bars for entry in cache.list_entries().entries] == ["3s"]
+    assert [entry.bars for entry in cache_entries.list_entries().entries] == ["3s"]
     assert cli("data", "cache", "clear", "--json").json()["removed"] == 1
     assert entries(tmp_path) == []
 

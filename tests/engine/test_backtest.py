@@ -8,7 +8,7 @@ import pytest
 
 import fxbt
 from fxbt.core.errors import InputError
-from fxbt.report.charts import extremes
+from fxbt.report.charts import thinned
 from tests.helpers import write_bars_csv
 
 
@@ -157,7 +157,9 @@ def test_a_failed_write_leaves_the_earlier_results_whole(tmp_path, monkeypatch):
 
 def test_thinning_keeps_the_extremes():
     values = np.random.default_rng(0).normal(size=100_003)
-    kept = extremes(values, 200)
+    kept, drawn = thinned(np.split(values, [5, 700, 50_000]), len(values), 200)
+    assert kept.tolist() == thinned([values], len(values), 200).indices.tolist()
+    assert drawn.tolist() == values[kept].tolist()
     assert len(kept) <= 202
     assert {0, values.argmin(), values.argmax(), 100_002} <= set(kept)
 

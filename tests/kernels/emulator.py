@@ -22,7 +22,7 @@ def as_calls(text):
         operands = re.findall(r'"[=+]?[fr]"(\((?:[^()]|\([^()]*\))*\))', found[2])
         return f"{found[1].replace('.', '_')}({', '.join(operands)});"
 
-    return re.sub(r'asm\("([\w.]+) (.*?\));\n', call, text, flags=re.DOTALL)
+    return re.sub(r'asm\("([\w.]+) (.*?"\(.*?\)\));', call, text, flags=re.DOTALL)
 
 
 @cache

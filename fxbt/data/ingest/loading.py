@@ -1,6 +1,7 @@
 """From files to one instrument's bars: in time order, in ticks, rolled and resampled."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from msgspec import UNSET
@@ -48,8 +49,23 @@ def load_market(
     `must_be_named`, a file that names no symbol is refused and not taken for the one wanted.
     `with_history` keeps the bars before `span` too, unchecked, for a warm-up.
     """
+    selector = selector or RowSelector()
+    choices = None if extra is None else list(extra), span, must_be_named, with_history
+    make = partial(_made, sources, layer, *choices, selector)
+    return selector.cache_of(sources, layer).market(layer, choices, make)
+
+
+def _made(
+    sources: Sequence[Source],
+    layer: Layer,
+    extra: Sequence[str] | None,
+    span: Span | None,
+    must_be_named: bool,
+    with_history: bool,
+    selector: RowSelector,
+) -> Market:
     source, data = describe(sources), resolve_partial(layer).data
-    rows = (selector or RowSelector()).rows_of(sources, layer, extra, must_be_named)
+    rows = selector.rows_of(sources, layer, extra, must_be_named)
     rows, contracts = in_order(rows, data.repeats)
     rows = with_roll_gaps(rows)
     if data.fillers == "drop":

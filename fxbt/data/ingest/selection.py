@@ -46,6 +46,12 @@ class RowSelector:
     def __init__(self) -> None:
         # By the identity of the list, which each value keeps alive.
         self._shared: dict[tuple[int, tuple[str, ...]], _SharedBars | _SharedEvents] = {}
+        self._caches: dict[tuple[int, tuple[str, ...]], CachedSources] = {}
+
+    def cache_of(self, sources: Sequence[Source], layer: Layer) -> CachedSources:
+        if (key := (id(sources), parsing_settings(layer))) not in self._caches:
+            self._caches[key] = CachedSources(sources, layer)
+        return self._caches[key]
 
     def rows_of(
         self,
@@ -80,7 +86,7 @@ class RowSelector:
         """Reads the sources, unless that has been done. One instrument's rows are not kept."""
         if (key := (id(sources), parsing_settings(layer))) in self._shared:
             return self._shared[key]
-        cache = CachedSources(sources, layer)
+        cache = self.cache_of(sources, layer)
         rows, recipe = cache.rows(layer)
         if recipe is None and len(sources) > 1 and "" in rows.symbols:
             rows = _named_by_file(rows, sources, _wanted(layer), by_file)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 import zmq
 
+from fxbt.core.long_arrays import release
 from fxbt.data.market import Market
 from fxbt.feed.frames import WireError
 from fxbt.feed.history import protocol
@@ -59,6 +60,9 @@ class ReplayServer:
         if request.books and (series.books is None or request.count > protocol.MAX_BOOK_CHUNK_BARS):
             raise WireError("a request for books that it lacks, or for too many")
         chunk = series[request.first : request.first + request.count]
+        # A client in this process reads the same memory, and has finished with these bars by now.
+        behind = (max(0, request.first - chunks * request.count) for chunks in (32, 16))
+        release(*series[slice(*behind)].arrays)
         head = protocol.BarsReply(stream=self._stream, first=request.first, count=len(chunk))
         return [
             protocol.encode(head),

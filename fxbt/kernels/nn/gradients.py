@@ -26,7 +26,9 @@ class TensorCoreBackward(Backward):
         noisy = [
             self._jobs(-1, self.logit_grads.transpose(0, 1), has_sums=True),
             self._jobs(-2, _in_packs(self.head_grad), has_sums=False),
-            self._jobs(-2, _in_packs(self.hidden_grad.view(forward.bars * sharers, -1)), True, False),
+            self._jobs(
+                -2, _in_packs(self.hidden_grad.view(forward.bars * sharers, -1)), True, False
+            ),
         ]
         plain = [
             self._jobs(layer, _in_packs(grads), True)

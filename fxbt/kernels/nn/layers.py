@@ -123,7 +123,12 @@ class Pass:
             torch.bmm(left, right, out=out)
 
     def launch(
-        self, kernel: str, *arguments: Any, threads: int, block: int = 128, constants: Constants = ()
+        self,
+        kernel: str,
+        *arguments: Any,
+        threads: int,
+        block: int = 128,
+        constants: Constants = (),
     ) -> None:
         """Launches a kernel whose first parameter is the PassDims, which this supplies."""
         if self.device.name == "cpu":

@@ -6,8 +6,10 @@
 
 inline void select_actions(const ActionSpace* space, const f32* q, i64 cells, i64 hold_bars,
                            f32 min_q_gap, Action* actions, f32* q_gaps) {
-  for (i64 cell = 0; cell < cells; ++cell)
-    select_action(cell, *space, q, hold_bars, min_q_gap, actions, q_gaps);
+  const ActionSpace own = *space;
+  for (i64 bar = 0; bar < cells / own.levels; ++bar)
+    for (i64 held = 0; held < own.levels; ++held)
+      select_action(bar, held, own, q, hold_bars, min_q_gap, actions, q_gaps);
 }
 
 inline void counterfactual_targets(const Terms* terms, const ActionSpace* space, const Bar* bars,

@@ -1,5 +1,5 @@
-// The `native` runtime's forward pass on the CPU. Vector lanes run along a layer's outputs, so one
-// bar is as efficient as many.
+// The `native` runtime's forward pass on the CPU. For a few bars, vector lanes run along a layer's
+// outputs, so that even one bar fills them.
 #pragma once
 #include <vector>
 
@@ -172,21 +172,129 @@ inline void forward_tile(const NetworkShape& shape, WeightReader weights, const 
                     q + cell * actions);
 }
 
+// With many bars, lanes run along the bars instead. The norms' and softmaxes' chains then fill every
+// lane too. A Column is one unit's values for a strip of bars.
+constexpr i32 STRIP_VECTORS = LANES == 16 ? 4 : 3, STRIP_BARS = STRIP_VECTORS * LANES;
+struct alignas(32) Column {
+  f32 bars[STRIP_BARS];
+};
+
+// Writes whole groups of four outputs.
+inline void dense_columns(const Dense& dense, const Column* __restrict__ in,
+                          Column* __restrict__ out) {
+  for (i32 first = 0; first < dense.outputs; first += 4) {
+    const f32* weights = dense.panels + i64(first / PANEL) * dense.inputs * PANEL + first % PANEL;
+    Vector sums[4][STRIP_VECTORS] = {};
+    for (i32 i = 0; i < dense.inputs; ++i)
+#pragma GCC unroll 4
+      for (i32 j = 0; j < 4; ++j)
+#pragma GCC unroll 4
+        for (i32 v = 0; v < STRIP_VECTORS; ++v)
+          sums[j][v] =
+              multiply_add(weights[i * PANEL + j], vector_at(in[i].bars + v * LANES), sums[j][v]);
+#pragma GCC unroll 4
+    for (i32 j = 0; j < 4; ++j)
+#pragma GCC unroll 4
+      for (i32 v = 0; v < STRIP_VECTORS; ++v) put_vector(out[first + j].bars + v * LANES, sums[j][v]);
+  }
+}
+
+template <class Body> FXBT_FN void each_bar(Body body) {
+#pragma GCC unroll 1
+  for (i32 bar = 0; bar < STRIP_BARS; ++bar) body(bar);
+}
+
+// Columns in each of a worker's three buffers.
+inline i64 strip_columns(const NetworkShape& shape) {
+  return in_panels(larger(larger(shape.features, shape.width),
+                          larger(shape.head_width, shape.actions * shape.atoms)));
+}
+
+// Runs the whole network on STRIP_BARS bars.
+inline void forward_strip(const NetworkShape& shape, WeightReader weights, const f32* features,
+                          Column* __restrict__ units, Column* __restrict__ products,
+                          Column* __restrict__ logits, f32* q) {
+  const i32 inputs = i32(shape.features), width = i32(shape.width), head = i32(shape.head_width);
+  const i32 levels = i32(shape.levels), actions = i32(shape.actions), atoms = i32(shape.atoms);
+  const f32 *mean = weights.vector(inputs), *scale = weights.vector(inputs);
+  for (i32 i = 0; i < inputs; ++i) {
+    f32* own = units[i].bars;
+    each_bar([&](i32 b) { own[b] = features[b * inputs + i]; });
+    each_bar([&, center = mean[i], factor = scale[i]](i32 b) {
+      own[b] = standardised(own[b], center, factor);
+    });
+  }
+  for (i64 layer = 0; layer < 2 + shape.blocks; ++layer) {
+    dense_columns(weights.dense(layer == 0 ? inputs : width, width), units, products);
+    const f32 *bias = weights.vector(width), *gain = weights.vector(width);
+    f32 factors[STRIP_BARS] = {};
+    for (i32 j = 0; j < width; ++j)
+      each_bar([&, added = bias[j]](i32 b) {
+        const f32 x = products[j].bars[b] += added;
+        factors[b] = fmaf(x, x, factors[b]);
+      });
+    each_bar([&](i32 b) { factors[b] = norm_factor(factors[b], width); });
+    for (i32 j = 0; j < width; ++j)
+      each_bar([&, own_gain = gain[j]](i32 b) {
+        const f32 y = normalised(products[j].bars[b], factors[b], own_gain);
+        units[j].bars[b] = layer >= 2 ? units[j].bars[b] + y : y;
+      });
+  }
+  dense_columns(weights.dense(width, head), units, products);
+  const f32* level_bias = weights.vector(head, levels);
+  const Dense output = weights.dense(head, actions * atoms);
+  const f32 *bias = weights.vector(actions * atoms), *support = weights.vector(atoms);
+  for (i32 level = 0; level < levels; ++level) {
+    for (i32 j = 0; j < head; ++j)
+      each_bar([&, added = level_bias[level * in_panels(head) + j]](i32 b) {
+        units[j].bars[b] = larger(products[j].bars[b] + added, 0.0f);
+      });
+    dense_columns(output, units, logits);
+    for (i32 action = 0; action < actions; ++action) {
+      f32 peaks[STRIP_BARS], masses[STRIP_BARS] = {}, moments[STRIP_BARS] = {};
+      each_bar([&](i32 b) { peaks[b] = logits[action].bars[b] + bias[action]; });
+      for (i32 at = action; at < actions * atoms; at += actions)
+        each_bar([&, added = bias[at]](i32 b) {
+          peaks[b] = larger(peaks[b], logits[at].bars[b] += added);
+        });
+      for (i32 z = 0; z < atoms; ++z)
+        each_bar([&, own = logits[z * actions + action].bars, value = support[z]](i32 b) {
+          const f32 weight = exp_nonpositive(own[b] - peaks[b]);
+          masses[b] += weight, moments[b] = fmaf(weight, value, moments[b]);
+        });
+      each_bar([&](i32 b) { moments[b] /= masses[b]; });
+      each_bar([&](i32 b) { q[(b * levels + level) * actions + action] = moments[b]; });
+    }
+  }
+}
+
 // Fills q [bars, levels, actions], sharing tiles of bars among up to `workers` threads.
 inline void native_forward(NetworkShape shape, const f32* weights, const f32* features, i64 bars,
                            i64 workers, f32* q) {
   const i64 products = shape.width * (shape.features + shape.width + shape.head_width) +
                        shape.levels * shape.head_width * shape.actions * shape.atoms;
-  const i64 tiles = (bars + ROW_TILE_BARS - 1) / ROW_TILE_BARS;
-  run_on_threads(tiles, smaller(workers, bars * products / THREAD_PRODUCTS), [&](i64, i64 tile) {
+  const i64 strips = bars / STRIP_BARS, rest = bars % STRIP_BARS;
+  const i64 jobs = strips + (rest + ROW_TILE_BARS - 1) / ROW_TILE_BARS;
+  run_on_threads(jobs, smaller(workers, bars * products / THREAD_PRODUCTS), [&](i64, i64 job) {
     struct alignas(64) CacheLine {
       f32 values[PANEL];
     };
     // Kept, so that one bar at a time allocates nothing.
     thread_local std::vector<CacheLine> scratch;
-    const i64 first = tile * ROW_TILE_BARS, rows = smaller<i64>(ROW_TILE_BARS, bars - first);
-    scratch.resize(larger<size_t>(scratch.size(), 3 * scratch_span(shape, rows) / PANEL));
-    forward_tile(shape, WeightReader{weights}, features + first * shape.features, i32(rows),
-                 scratch.data()->values, q + first * shape.levels * shape.actions);
+    auto room = [&](i64 floats) {
+      scratch.resize(larger<size_t>(scratch.size(), floats / PANEL));
+      return scratch.data()->values;
+    };
+    const i64 first = smaller(job, strips) * STRIP_BARS + larger(job - strips, 0LL) * ROW_TILE_BARS;
+    const f32* own = features + first * shape.features;
+    f32* own_q = q + first * shape.levels * shape.actions;
+    if (job < strips) {
+      const i64 columns = strip_columns(shape);
+      Column* units = reinterpret_cast<Column*>(room(3 * columns * STRIP_BARS));
+      return forward_strip(shape, WeightReader{weights}, own, units, units + columns,
+                           units + 2 * columns, own_q);
+    }
+    const i32 rows = i32(smaller<i64>(ROW_TILE_BARS, bars - first));
+    forward_tile(shape, WeightReader{weights}, own, rows, room(3 * scratch_span(shape, rows)), own_q);
   });
 }

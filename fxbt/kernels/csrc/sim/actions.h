@@ -62,8 +62,8 @@ FXBT_FN Order order_for(const ActionSpace& space, i64 size_lots, i64 position_lo
 // Ties go to the lowest index.
 FXBT_FN u8 argmax(const f32* q, i64 count) {
   i32 best = 0;
-  for (i32 i = 1; i < i32(count); ++i)
-    if (q[i] > q[best]) best = i;
+  f32 most = count ? q[0] : 0.0f;
+  for (i32 i = 1; i < i32(count); ++i) best = q[i] > most ? i : best, most = larger(most, q[i]);
   return u8(best);
 }
 
@@ -72,16 +72,17 @@ FXBT_FN Action greedy_action(const ActionSpace& space, const f32* q, i64 held) {
                 argmax(q + space.levels + space.orders, space.urgencies), u8(held)};
 }
 
-// Fills cell `cell` of the table [bars, levels]. The first `hold_bars` bars always hold.
-FXBT_FN void select_action(i64 cell, const ActionSpace& space, const f32* q_table, i64 hold_bars,
+// Fills one cell of the table [bars, levels]. The first `hold_bars` bars always hold.
+FXBT_FN void select_action(i64 bar, i64 held, const ActionSpace& space, const f32* q_table, i64 hold_bars,
                            f32 min_q_gap, Action* actions, f32* q_gaps) {
-  const i64 held = cell % space.levels;
+  const i64 cell = bar * space.levels + held;
   const f32* q = q_table + cell * action_count(space);
   Action action = greedy_action(space, q, held);
   const f32 q_gap = q[action.exposure] - q[held];
-  if (q_gap < min_q_gap || cell / space.levels < hold_bars) action.exposure = u8(held);
-  for (i64 i = 0; i < action_count(space); ++i)
-    if (!is_finite(q[i])) action.exposure = NO_EXPOSURE;
+  if (q_gap < min_q_gap || bar < hold_bars) action.exposure = u8(held);
+  f32 zero_if_finite = 0.0f;
+  for (i64 i = 0; i < action_count(space); ++i) zero_if_finite += q[i] - q[i];
+  if (zero_if_finite != 0.0f) action.exposure = NO_EXPOSURE;
   actions[cell] = action;
   q_gaps[cell] = q_gap;
 }
