@@ -5,7 +5,7 @@ COMPILED := $(shell find fxbt/kernels/csrc -type f)
 # one process and share their trained models.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow lint install install-user
+.PHONY: demo test test-slow test-oldest-nvrtc lint install install-user
 
 demo: install-user
 	$(BIN)/fxbt demo
@@ -15,6 +15,14 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+# Earlier compilers accept less. These are the first releases that a user with CUDA 12 could have.
+OLDEST_NVRTC := cuda-bindings==12.9.4 nvidia-cuda-nvrtc-cu12==12.0.76
+
+test-oldest-nvrtc: install
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/oldest-nvrtc $(OLDEST_NVRTC)
+	PYTHONPATH=.venv/oldest-nvrtc FXBT_TESTED_NVRTC=12.0 $(PYTEST) tests/kernels/test_compilation.py \
+	  tests/train/test_population.py -k 'sm_90 or expected_nvrtc or model_axis'
 
 lint: install
 	$(BIN)/ruff check .

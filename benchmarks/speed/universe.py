@@ -1,11 +1,13 @@
-"""Times whole commands on a universe of futures: at its own size, at ten times, and in a peer."""
+"""Times a universe of futures: at its own size, at ten times, in a peer, and swept on a GPU."""
 
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
+import fxbt
 from benchmarks.speed.commands import Command
 from benchmarks.speed.timing import Bench, Work, race, show
 
@@ -37,9 +39,43 @@ def copied(panel: Path, times: int, folder: Path) -> Path:
     return folder
 
 
+def time_sweep(panel: Path) -> None:
+    """Sweeps an SMA rule over the whole universe, on the GPU and with fewer runs on the CPU."""
+    sweep = partial(
+        fxbt.sweep,
+        panel / "daily.parquet",
+        universe=panel / "universe.csv",
+        rates=panel / "rates.parquet",
+        strategy="sma",
+        settings=ACCOUNT,
+    )
+    grids = {
+        "cpu": {"fast": range(2, 7), "slow": range(110, 610, 5)},
+        "cuda": {"fast": range(2, 102), "slow": range(110, 610, 5)},
+    }
+    tables: dict[str, pd.DataFrame] = {}
+
+    def swept(device: str) -> None:
+        tables[device] = sweep(grid=grids[device], device=device).results
+
+    times_s = race({device: partial(swept, device) for device in grids}, turns=1)
+    assert tables["cuda"][: len(tables["cpu"])].equals(tables["cpu"])
+    rows = len(pd.read_parquet(panel / "daily.parquet"))
+    figures = {
+        f"{len(tables[device]):,} runs on {device}, in {time_s:.1f} s": len(tables[device])
+        * rows
+        / time_s
+        / 1e6
+        for device, time_s in times_s.items()
+    }
+    show(f"A sweep of the universe's {rows:,} bars", figures, "M steps/s")
+
+
 def run(bench: Bench) -> None:
     if not (panel := bench.futures):
         return
+    if bench.is_cuda:
+        return time_sweep(panel)
     with tempfile.TemporaryDirectory() as name:
         folder, rates = Path(name), panel / "rates.parquet"
         one = backtest(panel, rates, folder / "one")

@@ -165,14 +165,12 @@ def _by_group(results: Results, returns: Mapping[str, Floats], per_year: float) 
 
 
 def _by_side(results: Results, summary: LedgerSummary) -> str:
-    exits = results.history.fills[results.history.fills["ends_trip"] != 0]
-    rows = []
-    for side, own in ("Long", exits[exits["lots"] < 0]), ("Short", exits[exits["lots"] > 0]):
-        hit_rate = np.mean(own["trip_pnl"] > 0) if len(own) else None
-        rows.append(
-            [side, money(own["trip_pnl"].sum(), "+"), f"{len(own):,}", number(hit_rate, ".0%")]
-        )
-    rest = round(summary.net_pnl - exits["trip_pnl"].sum(), 6)
+    fills, rows = results.history.fills, []
+    pnls, lots = (fills[name][fills["ends_trip"] != 0] for name in ("trip_pnl", "lots"))
+    for side, own in ("Long", pnls[lots < 0]), ("Short", pnls[lots > 0]):
+        hit_rate = np.mean(own > 0) if len(own) else None
+        rows.append([side, money(own.sum(), "+"), f"{len(own):,}", number(hit_rate, ".0%")])
+    rest = round(summary.net_pnl - pnls.sum(), 6)
     rows.append(["Still open, funding, hidden rolls", money(rest, "+"), "", ""])
     return section(
         "Profit by side", markup.table(["Side", "Net profit", "Round trips", "Hit rate"], rows)

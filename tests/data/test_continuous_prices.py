@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fxbt
-from fxbt.data.ingest import cache
+from fxbt.data.ingest import cache, cache_entries
 from fxbt.feed.history.server import ReplayServer
 
 
@@ -111,7 +111,7 @@ def test_many_symbols_share_one_read_and_one_server(tmp_path, monkeypatch):
     symbols, calls = [f"S{n}X" for n in range(40)], []
     pd.concat([daily([1, 2, 3], symbol=s) for s in symbols]).to_parquet(path := tmp_path / "a.pq")
     held(path, instrument=symbols)
-    for owner, name in (cache, "_rows"), (cache, "_key"), (ReplayServer, "serve"):
+    for owner, name in (cache_entries, "arrays_of"), (cache, "_key"), (ReplayServer, "serve"):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real: calls.append(real) or real(*a))
     assert held(path, instrument=symbols)["net_pnl"] == 40 and len(calls) == 3

@@ -1,7 +1,9 @@
 """What can be checked of the CUDA side with no GPU."""
 
+import os
 import re
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,13 @@ def test_every_kernel_compiles(source, architecture):
         # The CPU divides the work of these differently.
         runs_on_cpu = hasattr(_cpu, kernel) or hasattr(_portable, kernel)
         assert runs_on_cpu or source in ("forward.cu", "fast.cu", *EMULATED)
+
+
+@needs_nvrtc
+def test_the_expected_nvrtc_is_the_one_that_loads():
+    """`make test-oldest-nvrtc` names its own. Otherwise it is that of the installed bindings."""
+    expected = os.environ.get("FXBT_TESTED_NVRTC") or metadata.version("cuda-bindings")[:2]
+    assert "{}.{}".format(*nvrtc.version()).startswith(expected)
 
 
 @needs_nvrtc

@@ -91,6 +91,8 @@ FXBT_FN i64 pass_quiet_rows(const Scan& in, i64 first, i64 end, Leg& leg, Sink& 
 // Stands in for the OrderHandler of order_scan.h where no leg has working orders.
 struct NoOrders {
   static constexpr bool EXIST = false;
+  // Never called. NVRTC 12.0 looks it up even in the branch that a generic lambda discards.
+  template <class... Any> FXBT_FN void step(Any&&...) const {}
 };
 
 // Simulates rows [first, end). At each close it runs the waiting orders through their bars, settles
