@@ -12,6 +12,8 @@ from benchmarks.speed.timing import Bench
 from fxbt.data.synthetic import synthetic_bars
 
 PART_BARS, MINUTE_NS = 500_000, 60 * 10**9
+# 100 million minutes are 190 years, and times end with 2199.
+EARLIER_NS = 40 * 365 * 1440 * MINUTE_NS
 MARKET = ("--instrument=NQ", "--set=account.cash=1e7", "--set=features.columns=signal")
 
 
@@ -22,7 +24,7 @@ def write_market(path: Path, bars: int) -> Path:
     part = part.set_column(part.schema.get_field_index("signal"), "signal", signal)
     with pyarrow.parquet.ParquetWriter(path, part.schema) as writer:
         for first in range(0, bars, PART_BARS):
-            later = pa.scalar(first * MINUTE_NS, pa.duration("ns"))
+            later = pa.scalar(first * MINUTE_NS - EARLIER_NS, pa.duration("ns"))
             times = pyarrow.compute.add(part["timestamp"], later)
             writer.write_table(part.set_column(0, "timestamp", times)[: bars - first])
     return path

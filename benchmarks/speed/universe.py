@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -53,12 +54,12 @@ def time_sweep(panel: Path) -> None:
         "cpu": {"fast": range(2, 7), "slow": range(110, 610, 5)},
         "cuda": {"fast": range(2, 102), "slow": range(110, 610, 5)},
     }
-    tables: dict[str, pd.DataFrame] = {}
-
-    def swept(device: str) -> None:
-        tables[device] = sweep(grid=grids[device], device=device).results
-
-    times_s = race({device: partial(swept, device) for device in grids}, turns=1)
+    tables, times_s = {}, {}
+    for device, grid in grids.items():
+        sweep(grid={"fast": [2], "slow": [110]}, device=device, end="1985-01-01")  # to compile
+        started_s = time.perf_counter()
+        tables[device] = sweep(grid=grid, device=device).results
+        times_s[device] = time.perf_counter() - started_s
     assert tables["cuda"][: len(tables["cpu"])].equals(tables["cpu"])
     rows = len(pd.read_parquet(panel / "daily.parquet"))
     figures = {

@@ -89,7 +89,8 @@ class AuditedRuntime:
 
     def __call__(self, features: Singles) -> Buffer:
         q, step = self.runtime(features), -(-len(features) // AUDITED_BARS)
-        self.record_sample(features[::step], q[::step])
+        # A tensor is thinned before it is copied. An array of the bare driver has no strides.
+        self.record_sample(features[::step], (q if hasattr(q, "stride") else np.asarray(q))[::step])
         return q
 
     def record_sample(self, features: Singles, q: Buffer) -> None:

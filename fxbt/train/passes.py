@@ -134,13 +134,14 @@ class HeadTuning(NamedTuple):
     values: tuple[int, int]
     descent: tuple[int, int]
     sharers: int  # as in head_descent.cu
+    slice_rows: int  # of each gradient
 
     @classmethod
     def of(cls, shape: NetworkShape, is_bf16: bool) -> "HeadTuning":
         is_small = shape.head_width <= 64 and shape.atoms <= 32 and shape.actions <= 12
         if is_small:
-            return cls((8, 3), (8, 2), 1) if is_bf16 else cls((8, 2), (6, 2), 1)
-        return cls((4, 3), (4, 3), 2) if is_bf16 else cls((4, 2), (4, 2), 3)
+            return cls((4, 6), (4, 3), 1, 640) if is_bf16 else cls((8, 3), (6, 2), 1, 640)
+        return cls((2, 6), (2, 4), 1, 1280) if is_bf16 else cls((4, 2), (4, 2), 3, 1280)
 
 
 class FusedHeadPasses(Passes):
@@ -152,7 +153,7 @@ class FusedHeadPasses(Passes):
         shape, operands = lesson.shape, forward.operands
         self._tuning = HeadTuning.of(shape, operands.dtype == torch.bfloat16)
         super().__init__(forward, lesson, parts=self._tuning.sharers)
-        self.backward = TensorCoreBackward(forward, self.parts)
+        self.backward = TensorCoreBackward(forward, self.parts, self._tuning.slice_rows)
         self._tiles, atoms = -(-forward.bars // _cpu.TILE_BARS), span(shape.atoms)
         pair_units = 2 * _cpu.CHUNK_UNITS
         units = -(-shape.head_width // pair_units) * pair_units

@@ -44,6 +44,7 @@ def test_only_auto_leaves_a_sequential_account_on_the_cpu(
     synthetic_file, small_run, monkeypatch, device, settings, keeper
 ):
     expected = fxbt.backtest(synthetic_file, model=small_run, settings=settings, device="cpu")
+    monkeypatch.setattr("fxbt.export.runtimes.GPU_START_S", 0.0)
     places, start = [], Backtester.__init__
     monkeypatch.setattr(
         Backtester,

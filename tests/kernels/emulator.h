@@ -16,10 +16,18 @@
 #define __shared__ static
 #define __launch_bounds__(threads, blocks)
 
-struct Index { unsigned x, y; } threadIdx, blockIdx, blockDim;
-struct alignas(8) float2 { float x, y; };
-struct alignas(16) float4 { float x, y, z, w; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct Index {
+  unsigned x, y;
+} threadIdx, blockIdx, blockDim;
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
 
 template <class To, class From> To same_bits(From from) {
   To to;
@@ -100,21 +108,24 @@ inline void add_products(float* const (&sums)[4], std::initializer_list<float> u
       *sums[i] += posted(4 * quad + k / 2, i / 2 * 2 + k % 2) *
                   posted(4 * (2 * place + i % 2) + k / 2, 4 + k % 2);
 }
-inline void mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32(
-    float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-    unsigned b0, unsigned b1) {
+inline void mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32(float& c0, float& c1, float& c2,
+                                                               float& c3, unsigned a0, unsigned a1,
+                                                               unsigned a2, unsigned a3,
+                                                               unsigned b0, unsigned b1) {
   auto read = [](unsigned bits) { return __uint_as_float(bits & 0xFFFFE000); };
   add_products({&c0, &c1, &c2, &c3}, {read(a0), read(a2), read(a1), read(a3), read(b0), read(b1)});
 }
-inline void mma_sync_aligned_m16n8k8_row_col_f32_bf16_bf16_f32(
-    float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1, unsigned b0) {
+inline void mma_sync_aligned_m16n8k8_row_col_f32_bf16_bf16_f32(float& c0, float& c1, float& c2,
+                                                               float& c3, unsigned a0, unsigned a1,
+                                                               unsigned b0) {
   auto low = [](unsigned pair) { return __uint_as_float(pair << 16); };
   auto high = [](unsigned pair) { return __uint_as_float(pair & 0xFFFF0000); };
   add_products({&c0, &c1, &c2, &c3}, {low(a0), high(a0), low(a1), high(a1), low(b0), high(b0)});
 }
-inline void mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32(
-    float& c0, float& c1, float& c2, float& c3, unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-    unsigned b0, unsigned b1) {
+inline void mma_sync_aligned_m16n8k16_row_col_f32_bf16_bf16_f32(float& c0, float& c1, float& c2,
+                                                                float& c3, unsigned a0, unsigned a1,
+                                                                unsigned a2, unsigned a3,
+                                                                unsigned b0, unsigned b1) {
   mma_sync_aligned_m16n8k8_row_col_f32_bf16_bf16_f32(c0, c1, c2, c3, a0, a1, b0);
   mma_sync_aligned_m16n8k8_row_col_f32_bf16_bf16_f32(c0, c1, c2, c3, a2, a3, b1);
 }

@@ -22,6 +22,8 @@ def as_calls(text):
         operands = re.findall(r'"[=+]?[fr]"(\((?:[^()]|\([^()]*\))*\))', found[2])
         return f"{found[1].replace('.', '_')}({', '.join(operands)});"
 
+    # What is copied in the background is never read.
+    text = re.sub(r'asm volatile\("cp\.async.*?"(\(from\))?\);', "", text, flags=re.DOTALL)
     return re.sub(r'asm\("([\w.]+) (.*?"\(.*?\)\));', call, text, flags=re.DOTALL)
 
 

@@ -9,7 +9,7 @@ from fxbt.kernels.nn.layers import Pass
 from fxbt.kernels.records import DTYPES, Records, stacked
 
 # A block takes one slice's rows in turn, and `gather_gradients` reads every slice.
-SLICE_ROWS, MAX_SLICES = 640, 32
+MAX_SLICES = 32
 _TILE: int = _cpu.GRADIENT_TILE
 
 
@@ -19,7 +19,8 @@ class TensorCoreBackward(Backward):
     `logit_grads` is [packs, cells, PACK], as `descend_head` writes it.
     """
 
-    def __init__(self, forward: Pass, sharers: int) -> None:
+    def __init__(self, forward: Pass, sharers: int, slice_rows: int) -> None:
+        self._slice_rows = slice_rows
         super().__init__(forward, 1, sharers)
         packs = self.matrices[-1].shape[1] // _cpu.PACK
         self.logit_grads = forward.new(packs, forward.cells, _cpu.PACK)
@@ -37,7 +38,7 @@ class TensorCoreBackward(Backward):
         self._tables = [forward.device.upload(stacked(jobs)) for jobs in (plain, noisy)]
 
     def _slices(self, rows: int) -> int:
-        return min(MAX_SLICES, -(-rows // SLICE_ROWS))
+        return min(MAX_SLICES, -(-rows // self._slice_rows))
 
     def _jobs(self, layer: int, grads: Tensor, has_sums: bool, has_matrix: bool = True) -> Records:
         """The jobs for `grads` [rows, packs, PACK].

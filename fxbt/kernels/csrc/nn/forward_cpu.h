@@ -172,8 +172,8 @@ inline void forward_tile(const NetworkShape& shape, WeightReader weights, const 
                     q + cell * actions);
 }
 
-// With many bars, lanes run along the bars instead. The norms' and softmaxes' chains then fill every
-// lane too. A Column is one unit's values for a strip of bars.
+// With many bars, lanes run along the bars instead. The norms' and softmaxes' chains then fill
+// every lane too. A Column is one unit's values for a strip of bars.
 constexpr i32 STRIP_VECTORS = LANES == 16 ? 4 : 3, STRIP_BARS = STRIP_VECTORS * LANES;
 struct alignas(32) Column {
   f32 bars[STRIP_BARS];
@@ -195,7 +195,8 @@ inline void dense_columns(const Dense& dense, const Column* __restrict__ in,
 #pragma GCC unroll 4
     for (i32 j = 0; j < 4; ++j)
 #pragma GCC unroll 4
-      for (i32 v = 0; v < STRIP_VECTORS; ++v) put_vector(out[first + j].bars + v * LANES, sums[j][v]);
+      for (i32 v = 0; v < STRIP_VECTORS; ++v)
+        put_vector(out[first + j].bars + v * LANES, sums[j][v]);
   }
 }
 
@@ -295,6 +296,7 @@ inline void native_forward(NetworkShape shape, const f32* weights, const f32* fe
                            units + 2 * columns, own_q);
     }
     const i32 rows = i32(smaller<i64>(ROW_TILE_BARS, bars - first));
-    forward_tile(shape, WeightReader{weights}, own, rows, room(3 * scratch_span(shape, rows)), own_q);
+    forward_tile(shape, WeightReader{weights}, own, rows, room(3 * scratch_span(shape, rows)),
+                 own_q);
   });
 }

@@ -27,6 +27,14 @@ FXBT_FN i32 place_in_quad() { return threadIdx.x % 4; }
 FXBT_FN Lanes own_quad() { return Lanes{place_in_quad(), 4}; }
 FXBT_FN i32 own_column(i32 chunk) { return chunk * CHUNK_UNITS + place_in_quad() * PACK; }
 
+// Copies a word from global to shared memory in the background, through the nearest cache.
+FXBT_FN void start_copy(u32* to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+               :
+               : "r"(u32(__cvta_generic_to_shared(to))), "l"(from));
+}
+FXBT_FN void wait_for_copies() { asm volatile("cp.async.wait_all;"); }
+
 // Where a lane's sums of one product go: two columns of its upper row, and of its lower one.
 struct Sums {
   f32 &upper_first, &upper_second, &lower_first, &lower_second;
@@ -123,7 +131,8 @@ FXBT_FN void multiply_add(Pair upper, Pair lower, Pair right, Sums to) {
 FXBT_FN void multiply_add(const StoredPack& upper, const StoredPack& lower, const StoredPack& right,
                           Sums to) {
 #pragma unroll
-  for (i32 i = 0; i < PACK / 2; ++i) multiply_add(upper.pairs[i], lower.pairs[i], right.pairs[i], to);
+  for (i32 i = 0; i < PACK / 2; ++i)
+    multiply_add(upper.pairs[i], lower.pairs[i], right.pairs[i], to);
 }
 
 #endif

@@ -1,21 +1,21 @@
-// The gradients of weights, on tensor cores. Each sum has one order, whatever else is in the launch.
+// The gradients of weights, on tensor cores. Each sum has one order, whatever else is in the
+// launch.
 #include "addresses.h"
 #include "fragments.h"
 
 // A product takes 8 rows, two from each lane of a quad. So many are loaded before any is used.
-#ifndef LOADED_STEPS
-#define LOADED_STEPS (KNOWN_IS_BF16 ? 4 : 1)
-#endif
+constexpr i32 LOADED_STEPS = KNOWN_IS_BF16 ? 2 : 1;
 
-// Computes the transpose of `grads` times `inputs`, and the column sums of `grads`, with a block for
-// each job. Its warps take the rows in turn. Nothing is read twice, so nothing is staged.
+// Computes the transpose of `grads` times `inputs`, and the column sums of `grads`, with a block
+// for each job. Its warps take the rows in turn. Nothing is read twice, so nothing is staged.
 FXBT_KERNEL void weight_gradients(PassDims size, const GradientJob* jobs) {
   const GradientJob job = jobs[blockIdx.x];
   const i32 warp = threadIdx.x / 32;
   using Outputs = Rows<GRADIENT_TILE>;
   const i32 rows = i32(job.rows), quad = quad_index(), columns = i32(job.input_columns);
   const i32 grad_stride = i32(job.grad_row_stride), input_stride = i32(job.input_row_stride);
-  const bool has_grads = quad * PACK < job.grad_columns, has_inputs = Outputs::lent_column() < columns;
+  const bool has_grads = quad * PACK < job.grad_columns,
+             has_inputs = Outputs::lent_column() < columns;
   const Element* grads = reinterpret_cast<const Element*>(job.grads) + quad * job.grad_pack_stride;
   const Element* inputs = reinterpret_cast<const Element*>(job.inputs) + Outputs::lent_column();
 
@@ -81,7 +81,8 @@ FXBT_KERNEL void weight_gradients(PassDims size, const GradientJob* jobs) {
       store(reinterpret_cast<Element*>(job.sums) + quad * PACK, sum);
   }
   if (columns == 0) return;
-  Element* matrix = reinterpret_cast<Element*>(job.matrix) + (quad * PACK + 2 * warp) * input_stride;
+  Element* matrix =
+      reinterpret_cast<Element*>(job.matrix) + (quad * PACK + 2 * warp) * input_stride;
   Outputs::each([&](i32 r, i32 chunk, i32 at) {
     const Pack sum = combined([&](i32 owner) { return outputs[owner].packs[r][chunk]; });
     if (has_grads && at < columns) store(matrix + r * input_stride + at, sum);

@@ -23,7 +23,8 @@ constexpr i32 ARRANGED_CHUNKS = HEAD_CHUNKS + HEAD_CHUNKS % 2;
 constexpr i32 PACK_QUADS = sizeof(StoredPack) / sizeof(uint4);
 
 FXBT_FN i32 arranged_index(i32 arrangement, i32 action, i32 pack, i32 chunk) {
-  const i32 index = ((arrangement * ACTIONS + action) * ATOM_PACKS + pack) * ARRANGED_CHUNKS + chunk;
+  const i32 index =
+      ((arrangement * ACTIONS + action) * ATOM_PACKS + pack) * ARRANGED_CHUNKS + chunk;
   return index * PACK_QUADS * 32 + threadIdx.x % 32;
 }
 
@@ -34,6 +35,36 @@ FXBT_FN StoredPack load_arranged(const u8* arranged, i32 index) {
   StoredPack pack;
   memcpy(&pack, quads, sizeof pack);
   return pack;
+}
+
+// Brings COUNT ranges of BYTES into the nearest cache, with THREADS threads side by side.
+// Every warp reads an action's weights at about the same time, so all would wait for each miss. A
+// word of each sector is copied to shared memory and never read, as `prefetch` gains less.
+template <i32 COUNT, i32 BYTES, i32 THREADS> struct Warmer {
+  static constexpr i32 SECTOR_BYTES = 32, STRIDE = THREADS * SECTOR_BYTES;
+  static constexpr i32 ROUNDS = (BYTES + STRIDE - 1) / STRIDE;
+
+  // Call `wait_for_copies` before a range is used again, and before the kernel ends.
+  static FXBT_FN void start(i32 range, const void* first) {
+    __shared__ u32 unread[COUNT][ROUNDS][32 * BLOCK_WARPS];
+#pragma unroll
+    for (i32 round = 0; round < ROUNDS; ++round) {
+      const i32 offset = round * STRIDE + threadIdx.x % THREADS * SECTOR_BYTES;
+      if (offset < BYTES)
+        start_copy(&unread[range][round][threadIdx.x], static_cast<const u8*>(first) + offset);
+    }
+  }
+};
+
+// Starts on an action's weights in two arrangements, or in one if they are the same.
+FXBT_FN void warm_action(const u8* arranged, i32 first, i32 second, const f32* bias, i32 action) {
+  constexpr i32 BYTES = ATOM_PACKS * ARRANGED_CHUNKS * 32 * sizeof(StoredPack);
+  using Weights = Warmer<2, BYTES, 32 * BLOCK_WARPS>;
+  wait_for_copies();
+  if (action >= ACTIONS) return;
+  Weights::start(0, arranged + (first * ACTIONS + action) * BYTES);
+  if (second != first) Weights::start(1, arranged + (second * ACTIONS + action) * BYTES);
+  Warmer<1, ATOM_SPAN * sizeof(f32), 32 * BLOCK_WARPS>::start(0, bias + action * ATOM_SPAN);
 }
 
 // A lane's part of one action's atoms: of each pack, two adjacent ones in each of its rows.
@@ -61,7 +92,8 @@ struct Head {
   // `vectors` has the hidden layer's bias, and then the levels' embeddings.
   FXBT_FN Head(const u8* products, OwnBars bars, i32 level, const f32* vectors) {
     Rows<HEAD_SPAN>::each([&](i32 r, i32 chunk, i32 at) {
-      const Pack shared = load(reinterpret_cast<const Element*>(products) + bars[r] * HEAD_SPAN + at);
+      const Pack shared =
+          load(reinterpret_cast<const Element*>(products) + bars[r] * HEAD_SPAN + at);
       hidden[r][chunk] = stored_form(
           rectified(shared + load(vectors + at) + load(vectors + (1 + level) * HEAD_SPAN + at)));
     });

@@ -64,6 +64,10 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
   const i32 warp = i32(thread_index() / 32), tiles = tiles_in(size.bars), level = warp % LEVELS;
   const i32 tile = warp / LEVELS % tiles, sharer = warp / LEVELS / tiles;
   if (sharer >= SHARERS) return;
+  warm_action(arranged, ONLINE_FORWARD, ONLINE_BACKWARD, bias, sharer);
+  constexpr i32 CELL_ATOMS = TILE_BARS * ATOM_SPAN;
+  Warmer<1, CELL_ATOMS * sizeof(f32), 32>::start(
+      0, probabilities_next + (tile * LEVELS + level) * CELL_ATOMS);
   constexpr f32 LAST = KNOWN_ATOMS - 1;
   __shared__ KnownOutput by_warp[BLOCK_WARPS][(ACTIONS + SHARERS - 1) / SHARERS][TILE_BARS + 1];
   auto& known = by_warp[threadIdx.x / 32];
@@ -85,6 +89,7 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
 #pragma unroll 1
   for (i32 action = sharer; action < ACTIONS; action += SHARERS) {
     f32 means[2], log2_mass[2], q_grads[2];
+    warm_action(arranged, ONLINE_FORWARD, ONLINE_BACKWARD, bias, action + SHARERS);
     __syncwarp();
     KnownOutput own[2];
     float2 sources[2][ATOM_PACKS];
@@ -97,6 +102,17 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
                                  next_index(tile, own[r].level_next, r, pack));
     }
     const Atoms logits = head.logits(arranged, ONLINE_FORWARD, bias, action);
+    auto backward_weights = [&](i32 pack, i32 chunk) {
+      return load_arranged(arranged, arranged_index(ONLINE_BACKWARD, action, pack, chunk));
+    };
+    // Where they fit in registers, they arrive during the projection.
+    constexpr bool IS_EARLY = ATOM_PACKS * ARRANGED_CHUNKS * PACK_QUADS <= 8;
+    StoredPack early[ATOM_PACKS][ARRANGED_CHUNKS];
+#pragma unroll
+    for (i32 pack = 0; pack < ATOM_PACKS * IS_EARLY; ++pack)
+#pragma unroll
+      for (i32 chunk = 0; chunk < ARRANGED_CHUNKS; ++chunk)
+        early[pack][chunk] = backward_weights(pack, chunk);
 #pragma unroll
     for (i32 r = 0; r < 2; ++r) {
       const f32 first_place = fmaf(f32(Atoms::atom(0)), loss.discount, own[r].first_place);
@@ -142,8 +158,7 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
       }
 #pragma unroll
       for (i32 chunk = 0; chunk < ARRANGED_CHUNKS; ++chunk) {
-        const StoredPack weights =
-            load_arranged(arranged, arranged_index(ONLINE_BACKWARD, action, pack, chunk));
+        const StoredPack weights = IS_EARLY ? early[pack][chunk] : backward_weights(pack, chunk);
 #pragma unroll
         for (i32 i = 0; i < PACK / 2; ++i)
           grads.add_pair(pairs[0], pairs[1], weights.pairs[i], chunk - chunk % 2,

@@ -29,7 +29,8 @@ FXBT_KERNEL void arrange_outputs(PassDims size, const u8* weights, i64 networks,
     }
     uint4 quads[PACK_QUADS];
     memcpy(quads, &own, sizeof own);
-    uint4* to = reinterpret_cast<uint4*>(arranged) + arranged_index(arrangement, action, pack, chunk);
+    uint4* to =
+        reinterpret_cast<uint4*>(arranged) + arranged_index(arrangement, action, pack, chunk);
     for (i32 i = 0; i < PACK_QUADS; ++i) to[32 * i] = quads[i];
   }
 }
@@ -64,6 +65,8 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
   const i32 warp = i32(thread_index() / 32), tiles = tiles_in(size.bars), level = warp % LEVELS;
   const i32 tile = warp / LEVELS % tiles, copy = warp / LEVELS / tiles, steps = size.copies - 2;
   if (copy > steps) return;
+  const i32 also_used = copy < steps ? ONLINE_FORWARD : TARGET_FORWARD;
+  warm_action(arranged, ONLINE_FORWARD, also_used, bias, 0);
   const OwnBars bars(tile, size.bars);
   const Atoms values = Atoms::of(support);
   const i64 copy_bytes = size.bars * HEAD_SPAN * sizeof(Element);
@@ -75,6 +78,7 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
   f32 best_q[2] = {};
 #pragma unroll 1
   for (i32 action = 0; action < (copy < steps ? ACTIONS : LEVELS); ++action) {
+    warm_action(arranged, ONLINE_FORWARD, also_used, bias, action + 1);
     Atoms logits = online.logits(arranged, ONLINE_FORWARD, bias, action);
 #pragma unroll
     for (i32 r = 0; r < 2; ++r) {
@@ -85,6 +89,7 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
             float2{softmax.mean, softmax.log2_peak + log2_of(softmax.mass)};
     }
   }
+  wait_for_copies();
   if (copy < steps) {
     __syncwarp();
     return each_output<1>(tile, level, size.bars, 0, [&](i32 row, i32 action, i32 at) {
@@ -99,8 +104,8 @@ FXBT_KERNEL void FXBT_BOUNDS(32 * BLOCK_WARPS, RESIDENT_BLOCKS)
 #pragma unroll 1
   for (i32 action = 0; action < LEVELS; ++action) {
     if (!__any_sync(~0u, best[0] == action || best[1] == action)) continue;
-    const Atoms logits =
-        target.logits(arranged, TARGET_FORWARD, bias + (networks - 1) * ACTIONS * ATOM_SPAN, action);
+    const Atoms logits = target.logits(arranged, TARGET_FORWARD,
+                                       bias + (networks - 1) * ACTIONS * ATOM_SPAN, action);
 #pragma unroll
     for (i32 r = 0; r < 2; ++r)
 #pragma unroll

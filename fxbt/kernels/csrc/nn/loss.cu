@@ -57,7 +57,8 @@ FXBT_KERNEL void descend_logits(PassDims size, Loss loss, const f32* bias, const
 }
 
 // Computes each sample's column of `stats` [SHARES + actions, bars], whose rows SampleStat names. A
-// sample has a lane for each level. `divergences` and `clipped` have `parts` to add up in each cell.
+// sample has a lane for each level. `divergences` and `clipped` have `parts` to add up in each
+// cell.
 FXBT_KERNEL void sample_stats(PassDims size, Loss loss, const f32* __restrict__ q, const f32* gains,
                               i64 parts, const f32* divergences, const f32* clipped,
                               f32* __restrict__ stats) {
@@ -81,7 +82,9 @@ FXBT_KERNEL void sample_stats(PassDims size, Loss loss, const f32* __restrict__ 
       for (i32 action = 0; action < actions; ++action) {
         const f32 value = values[action];
         sum += value, low = larger(low, -value), high = larger(high, value);
-        chosen[action] += f32(value == (action < levels ? exposure : action < third ? order : urgency));
+        chosen[action] += f32(value == (action < levels  ? exposure
+                                        : action < third ? order
+                                                         : urgency));
         // The policy is taken to be at the level that is worth most to hold.
         if (action < levels && value == exposure && values[level] == best_to_hold)
           gain += gains[cell * actions + action];

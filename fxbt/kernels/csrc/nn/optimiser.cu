@@ -177,8 +177,9 @@ FXBT_KERNEL void gather_gradients(PassDims size, const ParameterTile* tiles, i64
 }
 
 // Clips the gradient, takes an Adam step and updates the target network's average. Each team takes
-// `share` parameters, which like `count` is whole packs. The `span_count` parameters from `span_first` are left out of the average and
-// copied to `span_copy`, so that a constraint can move them first.
+// `share` parameters, which like `count` is whole packs. The `span_count` parameters from
+// `span_first` are left out of the average and copied to `span_copy`, so that a constraint can move
+// them first.
 FXBT_KERNEL void step_parameters(PassDims size, i64 count, i64 share, const f32* gradients,
                                  const f32* squares, i64 square_count, f32 max_norm,
                                  const AdamStep* step_params, f32 target_rate, i64 span_first,

@@ -114,7 +114,8 @@ FXBT_FN f32 descend_row(Lanes lanes, i32 span, const Projection& target, const S
     const Pack wanted = target.at(at), given = online.weights[own] * per_mass;
     const Pack log_wanted = log_of(at_least(wanted, all(1e-30f)));
     divergence = divergence + wanted * (log_wanted - (online.logits[own] - log_mass));
-    store(grads + at, (given - wanted) * share + given * (load(support + at) - online.mean) * q_grad);
+    store(grads + at,
+          (given - wanted) * share + given * (load(support + at) - online.mean) * q_grad);
   });
   return total(lanes, divergence);
 }

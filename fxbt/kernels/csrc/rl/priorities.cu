@@ -26,8 +26,7 @@ FXBT_FN i64 block_running_sum(i64 value, i64& block_total) {
 
 // Computes running sums of the tiles within each group. One block for each group. Leaves each
 // group's own total in `group_ends`.
-FXBT_KERNEL void scan_tiles(const i64* tile_sums, i64 tiles, i64* tile_ends,
-                                      i64* group_ends) {
+FXBT_KERNEL void scan_tiles(const i64* tile_sums, i64 tiles, i64* tile_ends, i64* group_ends) {
   const i64 tile = thread_index();
   i64 total;
   const i64 end = block_running_sum(tile < tiles ? tile_sums[tile] : 0, total);
@@ -48,8 +47,8 @@ FXBT_KERNEL void scan_groups(i64 groups, i64* group_ends) {
 }
 
 FXBT_KERNEL void draw_slots(const i32* priorities, const i64* tile_ends, i64 tiles,
-                                      const i64* group_ends, i64 seed, const i64* update, i64 batch,
-                                      i64* slots) {
+                            const i64* group_ends, i64 seed, const i64* update, i64 batch,
+                            i64* slots) {
   const i64 index = thread_index();
   if (index < batch)
     slots[index] = draw_slot(index, batch, seed, *update, priorities, tile_ends, tiles, group_ends);
@@ -57,8 +56,8 @@ FXBT_KERNEL void draw_slots(const i32* priorities, const i64* tile_ends, i64 til
 
 // Computes the importance weights. One block, because every weight depends on the lowest priority
 // drawn.
-FXBT_KERNEL void weigh_draws(const i32* priorities, const i64* slots, i64 batch,
-                                       const f32* beta, f32* weights) {
+FXBT_KERNEL void weigh_draws(const i32* priorities, const i64* slots, i64 batch, const f32* beta,
+                             f32* weights) {
   __shared__ i32 lowest;
   if (threadIdx.x == 0) lowest = priorities[slots[0]];
   __syncthreads();
@@ -72,9 +71,8 @@ FXBT_KERNEL void weigh_draws(const i32* priorities, const i64* slots, i64 batch,
 }
 
 // Sets the drawn slots' priorities from their errors, and counts invalid errors in `refused`.
-FXBT_KERNEL void update_priorities(const i64* slots, const f32* errors, i64 batch,
-                                             f32 exponent, i32* priorities, i64* tile_sums,
-                                             i64* refused) {
+FXBT_KERNEL void update_priorities(const i64* slots, const f32* errors, i64 batch, f32 exponent,
+                                   i32* priorities, i64* tile_sums, i64* refused) {
   const i64 index = thread_index();
   if (index >= batch) return;
   if (!is_valid_error(errors[index])) {

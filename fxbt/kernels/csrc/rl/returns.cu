@@ -15,10 +15,11 @@ FXBT_KERNEL void counterfactual_returns(const Terms* terms, const ActionSpace* s
                                         const BarSlot* bar_slots, const f32* volatility_ticks,
                                         i64* fault, const f32* forecasts,
                                         const Objective* objective, const f32* moments,
-                                        const i64* slots, i64 rows, i64 thread_levels, const f32* q, f32* gains,
-                                        f32* rewards, i32* cells_next) {
-  const TrainingEnv env{terms,     space,            bars,  HAS_BOOKS ? books : nullptr,
-                        bar_slots, volatility_ticks, fault, forecasts};
+                                        const i64* slots, i64 rows, i64 thread_levels, const f32* q,
+                                        f32* gains, f32* rewards, i32* cells_next) {
+  const TrainingEnv env{
+      terms, space,    bars, HAS_BOOKS ? books : nullptr, bar_slots, volatility_ticks,
+      fault, forecasts};
   const u32 levels = u32(space->levels), actions = u32(action_count(*space));
   const u32 shares = levels / u32(thread_levels);
   for_threads(rows / thread_levels, [&](u32 index) {
@@ -31,8 +32,8 @@ FXBT_KERNEL void counterfactual_returns(const Terms* terms, const ActionSpace* s
     const f32* own = q + sample * levels * actions;
 #pragma unroll 1
     for (u32 level = index / actions % shares; level < levels; level += shares) {
-      const Return earned = counterfactual_return(env, *objective, moments, slot, level, action, own,
-                                                  own + rows, rows);
+      const Return earned = counterfactual_return(env, *objective, moments, slot, level, action,
+                                                  own, own + rows, rows);
       const u32 row = (sample * levels + level) * actions + action;
       gains[row] = earned.first_gain;
       rewards[row] = earned.reward;

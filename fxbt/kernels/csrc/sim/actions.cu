@@ -7,5 +7,6 @@ extern "C" __global__ void select_actions(const ActionSpace* space, const f32* q
                                           f32* q_gaps) {
   const i64 cell = thread_index();
   if (cell < cells)
-    select_action(cell / space->levels, cell % space->levels, *space, q, hold_bars, min_q_gap, actions, q_gaps);
+    select_action(cell / space->levels, cell % space->levels, *space, q, hold_bars, min_q_gap,
+                  actions, q_gaps);
 }

@@ -73,8 +73,8 @@ FXBT_FN Action greedy_action(const ActionSpace& space, const f32* q, i64 held) {
 }
 
 // Fills one cell of the table [bars, levels]. The first `hold_bars` bars always hold.
-FXBT_FN void select_action(i64 bar, i64 held, const ActionSpace& space, const f32* q_table, i64 hold_bars,
-                           f32 min_q_gap, Action* actions, f32* q_gaps) {
+FXBT_FN void select_action(i64 bar, i64 held, const ActionSpace& space, const f32* q_table,
+                           i64 hold_bars, f32 min_q_gap, Action* actions, f32* q_gaps) {
   const i64 cell = bar * space.levels + held;
   const f32* q = q_table + cell * action_count(space);
   Action action = greedy_action(space, q, held);

@@ -72,7 +72,8 @@ FXBT_FN i64 pass_quiet_rows(const Scan& in, i64 first, i64 end, Leg& leg, Sink& 
     Leg next = leg;
     next.ledger.fault = NO_FAULT, ++next.bars;
     const f64 exposure =
-        request_order<FLAGS>(*in.sources, in.arrays, row, next, Allowance{full, full, full}).exposure;
+        request_order<FLAGS>(*in.sources, in.arrays, row, next, Allowance{full, full, full})
+            .exposure;
     close_bar(terms, next.ledger, bar, false);
     if (!for_all_in_step((!(FLAGS & STOPS) | range.holds(bar)) & !ends_period &
                          (bar.contract == leg.ledger.contract) & (exposure == leg.exposure) &

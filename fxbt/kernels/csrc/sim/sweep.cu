@@ -2,14 +2,13 @@
 #include "sweep.h"
 #include "team.h"
 
-#ifndef RESIDENT_BLOCKS
-#define RESIDENT_BLOCKS 7
-#endif
+// Simple accounts give up registers, so that more threads hide each other's waits. A portfolio's
+// state is in memory anyway, and its runs are few.
+#define RESIDENT_BLOCKS (SCAN_FLAGS & SEVERAL_LEGS ? 1 : SCAN_FLAGS & ~(BY_ANY | STOPS) ? 7 : 13)
 
 // Advances every run through rows [first_row, end_row), with one thread for each. A run is a pair
 // of a strategy variant and a setting, each of which has one record for every leg. A warp's threads
-// read the same bar, so it is loaded once for all. The bounds move seldom-used state out of
-// registers, which fits half as many threads again.
+// read the same bar, so it is loaded once for all.
 FXBT_KERNEL void FXBT_BOUNDS(64, RESIDENT_BLOCKS)
     sweep_rows(i64 flags, const Terms* terms, const Limits* limits, const DecisionSource* sources,
                i64 leg_count, const Bar* bars, const Book* books, const Row* rows,
