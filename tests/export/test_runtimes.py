@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fxbt
-from fxbt.export import verify
+from fxbt.export import runtimes, verify
 from fxbt.kernels.nn.fast import FastForward
 from fxbt.kernels.sim.backtest import Backtester
 
@@ -44,7 +44,7 @@ def test_only_auto_leaves_a_sequential_account_on_the_cpu(
     synthetic_file, small_run, monkeypatch, device, settings, keeper
 ):
     expected = fxbt.backtest(synthetic_file, model=small_run, settings=settings, device="cpu")
-    monkeypatch.setattr("fxbt.export.runtimes.GPU_START_S", 0.0)
+    monkeypatch.setattr(runtimes, "GPU_START_S", 0.0)
     places, start = [], Backtester.__init__
     monkeypatch.setattr(
         Backtester,

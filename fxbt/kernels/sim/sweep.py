@@ -13,8 +13,6 @@ from fxbt.kernels.sim.specialisation import ScanFlag, account_flags, compiled_fl
 
 # Rows for each launch: they stay in cache across runs, and Ctrl-C is soon heard.
 LAUNCH_ROWS = 4096
-# Portfolios take different branches and read no memory in common, so part-filled warps are quicker.
-PORTFOLIO_BLOCK = 8
 
 
 class Sweeper:
@@ -58,7 +56,7 @@ class Sweeper:
                 *(first, end, runs, self._setting_count, device.workers),
                 *(legs, portfolio_legs, accounts, all_stats),
                 threads=runs,
-                block=PORTFOLIO_BLOCK if is_portfolio else 64,
+                block=64,
                 constants=(("SCAN_FLAGS", flags),),
             )
             on_steps(runs * (end - first))
