@@ -5,16 +5,22 @@ COMPILED := $(shell find fxbt/kernels/csrc -type f)
 # one process and share their trained models.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-slow test-oldest-nvrtc lint install install-user
+.PHONY: demo test test-slow test-broker test-oldest-nvrtc lint install install-user
 
 demo: install-user
 	$(BIN)/fxbt demo
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not broker'
 
 test-slow: install
 	$(PYTEST) -m slow
+
+test-broker: install .venv/quickfix/executor
+	$(PYTEST) -m broker
+
+.venv/quickfix/executor: tests/gateway/install_quickfix.sh | install
+	bash $< .venv/quickfix $(BIN)/pip
 
 # Earlier compilers accept less. These are the first releases that a user with CUDA 12 could have.
 OLDEST_NVRTC := cuda-bindings==12.9.4 nvidia-cuda-nvrtc-cu12==12.0.76

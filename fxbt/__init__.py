@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fxbt.api.backtest import backtest
     from fxbt.api.compare import compare
     from fxbt.api.export import export
+    from fxbt.api.gateway import gateway
     from fxbt.api.load import load
     from fxbt.api.paper import paper
     from fxbt.api.study import tune, walkforward
@@ -49,6 +50,7 @@ __all__ = [
     "compare",
     "export",
     "feature",
+    "gateway",
     "load",
     "paper",
     "sweep",
@@ -64,6 +66,7 @@ _MODULES = {
     "compare": "fxbt.api.compare",
     "export": "fxbt.api.export",
     "feature": "fxbt.strategies.feature_code",
+    "gateway": "fxbt.api.gateway",
     "load": "fxbt.api.load",
     "paper": "fxbt.api.paper",
     "sweep": "fxbt.api.sweep",
@@ -86,7 +89,7 @@ class _Package(ModuleType):
         return getattr(import_module(_MODULES[name]), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the subpackages `train` and `export` must not hide the functions.
+        # Importing a subpackage such as `train` must not hide the function of that name.
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -267,7 +267,8 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             ]
             connect(strategies, contexts, mandates(specs, {}))
             trader = Trader(legs, strategies, stream, given.code)
-            session = PaperSession(folder, title_of(specs, contexts), trader, subscriber)
+            models = [leg.identity.content for leg in now.legs]
+            session = PaperSession(folder, title_of(specs, contexts), trader, subscriber, models)
             if earlier:
                 size = session.recover(size)
                 log.info(f"Resuming after {trader.counters.bars:,} bars.")

@@ -9,6 +9,7 @@ import click
 import fxbt
 from fxbt.cli import options
 from fxbt.cli.commands import say_backtest, say_report
+from fxbt.cli.gateway_command import verify_gateway
 from fxbt.cli.terminal import say, say_json
 
 insecure = click.option(
@@ -103,16 +104,26 @@ def paper(as_json: bool, **arguments: Any) -> None:
     help="Wait this long for the account to be flat, and exit with 1 if it is not.",
 )
 def halt(folder: Path, release: bool, wait: float | None) -> None:
-    """Turn on the kill switch of the paper session in DIR, and say whether it is flat."""
+    """Turn on the kill switch of the paper session or gateway in DIR, and say if it is flat."""
+    from fxbt.gateway.switches import Switches, is_gateway
     from fxbt.live.kill_switch import set_kill_switch
 
-    set_kill_switch(folder.expanduser(), not release)
+    folder = folder.expanduser()
+    if not is_gateway(folder):
+        set_kill_switch(folder, not release)
+    elif release:
+        Switches(folder).release()
+    else:
+        Switches(folder).halt()
     say(f"The kill switch is {'off' if release else 'on'}.")
     if release:
         return
-    from fxbt.live.halt_report import halt_report
+    if is_gateway(folder):
+        from fxbt.gateway.status import halt_report
+    else:
+        from fxbt.live.halt_report import halt_report
 
-    is_flat, sentence = halt_report(folder.expanduser(), wait or 0.0)
+    is_flat, sentence = halt_report(folder, wait or 0.0)
     say(sentence, bold=not is_flat)
     if wait is not None and not is_flat:
         raise click.exceptions.Exit(1)
@@ -126,7 +137,14 @@ def halt(folder: Path, release: bool, wait: float | None) -> None:
 @options.device
 @options.as_json
 def verify(folder: Path, as_json: bool, **arguments: Any) -> None:
-    """Backtest the feed that the paper session in DIR recorded, and compare the ledgers."""
+    """Backtest the feed that the paper session in DIR recorded, and compare the ledgers.
+
+    For a gateway's DIR, check its audit trail, and compare its fills with the simulator's.
+    """
+    from fxbt.gateway.switches import is_gateway
+
+    if is_gateway(folder.expanduser()):
+        return verify_gateway(folder.expanduser(), as_json)
     from fxbt.api.paper import verify_session
     from fxbt.core.summaries import as_dict
     from fxbt.report.wording import audit_verdict

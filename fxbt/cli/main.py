@@ -10,6 +10,7 @@ from fxbt.cli import commands
 from fxbt.cli import live_commands as live
 from fxbt.cli import study_commands as studies
 from fxbt.cli.data_commands import data
+from fxbt.cli.gateway_command import gateway
 from fxbt.cli.settings_command import settings
 from fxbt.cli.terminal import complain, guarded_streams, log_to_stderr
 from fxbt.core.errors import CancelledError, InputError
@@ -28,7 +29,7 @@ for command in (
     *(commands.demo, commands.doctor, settings, data),
     *(commands.train, commands.export, commands.backtest, commands.sweep, commands.compare),
     *(studies.walkforward, studies.tune),
-    *(live.replay, live.paper, live.halt, live.verify, live.keygen),
+    *(live.replay, live.paper, gateway, live.halt, live.verify, live.keygen),
 ):
     app.add_command(command)
 

@@ -6,6 +6,7 @@ Every failure is an `InputError`, so that one `except` clause catches them all. 
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -61,3 +62,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     names = list(known)
     nearest = difflib.get_close_matches(word, names, n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(names)}"
+
+
+def require_extra(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise ResourceError(f"this needs {module}: pip install 'fxbt[{extra}]'")

@@ -43,3 +43,9 @@ def path_text(path: Path | str) -> str:
 def read_text(path: Path) -> str:
     """A small text file, with every kind of line ending as a newline."""
     return b"\n".join(b"".join(utf8_blocks([read_bytes(path)], path)).splitlines()).decode()
+
+
+def as_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

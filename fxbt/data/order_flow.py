@@ -10,24 +10,24 @@ from fxbt.core.errors import InputError
 from fxbt.data.events import EventCapabilities
 from fxbt.kernels.records import Records
 
-_TOUCH = ("book_bid", "book_ask")
+TOUCH = ("book_bid", "book_ask")
 _SIZES = ("book_bid_size", "book_ask_size")
 _DEPTHS = ("book_bid_depth", "book_ask_depth")
 _REACHES = ("book_bid_reach", "book_ask_reach")
 _TRADES = ("flow_bought", "flow_sold")
 # They travel as ordinary columns. This is the order of Measures in flow_features.h.
-MEASURES = (*_TOUCH, *_SIZES, *_DEPTHS, *_REACHES, "flow_ofi", "flow_deep_ofi", *_TRADES)
+MEASURES = (*TOUCH, *_SIZES, *_DEPTHS, *_REACHES, "flow_ofi", "flow_deep_ofi", *_TRADES)
 # What traded at the furthest bid and ask that were hit. It moves a resting order up its queue.
 QUEUE_MEASURES = ("queue_bid_traded", "queue_ask_traded")
-PRICE_MEASURES = (*_TOUCH, *_REACHES)
+PRICE_MEASURES = (*TOUCH, *_REACHES)
 
 _WITH_SIZES, _WITH_DEPTH = "quotes with sizes", "a book of two or more levels"
 _NEEDS = {
     "ofi": (("flow_ofi", *_SIZES), _WITH_SIZES),
     "deep_ofi": (("flow_deep_ofi", *_DEPTHS), _WITH_DEPTH),
     "depth_imbalance": (_DEPTHS, _WITH_DEPTH),
-    "microprice_offset": ((*_TOUCH, *_SIZES), _WITH_SIZES),
-    "spread": (_TOUCH, "quotes"),
+    "microprice_offset": ((*TOUCH, *_SIZES), _WITH_SIZES),
+    "spread": (TOUCH, "quotes"),
     "book_slope": ((*_DEPTHS, *_REACHES), _WITH_DEPTH),
     "trade_imbalance": (_TRADES, "trades with sizes"),
     "vpin": (_TRADES, "trades with sizes"),
@@ -69,7 +69,7 @@ def measured(
     """
     columns: dict[str, Floats] = {}
     if capabilities.depth:
-        columns |= zip(_TOUCH, samples["best"].T, strict=True)
+        columns |= zip(TOUCH, samples["best"].T, strict=True)
     if capabilities.depth and capabilities.has_level_sizes:
         columns |= zip(_SIZES, samples["best_size"].T, strict=True)
         columns["flow_ofi"] = samples["ofi"]

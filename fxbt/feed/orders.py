@@ -1,6 +1,6 @@
-"""The messages of the orders topic, which a broker bridge reads.
+"""The messages of the orders topic, which the gateway or a user's own bridge reads.
 
-docs/guides/paper.md specifies them.
+docs/reference/orders-topic.md specifies them.
 """
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ class Notice(Struct, tag_field="type"):
     seq: int
 
 
-class OrderNotice(Notice, tag="order"):
+class OrderNotice(Notice, tag="order", omit_defaults=True):
     """An order that was decided at a bar's close."""
 
     time: int
@@ -29,6 +29,7 @@ class OrderNotice(Notice, tag="order"):
     reason: str
     late: bool
     q_gap: float
+    limit: float | None = None
 
 
 class FillNotice(Notice, tag="fill"):
@@ -72,3 +73,39 @@ class StatusNotice(Notice, tag="status"):
     """A change in what blocks new risk. `blocked` is None once nothing does."""
 
     blocked: str | None
+
+
+class Intent(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that one instrument's account wants as of its last close. It replaces the one before."""
+
+    contract: str
+    time: int
+    close: float
+    position: float
+    target: float
+    order_type: str
+    limit: float | None = None
+    # The exits of the settings: as prices for `position`, and from the entry for a new position.
+    stop_loss: float | None = None
+    take_profit: float | None = None
+    stop_distance: float | None = None
+    take_profit_distance: float | None = None
+    working: list[WorkingOrderInfo] = []
+    max_position: float
+    model: str
+    reason: str
+    q_gap: float | None = None
+    tick_size: float
+    bar_ns: int
+    point_value: float  # the account's money that one unit gains when the price rises by 1
+    slippage_ticks: float
+
+
+class SessionStatus(Struct, frozen=True):
+    """The `status` of the topic's heartbeats, as of the message with the number `seq`."""
+
+    seq: int
+    positions: dict[str, float]
+    targets: dict[str, float]
+    blocked: str | None
+    intents: dict[str, Intent] | None = None

@@ -11,8 +11,13 @@ HALT_FILE = "HALT"
 def set_kill_switch(folder: Path, is_on: bool) -> None:
     # A mistyped folder must not pass for a halted session.
     if not (folder / JOURNAL_FILE).is_file():
-        raise InputError(f"{folder}: has no journal of fxbt paper")
-    path = folder / HALT_FILE
+        raise InputError(
+            f"{folder}: has no journal of fxbt paper, nor the audit trail of a gateway"
+        )
+    set_file(folder / HALT_FILE, is_on)
+
+
+def set_file(path: Path, is_on: bool) -> None:
     try:
         if is_on:
             path.touch()

@@ -44,7 +44,12 @@ SessionView = Callable[["PaperSession | None"], None]
 class PaperSession:
     """Connects a Trader to its feeds, its journal and the server of its orders."""
 
-    def __init__(self, folder: Path, title: str, trader: Trader, subscriber: Subscriber) -> None:
+    def __init__(
+        self, folder: Path, title: str, trader: Trader, subscriber: Subscriber, models: list[str]
+    ) -> None:
+        """`models` has the identity of each instrument's strategy."""
+        self._models = models
+        self._is_status_due = True
         self._folder = folder
         self._title = title
         self.trader = trader
@@ -236,6 +241,11 @@ class PaperSession:
             if notices and isinstance(notices[-1], orders.OrderNotice | orders.WorkingNotice):
                 self._order_latencies.add(took_ns)
         self.unseen += notices
+        if steps or notices:
+            self._is_status_due = True
+            # While it catches up, only where it ends is worth a broker's attention.
+            if not is_late and self._server.subscribers:
+                self._update_status()
 
     def _poll_kill_switch(self) -> None:
         is_on = (self._folder / HALT_FILE).exists()
@@ -264,7 +274,9 @@ class PaperSession:
             sequencer.awaited_s = now_s - self._awaited[1] if is_awaited else 0.0
 
     def _update_status(self) -> None:
-        """Sets the positions and targets that the orders topic's heartbeats report."""
+        """Sets what the orders topic's heartbeats report, and sends one if that has changed."""
+        if not self._is_status_due:
+            return
         trader, ledgers = self.trader, self.trader.account.legs
         symbols = [context.symbol for context in trader.contexts]
         blocked = trader.counters.blocked
@@ -272,12 +284,16 @@ class PaperSession:
         def by_symbol(lots: Sequence[int]) -> dict[str, float]:
             return {name: trader.notices.units(leg, lots[leg]) for leg, name in enumerate(symbols)}
 
+        intents = map(trader.intent, range(len(symbols)), self._models)
         self.topic.status = {
             "seq": trader.notices.count,
             "positions": by_symbol(ledgers["ledger.position_lots"].tolist()),
             "targets": by_symbol(ledgers["waiting.target_lots"].tolist()),
             "blocked": CAUSES[blocked] if blocked else None,
+            "intents": {name: own for name, own in zip(symbols, intents, strict=True) if own},
         }
+        self._is_status_due = False
+        self._server.beat()
 
     def _save(self) -> None:
         if not self.trader.can_be_saved:

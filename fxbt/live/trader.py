@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS
-from fxbt.feed.orders import Notice
+from fxbt.feed.orders import Intent, Notice, OrderNotice
 from fxbt.kernels.records import CAUSES
 from fxbt.live.account import LiveAccount
+from fxbt.live.intents import IntentReader
 from fxbt.live.journal.records import NUMBER, StreamRecord
 from fxbt.live.journal.steps import Step
 from fxbt.live.journal.wal import RecordKind
@@ -40,6 +41,7 @@ class SessionCounters(Struct):
     stale_legs: set[int] = set()
     is_halted: bool = False
     blocked: int = 0  # the cause that was last announced
+    last_orders: dict[int, OrderNotice] = {}  # by leg
 
 
 class _TraderSnapshot(Struct):
@@ -128,7 +130,8 @@ class Trader:
         # What user code remembers cannot be saved, so a resume shows it the whole journal again.
         self.can_be_saved = not (handler or self._shared.runs_user_code)
         self.strategies = strategies
-        self.notices = NoticeBuilder(self.contexts, stream)
+        self.notices = NoticeBuilder([each.feed_spec for each in self.traded], stream)
+        self._intents = [IntentReader(self.account, *own) for own in enumerate(self.contexts)]
         self.counters = SessionCounters()
         self.recent: deque[tuple[int, Step]] = deque(maxlen=SHOWN_STEPS)  # by close
         self._imposed, self._only = 0, legs[0] if len(legs) == 1 and not self._shared else None
@@ -182,6 +185,10 @@ class Trader:
             self.counters.blocked = blocked
             notices.append(self.notices.status(blocked))
         return b"".join(steps), notices
+
+    def intent(self, leg: int, model: str) -> Intent | None:
+        working = self._watcher.told.get(leg, ()) if self._watcher else ()
+        return self._intents[leg].read(model, self.counters.last_orders.get(leg), working)
 
     def saved(self) -> bytes:
         self.counters.notices = self.notices.count
@@ -241,7 +248,8 @@ class Trader:
             self.recent.append((bar.close_ns, step))
             if step.target_lots != step.position_lots:
                 counters.orders += 1
-                notices.append(self.notices.order(step, bar.row))
+                counters.last_orders[step.leg] = order = self.notices.order(step, bar)
+                notices.append(order)
         if watcher := self._watcher:
             for leg, bar in closing:
                 self.notices.note_contract(leg, bar.row)

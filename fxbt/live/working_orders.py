@@ -9,16 +9,16 @@ from fxbt.strategies.events.orders import Blotter, Order, roles_of
 class WorkingOrderWatcher:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._blotters = {leg: dispatcher.blotters[leg] for leg in dispatcher.traded}
-        self._told: dict[int, list[WorkingOrderInfo]] = {leg: [] for leg in self._blotters}
+        self.told: dict[int, list[WorkingOrderInfo]] = {leg: [] for leg in self._blotters}
         self.sent = 0  # the orders that it has told of
 
     def changes(self) -> list[tuple[int, list[WorkingOrderInfo]]]:
         """Each leg whose orders differ from those last told of, with its orders."""
         found = []
         for leg, blotter in self._blotters.items():
-            if (now := _described(blotter)) != self._told[leg]:
-                self.sent += len({own.id for own in now} - {own.id for own in self._told[leg]})
-                self._told[leg] = now
+            if (now := _described(blotter)) != self.told[leg]:
+                self.sent += len({own.id for own in now} - {own.id for own in self.told[leg]})
+                self.told[leg] = now
                 found.append((leg, now))
         return found
 

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fxbt.core.text import as_cell
+
 BATCH_ROWS = 100_000
 
 
@@ -54,11 +56,5 @@ def _cells(column: pa.Array, time_unit: str) -> pa.Array:
     if pa.types.is_integer(column.type) or pa.types.is_null(column.type):
         return column.cast(pa.string())
     coded = column.dictionary_encode()
-    cells = [_line([_as_text(value), ""])[:-2] for value in coded.dictionary.to_pylist()]
+    cells = [_line([as_cell(value), ""])[:-2] for value in coded.dictionary.to_pylist()]
     return pa.array(cells, pa.string()).take(coded.indices)
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value

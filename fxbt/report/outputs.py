@@ -11,6 +11,7 @@ from typing import Literal
 
 from fxbt.core.errors import InputError
 from fxbt.core.files import require_writable
+from fxbt.gateway.switches import is_gateway
 from fxbt.live.journal.wal import JOURNAL_FILE, SNAPSHOT_FILE
 from fxbt.model.artifact import MODEL_FILE
 from fxbt.report.recognition import BY_NAME, Recogniser, is_own, is_training_report
@@ -45,6 +46,8 @@ def claim_folder(
     """Raises unless `command` can write its files, and `more`, into `folder` and lose nothing."""
     if command != "paper" and _holds(folder, JOURNAL_FILE):
         raise InputError(f"{folder}: holds a session of fxbt paper; choose another --out")
+    if is_gateway(folder):
+        raise InputError(f"{folder}: belongs to fxbt gateway; choose another --out")
     if command != "tune" and _holds(folder, STUDY_FILE):
         raise InputError(f"{folder}: holds a study of fxbt tune; choose another --out")
     if command == "train":

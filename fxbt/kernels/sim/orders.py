@@ -82,13 +82,18 @@ class LegOrders:
 
     def __init__(self, header: np.ndarray, orders: np.ndarray) -> None:
         self.count, self._halt_cause = header["count"].data, header["halt_cause"].data
-        self._bar_goes_on = header["bar_goes_on"].data
+        self._bar_goes_on, self._size_lots = header["bar_goes_on"].data, header["size.lots"].data
         self._bytes, self._ids = as_bytes(orders).reshape(-1).data, orders["id"].data
 
     @property
     def is_halted(self) -> bool:
         """Whether the risk layer will cancel any order before it is live."""
         return bool(self._halt_cause[0])
+
+    @property
+    def size_lots(self) -> int:
+        """The largest position that sizing allowed at the last close."""
+        return self._size_lots[0]
 
     def keep_bar_orders(self, keeps: bool) -> None:
         """Says whether orders that are good for a bar outlive the next one."""

@@ -153,9 +153,10 @@ NB_MODULE(_cpu, module) {
          FIELD(ledger.traded_notional), FIELD(ledger.spread_paid_halfticks),
          FIELD(ledger.slippage_paid_halfticks), FIELD(ledger.funding_paid),
          FIELD(ledger.hidden_roll_lots), FIELD(ledger.hidden_rolls_paid), FIELD(ledger.mark_ns),
-         FIELD(ledger.ambiguous_bars), FIELD(ledger.fault), FIELD(waiting.target_lots),
-         FIELD(waiting.kind), FIELD(waiting.offset_ticks), FIELD(waiting.reason), FIELD(net_pnl),
-         FIELD(forced_cause), FIELD(reported_cause), FIELD(reported_lots))
+         FIELD(ledger.contract), FIELD(ledger.ambiguous_bars), FIELD(ledger.fault),
+         FIELD(waiting.target_lots), FIELD(waiting.kind), FIELD(waiting.offset_ticks),
+         FIELD(waiting.reason), FIELD(net_pnl), FIELD(forced_cause), FIELD(reported_cause),
+         FIELD(reported_lots))
   LAYOUT(Limits, FIELD(cash), FIELD(max_drawdown), FIELD(max_daily_loss), FIELD(max_var),
          FIELD(maintenance_share), FIELD(any_rule), FIELD(position_limit_lots), FIELD(flatten_ns),
          FIELD(margin_per_lot), FIELD(margin_per_notional), FIELD(bar_volatility_target),

@@ -67,6 +67,26 @@ struct Grid {
   [[noreturn]] static void refuse(const nb::str& text) { throw nb::value_error(text.c_str()); }
 };
 
+// The exits of the settings as they stand at a close, so that they can rest at a broker. The prices
+// are for the position held, and the distances for one that is decided now. NO_PRICE is none.
+struct Standing {
+  i64 stop_ticks, target_ticks, stop_distance_ticks, target_distance_ticks;
+  f64 slope;
+};
+
+static void read_standing(const Terms* terms, const Leg* leg, Standing* standing) {
+  const i64 side = sign(leg->ledger.position_lots);
+  Ledger entered{};  // a purchase at a price of zero
+  entered.entry_volatility_ticks = volatility_ticks(*leg);
+  const ExitLevels held = exit_levels(*terms, leg->ledger, side);
+  const ExitLevels next = exit_levels(*terms, entered, 1);
+  *standing = Standing{side != 0 && held.has_stop ? side * held.stop_ticks : NO_PRICE,
+                       side != 0 && held.has_target ? side * held.target_ticks : NO_PRICE,
+                       next.has_stop ? -next.stop_ticks : NO_PRICE,
+                       next.has_target ? next.target_ticks : NO_PRICE,
+                       slope_at(*terms, 2 * leg->ledger.mark_ticks)};
+}
+
 void bind_orders(nb::module_& module, nb::dict& layouts) {
   nb::class_<Grid>(module, "Grid")
       .def(nb::init<f64, f64>())
@@ -75,10 +95,13 @@ void bind_orders(nb::module_& module, nb::dict& layouts) {
       .def("order", &Grid::order, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
   REPEATABLE_KERNEL(backtest_close);
+  REPEATABLE_KERNEL(read_standing);
   CONSTANT(MAX_WORKING_ORDERS);
   CONSTANT(NO_PRICE);
   LAYOUT(OrderFacts, FIELD(day), FIELD(queue_traded))
-  LAYOUT(OrderList, FIELD(count), FIELD(bar_goes_on), FIELD(halt_cause))
+  LAYOUT(OrderList, FIELD(count), FIELD(bar_goes_on), FIELD(size.lots), FIELD(halt_cause))
+  LAYOUT(Standing, FIELD(stop_ticks), FIELD(target_ticks), FIELD(stop_distance_ticks),
+         FIELD(target_distance_ticks), FIELD(slope))
   LAYOUT(WorkingOrder, FIELD(id), FIELD(group), FIELD(lots), FIELD(closes), FIELD(limit_ticks),
          FIELD(stop_ticks), FIELD(good), FIELD(bars), FIELD(day), FIELD(loss_ticks),
          FIELD(profit_ticks), FIELD(trail_ticks), FIELD(covered_lots), FIELD(trailing_ticks),

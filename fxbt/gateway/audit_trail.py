@@ -1,0 +1,117 @@
+"""The audit trail: one JSON record to a line, each with a digest of the line before.
+
+It is also the gateway's journal. A request is on the disk before it is on the wire.
+"""
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from fxbt.core.errors import FormatError, InputError, StorageError
+from fxbt.core.formats import StoredFormat
+from fxbt.gateway.records import AnyRecord
+from fxbt.gateway.switches import AUDIT_FILE
+
+FORMAT = StoredFormat("is not a gateway's audit trail")
+
+log = logging.getLogger(__name__)
+
+
+class Line(Struct, frozen=True):
+    version: int
+    time_ns: int
+    record: AnyRecord
+    previous: str
+
+
+class _Version(Struct):
+    version: int
+
+
+_decode = msgspec.json.Decoder(Line).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def _digest(line: bytes) -> str:
+    return hashlib.sha256(line).hexdigest()
+
+
+class AuditTrail:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / AUDIT_FILE
+        self.digest, self.lines = "", 0
+        self._size, self._handle, self._is_synced = 0, -1, True
+
+    def read(self) -> Iterator[Line]:
+        """Yields each whole line, and raises at one that does not follow from the one before."""
+        try:
+            with self.path.open("rb") as file:
+                for text in file:
+                    # A crash can cut only the last line, whose request was then never sent.
+                    if not text.endswith(b"\n"):
+                        return
+                    line = self._decoded(text)
+                    self.digest, self._size = _digest(text), self._size + len(text)
+                    self.lines += 1
+                    yield line
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot read it: {error.strerror}") from None
+
+    def open(self) -> None:
+        """Begins to append, after the lines that were read."""
+        try:
+            self._handle = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+            if cut := os.fstat(self._handle).st_size - self._size:
+                log.warning(f"{self.path}: dropped an unfinished last line of {cut} bytes")
+                os.ftruncate(self._handle, self._size)
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def append(self, record: AnyRecord) -> None:
+        text = _encode(Line(FORMAT.version, time.time_ns(), record, self.digest)) + b"\n"
+        try:
+            rest = text
+            while rest:
+                rest = rest[os.write(self._handle, rest) :]
+        except OSError as error:
+            # Nothing may follow half a line, so the trail takes no more until it is opened again.
+            self.close()
+            raise self._failure(error) from None
+        self.digest, self._is_synced = _digest(text), False
+        self.lines += 1
+
+    def sync(self) -> None:
+        if not self._is_synced:
+            try:
+                os.fsync(self._handle)
+            except OSError as error:
+                raise self._failure(error) from None
+            self._is_synced = True
+
+    def close(self) -> None:
+        if self._handle >= 0:
+            os.close(self._handle)
+        self._handle = -1
+
+    def _decoded(self, text: bytes) -> Line:
+        place = f"{self.path}, line {self.lines + 1}"
+        try:
+            FORMAT.require_readable(msgspec.json.decode(text, type=_Version).version, place)
+            line = _decode(text)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise FormatError(f"{place}: is damaged: {error}") from None
+        if line.previous != self.digest:
+            raise FormatError(f"{place}: does not follow the line before, so the file was edited")
+        return line
+
+    def _failure(self, error: OSError) -> StorageError:
+        return StorageError(f"{self.path}: cannot write it: {error.strerror}")
