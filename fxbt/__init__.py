@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fxbt.api.study import tune, walkforward
     from fxbt.api.sweep import sweep
     from fxbt.api.train import train
+    from fxbt.api.vendors import download, feed
     from fxbt.core.progress import Progress
     from fxbt.feed.stream.publisher import Publisher
     from fxbt.strategies.events.context import Strategy
@@ -48,8 +49,10 @@ __all__ = [
     "StrategyError",
     "backtest",
     "compare",
+    "download",
     "export",
     "feature",
+    "feed",
     "gateway",
     "load",
     "paper",
@@ -64,8 +67,10 @@ _MODULES = {
     "Strategy": "fxbt.strategies.events.context",
     "backtest": "fxbt.api.backtest",
     "compare": "fxbt.api.compare",
+    "download": "fxbt.api.vendors",
     "export": "fxbt.api.export",
     "feature": "fxbt.strategies.feature_code",
+    "feed": "fxbt.api.vendors",
     "gateway": "fxbt.api.gateway",
     "load": "fxbt.api.load",
     "paper": "fxbt.api.paper",

@@ -1,5 +1,7 @@
 """Builders of small inputs."""
 
+import subprocess
+
 import numpy as np
 
 from fxbt.configs.layers import checked, resolve
@@ -106,3 +108,12 @@ def write_bars_csv(path, ohlc, start="2024-01-02T09:30", minutes=1, **columns):
         lines.append(",".join(map(str, [stamp, *prices, *(c[index] for c in columns.values())])))
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
+
+
+def self_signed(stem):
+    """Writes a certificate for 127.0.0.1 and its key, and returns their paths."""
+    certificate, key = stem.with_suffix(".pem"), stem.with_suffix(".key")
+    who = "-subj", f"/CN={stem.name}", "-addext", "subjectAltName=IP:127.0.0.1"
+    command = "openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", *who
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key

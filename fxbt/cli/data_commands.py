@@ -11,7 +11,7 @@ from fxbt.cli.terminal import complain, say, say_json, say_table
 
 @click.group()
 def data() -> None:
-    """Look at market data, prepare it, and manage its cache."""
+    """Download market data, look at it, prepare it, and manage its cache."""
 
 
 @data.command()

@@ -13,6 +13,7 @@ from fxbt.cli.data_commands import data
 from fxbt.cli.gateway_command import gateway
 from fxbt.cli.settings_command import settings
 from fxbt.cli.terminal import complain, guarded_streams, log_to_stderr
+from fxbt.cli.vendor_commands import download, feed
 from fxbt.core.errors import CancelledError, InputError
 
 
@@ -29,9 +30,10 @@ for command in (
     *(commands.demo, commands.doctor, settings, data),
     *(commands.train, commands.export, commands.backtest, commands.sweep, commands.compare),
     *(studies.walkforward, studies.tune),
-    *(live.replay, live.paper, gateway, live.halt, live.verify, live.keygen),
+    *(feed, live.replay, live.paper, gateway, live.halt, live.verify, live.keygen),
 ):
     app.add_command(command)
+data.add_command(download)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:

@@ -84,22 +84,26 @@ def grid(required: bool = True) -> Callable[[Command], Command]:
     )
 
 
+def config_and_set(command: Command) -> Command:
+    command = click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="SECTION.KEY=VALUE",
+        callback=_assignments,
+        help="Change one setting; 'fxbt settings' lists them. Repeatable.",
+    )(command)
+    return click.option(
+        "--config",
+        multiple=True,
+        metavar="PRESET|FILE",
+        help="Settings from a TOML file or a preset. Repeatable; later wins.",
+    )(command)
+
+
 def settings(command: Command) -> Command:
     for option in (
-        click.option(
-            "--set",
-            "settings",
-            multiple=True,
-            metavar="SECTION.KEY=VALUE",
-            callback=_assignments,
-            help="Change one setting; 'fxbt settings' lists them. Repeatable.",
-        ),
-        click.option(
-            "--config",
-            multiple=True,
-            metavar="PRESET|FILE",
-            help="Settings from a TOML file or a preset. Repeatable; later wins.",
-        ),
+        config_and_set,
         click.option(
             "--universe",
             metavar="FILE",

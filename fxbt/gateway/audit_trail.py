@@ -47,6 +47,7 @@ class AuditTrail:
         self.path = folder / AUDIT_FILE
         self.digest, self.lines = "", 0
         self._size, self._handle, self._is_synced = 0, -1, True
+        self._error: StorageError | None = None
 
     def read(self) -> Iterator[Line]:
         """Yields each whole line, and raises at one that does not follow from the one before."""
@@ -77,19 +78,21 @@ class AuditTrail:
             raise self._failure(error) from None
 
     def append(self, record: AnyRecord) -> None:
+        if self._error:
+            raise self._error
         text = _encode(Line(FORMAT.version, time.time_ns(), record, self.digest)) + b"\n"
         try:
             rest = text
             while rest:
                 rest = rest[os.write(self._handle, rest) :]
         except OSError as error:
-            # Nothing may follow half a line, so the trail takes no more until it is opened again.
-            self.close()
             raise self._failure(error) from None
         self.digest, self._is_synced = _digest(text), False
         self.lines += 1
 
     def sync(self) -> None:
+        if self._error:
+            raise self._error
         if not self._is_synced:
             try:
                 os.fsync(self._handle)
@@ -114,4 +117,6 @@ class AuditTrail:
         return line
 
     def _failure(self, error: OSError) -> StorageError:
-        return StorageError(f"{self.path}: cannot write it: {error.strerror}")
+        """Nothing may follow half a line, so after a failure the trail takes no more."""
+        self._error = StorageError(f"{self.path}: cannot write it: {error.strerror}")
+        return self._error

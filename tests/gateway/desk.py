@@ -40,7 +40,7 @@ class Gateway:
             "orders": {},
             "execution": {"answer_s": 2, "reconcile_s": 0.5},
             "limits": {"orders_per_minute": 10**6, "messages_per_s": 10**4},
-            "symbols": {"XYZ": dict(STOCK)},
+            "symbols": {"XYZ": STOCK | {"security_type": "STK" if broker.name == "ib" else "CS"}},
         }
 
     def launch(self, *flags, **options):

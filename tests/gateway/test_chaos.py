@@ -35,7 +35,7 @@ def shake(desk, dice, cut):
 
 
 def check_books(desk, taken, want):
-    """`taken` has each order that the broker took: its id, its quantity, and the position before."""
+    """`taken` has the id and quantity of each order at the broker, and the position before."""
     desk.stop()
     book, ids = Comparison(desk.folder).book, [own[0] for own in taken]
     assert len(ids) == len(set(ids))

@@ -84,7 +84,7 @@ def test_a_trailing_stop_is_amended_and_stays_if_that_is_refused(desk):
     desk.trade(0)
     desk.trade(0, 103, open=100, low=100)
     desk.holds(1, (-1, None, 99))
-    desk.broker.refuses_amendments = True
+    desk.broker.price, desk.broker.refuses_amendments = 105, True
     desk.close_bar(0, 105, open=103, low=103)
     desk.wait(lambda: desk.records("failed"))
     assert desk.broker.resting() == [(-1, None, 99)]

@@ -3,11 +3,11 @@
 import json
 import os
 import ssl
-import subprocess
 
 import pytest
 
 from tests.gateway.fake_fix import FakeFix
+from tests.helpers import self_signed
 
 pytestmark = pytest.mark.broker
 
@@ -115,10 +115,7 @@ def test_a_production_logon_needs_the_flag_whatever_the_config_says(fix):
 
 def test_tls_checks_the_broker_and_shows_our_certificate(desk_at, tmp_path):
     for name in ("broker", "client"):
-        files = "-keyout", tmp_path / f"{name}.key", "-out", tmp_path / f"{name}.pem"
-        who = "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"
-        command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", *files, *who]
-        subprocess.run(command, check=True, capture_output=True)
+        self_signed(tmp_path / name)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "client.pem")
     context.load_cert_chain(tmp_path / "broker.pem", tmp_path / "broker.key")
     context.verify_mode = ssl.CERT_REQUIRED

@@ -7,7 +7,6 @@ import pytest
 
 import fxbt
 from fxbt.feed.keys import write_keys
-from tests.gateway.desk import STOCK
 from tests.gateway.venue import VenueOrder
 from tests.live.harness import BARS, Script, bar, running
 
@@ -246,7 +245,6 @@ def test_15_orders_from_a_session_without_the_right_key_are_never_followed(desk,
     for name in ("gateway", "paper", "impostor"):
         write_keys(tmp_path / name)
     desk.config["orders"] = {"key": "gateway.key_secret", "server_key": "paper.key", "stale_s": 2}
-    desk.config["symbols"] = {"XYZ": STOCK}
     desk.start()
     clients = {"feed.clients": [str(tmp_path / "gateway.key")]}
     for name in (None, "impostor", "paper"):
