@@ -21,6 +21,7 @@ from fxbt.core.errors import (
 
 if TYPE_CHECKING:
     from fxbt.api.backtest import backtest
+    from fxbt.api.change import change
     from fxbt.api.compare import compare
     from fxbt.api.export import export
     from fxbt.api.gateway import gateway
@@ -48,6 +49,7 @@ __all__ = [
     "Strategy",
     "StrategyError",
     "backtest",
+    "change",
     "compare",
     "download",
     "export",
@@ -66,6 +68,7 @@ _MODULES = {
     "Publisher": "fxbt.feed.stream.publisher",
     "Strategy": "fxbt.strategies.events.context",
     "backtest": "fxbt.api.backtest",
+    "change": "fxbt.api.change",
     "compare": "fxbt.api.compare",
     "download": "fxbt.api.vendors",
     "export": "fxbt.api.export",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import zmq
 
-JOBS = ("latency", "replay", "memory")
+JOBS = ("latency", "gateway", "replay", "memory")
 
 
 def main() -> None:

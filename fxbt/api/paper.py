@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
 
-from fxbt.api.notices import describe_run, title_of, warn, warn_of_each
+from fxbt.api.notices import title_of, warn_of_each
+from fxbt.api.paper_result import session_result
 from fxbt.api.request import Configs, MarketRequest, PathName, Symbols, Values
 from fxbt.api.results import Backtest
 from fxbt.api.tables import Tables, by_symbol, listed
@@ -22,30 +22,27 @@ from fxbt.core.errors import InputError
 from fxbt.core.files import locked
 from fxbt.core.progress import CancelEvent, ProgressCallback, is_cancelled, monitored
 from fxbt.core.signals import stop_requests
-from fxbt.core.summaries import widened
 from fxbt.data.market import EmptySpanError, Span
 from fxbt.engine.account import check_account
 from fxbt.engine.conversions import Conversions
-from fxbt.engine.results import Results
-from fxbt.engine.summary import summarise
 from fxbt.export.runtimes import device_for
 from fxbt.feed import orders
 from fxbt.feed.sockets import ClientKeys, ServerKeys
 from fxbt.feed.stream import protocol
 from fxbt.feed.stream.playback import Tape, bar_tape
 from fxbt.feed.stream.server import StreamServer, new_stream
-from fxbt.live import rates, session_header
+from fxbt.live import changes, rates, session_header
 from fxbt.live.audit import audit
-from fxbt.live.history import SessionHistory
+from fxbt.live.changer import Changer
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import FeedHandler
 from fxbt.live.marketdata.subscriber import Subscriber
 from fxbt.live.prometheus import metrics_address, served_metrics
 from fxbt.live.session import PaperSession, SessionView
-from fxbt.live.summary import AuditSummary, PaperSummary
+from fxbt.live.summary import AuditSummary
 from fxbt.live.trader import Trader
 from fxbt.report.outputs import claim_folder
-from fxbt.report.session import session_warnings, write_empty, write_session
+from fxbt.report.session import write_empty
 from fxbt.strategies.assignment import parse_strategy
 from fxbt.strategies.cold_start import live_cold_start_warnings
 from fxbt.strategies.events.spec import connect, mandates
@@ -211,7 +208,9 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
         specs = request.strategy_specs(given.model, given.strategy, runtime)
         # For one bar, a GPU takes longer to start than a CPU does to finish.
         device = device_for([spec.runtime for spec in specs], given.device)
-        layers, span = _layers(request, specs, earlier, folder), request.span
+        changed = changes.journaled(folder) if earlier else []
+        layers, specs = _as_begun(request, specs, earlier, [own for own, _ in changed], folder)
+        span = request.span
         traded, every_spec = len(specs), _with_inputs(specs, layers)
         if earlier:
             span = Span(
@@ -267,10 +266,12 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             ]
             connect(strategies, contexts, mandates(specs, {}))
             trader = Trader(legs, strategies, stream, given.code)
-            models = [leg.identity.content for leg in now.legs]
-            session = PaperSession(folder, title_of(specs, contexts), trader, subscriber, models)
+            feed_specs = [leg.feed_spec for leg in legs[:traded]]
+            stages = changes.Stages(folder, feed_specs, specs, runtime or "", device)
+            title, changer = title_of(specs, contexts), Changer(stages, trader)
+            session = PaperSession(folder, title, trader, subscriber, changer)
             if earlier:
-                size = session.recover(size)
+                size = session.recover(size, changed)
                 log.info(f"Resuming after {trader.counters.bars:,} bars.")
             warnings = request.announce(contexts)
 
@@ -304,7 +305,7 @@ def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionVie
             )
             log.info(f"Orders and fills go out at {server.endpoint}")
             session.run(given.exit_at_end, stopped, show)
-        return _session_result(folder, session, specs, device.name, warnings)
+        return session_result(folder, session, device.name, warnings)
 
 
 def verify_session(
@@ -316,15 +317,15 @@ def verify_session(
     """
     stored, _ = session_header.read_header(folder)
     symbols = [leg.symbol for leg in stored.legs]
-    if not (model or strategy):
-        model = {leg.symbol: leg.identity.models for leg in stored.legs}
-        strategy = {leg.symbol: leg.identity.strategy or leg.identity.parts for leg in stored.legs}
-        if not all(model[symbol] or strategy[symbol] for symbol in symbols):
-            raise InputError(f"{folder}: was traded by a Python class; name it with --strategy")
+    changed = [change for change, _ in changes.journaled(folder)]
     request = MarketRequest(None, "the journal", list(filter(None, symbols)), {}, None, None)
+    if not (model or strategy):
+        model, strategy = changes.arguments_of(
+            changes.first_identities(stored, changed), symbols, folder
+        )
     specs = request.strategy_specs(model, strategy, stored.runtime or None)
     span, conversions = Span(stored.start_ns, stored.end_ns), rates.journaled(folder)
-    layers = _layers(request, specs, stored, folder)
+    layers, specs = _as_begun(request, specs, stored, changed, folder)
     legs = [
         session_header.handler_for(
             leg.topic,
@@ -340,7 +341,11 @@ def verify_session(
         )
     ]
     compute_device = device_for([spec.runtime for spec in specs], device)
-    return audit(folder, legs, specs, compute_device, FeatureCode(listed(features)))
+    feed_specs = [leg.feed_spec for leg in legs[: len(specs)]]
+    stages = changes.Stages(folder, feed_specs, specs, stored.runtime, compute_device)
+    for change in changed:
+        stages.all.append(stages.after(change))
+    return audit(folder, legs, stages, compute_device, FeatureCode(listed(features)))
 
 
 def _earlier_session(folder: Path, resume: bool) -> tuple[session_header.SessionHeader | None, int]:
@@ -356,28 +361,41 @@ def _earlier_session(folder: Path, resume: bool) -> tuple[session_header.Session
     return stored
 
 
-def _layers(
+def _as_begun(
     request: MarketRequest,
-    specs: Sequence[StrategySpec],
+    specs: list[StrategySpec],
     earlier: session_header.SessionHeader | None,
+    changed: Sequence[changes.Change],
     folder: Path,
-) -> list[Layer]:
-    """Each instrument's settings, and then those of any that only features read.
+) -> tuple[list[Layer], list[StrategySpec]]:
+    """Each instrument's settings, then those of any that only features read, and the strategies.
 
-    On a resume, what is not given again is as it was.
+    On a resume, what is not given again is as it was. What is given may be as the session began or
+    as it was last changed, and the result is the first, since the changes are in the journal.
     """
-    given, readers = request.layers(), [spec.readers for spec in specs]
+    given = request.layers()
+    if earlier and changed and len(specs) == len(earlier.legs):
+        first, specs = changes.first_identities(earlier, changed), list(specs)
+        for leg, last in enumerate(changes.last_of(earlier, changed)):
+            if specs[leg].identity().content == last.identity.content != first[leg].content:
+                (specs[leg],) = changes.specs_of(
+                    [first[leg]], [last.symbol], earlier.runtime, folder
+                )
+            begun = earlier.legs[leg].settings
+            moved = [item for item in last.settings.items() if item not in begun.items()]
+            given[leg] = dict(item for item in given[leg].items() if item not in moved)
     if earlier:
         session_header.require_same_strategies(folder, earlier, specs)
+    readers = [spec.readers for spec in specs]
     layers = [spec.with_settings(layer) for spec, layer in zip(specs, given, strict=True)]
     inputs = request.input_layers(layers, readers)
     if earlier is None:
-        return layers + inputs
+        return layers + inputs, specs
     stored = map(session_header.layer_of, earlier.legs + earlier.inputs)
     return [
         layer | kept | own
         for layer, kept, own in zip(layers + inputs, stored, given + inputs, strict=True)
-    ]
+    ], specs
 
 
 def _with_inputs(specs: Sequence[StrategySpec], layers: Sequence[Layer]) -> list[StrategySpec]:
@@ -412,36 +430,3 @@ def _warm_ups(
         tapes[index] = bar_tape(market)
         leg.feed_spec.decoder_for(tapes[index].description, True)
     return tapes
-
-
-def _session_result(
-    folder: Path,
-    session: PaperSession,
-    specs: Sequence[StrategySpec],
-    device: str,
-    warnings: list[str],
-) -> Backtest:
-    """Reads the journal back, writes the session's outputs and returns its result."""
-    trader, figures = session.trader, session.figures()
-    recorded = SessionHistory.read(folder, [leg.feed_spec for leg in trader.traded])
-    if not recorded.legs:
-        return Backtest(None, write_empty(folder, trader.contexts[0].settings, figures))
-    history = recorded.history(trader.account.terms, trader.account.states)
-    if handler := trader.account.handler:
-        told = zip(history.legs, map(handler.warnings, recorded.legs), strict=True)
-        history = replace(history, legs=[replace(leg, order_warnings=own) for leg, own in told])
-    contexts = recorded.contexts
-    results, specs = Results(history, contexts), [specs[leg] for leg in recorded.legs]
-    ledger = summarise(results, [spec.space for spec in specs])
-    caveats = (
-        spec.caveats(context, leg.open_ns, leg.close_ns, figures.warm_up_bars)
-        + spec.result_warnings(leg)
-        for spec, context, leg in zip(specs, contexts, history.legs, strict=True)
-    )
-    warnings += warn_of_each(contexts, caveats)
-    warnings += warn(ledger.warnings + session_warnings(figures, recorded, trader))
-    run = asdict(describe_run(specs, contexts, device, warnings))
-    run["title"] = f"Paper trading: {run['title']}"
-    summary = widened(ledger, PaperSummary, **run, paper=figures)
-    write_session(folder, recorded, results, summary, specs)
-    return Backtest(results, summary)

@@ -95,6 +95,21 @@ def paper(as_json: bool, **arguments: Any) -> None:
 
 
 @click.command()
+@click.argument("folder", metavar="DIR")
+@options.model
+@options.strategy
+@options.config_and_set
+@options.as_json
+def change(as_json: bool, **arguments: Any) -> None:
+    """Change the model, strategy or risk limits of the paper session that is running in DIR."""
+    found = fxbt.change(**arguments)
+    if as_json:
+        return say_json(found)
+    is_now = found["state"] == "applied"
+    say(f"{'From the next close' if is_now else 'Once this bar has closed'}: {found['change']}")
+
+
+@click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--release", is_flag=True, help="Turn the switch off again.")
 @click.option(

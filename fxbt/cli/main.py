@@ -30,7 +30,7 @@ for command in (
     *(commands.demo, commands.doctor, settings, data),
     *(commands.train, commands.export, commands.backtest, commands.sweep, commands.compare),
     *(studies.walkforward, studies.tune),
-    *(feed, live.replay, live.paper, gateway, live.halt, live.verify, live.keygen),
+    *(feed, live.replay, live.paper, live.change, gateway, live.halt, live.verify, live.keygen),
 ):
     app.add_command(command)
 data.add_command(download)

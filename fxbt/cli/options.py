@@ -52,6 +52,14 @@ strategy = click.option(
     "targets:column=NAME or file.py:Class. Several are blended, by their weight=.",
 )
 
+model = click.option(
+    "--model",
+    multiple=True,
+    metavar="RUN|FILE.onnx",
+    callback=by_symbol,
+    help="A trained agent. Several for one instrument vote.",
+)
+
 
 def strategy_options(command: Command) -> Command:
     for option in (
@@ -61,13 +69,7 @@ def strategy_options(command: Command) -> Command:
             help="What runs a model. Default: native, if it covers the model.",
         ),
         strategy,
-        click.option(
-            "--model",
-            multiple=True,
-            metavar="RUN|FILE.onnx",
-            callback=by_symbol,
-            help="A trained agent. Several for one instrument vote.",
-        ),
+        model,
     ):
         command = option(command)
     return command

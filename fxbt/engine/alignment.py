@@ -44,6 +44,22 @@ def in_step(streams: Sequence[Iterable[BarSeries]]) -> Iterator[Step]:
         yield taken, [not (rest or more) for rest, more in zip(waiting, following, strict=True)]
 
 
+def cut_at(steps: Iterable[Step], times_ns: Sequence[int]) -> Iterator[Step]:
+    """The same steps, cut so that none has closes both up to one of these times and after it."""
+    for chunks, ended in steps:
+        for time_ns in times_ns:
+            cuts = [bisect_right(chunk.bars["close_ns"], time_ns) for chunk in chunks]
+            rests = [chunk[cut:] for chunk, cut in zip(chunks, cuts, strict=True)]
+            if any(cuts) and any(map(len, rests)):
+                taken = [chunk[:cut] for chunk, cut in zip(chunks, cuts, strict=True)]
+                yield (
+                    taken,
+                    [is_last and not rest for is_last, rest in zip(ended, rests, strict=True)],
+                )
+                chunks = rests
+        yield chunks, ended
+
+
 def batch_of(
     contexts: Sequence[InstrumentContext],
     chunks: Sequence[BarSeries],

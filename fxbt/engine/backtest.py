@@ -11,7 +11,7 @@ from fxbt.core.arrays import Floats, Ints, Singles
 from fxbt.core.long_arrays import each_block
 from fxbt.data.market import BarSeries
 from fxbt.engine.account import InstrumentContext, account_records
-from fxbt.engine.alignment import Step, batch_of, has_session_rules, in_step, rows_by_leg
+from fxbt.engine.alignment import Step, batch_of, cut_at, has_session_rules, in_step, rows_by_leg
 from fxbt.engine.baseline import BuyAndHoldBaseline, PriceRanges
 from fxbt.engine.column_buffer import ColumnBuffer
 from fxbt.engine.events import EventBacktester, EventHandler, advanced
@@ -95,13 +95,15 @@ def run_backtest(
     imposed: Records | None = None,
     earlier: Sequence[BarSeries] = (),
     ends_ns: Ints | None = None,
+    changes: Sequence[tuple[int, Sequence[InstrumentContext]]] = (),
 ) -> History:
     """Runs one strategy for each instrument over its stream of bars, on one account.
 
     `device` keeps the account. `expected_bars` is a guess that only saves time and memory.
     `imposed` repeats what blocked paper trading, such as the kill switch: it has a cause for each
     bar, in the order that they close. `ends_ns` likewise repeats when it learned that a market had
-    ended. `earlier` has each instrument's bars to warm up on.
+    ended. `earlier` has each instrument's bars to warm up on. `changes` repeats changes of limits:
+    each has the last close before it, and the new contexts. No chunk that is decided spans one.
     """
     terms, limits = account_records(contexts)
     readers = [
@@ -126,7 +128,14 @@ def run_backtest(
             EventBacktester(handler, contexts, *start) if handler else Backtester(device, *start)
         )
         baseline, added = warming.result(), helper.submit(lambda: None)
-        for chunks, ended in _foreseen(in_step(streams), strategies, foreseer):
+        in_order = cut_at(in_step(streams), [after_ns for after_ns, _ in changes])
+        for chunks, ended in _foreseen(in_order, strategies, foreseer):
+            first_ns = min(chunk.bars["close_ns"][0] for chunk in chunks if chunk) if changes else 0
+            while changes and changes[0][0] < first_ns:
+                (_, contexts), *changes = changes
+                terms, limits = account_records(contexts)
+                account.configure(terms, limits)
+                by_session = has_session_rules(limits)
             batch = batch_of(contexts, chunks, by_session, is_portfolio(limits), ended)
             if ends_ns is not None and len(batch.facts):
                 batch.facts["ends_ns"], ends_ns = np.split(ends_ns, [len(batch.rows)])

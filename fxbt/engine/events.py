@@ -135,12 +135,16 @@ class EventBacktester:
         takes_imposed: bool = False,
         states: LegStates | None = None,
     ) -> None:
-        self._handler, self._contexts, self._terms = handler, contexts, terms
-        self._limits = with_risk_layer(limits) if takes_imposed else limits
+        self._handler, self._contexts, self._takes_imposed = handler, contexts, takes_imposed
+        self.configure(terms, limits)
         self._states = states or LegStates.at_start(len(terms), is_portfolio(limits))
         self._account = record("Account")
         self._records = EventRecords(2 * MAX_CLOSE_FILLS)
         handler.attach(self._states.legs, self._account)
+
+    def configure(self, terms: Records, limits: Records) -> None:
+        self._terms = terms
+        self._limits = with_risk_layer(limits) if self._takes_imposed else limits
 
     def states(self) -> LegStates:
         return self._states

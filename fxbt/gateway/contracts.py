@@ -59,6 +59,10 @@ class Contracts:
                 return Contract(symbol, name, month[:6] if has_month else "")
         return Contract("", " ".join(filter(None, (name, security_type, currency))), month[:6])
 
+    def lacks_month(self, contract: Contract) -> bool:
+        own = self._symbols.get(contract.symbol)
+        return own is not None and is_future(own) and "{" not in own.symbol and not contract.month
+
     def _month(self, symbol: str, intent: Intent) -> str:
         if is_outright(intent.contract):
             key = intent.contract, intent.time // 86_400_000_000_000

@@ -12,6 +12,7 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from fxbt.core.errors import FeedError, InputError
+from fxbt.data.symbols import instrument_key
 from fxbt.feed.orders import FillNotice, Intent, SessionStatus
 from fxbt.gateway import records
 from fxbt.gateway.audit_trail import AuditTrail
@@ -64,6 +65,7 @@ class Engine:
         self._intents: dict[str, Intent] = {}
         self._session_cause: str | None = None
         self._problems: dict[str, str] = {}
+        self._by_key = {instrument_key(symbol): symbol for symbol in config.symbols}
         self._overdue: set[tuple[str, int]] = set()
 
     @property
@@ -125,7 +127,9 @@ class Engine:
 
     def take_simulated(self, fill: FillNotice) -> None:
         if fill.seq > self.book.last_seq:
-            self._record(records.Simulated(fill, self._bar_ns(fill.symbol)))
+            named = (key for key, own in self._intents.items() if own.contract == fill.symbol)
+            symbol = self._by_key.get(instrument_key(fill.symbol)) or next(named, fill.symbol)
+            self._record(records.Simulated(symbol, fill, self._bar_ns(symbol)))
 
     def hear(self, event: BrokerEvent) -> None:
         order = self.book.orders[event.order]

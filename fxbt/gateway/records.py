@@ -96,7 +96,8 @@ class Decided(Record, frozen=True, tag="decided"):
 
 
 class Simulated(Record, frozen=True, tag="simulated"):
-    fill: FillNotice
+    symbol: str
+    fill: FillNotice  # whose own `symbol` is the feed's name for the contract
     bar_ns: int  # the last close that was known when it arrived
 
 

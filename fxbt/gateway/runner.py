@@ -14,7 +14,6 @@ from fxbt.gateway.subscriber import OrdersSubscriber
 
 TICK_S = 0.02
 _FIRST_RECONNECT_S, _LAST_RECONNECT_S = 0.1, 30.0
-_STEADY_S = 1.0  # a link that lasts this long after its reconciliation resets the wait
 _SNAPSHOT_GAP_S, _DIFFERENCE_GAP_S, _STATUS_GAP_S = 0.5, 2.0, 0.1
 
 log = logging.getLogger(__name__)
@@ -32,7 +31,7 @@ class Runner:
         self._folder, self._engine, self._broker = folder, engine, broker
         self._subscriber, self._execution = subscriber, execution
         self._is_connected = self._has_connected = self._is_woken = False
-        self._reconciled_s: float | None = None
+        self._has_reconciled = False  # on this connection
         self._failure: BaseException | None = None
         engine.wake = self._wake
 
@@ -105,7 +104,7 @@ class Runner:
     async def _keep_link(self) -> None:
         wait_s, last_cause = _FIRST_RECONNECT_S, ""
         while True:
-            self._reconciled_s = None
+            self._has_reconciled = False
             try:
                 await self._stay_connected()
             except (LinkError, LogonError) as error:
@@ -118,7 +117,7 @@ class Runner:
             self._is_connected = False
             self._engine.link_changed()
             await self._broker.disconnect()
-            if self._reconciled_s and time.monotonic() > self._reconciled_s + _STEADY_S:
+            if self._has_reconciled:
                 wait_s = _FIRST_RECONNECT_S
             await asyncio.sleep(wait_s)
             wait_s = min(2 * wait_s, _LAST_RECONNECT_S)
@@ -145,8 +144,8 @@ class Runner:
             else:
                 engine.take_snapshot(snapshot)
                 engine.block("query", None)
-            if engine.is_reconciled and not self._reconciled_s:
-                self._reconciled_s = time.monotonic()
+            if engine.is_reconciled and not self._has_reconciled:
+                self._has_reconciled = True
                 log.info(f"Reconciled with the broker: {status_of(engine, True).holding}.")
             is_unwell = "difference" in engine.causes or "query" in engine.causes
             gap_s = min(self._execution.reconcile_s, _DIFFERENCE_GAP_S if is_unwell else 1e9)

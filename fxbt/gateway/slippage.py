@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fxbt.core.clock import iso
 from fxbt.core.text import as_cell
 from fxbt.feed.orders import Intent
 from fxbt.gateway.audit_trail import AuditTrail
 from fxbt.gateway.book import Book
+from fxbt.gateway.contracts import Contract
 from fxbt.gateway.order import Order
 from fxbt.gateway.records import Decided, Executed, Simulated, Started
 
@@ -81,7 +83,7 @@ class Comparison:
     def __init__(self, folder: Path) -> None:
         self.trail, self.book = AuditTrail(folder), Book()
         self._modelled: dict[str, list[_Modelled]] = defaultdict(list)
-        intents: dict[str, Intent] = {}
+        intents: dict[Contract, Intent] = {}
         seen: dict[tuple[str, str], tuple[Intent, float]] = {}
         scales: dict[str, float] = {}
         for line in self.trail.read():
@@ -89,14 +91,19 @@ class Comparison:
             if isinstance(record, Started):
                 scales = record.quantities_per_unit
             elif isinstance(record, Decided):
-                intents[record.symbol] = record.intent
+                # Under a schedule of rolls the feed keeps one name, and the old month loses it.
+                for contract in self.book.contracts[record.symbol]:
+                    if contract in intents and intents[contract].contract == record.intent.contract:
+                        intents[contract] = replace(intents[contract], contract="")
+                intents[record.contract] = record.intent
             elif isinstance(record, Simulated):
                 modelled = _Modelled(record, abs(record.fill.quantity))
-                self._modelled[record.fill.symbol].append(modelled)
+                self._modelled[record.symbol].append(modelled)
             elif isinstance(record, Executed):
-                symbol = self.book.orders[record.order].contract.symbol
-                if symbol in intents:
-                    seen[record.order, record.execution] = intents[symbol], scales.get(symbol, 1.0)
+                contract = self.book.orders[record.order].contract
+                if contract in intents:
+                    scale = scales.get(contract.symbol, 1.0)
+                    seen[record.order, record.execution] = intents[contract], scale
         self._real = [
             _Real(order, fill, *seen[order.id, name])
             for order in self.book.orders.values()
@@ -142,15 +149,16 @@ class Comparison:
 
 
 def _match(fills: list[_Real], modelled: list[_Modelled]) -> None:
-    """Pairs quantities on the same side, the nearest in bars first."""
+    """Pairs quantities of one contract and side, the nearest in bars first."""
     times, pairs = [own.time_ns for own in modelled], []
     for index, real in enumerate(fills):
         bar_ns, reach_ns = real.fill.bar_ns, _MATCH_BARS * max(real.intent.bar_ns, 10**9)
         last = bisect_left(times, bar_ns + reach_ns + 1) + _MATCH_BARS
         for at in range(bisect_left(times, bar_ns - reach_ns), min(last, len(times))):
             own = modelled[at]
-            is_same_side = own.record.fill.quantity * real.order.terms.side > 0
-            if is_same_side and (distance_ns := own.distance_ns(bar_ns)) <= reach_ns:
+            is_alike = own.record.fill.quantity * real.order.terms.side > 0
+            is_alike &= own.record.fill.symbol == real.intent.contract
+            if is_alike and (distance_ns := own.distance_ns(bar_ns)) <= reach_ns:
                 pairs.append((distance_ns, index, at))
     for _, index, at in sorted(pairs):
         real, own = fills[index], modelled[at]

@@ -1,5 +1,6 @@
 """Backtests the feed that a journal recorded, and compares the two ledgers."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,8 @@ from fxbt.engine.backtest import History, LegHistory, Strategy, run_backtest
 from fxbt.engine.results import Results
 from fxbt.kernels.device import Cpu, Device
 from fxbt.kernels.sim.backtest import LegStates
+from fxbt.kernels.sim.decisions import Decisions
+from fxbt.live.changes import Stage, Stages
 from fxbt.live.history import SessionHistory, chunk_of, row_record
 from fxbt.live.journal import wal
 from fxbt.live.marketdata.feed_handler import FeedHandler
@@ -28,16 +31,13 @@ from fxbt.strategies.spec import StrategySpec
 
 
 def audit(
-    folder: Path,
-    legs: Sequence[FeedHandler],
-    specs: Sequence[StrategySpec],
-    device: Device,
-    code: FeatureCode,
+    folder: Path, legs: Sequence[FeedHandler], stages: Stages, device: Device, code: FeatureCode
 ) -> AuditSummary:
     """Runs the audit of the session in `folder`.
 
-    `legs` must be new, as it feeds them the journal. Any beyond `specs` are only read by features.
+    `legs` must be new, as it feeds them the journal. Any that are not traded are read by features.
     """
+    specs, later = stages.all[0].specs, stages.all[1:]
     recorded = SessionHistory.read(folder, [leg.feed_spec for leg in legs[: len(specs)]])
     if not recorded.legs:
         raise InputError(f"{folder}: its journal has no bar yet")
@@ -50,12 +50,18 @@ def audit(
     strategies = [
         _strategy(specs[leg], legs[leg], device, series[leg], warm_until_ns[leg]) for leg in fed
     ]
+    for at, leg in enumerate(fed):
+        if turns := [stage for stage in later if leg in stage.rebuilt_legs]:
+            strategies[at] = _InTurn(strategies[at], turns, stages, leg, series[leg])
     connect(strategies, contexts, mandates([specs[leg] for leg in fed], {}))
     # Only the native runtime gives the same bits for one bar as for many.
-    is_native = all(spec.runtime == "native" for spec in specs)
+    is_native = all(spec.runtime == "native" for stage in stages.all for spec in stage.specs)
     streams = [series[leg].split(CHUNK_BARS if is_native else 1) for leg in fed]
-    imposed = recorded.imposed if recorded.imposed.any() else None
-    whole = run_backtest(contexts, streams, strategies, Cpu(), imposed=imposed, ends_ns=endings_ns)
+    imposed = recorded.imposed if recorded.imposed.any() or later else None
+    changes = [(stage.after_ns, [stage.contexts[leg] for leg in fed]) for stage in later]
+    whole = run_backtest(
+        contexts, streams, strategies, Cpu(), imposed=imposed, ends_ns=endings_ns, changes=changes
+    )
     kept = [fed.index(leg) for leg in recorded.legs]
     backtest = _after(whole, kept, [warm_until_ns[leg] for leg in recorded.legs])
     every_leg = np.searchsorted(fed, range(len(specs))).clip(max=len(fed) - 1)
@@ -73,6 +79,23 @@ def audit(
         backtest_sha256=digests[1],
         first_difference=iso(paper.close_ns[apart[0]]) if len(apart) else None,
     )
+
+
+class _InTurn(Strategy):
+    """One instrument's strategies, each from the close after the change that brought it."""
+
+    def __init__(
+        self, first: Strategy, turns: list[Stage], stages: Stages, leg: int, series: BarSeries
+    ) -> None:
+        self._now, self._turns, self._stages = first, turns, stages
+        self._leg, self._series = leg, series
+
+    def decide(self, chunk: BarSeries) -> Decisions:
+        while self._turns and self._turns[0].after_ns < chunk.bars["close_ns"][0]:
+            stage = self._turns.pop(0)
+            earlier = self._series[: bisect_right(self._series.bars["close_ns"], stage.after_ns)]
+            self._now = self._stages.built(stage, self._leg, earlier)
+        return self._now.decide(chunk)
 
 
 def _rebuilt(

@@ -19,6 +19,8 @@ from fxbt.feed.stream.playback import Player, Tape
 from fxbt.feed.stream.retransmit_buffer import RetransmitBuffer
 from fxbt.feed.stream.server import StreamServer, Topic
 from fxbt.kernels.records import CAUSES, ORDER_KINDS
+from fxbt.live.changer import Changer
+from fxbt.live.changes import Change
 from fxbt.live.health import Decision, Latencies, LegHealth, SessionHealth
 from fxbt.live.journal import wal
 from fxbt.live.journal.records import StreamRecord
@@ -45,10 +47,9 @@ class PaperSession:
     """Connects a Trader to its feeds, its journal and the server of its orders."""
 
     def __init__(
-        self, folder: Path, title: str, trader: Trader, subscriber: Subscriber, models: list[str]
+        self, folder: Path, title: str, trader: Trader, subscriber: Subscriber, changer: Changer
     ) -> None:
-        """`models` has the identity of each instrument's strategy."""
-        self._models = models
+        self.changer = changer
         self._is_status_due = True
         self._folder = folder
         self._title = title
@@ -66,15 +67,19 @@ class PaperSession:
         self._journal: Journal
         self._server: StreamServer
 
-    def recover(self, size: int) -> int:
+    def recover(self, size: int, changes: Sequence[tuple[Change, int]]) -> int:
         """Replays the journal after its first `size` bytes. Returns the size of what is whole."""
         if snapshot := wal.read_snapshot(self._folder):
             size, (state, notices) = snapshot[0], msgspec.msgpack.decode(snapshot[1])
+            for change in (change for change, end in changes if end <= size):
+                self.changer.restore(change)
             self.trader.restore(state)
             self.topic.retransmit_buffer.last = self.trader.notices.count - len(notices)
             for notice in notices:
                 self.topic.retransmit_buffer.add(notice)
         for record in wal.records(self._folder, size):
+            if record.kind == RecordKind.CHANGE:
+                self.changer.replay(record.content)
             try:
                 steps, made = self.trader.apply(*record[:4])
             except WireError:
@@ -127,6 +132,7 @@ class PaperSession:
         saved_size, reported_bars = self._journal.size, -1
         while not stopped():
             self._poll_kill_switch()
+            self.changer.poll(self._journal_change)
             if self._rates and (news := self._rates.news(self.trader.counters.settled_ns)):
                 self._commit(RecordKind.RATES, 0, False, news)
             self._subscriber.listen(time.monotonic() + TICK_S, self._settings.busy_poll)
@@ -247,6 +253,11 @@ class PaperSession:
             if not is_late and self._server.subscribers:
                 self._update_status()
 
+    def _journal_change(self, content: bytes) -> None:
+        record = wal.packed(RecordKind.CHANGE, 0, False, content, b"", time.time_ns())
+        self._journal.append(record, True)
+        self._is_status_due = True
+
     def _poll_kill_switch(self) -> None:
         is_on = (self._folder / HALT_FILE).exists()
         if is_on != self.trader.counters.is_halted:
@@ -284,7 +295,7 @@ class PaperSession:
         def by_symbol(lots: Sequence[int]) -> dict[str, float]:
             return {name: trader.notices.units(leg, lots[leg]) for leg, name in enumerate(symbols)}
 
-        intents = map(trader.intent, range(len(symbols)), self._models)
+        intents = map(trader.intent, range(len(symbols)), self.changer.models)
         self.topic.status = {
             "seq": trader.notices.count,
             "positions": by_symbol(ledgers["ledger.position_lots"].tolist()),

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from fxbt.core.clock import EARLIEST_NS, LATEST_NS
+from fxbt.engine.account import InstrumentContext
 from fxbt.feed.orders import Intent, Notice, OrderNotice
 from fxbt.kernels.records import CAUSES
 from fxbt.live.account import LiveAccount
@@ -185,6 +186,15 @@ class Trader:
             self.counters.blocked = blocked
             notices.append(self.notices.status(blocked))
         return b"".join(steps), notices
+
+    def change(self, contexts: list[InstrumentContext], strategies: Sequence[LiveStrategy]) -> None:
+        """Goes on with the same positions and history, under other settings and strategies."""
+        saved, columns = self.account.saved(), [each.feed_spec.columns for each in self.traded]
+        self.contexts, self.strategies = contexts, strategies
+        account = LiveAccount(contexts, strategies, columns)
+        account.restore(saved)
+        self.account = account
+        self._intents = [IntentReader(account, *own) for own in enumerate(contexts)]
 
     def intent(self, leg: int, model: str) -> Intent | None:
         working = self._watcher.told.get(leg, ()) if self._watcher else ()

@@ -82,6 +82,7 @@ class BlendSpec(StrategySpec):
 
     def __init__(self, parts: Sequence[StrategySpec]) -> None:
         self._parts = parts
+        self.sees_universe = any(part.sees_universe for part in parts)
         for part in (part for part in parts if part.sends_orders):
             raise InputError(f"{part.name} sends its own orders, so it cannot be part of a blend")
         self._weights = {f"weight{number}": part.weight for number, part in enumerate(parts, 1)}

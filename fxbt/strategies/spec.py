@@ -55,6 +55,7 @@ class StrategySpec(ABC):
     readers: Sequence[FeatureSettings] = ()  # the features of each of its models
     needs_history = False
     sends_orders = False  # as an event strategy does
+    sees_universe = False  # and decides for all of it at once
     space: ActionSpace | None = None
     weight: Any = 1  # in a blend
     runtime = "native"  # or several, for a vote of unlike models

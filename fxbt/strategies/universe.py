@@ -37,7 +37,7 @@ def universe_frame(markets: Mapping[str, tuple[BarSeries, Instrument]]) -> "pd.D
 class UniverseSpec(UserSpec):
     """A class with `decide_all(bars)`, or a function whose first parameter is `universe`."""
 
-    method = "decide_all"
+    method, sees_universe = "decide_all", True
 
     def __init__(self, given: Any, values: Values, text: str = "") -> None:
         super().__init__(given, values, text)

@@ -56,6 +56,7 @@ def test_a_replayed_week_of_nq_reaches_the_acceptor_and_rolls(quickfix, spawn, s
     assert sum(march) == 0
     (report,) = spawn("verify", quickfix.folder, "--json").json()["slippage"]
     assert report["matched"] > 0.8 * sum(float(own[32]) for own in fills)
+    assert abs(report["slippage_ticks"]) < 20  # the two months are 500 ticks apart
 
 
 def test_every_kind_of_request_passes_the_dictionary(quickfix, tmp_path):

@@ -201,6 +201,8 @@ class FixBroker:
                 query.reports += 1
                 if not self._is_other_account(message):
                     contract = reports.contract_of(message, self._contracts)
+                    if self._contracts.lacks_month(contract):
+                        raise FieldError(200, True)
                     held = query.positions.get(contract, ZERO) + reports.position_of(message)
                     query.positions[contract] = held
 

@@ -118,14 +118,19 @@ class Backtester:
         states: LegStates | None = None,
     ) -> None:
         self._device, self._leg_count = device, len(terms)
-        self._flags = account_flags(terms, limits, has_books=False)
-        if takes_imposed:
-            self._flags, limits = self._flags | ScanFlag.LIMITS, with_risk_layer(limits)
-        self._settings = [device.upload(terms), device.upload(limits)]
+        self._takes_imposed = takes_imposed
+        self.configure(terms, limits)
         states = states or LegStates.at_start(len(terms), is_portfolio(limits))
         self._legs, self._portfolio_legs = map(device.upload, states)
         self._account = device.upload(record("Account"))
         self.scans_in_parallel = device.name == "cuda"
+
+    def configure(self, terms: Records, limits: Records) -> None:
+        """Sets the terms and limits of the batches to come."""
+        self._flags = account_flags(terms, limits, has_books=False)
+        if self._takes_imposed:
+            self._flags, limits = self._flags | ScanFlag.LIMITS, with_risk_layer(limits)
+        self._settings = [self._device.upload(terms), self._device.upload(limits)]
 
     def legs(self) -> Records:
         """Downloads each leg's ledger, waiting order and profit."""

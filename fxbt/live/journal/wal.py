@@ -52,6 +52,7 @@ class RecordKind(IntEnum):
     REFUSED = 13
     RENUMBERED = 14  # the stream goes on from this number, whatever was thought before
     RATES = 15  # rates of exchange and funding that have become known
+    CHANGE = 16  # another strategy or other limits, from the next close
 
 
 class JournalRecord(NamedTuple):
