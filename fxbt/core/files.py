@@ -51,7 +51,7 @@ def locked(folder: Path, doing: str, files: Iterable[str]) -> Iterator[None]:
 
     The lock dies with its process, so a killed one never blocks the next.
     """
-    import filelock  # slow to import, and only training, studies and paper trading lock
+    import filelock  # slow to import, and most commands lock nothing
 
     make_folder(folder)
     handle = os.open(folder, os.O_RDONLY)

@@ -200,7 +200,7 @@ def _in_plain_words(error: str) -> str:
         problem = f"unknown key {unknown[1]!r}; {suggestion(unknown[1], known)}"
     elif "matching regex" in problem:
         is_month = "rolls" in place
-        problem = 'give a month as "2026-03"' if is_month else "give up to 64 ASCII characters"
+        problem = 'give a month as "2026-03"' if is_month else "give 1 to 64 ASCII characters"
     problem = problem.replace("Object missing required field", "lacks").replace(" | null", "")
     problem = problem.replace("Expected", "expected").replace("`", "")
     return f"{place}: {problem}" if place else problem

@@ -168,7 +168,7 @@ def test_a_month_comes_from_the_feed_or_else_from_the_schedule(tmp_path):
         ({"symbols": {"A": {"symbol": "X"}, "B": {"symbol": "X"}}}, {}, "are one contract"),
         ({"symbols": {}}, {}, "names no instrument"),
         ({"timezone": "Chicago"}, {}, "America/Chicago"),
-        ({"account": "A\x0158=x"}, {}, "account: give up to 64 ASCII"),
+        ({"account": "A\x0158=x"}, {}, "account: give 1 to 64 ASCII"),
         ({"fix": FIX | {"test": False}}, {}, "--real-money"),
         ({"account": "U1"}, {"broker": "ib"}, "not a paper account"),
         ({"ib": {"port": 7496}}, {"broker": "ib"}, "not a paper account"),

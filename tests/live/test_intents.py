@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import fxbt
 from fxbt.feed.orders import FillNotice, OrderNotice
 from fxbt.live.trader import Trader
 from tests.live.conftest import TICKS
@@ -39,10 +40,15 @@ def trade(data, folder, settings, **given):
         paper.result()
 
 
-def test_a_limit_has_the_price_at_which_it_fills(closes, ticks_file, ticks_run, tmp_path):
-    trade(ticks_file, tmp_path, TICKS | {"policy.flat": False}, model=ticks_run.path)
+@pytest.mark.parametrize("kind", ["limit", "ioc"])
+def test_a_limit_has_the_price_at_which_it_fills(closes, ticks_file, tmp_path, kind):
+    brief = {"train.updates": 20, "train.require": "nothing", "actions.orders": [kind]}
+    run = fxbt.train(
+        ticks_file, out=tmp_path / "run", config="smoke", device="cpu", settings=TICKS | brief
+    )
+    trade(ticks_file, tmp_path / "paper", TICKS | {"policy.flat": False}, model=run.path)
     priced = [(intent, fill) for intent, fill in fills_after(closes) if intent.limit is not None]
-    assert {intent.order_type for intent, _ in priced} == {"limit", "ioc"}
+    assert {intent.order_type for intent, _ in priced} == {kind}
     for intent, fill in priced:
         better = (intent.limit - fill.price) * np.sign(fill.quantity)
         assert better == 0 if fill.liquidity == "maker" else better >= 0
@@ -53,7 +59,7 @@ def test_a_limit_has_the_price_at_which_it_fills(closes, ticks_file, ticks_run, 
 
 
 @pytest.mark.parametrize(
-    "exits", [{"stop_ticks": 3, "target_ticks": 5}, {"trail_ticks": 4, "target_volatilities": 2}]
+    "exits", [{"stop_ticks": 20, "target_ticks": 30}, {"trail_ticks": 4, "target_volatilities": 2}]
 )
 def test_every_exit_is_announced_before_it_fills(closes, bars_file, tmp_path, exits):
     settings = {f"risk.{key}": own for key, own in exits.items()}
