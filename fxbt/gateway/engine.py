@@ -24,7 +24,7 @@ from fxbt.gateway.controls import Controls
 from fxbt.gateway.goals import GoalMaker, Mode
 from fxbt.gateway.order import Order
 from fxbt.gateway.order_manager import Interrupted, OrderManager
-from fxbt.gateway.planner import is_exit
+from fxbt.gateway.planner import is_exit, sibling_of
 from fxbt.gateway.reconciler import Reconciler
 from fxbt.gateway.records import BrokerEvent, Executed, Failed, Reported, plain
 from fxbt.gateway.switches import Switches
@@ -138,8 +138,9 @@ class Engine:
         symbol, filled, was_open = order.contract.symbol, order.filled, order.is_open
         if isinstance(event, Executed):
             event = replace(event, bar_ns=self._bar_ns(symbol))
-        # The broker itself cancels an order whose linked one has filled.
-        is_linked = bool(order.sent.link) and symbol in self.book.holds
+        # The broker itself may cancel an order whose linked one has filled, or was cancelled.
+        sibling = self.book.latest.get((order.contract, sibling_of(order.sent.purpose)))
+        is_linked = bool(order.sent.link and sibling and (sibling.filled or sibling.changes))
         was_withdrawn = is_linked or isinstance(order.pending, records.Cancelled)
         was_amending = isinstance(order.pending, records.Amended)
         self._record(event)

@@ -92,7 +92,9 @@ class OrderManager:
         for order in self.open_orders(goal.contract):
             is_first = found.setdefault(order.sent.purpose, order) is order
             wanted = goal.plan.get(order.sent.purpose) if is_first else None
-            if wanted != replace(order.terms, quantity=order.remaining):
+            if wanted and self._needs_link(order.sent.purpose, goal) and not order.sent.link:
+                self.cancel(order, "it must join a group", now_s)
+            elif wanted != replace(order.terms, quantity=order.remaining):
                 self._correct(order, wanted, goal, now_s)
             elif not order.unanswered:
                 is_met &= not order.terms.is_immediate
@@ -124,7 +126,8 @@ class OrderManager:
         if terms.is_immediate and order.state == "sent" and not self._broker.can_query_orders:
             return  # only the session's own recovery can say what became of it
         is_alike = wanted is not None and _shape(wanted) == _shape(terms) and not terms.is_immediate
-        if not (wanted and is_alike) or self.is_overdue(order, now_s):
+        # TWS refuses to amend an order that is in a group, with error 10326.
+        if not (wanted and is_alike) or order.sent.link or self.is_overdue(order, now_s):
             return self.cancel(order, goal.cause, now_s)
         slot = goal.contract, order.sent.purpose
         if order.unanswered or self.is_backing_off(slot, now_s):
@@ -166,13 +169,16 @@ class OrderManager:
         if self._obstructed(purpose, terms, goal, now_s):
             return
         order_id = self._book.next_id()
-        if is_exit(purpose) and self._broker.links_orders:
+        if self._needs_link(purpose, goal):
             sibling = found.get(sibling_of(purpose))
             is_live = sibling is not None and not isinstance(sibling.pending, Cancelled)
-            link = sibling.sent.link if sibling and is_live else order_id
+            link = (sibling.sent.link if sibling and is_live else "") or order_id
         ticket = self._broker.ticket(None)
         self._send(Sent(order_id, ticket, goal.contract, purpose, terms, goal.basis, link), now_s)
         found[purpose] = self._book.orders[order_id]
+
+    def _needs_link(self, purpose: str, goal: Goal) -> bool:
+        return self._broker.links_orders and is_exit(purpose) and sibling_of(purpose) in goal.plan
 
     def _obstructed(self, purpose: str, terms: Terms, goal: Goal, now_s: float) -> bool:
         if not self._controls.may_send(now_s):

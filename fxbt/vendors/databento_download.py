@@ -4,6 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,10 @@ class _NoRecordsError(Exception):
     pass
 
 
+class _UnlistedError(Exception):
+    """The symbol means nothing in that span. It may yet, so that is not remembered."""
+
+
 def download(
     dataset: str,
     symbols: list[str],
@@ -60,8 +65,12 @@ def download(
     with claimed(folder, source, names):
         every = {symbol: Series(folder, name, ".dbn.zst") for name, symbol in names.items()}
         gaps = [(key, gap) for key, own in every.items() for gap in own.missing(start_ns, end_ns)]
-        costs = (ask(client.metadata.get_cost, **request(*own)) for own in gaps)
-        summary.cost_usd = cost = sum(map(_dollars, costs), 0.0)
+        quotes = {}
+        for gap in gaps:
+            with suppress(_UnlistedError):
+                quotes[gap] = _dollars(ask(client.metadata.get_cost, **request(*gap)))
+        gaps, cost = list(quotes), sum(quotes.values(), 0.0)
+        summary.cost_usd = cost
         if gaps:
             log.info(f"Databento quotes ${cost:,.2f} for what is missing.")
         if cost and not may_spend(cost):
@@ -77,6 +86,8 @@ def download(
                 summary.files.append(str(every[symbol].pieces[-1].path))
             except _NoRecordsError:
                 every[symbol].add_empty(part)
+            except _UnlistedError:
+                pass
         report("download", len(work), len(work), "files")
         if bare := [key for key, own in every.items() if all(x.is_empty for x in own.pieces)]:
             raise FeedError(f"{source}: has nothing of {bare[0]} in this span")
@@ -94,8 +105,8 @@ def _ask(said: list[str], call: Callable[..., Any], *arguments: Any, **keywords:
             text, status = f"Databento: {without_secrets(error)}", error.http_status
             if status in (408, 429) or status >= 500:
                 raise PassingError(text, error.headers.get("Retry-After")) from None
-            if "path" in keywords and "symbology_invalid_request" in text:
-                raise _NoRecordsError from None  # such as a contract that had expired by then
+            if "symbology_invalid_request" in text and "symbols" in keywords:
+                raise _UnlistedError from None  # such as a contract that had expired by then
             raise FeedError(text + (f"; check {DATABENTO_KEY}" if status == 401 else "")) from None
         except (databento.BentoError, DBNError) as error:
             # What was sent is billed, so it is not bought again without a new quote.

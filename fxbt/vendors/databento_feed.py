@@ -170,8 +170,12 @@ class DatabentoFeed:
         elif isinstance(record, dbn.SystemMsg):
             self._is_replaying &= record.code != dbn.SystemCode.REPLAY_COMPLETED
             # During a replay, a heartbeat has the present time, which the data has yet to reach.
-            if record.is_heartbeat() and not self._is_replaying and self._outlet.is_open:
+            if self._is_replaying or not self._outlet.is_open:
+                return
+            if record.is_heartbeat():
                 self._advance(record.ts_event - _SKEW_NS, True)
+            elif record.code == dbn.SystemCode.END_OF_INTERVAL:
+                self._advance(record.ts_event, True)  # the close of the bars that are all sent
         elif own := self._by_id.get(record.instrument_id):
             if not self._outlet.is_open:
                 unknown = next(key for key, each in self._instruments.items() if not each.contract)

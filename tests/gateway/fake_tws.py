@@ -107,6 +107,7 @@ class FakeTws(Venue):
             *(float(own) if own else None for own in (limit, stop)),
         )
         if order := self._by_id(number):
+            assert not link, "error 10326: OCA group revision is not allowed"
             if order.state != "working" or self.refuses_amendments:
                 return self.error(number, 104 if order.state == "filled" else 201)
             return self.amend(order, *terms)

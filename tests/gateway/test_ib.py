@@ -40,7 +40,18 @@ def test_exits_share_a_group_in_which_a_fill_reduces_the_other(ib):
     ib.broker.fill(profit, 1, 110)
     ib.holds(1, (-1, None, 99), (-1, 110, None))
     ib.settle()
-    assert len(ib.broker.orders) == 3
+    assert {order.link for order in ib.broker.working} == {stop.link}
+
+
+def test_a_stop_in_a_group_moves_by_being_replaced(ib):
+    ib.open(risk__trail_ticks=4, risk__target_ticks=20)
+    ib.trade(1)
+    ib.trade(1)
+    ib.holds(1, (-1, None, 96), (-1, 120, None))
+    ib.trade(1, 103, open=100, low=100)
+    ib.holds(1, (-1, None, 99), (-1, 120, None))
+    profit, stop = ib.broker.working
+    assert profit.link == stop.link != "" and ib.broker.cancels == 1
 
 
 def test_a_contract_that_ib_lacks_is_named(ib):

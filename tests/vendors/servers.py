@@ -187,6 +187,9 @@ class DatabentoHistory(Server):
             return 401, {}, {"detail": f"Authentication failed for {given}."}
         if path.endswith("get_dataset_range"):
             return {"start": "2010-06-06T00:00:00.000000000Z", "end": self.end}
+        if query["symbols"] == "NQZ1":
+            words = {"message": "None of the symbols could be resolved", "docs": None}
+            return 422, {}, {"detail": {"case": "symbology_invalid_request", **words}}
         start_ns, end_ns = int(query["start"]), int(query["end"])
         first_ns = -(-max(start_ns, self.FIRST_NS) // self.HOUR_NS) * self.HOUR_NS
         times = range(first_ns, end_ns, self.HOUR_NS) if query["symbols"] == "NQH3" else ()

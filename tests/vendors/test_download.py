@@ -224,8 +224,9 @@ def test_databentos_warnings_and_empty_answers_are_passed_on(futures, history):
         lambda body: (200, {"X-Warning": '["Warning: 2023-02-03 is degraded"]'}, body)
     ]
     assert futures("2023-02-01")["warnings"] == ["2023-02-03 is degraded"]
-    with pytest.raises(fxbt.FeedError, match="has nothing of NQH9"):
-        futures("2023-02-01", "NQH9")
+    for symbol in ("NQH9", "NQZ1"):  # one with no trades, and one that is not listed
+        with pytest.raises(fxbt.FeedError, match=f"has nothing of {symbol}"):
+            futures("2023-02-01", symbol)
     with pytest.raises(fxbt.InputError, match="has this from 2010-06-06"):
         futures("2024-01-01")
 

@@ -74,7 +74,8 @@ def test_databentos_bars_are_refilled_after_a_reconnect_and_roll(live, tmp_path)
     verified(tmp_path)
 
 
-def test_a_quiet_instrument_holds_up_the_others_only_until_a_heartbeat(live, tmp_path):
+@pytest.mark.parametrize("sign", ["a heartbeat", "the end of the interval"])
+def test_a_quiet_instrument_holds_up_the_others_only_until(live, tmp_path, sign):
     times, given = minutes(2), {"strategy": "hold", "instrument": "all", "out": tmp_path}
     with (
         from_databento(live, ["NQ.v.0", "ES.v.0"]) as endpoint,
@@ -84,7 +85,10 @@ def test_a_quiet_instrument_holds_up_the_others_only_until_a_heartbeat(live, tmp
         paper.has(bars=2)
         paper.settle()
         assert paper.session.health().counts.bars == 2
-        live.heartbeat(times[1] + MINUTE_NS + 5 * 10**9)
+        if sign == "a heartbeat":
+            live.heartbeat(times[1] + MINUTE_NS + 5 * 10**9)
+        else:
+            live.say(dbn.SystemMsg(times[1] + MINUTE_NS, "End", dbn.SystemCode.END_OF_INTERVAL))
         paper.has(bars=3)
 
 

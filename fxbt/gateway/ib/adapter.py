@@ -41,7 +41,25 @@ _STATES: dict[str, State] = {
 }
 _CANCELLED = 202
 # Only these end a request. After any other notice the order may be live, so TWS is asked.
-_REFUSALS = (103, 104, 105, 110, 111, 200, 201, 203, 321, 329, 382, 383, 387, 388, 434, 10243)
+_REFUSALS = (
+    103,
+    104,
+    105,
+    110,
+    111,
+    200,
+    201,
+    203,
+    321,
+    329,
+    382,
+    383,
+    387,
+    388,
+    434,
+    10224,
+    10326,
+)
 _CANCEL_REFUSALS = (135, 136, 161, 10147, 10148)
 _WARNINGS = (399, 404, 10349, *range(2100, 2200))
 _LOOK_UP_AGAIN_S = 60.0
