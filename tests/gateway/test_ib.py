@@ -65,3 +65,15 @@ def test_an_account_that_the_login_lacks_is_refused(ib):
     ib.config["account"] = "DU9"
     assert ib.launch().status() == 2
     assert "no account DU9, only DU7" in ib.process.text
+
+
+def test_an_order_that_cannot_be_decoded_is_not_taken_for_a_missing_one(ib):
+    ib.open(Bids(97))
+    ib.trade()
+    ib.holds(0, (2, 97, None))
+    ib.broker._open_order = lambda order: ib.broker.send(5, order.wire["id"], "cut short")
+    ib.process.said("cannot read an order")
+    del ib.broker._open_order
+    ib.wait(lambda: ib.process.text.count("Reconciled") > 1)
+    ib.trade()
+    assert len(ib.broker.orders) == len(ib.status["working"]) == 1

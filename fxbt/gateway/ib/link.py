@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -20,8 +21,7 @@ from fxbt.gateway.config import IbConfig
 
 _CONNECT_WAIT_S = 10.0
 _LINK_LOST, _LINK_RESTORED, _CLIENT_ID_IN_USE = (1100, 1300, 2110), (1101, 1102), 326
-
-log = logging.getLogger(__name__)
+_VITAL = {5: "an order", 11: "an execution", 61: "a position"}  # by the type of the message
 
 
 class Handler(Protocol):
@@ -51,6 +51,9 @@ class Link:
         self.client = Client(self)
         self._failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._replies: dict[int | str, tuple[list[Any], asyncio.Future[str]]] = {}
+        handlers = self.client.decoder.handlers
+        for number, what in _VITAL.items():
+            handlers[number] = partial(self._decode, handlers[number], what)
         # Its own messages would repeat ours, at each try of a reconnection.
         logging.getLogger("ib_async.client").setLevel(logging.CRITICAL)
 
@@ -139,6 +142,13 @@ class Link:
             call(*arguments)
         except Exception as error:  # the decoder would log it and go on
             self.fail(error)
+
+    def _decode(self, handler: Callable[[list[str]], None], what: str, fields: list[str]) -> None:
+        """The decoder would skip what it cannot read, and a skipped order looks like no order."""
+        try:
+            handler(fields)
+        except Exception as error:
+            self.fail(LinkError(f"ib_async cannot read {what} from TWS: {error}"))
 
     def connectAck(self) -> None:
         pass
