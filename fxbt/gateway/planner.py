@@ -59,9 +59,10 @@ class Planner:
 
     def toward_target(self, has_had_its_turn: bool) -> Plan:
         """`has_had_its_turn` says that this bar's order was sent and has ended."""
-        if self.hold:
-            return {}
         intent, target = self.intent, self._scaled(self.intent.target)
+        # A fill that the simulator has yet to see may be built on, but not undone.
+        if self.hold and (target - self.held) * sum(self.hold.filled.values()) <= 0:
+            return {}
         if intent.limit is None:
             return {TARGET: self.at_market(target - self.held)} if target != self.held else {}
         # Only the step that the simulator has yet to take may wait for its price.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fxbt.configs.layers import Layer, checked, scoped, section_layer
+from fxbt.configs.layers import Layer, checked, resolve_partial, scoped, section_layer
 from fxbt.configs.settings import Settings
 from fxbt.core.errors import InputError, suggestion
 from fxbt.data.features.cross_section import Peer
@@ -44,8 +44,8 @@ def leg_changes(request: Request, stages: Stages, archive: ModelArchive) -> list
         if new:
             _require_fed(new, feed_spec)
             # The account's settings stay, but whether a model may trade is that model's verdict.
-            kept = {key: own for key, own in feed_spec.layer.items() if key not in _POLICY}
-            brought = values_of(context.info.settings(new.with_settings(kept | wanted)))
+            traded = section_layer(instrument=context.settings.instrument)
+            brought = values_of(resolve_partial(new.with_settings(traded | wanted)))
             wanted = {key: brought[key] for key in _POLICY} | wanted
         settings = {key: own for key, own in wanted.items() if before[key] != own}
         if turned_on := [key for key in settings if key in _ESTIMATED and not before[key]]:

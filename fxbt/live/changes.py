@@ -194,9 +194,8 @@ class Stages:
                 if (found := stage.identities[own.leg].content) != own.strategy.content:
                     was = own.strategy.content
                     raise InputError(f"{self.folder}: was changed to {was}, which is now {found}")
-                spec.with_settings(
-                    {k: v for k, v in layer.items() if own.sets_flat or k != "policy.flat"}
-                )
+                flat = stage.contexts[own.leg].settings.policy.flat
+                spec.with_settings({"policy.flat": flat} if own.sets_flat else {})
         return stage
 
     def built(self, stage: Stage, leg: int, earlier: BarSeries | None = None) -> LiveStrategy:

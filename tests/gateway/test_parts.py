@@ -108,6 +108,12 @@ def test_only_the_step_that_the_simulator_has_yet_to_take_waits_for_its_price(
     assert said(made.toward_target(has_had_its_turn)).get("target") == expected
 
 
+@pytest.mark.parametrize(("target", "expected"), [(3, None), (0, "sell 2 market day")])
+def test_a_stop_that_partly_filled_is_not_undone_and_does_not_delay_an_exit(target, expected):
+    made = planner(2, Hold({"stop_loss": D(-1)}), position=3, target=target)
+    assert said(made.toward_target(False)).get("target") == expected
+
+
 def test_stops_never_cover_more_than_is_held_and_the_nearest_come_first():
     legs = [working(1, "stop_loss", -2, stop=97), working(2, "stop_loss", -2, stop=90)]
     made = planner(3, position=4, target=4, stop_loss=95, working=legs)

@@ -76,6 +76,7 @@ def test_a_model_retrained_in_place_is_swapped_resumed_and_verified(
         script.greet()
         send(script, paper, bars, 0, 750)
         values = SYNTHETIC | {"train.updates": 20, "train.require": "nothing", "train.seed": 7}
+        values |= {"actions.levels": 3, "features.set": "builtin/2", "risk.max_daily_loss": 1e9}
         fxbt.train(bars_file, out=tmp_path / "new", config="smoke", device="cpu", settings=values)
         shutil.copytree(tmp_path / "new", run, dirs_exist_ok=True)
         assert "the model" in fxbt.change(out, model=run, settings={"policy.flat": False})["change"]
@@ -98,16 +99,27 @@ def test_a_model_retrained_in_place_is_swapped_resumed_and_verified(
 
 
 def test_a_model_and_a_rule_can_follow_each_other(bars, small_run, script, tmp_path):
+    first = "carry:column=signal"
     script.market, script.topic = MARKET, SYNTHETIC["instrument.symbol"].encode()
-    with running(script.endpoint, model=small_run.path, out=tmp_path) as paper:
+    with running(script.endpoint, strategy=first, out=tmp_path) as paper:
         script.greet()
-        for part, given in enumerate([{"strategy": SLOW}, {"model": small_run.path}]):
+        for part, given in enumerate([{"model": small_run.path}, {"strategy": SLOW}]):
             send(script, paper, bars, 500 * part, 500 * part + 500)
             fxbt.change(tmp_path, **given)
+        fxbt.change(tmp_path, model=small_run.path)
         fxbt.change(tmp_path, settings={"policy.min_q_gap": 1e9})
         send(script, paper, bars, 1000, 1500)
     assert paper.result().summary["bars"] == verified(tmp_path)["bars"] == 1500
     assert len(set(decisions(tmp_path)["target"][1001:])) == 1
+
+
+def test_a_model_of_another_instrument_is_refused(small_run, script, tmp_path):
+    script.market, script.topic = MARKET | {"instrument": {"tick_size": 1}}, b"SYN"
+    with running(script.endpoint, strategy="carry:column=signal", out=tmp_path) as paper:
+        script.greet()
+        paper.settle()
+        with pytest.raises(fxbt.InputError, match=r"trained with instrument\.tick_size = 0\.25"):
+            fxbt.change(tmp_path, model=small_run.path)
 
 
 def test_limits_change_at_a_close_and_exits_only_once_the_bar_is_over(script, tmp_path):
