@@ -79,6 +79,15 @@ def test_a_task_that_always_kills_its_worker_is_given_up():
     pool.close()
 
 
+def test_a_worker_that_misses_its_signal_is_stopped_anyway(monkeypatch):
+    monkeypatch.setattr(local, "STOP_WAIT_S", 0.2)
+    pool = local.LocalPool("cpu", 1)
+    pool.run(exec, "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)")
+    worker = pool.run(eval, "__import__('os').getpid()")
+    pool.close()
+    assert not is_running(worker)
+
+
 def test_every_visible_gpu_gets_its_workers(monkeypatch):
     monkeypatch.setattr(local, "device_name", lambda _: "cuda")
     monkeypatch.setattr(local, "driver_gpu_count", lambda: 3)

@@ -18,7 +18,7 @@ from fxbt.kernels.device import Cpu, device_name, driver_gpu_count
 from fxbt.study.workers.task import StudyAbortedError
 from fxbt.train.profiles import free_bytes
 
-ATTEMPTS = 3
+ATTEMPTS, STOP_WAIT_S = 3, 5.0
 # Most of a training's time is on the CPU: features, forecasts and validation. So a GPU has several
 # workers, as far as there are cores for them and each can have this much of its memory.
 LEAST_WORKERS_PER_GPU, MOST_WORKERS_PER_GPU, WORKER_GPU_BYTES = 2, 6, 6 << 30
@@ -59,7 +59,12 @@ class _Worker:
         if process is None:
             return None
         process.terminate()
-        status = process.wait()
+        try:
+            status = process.wait(STOP_WAIT_S)
+        except subprocess.TimeoutExpired:
+            # The signal becomes an exception, which is lost if it is raised in a finaliser, say.
+            process.kill()
+            status = process.wait()
         for pipe in (process.stdin, process.stdout):
             with suppress(OSError):
                 pipe.close()
