@@ -5,7 +5,12 @@ import time
 
 from tests.gateway.venue import ACCOUNT, Venue, VenueOrder
 
-_STATUS = {"working": "Submitted", "filled": "Filled", "cancelled": "Cancelled"}
+_STATUS = {
+    "working": "Submitted",
+    "filled": "Filled",
+    "cancelled": "Cancelled",
+    "rejected": "Inactive",
+}
 _OTHER_CLIENT = 0
 
 
@@ -18,6 +23,7 @@ class FakeTws(Venue):
         self.placed, self.revisions = [], {}
         self.notice_at_order = None  # a code to send before the next order is answered
         self.status_first = self.is_cut_off = False
+        self.lists_completed = True
         super().__init__()
 
     def config(self):
@@ -139,6 +145,13 @@ class FakeTws(Venue):
             self._execution(fill, fields[1])
         self.send(55, 1, fields[1])
 
+    def _on_99(self, _):  # reqCompletedOrders
+        if self.lists_completed:
+            for order in self.orders:
+                if order.state != "working":
+                    self._completed_order(order)
+            self.send(102)
+
     def _on_61(self, _):  # reqPositions
         if not self.fails_positions:
             for contract, size in self.positions.items():
@@ -149,25 +162,25 @@ class FakeTws(Venue):
     def _on_64(self, _):  # cancelPositions
         pass
 
-    def _open_order(self, order):
-        wire, action = order.wire, "BUY" if order.side > 0 else "SELL"
-        head = (
-            wire.get("id", 0),
-            *self._described(order.contract),
-            action,
-            abs(order.quantity),
-            "LMT",
-        )
+    def _terms(self, order):
+        side = "BUY" if order.side > 0 else "SELL"
         names = order.tif.upper(), order.link, ACCOUNT, "", 0, order.ref
-        ids = wire.get("client", _OTHER_CLIENT), order.number
+        terms = side, abs(order.quantity), "LMT", order.limit, order.stop
+        return *self._described(order.contract), *terms, *names
+
+    def _open_order(self, order):
+        ids = order.wire.get("client", _OTHER_CLIENT), order.number
         # The zeros are counts of legs and conditions, among fields that the gateway does not read.
         rest = [*[""] * 44, 0, 0, 0, *[""] * 8, 0, "", "", "", _STATUS[order.state], *[""] * 16, 0]
-        self.send(5, *head, order.limit, order.stop, *names, *ids, *rest, *[""] * 24)
+        self.send(5, order.wire.get("id", 0), *self._terms(order), *ids, *rest, *[""] * 24)
 
-    def _status(self, order, status=None):
-        wire = order.wire
+    def _completed_order(self, order):
+        rest = [*[""] * 35, 0, 0, 0, *[""] * 7, 0, "", "", _STATUS[order.state], "", "", 0]
+        self.send(101, *self._terms(order), order.number, *rest, *[""] * 20)
+
+    def _status(self, order):
+        wire, status = order.wire, _STATUS[order.state]
         amounts = order.filled, order.left, order.average, order.number, 0, 0
-        status = status or _STATUS[order.state]
         self.send(3, wire.get("id", 0), status, *amounts, wire.get("client", _OTHER_CLIENT), "", 0)
 
     def _execution(self, fill, request=-1):
@@ -190,7 +203,7 @@ class FakeTws(Venue):
 
     def tell(self, order, what, fill=None):
         if what == "rejected":
-            self._status(order, "Inactive")
+            self._status(order)
             return self.error(order.wire["id"], 201, "Order rejected - reason: no margin")
         if fill and self.status_first:
             self._status(order)

@@ -77,3 +77,19 @@ def test_an_order_that_cannot_be_decoded_is_not_taken_for_a_missing_one(ib):
     ib.wait(lambda: ib.process.text.count("Reconciled") > 1)
     ib.trade()
     assert len(ib.broker.orders) == len(ib.status["working"]) == 1
+
+
+@pytest.mark.parametrize(("is_listed", "state"), [(True, "cancelled"), (False, "lost")])
+def test_an_order_that_ended_in_an_outage_is_lost_only_if_tws_cannot_say_how(ib, is_listed, state):
+    ib.broker.lists_completed = is_listed
+    ib.open(Bids(97))
+    ib.trade()
+    ib.holds(0, (2, 97, None))
+    ib.broker.go_down()
+    ib.broker.fill(bid := ib.broker.orders[0], 1, 97)
+    ib.broker.end(bid)
+    ib.broker.is_down = False
+    ib.holds(1, (1, 97, None))
+    states = [own["state"] for own in ib.records("status") if own["order"] == bid.ref]
+    assert states[-1] == state
+    assert ("did not answer reqCompletedOrders" in ib.process.text) != is_listed

@@ -138,6 +138,9 @@ class IbBroker:
         number, own_fills = link.next_id(), ib_async.ExecutionFilter(acctCode=account)
         if error := (await link.ask(number, client.reqExecutions, number, own_fills))[1]:
             raise QueryError(f"TWS would not list the executions: {error}")
+        found = {order.orderRef for _, order, _ in listed}
+        if missing := [order for order in doubtful if order.id not in found and order.is_open]:
+            await self._find_ends({order.id for order in missing})
         held, _ = await link.ask("positions", client.reqPositions)
         link.request(client.cancelPositions)
         sizes = {own.conId: (own, size) for owner, own, size in held if owner == account}
@@ -154,9 +157,7 @@ class IbBroker:
             and order.account == account
             and _STATES.get(status, "working") == "working"
         }
-        found = {order.orderRef for _, order, _ in listed}
-        unknown = [order.id for order in doubtful if order.id not in found and order.is_open]
-        return Snapshot(positions, others, unknown)
+        return Snapshot(positions, others, [order.id for order in missing if order.is_open])
 
     def open_order(self, contract: ib_async.Contract, order: ib_async.Order, status: str) -> None:
         own = self._book.orders.get(order.orderRef)
@@ -216,6 +217,17 @@ class IbBroker:
 
     def restored(self) -> None:
         self._listener.doubt()
+
+    async def _find_ends(self, order_ids: set[str]) -> None:
+        """Tells an order that ended unheard from one that never arrived."""
+        assert self._link
+        completed = await self._link.completed_orders()
+        if completed is None:
+            log.warning("TWS did not answer reqCompletedOrders, so an ended order may show as lost")
+        for order_id, status in completed or ():
+            # A fill counts only by its execution, which has its price.
+            if order_id in order_ids and _STATES.get(status) in ("cancelled", "rejected"):
+                self._listener.hear(Reported(order_id, _STATES[status]))
 
     async def _details(
         self, wanted: ib_async.Contract

@@ -104,14 +104,29 @@ class Link:
         self, key: int | str, send: Callable[..., object], *arguments: object
     ) -> tuple[list[Any], str]:
         """The items of an answer, and the error if TWS gave one."""
-        items, done = self._replies[key] = [], asyncio.get_running_loop().create_future()
         try:
-            self.request(send, *arguments)
-            await self._race(done, self._answer_s)
+            return await self._answer(key, send, *arguments)
         except TimeoutError:
             # A late answer would be taken for that of the next query, so the link must go.
             self.fail(error := LinkError(f"TWS did not answer {send.__name__}"))
             raise error from None
+
+    async def completed_orders(self) -> list[tuple[str, str]] | None:
+        """The reference and status of the orders that ended today, or None if TWS did not answer.
+
+        Some installations never do. A late answer is harmless, since an ended order stays so.
+        """
+        with suppress(TimeoutError):
+            return (await self._answer("completed", self.client.reqCompletedOrders, True))[0]
+        return None
+
+    async def _answer(
+        self, key: int | str, send: Callable[..., object], *arguments: object
+    ) -> tuple[list[Any], str]:
+        items, done = self._replies[key] = [], asyncio.get_running_loop().create_future()
+        try:
+            self.request(send, *arguments)
+            await self._race(done, self._answer_s)
         finally:
             del self._replies[key]
         return items, done.result()
@@ -170,6 +185,14 @@ class Link:
 
     def openOrderEnd(self) -> None:
         self._end("orders")
+
+    def completedOrder(
+        self, _: ib_async.Contract, order: ib_async.Order, state: ib_async.OrderState
+    ) -> None:
+        self._add("completed", (order.orderRef, state.status))
+
+    def completedOrdersEnd(self) -> None:
+        self._end("completed")
 
     def orderStatus(self, number: int, status: str, filled: float, *rest: Any) -> None:
         _, average_price, _, _, _, client_id, *_ = rest
