@@ -15,7 +15,7 @@ import msgspec
 from fxbt.configs.settings import FeedSettings
 from fxbt.core.errors import InputError, require_extra, suggestion
 from fxbt.core.files import locked
-from fxbt.core.progress import CancelEvent, is_cancelled, monitored
+from fxbt.core.progress import CancelEvent, monitored
 from fxbt.core.signals import stop_requests
 from fxbt.core.summaries import as_dict
 from fxbt.feed.sockets import ClientKeys, is_loopback
@@ -25,6 +25,7 @@ from fxbt.gateway.broker import Broker
 from fxbt.gateway.config import BrokerName, GatewayConfig, read_config
 from fxbt.gateway.dry_run import DryRunBroker
 from fxbt.gateway.engine import Engine
+from fxbt.gateway.fix.store import SESSION_FILE
 from fxbt.gateway.ib.orders import is_paper
 from fxbt.gateway.records import Started, Stopped
 from fxbt.gateway.runner import Runner
@@ -80,13 +81,13 @@ def gateway(
     (keys,) = ClientKeys.each(feed, 1)
     if folder.is_dir() and not is_gateway(folder) and any(folder.glob("[!.]*")):
         raise InputError(f"{folder}: has other files; give the gateway a folder of its own")
-    drafts = [STATUS_FILE, SUMMARY_FILE, EXECUTIONS_FILE, "fix-session.json"]
+    drafts = [STATUS_FILE, SUMMARY_FILE, EXECUTIONS_FILE, SESSION_FILE]
     with (
         monitored(None, cancel),
-        stop_requests() as signalled,
+        stop_requests() as stopped,
         locked(folder, "trading in", drafts),
     ):
-        run = _run(folder, name, settings, started, orders, keys, adopt, signalled)
+        run = _run(folder, name, settings, started, orders, keys, adopt, stopped)
         # A notebook's thread has an event loop already, and a thread can run only one.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(copy_context().run, asyncio.run, run).result()
@@ -101,7 +102,7 @@ async def _run(
     endpoint: str,
     keys: ClientKeys,
     adopt: bool,
-    signalled: Callable[[], bool],
+    stopped: Callable[[], bool],
 ) -> None:
     book = Book()
     with closing(AuditTrail(folder)) as trail:
@@ -119,7 +120,7 @@ async def _run(
                 f"Following {endpoint}, {'as a dry run' if started.is_dry_run else f'with {kind}'}."
             )
             runner = Runner(folder, engine, broker, subscriber, config.execution)
-            status = await runner.run(lambda: signalled() or is_cancelled())
+            status = await runner.run(stopped)
         trail.append(Stopped())
         trail.sync()
     await asyncio.get_running_loop().shutdown_default_executor()  # a status may be half written

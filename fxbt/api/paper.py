@@ -20,7 +20,7 @@ from fxbt.api.tables import Tables, by_symbol, listed
 from fxbt.configs.layers import Layer, resolve_partial, user_layer
 from fxbt.core.errors import InputError
 from fxbt.core.files import locked
-from fxbt.core.progress import CancelEvent, ProgressCallback, is_cancelled, monitored
+from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 from fxbt.core.signals import stop_requests
 from fxbt.data.market import EmptySpanError, Span
 from fxbt.engine.account import check_account
@@ -172,8 +172,8 @@ def paper(
         end=end,
         device=device,
     )
-    with monitored(progress, cancel), stop_requests() as signalled:
-        return run_paper(given, lambda: signalled() or is_cancelled(), _show)
+    with monitored(progress, cancel), stop_requests() as stopped:
+        return run_paper(given, stopped, _show)
 
 
 def run_paper(given: PaperRequest, stopped: Callable[[], bool], show: SessionView) -> Backtest:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -29,7 +28,7 @@ from fxbt.api.train import TrainRequest, column_leaks, read_markets
 from fxbt.configs.layers import Layer, as_toml, checked, section_layer, setting_types, user_layer
 from fxbt.configs.settings import FeatureSettings
 from fxbt.core.clock import iso
-from fxbt.core.errors import InputError, ResourceError
+from fxbt.core.errors import InputError, require_extra
 from fxbt.core.files import locked
 from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 from fxbt.core.remarks import some_of
@@ -251,8 +250,7 @@ def _run_rule(
 
 
 def _run_tuning(request: TrainRequest, given_space: Any, options: StudyOptions) -> Tuning:
-    if not find_spec("optuna"):
-        raise ResourceError("fxbt tune needs Optuna: pip install 'fxbt[tune]'")
+    require_extra("optuna", "tune", "fxbt tune needs Optuna")
     from fxbt.study.search import Search, best_of, search_figures
 
     space, folder = search_space(given_space, request.layer), options.folder

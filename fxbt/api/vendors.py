@@ -10,7 +10,7 @@ from fxbt.api.request import Configs, PathName, Values
 from fxbt.api.tables import listed
 from fxbt.configs.layers import resolve_partial, user_layer
 from fxbt.core.errors import InputError, require_extra, suggestion
-from fxbt.core.progress import CancelEvent, ProgressCallback, is_cancelled, monitored
+from fxbt.core.progress import CancelEvent, ProgressCallback, monitored
 from fxbt.core.signals import stop_requests
 from fxbt.core.summaries import as_dict
 from fxbt.data.readers.times import parse_span
@@ -122,13 +122,9 @@ def feed(
     keys = ServerKeys.of(resolve_partial(user_layer(listed(config), settings)).feed, insecure)
     with (
         monitored(None, cancel),
-        stop_requests() as signalled,
+        stop_requests() as stopped,
         closing(Outlet(bind, keys, recovery)) as outlet,
     ):
-
-        def stopped() -> bool:
-            return signalled() or is_cancelled()
-
         if vendor == "ccxt":
             from fxbt.vendors import ccxt_client, ccxt_feed
 

@@ -12,8 +12,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from fxbt.cli.terminal import one_line
 from fxbt.core.clock import iso
+from fxbt.core.remarks import one_line
 from fxbt.feed import orders
 from fxbt.live.health import LegHealth, SessionHealth
 from fxbt.live.session import PaperSession, SessionView

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO, cast
 import click
 
 from fxbt.core.errors import StorageError
+from fxbt.core.remarks import one_line
 
 if TYPE_CHECKING:
     from fxbt.core.progress import Progress
@@ -65,11 +66,6 @@ def guarded_streams() -> Iterator[None]:
                     stream.flush()
                 except OSError:  # Python would try again as it exits, and change the status
                     os.dup2(nowhere.fileno(), stream.fileno())
-
-
-def one_line(text: str) -> str:
-    """Replaces control codes with spaces, since a message may quote a user's file."""
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def say(text: str, bold: bool = False) -> None:

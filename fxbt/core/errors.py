@@ -64,6 +64,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(names)}"
 
 
-def require_extra(module: str, extra: str) -> None:
+def require_extra(module: str, extra: str, need: str = "") -> None:
     if not find_spec(module):
-        raise ResourceError(f"this needs {module}: pip install 'fxbt[{extra}]'")
+        raise ResourceError(f"{need or f'this needs {module}'}: pip install 'fxbt[{extra}]'")

@@ -101,6 +101,15 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
             draft.unlink(missing_ok=True)
 
 
+def sync_folder(folder: Path) -> None:
+    """Without this, a power cut could lose a new file's name, and so all that was synced to it."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Writes a file atomically, making its folder if need be."""
     if path.is_dir():

@@ -32,3 +32,8 @@ def summed_up(
         else:
             found.append(f"{lines[0]}; likewise {some_of(list(own)[1:])}")
     return found
+
+
+def one_line(text: str) -> str:
+    """Replaces control codes with spaces, since a message may quote a file or a broker."""
+    return "".join(char if char.isprintable() else " " for char in text)

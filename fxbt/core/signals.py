@@ -5,12 +5,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from fxbt.core.progress import is_cancelled
+
 
 @contextmanager
 def stop_requests() -> Iterator[Callable[[], bool]]:
-    """Catches Ctrl-C and SIGTERM, and yields a function that says whether either has come.
+    """Catches Ctrl-C and SIGTERM, and yields a function that says whether to stop.
 
-    Only the main thread receives signals, so on another the answer is always no.
+    A monitored call's `cancel` counts too, and is all that can stop a thread other than the main.
     """
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
@@ -23,7 +25,7 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
     for number in before:
         signal.signal(number, lambda got, _: received.append(got))
     try:
-        yield lambda: bool(received)
+        yield lambda: bool(received) or is_cancelled()
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

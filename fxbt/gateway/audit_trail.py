@@ -14,11 +14,12 @@ import msgspec
 from msgspec import Struct
 
 from fxbt.core.errors import FormatError, InputError, StorageError
+from fxbt.core.files import sync_folder
 from fxbt.core.formats import StoredFormat
 from fxbt.gateway.records import AnyRecord
 from fxbt.gateway.switches import AUDIT_FILE
 
-FORMAT = StoredFormat("is not a gateway's audit trail")
+FORMAT = StoredFormat()
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +31,6 @@ class Line(Struct, frozen=True):
     previous: str
 
 
-class _Version(Struct):
-    version: int
-
-
-_decode = msgspec.json.Decoder(Line).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -71,9 +67,7 @@ class AuditTrail:
             if cut := os.fstat(self._handle).st_size - self._size:
                 log.warning(f"{self.path}: dropped an unfinished last line of {cut} bytes")
                 os.ftruncate(self._handle, self._size)
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
+            sync_folder(self.path.parent)
         except OSError as error:
             raise self._failure(error) from None
 
@@ -107,11 +101,7 @@ class AuditTrail:
 
     def _decoded(self, text: bytes) -> Line:
         place = f"{self.path}, line {self.lines + 1}"
-        try:
-            FORMAT.require_readable(msgspec.json.decode(text, type=_Version).version, place)
-            line = _decode(text)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise FormatError(f"{place}: is damaged: {error}") from None
+        line = FORMAT.decode(text, Line, place)
         if line.previous != self.digest:
             raise FormatError(f"{place}: does not follow the line before, so the file was edited")
         return line

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from fxbt.core.errors import InputError
+from fxbt.data.sessions import DAY_NS
 from fxbt.data.symbols import MONTH_CODES, expiry_months, is_outright
 from fxbt.feed.orders import Intent
 from fxbt.gateway.config import GatewayConfig, SymbolConfig
@@ -65,7 +66,7 @@ class Contracts:
 
     def _month(self, symbol: str, intent: Intent) -> str:
         if is_outright(intent.contract):
-            key = intent.contract, intent.time // 86_400_000_000_000
+            key = intent.contract, intent.time // DAY_NS
             if key not in self._months:
                 years, month = divmod(int(expiry_months(key[0], np.array([intent.time]))[0]), 12)
                 self._months[key] = f"{1970 + years}{month + 1:02}"

@@ -40,6 +40,10 @@ def without_secrets(error: object) -> str:
     return " ".join(text.split())[:400]
 
 
+def reconnect_wait_s(earlier_failures: int) -> float:
+    return min(FIRST_WAIT_S * 2 ** min(earlier_failures, 10), LAST_RECONNECT_S)
+
+
 def pause(seconds: float, stopped: Callable[[], object]) -> None:
     deadline_s = time.monotonic() + seconds
     while not stopped() and (left_s := deadline_s - time.monotonic()) > 0:

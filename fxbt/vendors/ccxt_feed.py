@@ -8,7 +8,11 @@ from collections.abc import Callable
 from fxbt.core.errors import FeedError
 from fxbt.data.raw_bars import BarSpec
 from fxbt.feed.stream.protocol import TopicDescription
-from fxbt.vendors.access import FIRST_WAIT_S, LAST_RECONNECT_S, PassingError, pause
+from fxbt.vendors.access import (
+    PassingError,
+    pause,
+    reconnect_wait_s,
+)
 from fxbt.vendors.ccxt_client import MS_NS, Exchange
 from fxbt.vendors.ccxt_download import SETTLE_MS
 from fxbt.vendors.outlet import Outlet
@@ -56,7 +60,7 @@ def publish(
                 outlet.advance(name, min(now_ms, next_ms[name] + bar_ms - 1) * MS_NS, True)
         except FeedError as error:
             asked = error.wait_s if isinstance(error, PassingError) else None
-            wait_s = asked or min(FIRST_WAIT_S * 2 ** min(failures, 10), LAST_RECONNECT_S)
+            wait_s = asked or reconnect_wait_s(failures)
             if (failures := failures + 1).bit_count() == 1:
                 log.warning(f"{error}; trying again in {wait_s:g} s")
         else:

@@ -14,7 +14,13 @@ from fxbt.core.errors import FeedError, InputError
 from fxbt.data.raw_bars import BarSpec
 from fxbt.data.symbols import instrument_of, known_contract
 from fxbt.feed.stream.protocol import TopicDescription
-from fxbt.vendors.access import FIRST_WAIT_S, LAST_RECONNECT_S, PassingError, pause, without_secrets
+from fxbt.vendors.access import (
+    LAST_RECONNECT_S,
+    PassingError,
+    pause,
+    reconnect_wait_s,
+    without_secrets,
+)
 from fxbt.vendors.databento_client import BAR_NS, api_key, check_request, symbol_type
 from fxbt.vendors.outlet import Outlet
 
@@ -105,7 +111,7 @@ class DatabentoFeed:
                 failures = 1 if time.monotonic() > began_s + LAST_RECONNECT_S else failures + 1
                 if failures.bit_count() == 1:
                     log.warning(f"{error}; connecting again")
-            pause(min(FIRST_WAIT_S * 2 ** min(max(failures - 1, 0), 10), LAST_RECONNECT_S), stopped)
+            pause(reconnect_wait_s(max(failures - 1, 0)), stopped)
 
     def _stream(self, start_ns: int | None, stopped: Callable[[], bool]) -> None:
         if self._resume_ns is not None:

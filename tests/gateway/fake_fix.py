@@ -189,11 +189,6 @@ class FakeFix(Venue):
             for fill in self.fills:
                 self.tell(fill.order, "fill", fill)
 
-    def correct(self, fill, size, price):
-        with self.lock:
-            order = fill.order
-            order.filled += size - fill.size
-            order.cost += size * price - fill.size * fill.price
-            self.positions[order.contract] += (size - fill.size) * order.side
-            old, fill.number, fill.size, fill.price = fill.number, next(self._numbers), size, price
-            self.tell(order, "G", fill, [(19, f"e{old}")])
+    def tell_correction(self, fill):
+        old, fill.number = fill.number, next(self._numbers)
+        self.tell(fill.order, "G", fill, [(19, f"e{old}")])

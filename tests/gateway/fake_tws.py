@@ -220,12 +220,6 @@ class FakeTws(Venue):
             for fill in self.fills:
                 self._execution(fill)
 
-    def correct(self, fill, size, price):
-        with self.lock:
-            order = fill.order
-            order.filled += size - fill.size
-            order.cost += size * price - fill.size * fill.price
-            self.positions[order.contract] += (size - fill.size) * order.side
-            fill.size, fill.price = size, price
-            self.revisions[fill.number] = self.revisions.get(fill.number, 1) + 1
-            self._execution(fill)
+    def tell_correction(self, fill):
+        self.revisions[fill.number] = self.revisions.get(fill.number, 1) + 1
+        self._execution(fill)

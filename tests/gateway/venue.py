@@ -202,3 +202,12 @@ class Venue:
                     else:
                         other.quantity -= size * other.side
             return fill
+
+    def correct(self, fill, size, price):
+        with self.lock:
+            order = fill.order
+            order.filled += size - fill.size
+            order.cost += size * price - fill.size * fill.price
+            self.positions[order.contract] += (size - fill.size) * order.side
+            fill.size, fill.price = size, price
+            self.tell_correction(fill)

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import simplefix
 
+from fxbt.core.remarks import one_line
 from fxbt.gateway.records import plain
 
 BEGIN_STRING = "FIX.4.4"
@@ -63,7 +64,7 @@ class Message:
     @property
     def remark(self) -> str:
         """The broker's own words, made safe for a terminal."""
-        return "".join(each if each.isprintable() else " " for each in self.text(58)[:500])
+        return one_line(self.text(58)[:500])
 
 
 def number_of(tag: int, value: str) -> Decimal:

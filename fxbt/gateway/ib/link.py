@@ -16,6 +16,7 @@ from typing import Any, Protocol
 import ib_async
 from ib_async.client import Client
 
+from fxbt.core.remarks import one_line
 from fxbt.gateway.broker import LinkError, LogonError
 from fxbt.gateway.config import IbConfig
 
@@ -221,7 +222,7 @@ class Link:
         self._end(number)
 
     def error(self, number: int, code: int, text: str, _: str) -> None:
-        text = f"{''.join(each if each.isprintable() else ' ' for each in text[:500])} ({code})"
+        text = f"{one_line(text[:500])} ({code})"
         if code in _LINK_LOST:
             self.fail(LinkError(text))
         elif code == _CLIENT_ID_IN_USE:

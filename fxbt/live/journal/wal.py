@@ -7,12 +7,13 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from fxbt.core.errors import FormatError, InputError, StorageError
-from fxbt.core.files import write_bytes
+from fxbt.core.files import sync_folder, write_bytes
 from fxbt.core.formats import StoredFormat
 from fxbt.kernels.code_digest import code_digest
 
@@ -77,14 +78,8 @@ def create(folder: Path, setup: bytes, now_ns: int) -> int:
     first = packed(RecordKind.SETUP, 0, False, setup, b"", now_ns)
     (folder / SNAPSHOT_FILE).unlink(missing_ok=True)
     write_bytes(folder / JOURNAL_FILE, _START.pack(SIGNATURE, JOURNAL_FORMAT.version) + first)
-    # Otherwise a power cut could lose the name, and with it all that was synced.
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    except OSError:
-        pass  # some file systems cannot
-    finally:
-        os.close(handle)
+    with suppress(OSError):  # some file systems cannot
+        sync_folder(folder)
     return _START.size + len(first)
 
 
