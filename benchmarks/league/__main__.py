@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--panel", type=Path, help="the folder of the daily futures")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--folds", type=int, default=2)
+    parser.add_argument("--device", default="cpu", help="for the part suited")
     arguments = parser.parse_args()
     if "futures" in arguments.parts and not arguments.panel:
         parser.error("futures needs --panel")
@@ -32,7 +33,7 @@ def main() -> None:
         if part == "suited":
             for seed, name in product(range(seeds), suited.MARKETS):
                 for entry in (name, "single"):
-                    suited.trial(folder, seed, name, entry)
+                    suited.trial(folder, seed, name, entry, arguments.device)
             rows = tables.suited_table(folder, list(suited.MARKETS), seeds)
         elif part == "planted":
             for seed, name in product(range(seeds), planted.ENTRIES):

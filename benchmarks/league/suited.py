@@ -26,7 +26,7 @@ SETTINGS = {
 }
 
 
-def trial(folder: Path, seed: int, suits: str, name: str) -> None:
+def trial(folder: Path, seed: int, suits: str, name: str, device: str) -> None:
     """Writes how `name` does on the market of `suits`, unless that is there already."""
     if (result := folder / f"{suits}-{name}-{seed}.json").exists():
         return
@@ -37,7 +37,7 @@ def trial(folder: Path, seed: int, suits: str, name: str) -> None:
     times = next(iter(legs.values())).open_times
     cut = times[int(TRAINING_SHARE * len(times))]
     rows = pd.concat(leg.rows.assign(symbol=symbol) for symbol, leg in legs.items())
-    given: dict[str, Any] = {"instrument": "all", "device": "cpu"}
+    given: dict[str, Any] = {"instrument": "all", "device": device}
     rows["timestamp"], is_early = rows["timestamp"].dt.tz_localize("UTC"), rows["timestamp"] < cut
     with tempfile.TemporaryDirectory() as out:
         started_s = time.process_time()

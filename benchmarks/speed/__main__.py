@@ -15,8 +15,8 @@ from benchmarks.speed.timing import Bench
 from fxbt.kernels.device import Cpu, pick_device
 
 JOBS = (
-    *("updates", "population", "replay", "inference", "runtimes", "sweeps", "rules"),
-    *("commands", "long_backtest", "studies", "universe"),
+    *("updates", "population", "replay", "inference", "runtimes", "engines", "sweeps"),
+    *("rules", "commands", "long_backtest", "studies", "universe"),
 )
 
 

@@ -17,11 +17,12 @@ from fxbt.export.onnx_file import load_onnx
 from fxbt.export.runtimes import make_runtime
 from fxbt.export.verify import agreement
 from fxbt.kernels.device import Cpu
+from fxbt.model.artifact import load_run
 from fxbt.strategies.agent import Agent
 
 LONE_BARS = 2000
 ENTRIES = [(name, "fp32") for name in ("native", "fast", "onnx", "tensorrt")]
-ENTRIES += [("tensorrt", "fp16"), ("tensorrt", "bf16")]
+ENTRIES += [("tensorrt", precision) for precision in ("fp16", "bf16", "int8")]
 
 
 def tables(agent: Agent, chunks: list[Singles]) -> None:
@@ -52,7 +53,7 @@ def run(bench: Bench) -> None:
         trained = fxbt.train(
             bars, out=Path(name, "run"), config="single", settings=settings, end=middle
         )
-        agents, found = {}, {}
+        exact, agents, found = load_run(trained.path), {}, {}
         for runtime, precision in ENTRIES:
             path = fxbt.export(trained, out=Path(name, f"{precision}.onnx"), precision=precision)
             model, graph = load_onnx(path.path)
@@ -63,7 +64,7 @@ def run(bench: Bench) -> None:
             network = make_runtime(runtime, model, device, graph)
             ready_s = time.perf_counter() - started_s
             q = np.concatenate([device.download(network(chunk)) for chunk in chunks])
-            check = agreement(model, features, q, device)
+            check = agreement(exact, features, q, device)
             started_s = time.perf_counter()
             summary = fxbt.backtest(bars, model=path, runtime=runtime).summary
             label = f"{runtime} {precision}" if runtime == "tensorrt" else runtime
