@@ -22,7 +22,7 @@ from fxbt.strategies.agent import Agent
 
 LONE_BARS = 2000
 ENTRIES = [(name, "fp32") for name in ("native", "fast", "onnx", "tensorrt")]
-ENTRIES += [("tensorrt", precision) for precision in ("fp16", "bf16", "int8")]
+ENTRIES += [("tensorrt", precision) for precision in ("fp16", "bf16", "int8")] + [("onnx", "int8")]
 
 
 def tables(agent: Agent, chunks: list[Singles]) -> None:
@@ -67,7 +67,7 @@ def run(bench: Bench) -> None:
             check = agreement(exact, features, q, device)
             started_s = time.perf_counter()
             summary = fxbt.backtest(bars, model=path, runtime=runtime).summary
-            label = f"{runtime} {precision}" if runtime == "tensorrt" else runtime
+            label = f"{runtime} {precision}" if runtime in ("onnx", "tensorrt") else runtime
             agents[label] = Agent(model, network, device, 0.0)
             found[label] = (
                 f"Q within {check.max_q_error:.1e}, {check.decisions_differing:.4%} differ, "

@@ -32,7 +32,15 @@ def _split(graph: onnx.GraphProto, prefix: str) -> None:
         for tensor in graph.initializer
         if len(tensor.dims) == 2 and tensor.data_location != TensorProto.EXTERNAL
     }
+    sizes = {
+        each.name: [size.dim_value for size in each.type.tensor_type.shape.dim]
+        for each in graph.value_info
+    }
     nodes: list[onnx.NodeProto] = []
+
+    def is_outer_product(node: onnx.NodeProto) -> bool:
+        x, w = (sizes.get(name, []) for name in node.input)
+        return x[-1:] == w[-2:-1] == [1] and len(x) > 1
 
     def op(kind: str, *inputs: str, **attributes: Any) -> str:
         output = f"{prefix}_{len(nodes)}"
@@ -47,6 +55,9 @@ def _split(graph: onnx.GraphProto, prefix: str) -> None:
         settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         if node.op_type == "Scan":
             _split(settings["body"], f"{prefix}_{len(nodes)}")
+        elif node.op_type == "MatMul" and is_outer_product(node):
+            # It has no sum to round. TensorRT-RTX 1.4 also gives garbage for a sum of three.
+            node.op_type = "Mul"
         elif node.op_type == "MatMul" and node.input[1] in matrices:
             # A constant weight is split here, and the three products run as one.
             weight = numpy_helper.to_array(matrices[node.input[1]])

@@ -173,6 +173,17 @@ def test_an_export_verifies_itself_and_fills_the_cache(
 
 
 @pytest.mark.gpu
+def test_int8_rounds_as_it_does_in_onnx_runtime(tensorrt, small_run):
+    run, device = load_run(small_run.path), pick_device("cuda")
+    graph, rows = onnx_file.to_onnx(run, "int8"), run.sample_features
+    engine, session, exact = (
+        device.download(make_runtime(name, run, device, own)(rows))
+        for name, own in (("tensorrt", graph), ("onnx", graph), ("native", None))
+    )
+    assert np.abs(engine - session).mean() < 0.1 * np.abs(engine - exact).mean()
+
+
+@pytest.mark.gpu
 def test_every_size_of_call_agrees_with_native(tensorrt, small_run):
     model, device = load_run(small_run.path), pick_device("cuda")
     engine, native = (make_runtime(name, model, device) for name in ("tensorrt", "native"))

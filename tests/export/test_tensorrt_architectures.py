@@ -22,6 +22,7 @@ from fxbt.model.artifact import load_run
 from tests.export.simulated_tensorrt import SimulatedTensorRt
 from tests.live.harness import replayed, tapes_of, verified
 from tests.model.architectures.conftest import PRESETS, market_file, quick_reports, trained  # noqa: F401
+from tests.model.architectures.test_portfolio import QUICK, pair
 from tests.model.architectures.test_presets import STORED
 from tests.model.test_model_files import fixed_market
 
@@ -52,7 +53,7 @@ def in_tf32(name, operator):
 TF32_PRODUCTS = [in_tf32("MatMul", MatMul), in_tf32("Gemm", Gemm_7), in_tf32("Einsum", Einsum)]
 
 
-@pytest.mark.parametrize("name", ["attention", "mamba2", "ppo", "tft"])
+@pytest.mark.parametrize("name", ["attention", "mamba2", "portfolio", "ppo", "tft"])
 def test_every_kind_of_product_survives_rounding_to_tf32(name):
     graph = (STORED / f"{name}-v1.onnx").read_bytes()
     session, rows = open_session(graph), load_run(STORED / f"{name}-v1").sample_features
@@ -69,7 +70,19 @@ def test_every_kind_of_product_survives_rounding_to_tf32(name):
     assert "LSTM" not in {node.op_type for node in onnx.load_from_string(rewritten).graph.node}
 
 
-@pytest.mark.parametrize("name", ["iqn", "mamba2", "ppo"])
+def test_an_outer_product_is_not_split():
+    """TensorRT-RTX 1.4 gives garbage for a sum of products whose inner size is 1."""
+    graph = (STORED / "portfolio-v1.onnx").read_bytes()
+
+    def inner_sizes(content):
+        own = onnx.shape_inference.infer_shapes(content).graph
+        shapes = {each.name: each.type.tensor_type.shape.dim for each in own.value_info}
+        return {shapes[n.input[0]][-1].dim_value for n in own.node if n.op_type == "MatMul"}
+
+    assert 1 in inner_sizes(graph) and 1 not in inner_sizes(with_split_products(graph))
+
+
+@pytest.mark.parametrize("name", ["iqn", "mamba2", "portfolio", "ppo"])
 def test_calls_of_any_size_agree_with_torch(engine_device, name):
     model, graph = load_onnx(STORED / f"{name}-v1.onnx")
     step, samples = model.settings.architecture.call_bars, load_run(STORED / f"{name}-v1")
@@ -97,6 +110,17 @@ def test_it_backtests_and_paper_trades(engine_device, tmp_path):
         )
     assert (paper.equity["position"].to_numpy() == expected.equity["position"]).mean() > 0.99
     verified(tmp_path / "paper", device="auto")
+
+
+@pytest.mark.slow
+def test_each_instrument_of_a_universe_has_its_own_state(engine_device, tmp_path):
+    given = {"data": pair(follows=2), "instrument": "all"}
+    settings = {"train.updates": 40, "train.episodes": 4, "network.encoder_width": 16}
+    run = fxbt.train(**given, **QUICK, out=tmp_path / "run", settings=settings)
+    found = fxbt.backtest(**given, model=run, runtime="tensorrt").equity
+    expected = fxbt.backtest(**given, model=run, device="cpu").equity
+    for column in ("position_EAST", "position_WEST"):
+        assert (found[column] == expected[column]).mean() > 0.99 and found[column].nunique() > 1
 
 
 def test_the_check_runs_both_profiles_and_the_engine_is_cached(simulated):
