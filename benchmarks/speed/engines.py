@@ -37,7 +37,7 @@ def prepare(folder: Path, device: str, name: str) -> Singles:
     """Trains and exports one network, and returns its features on unseen bars."""
     logging.disable(logging.WARNING)
     given = network_arguments(name)
-    given["settings"] |= MARKET
+    given["settings"] |= MARKET | {"train.profile": "cpu"}
     past, later = market(TRAINING_BARS, 0), market(BATCH_BARS, 1)
     trained = fxbt.train(past, instrument="NQ", out=folder / name, device=device, **given)
     model, graph = load_onnx(fxbt.export(trained, out=folder / f"{name}.onnx").path)
