@@ -61,6 +61,22 @@ def test_batch_size_changes_no_bit(device):
     assert np.concatenate(singly).tobytes() == whole.tobytes()
 
 
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
+@pytest.mark.parametrize("lowered", [2, 4, 1000])
+def test_skipping_units_that_are_zero_changes_no_bit(instructions, lowered):
+    """Lower biases leave units on for a few bars or for none. A lone bar skips nothing."""
+    shape, cpu = SHAPES[1], Cpu(instructions)
+    weights, features = random_network(shape, 400)
+    for name in ("trunk0_bias", "trunk1_bias", "head_bias"):
+        weights[name] -= lowered
+    weights |= {name: np.abs(gain) for name, gain in weights.items() if name.endswith("gain")}
+    features[77, 3] = np.nan
+    forward = Forward(cpu, shape, weights)
+    singly = np.concatenate([forward(features[bar : bar + 1]) for bar in range(400)])
+    np.testing.assert_array_equal(forward(features), singly)
+    assert np.isnan(singly).any((1, 2)).nonzero()[0].tolist() == [77]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS[1:])
 def test_every_instruction_set_has_the_bits_of_portable_code(shape, instructions):

@@ -179,30 +179,75 @@ struct alignas(32) Column {
   f32 bars[STRIP_BARS];
 };
 
-// Writes whole groups of four outputs.
-inline void dense_columns(const Dense& dense, const Column* __restrict__ in,
-                          Column* __restrict__ out) {
-  for (i32 first = 0; first < dense.outputs; first += 4) {
-    const f32* weights = dense.panels + i64(first / PANEL) * dense.inputs * PANEL + first % PANEL;
-    Vector sums[4][STRIP_VECTORS] = {};
-    for (i32 i = 0; i < dense.inputs; ++i)
-#pragma GCC unroll 4
-      for (i32 j = 0; j < 4; ++j)
-#pragma GCC unroll 4
-        for (i32 v = 0; v < STRIP_VECTORS; ++v)
-          sums[j][v] =
-              multiply_add(weights[i * PANEL + j], vector_at(in[i].bars + v * LANES), sums[j][v]);
-#pragma GCC unroll 4
-    for (i32 j = 0; j < 4; ++j)
-#pragma GCC unroll 4
-      for (i32 v = 0; v < STRIP_VECTORS; ++v)
-        put_vector(out[first + j].bars + v * LANES, sums[j][v]);
-  }
-}
-
 template <class Body> FXBT_FN void each_bar(Body body) {
 #pragma GCC unroll 1
   for (i32 bar = 0; bar < STRIP_BARS; ++bar) body(bar);
+}
+
+template <class Body> FXBT_FN void each_vector(Body body) {
+#pragma GCC unroll 4
+  for (i32 v = 0; v < STRIP_VECTORS; ++v) body(v);
+}
+
+// Lists the units that are not zero on every bar. In a trained network the ReLUs leave most of
+// them zero, and with finite weights their terms can change only the sign of a sum that is zero.
+inline i32 list_active(const Column* units, i32 count, i32* active) {
+  i32 found = 0;
+  for (i32 i = 0; i < count; ++i) {
+    u32 bits = 0;
+    each_bar([&](i32 b) { bits |= bits_of(units[i].bars[b]); });
+    active[found] = i, found += bits != 0;
+  }
+  return found;
+}
+
+// Writes whole groups of four outputs. `active` is room for an index to each input.
+// Its loop needs every register, and would spill some if it were inlined.
+[[gnu::noinline]] inline void dense_columns(const Dense& dense, const Column* __restrict__ in,
+                                            i32* active, Column* __restrict__ out) {
+  const i32 terms = list_active(in, dense.inputs, active);
+  for (i32 first = 0; first < dense.outputs; first += 4) {
+    const f32* weights = dense.panels + i64(first / PANEL) * dense.inputs * PANEL + first % PANEL;
+    Vector sums[4][STRIP_VECTORS] = {};
+    for (i32 term = 0; term < terms; ++term) {
+      const i64 i = active[term];
+#pragma GCC unroll 4
+      for (i32 j = 0; j < 4; ++j)
+        each_vector([&](i32 v) {
+          sums[j][v] =
+              multiply_add(weights[i * PANEL + j], vector_at(in[i].bars + v * LANES), sums[j][v]);
+        });
+    }
+#pragma GCC unroll 4
+    for (i32 j = 0; j < 4; ++j)
+      each_vector([&](i32 v) { put_vector(out[first + j].bars + v * LANES, sums[j][v]); });
+  }
+}
+
+// One action's Q values, as in `expected_values`. Its atoms' logits and biases are `stride` apart.
+inline Column expected_column(Column* __restrict__ logits, const f32* bias, const f32* support,
+                              i32 atoms, i32 stride) {
+  Vector peaks[STRIP_VECTORS], masses[STRIP_VECTORS] = {}, moments[STRIP_VECTORS] = {};
+  auto at = [&](i32 z, i32 v) { return logits[z * stride].bars + v * LANES; };
+  each_vector([&](i32 v) { peaks[v] = vector_at(at(0, v)) + bias[0]; });
+  for (i32 z = 1; z < atoms; ++z)
+    each_vector([&](i32 v) {
+      const Vector x = vector_at(at(z, v)) + bias[z * stride];
+      peaks[v] = x > peaks[v] ? x : peaks[v];
+    });
+  Column column;
+  each_vector([&](i32 v) { put_vector(column.bars + v * LANES, peaks[v]); });
+  for (i32 z = 0; z < atoms; ++z)
+    each_bar([&, own = logits[z * stride].bars, added = bias[z * stride]](i32 b) {
+      own[b] = exp_nonpositive(own[b] + added - column.bars[b]);
+    });
+  for (i32 z = 0; z < atoms; ++z)
+    each_vector([&](i32 v) {
+      masses[v] += vector_at(at(z, v));
+      moments[v] = multiply_add(support[z], vector_at(at(z, v)), moments[v]);
+    });
+  each_vector([&](i32 v) { put_vector(column.bars + v * LANES, moments[v] / masses[v]); });
+  return column;
 }
 
 // Columns in each of a worker's three buffers.
@@ -214,7 +259,7 @@ inline i64 strip_columns(const NetworkShape& shape) {
 // Runs the whole network on STRIP_BARS bars.
 inline void forward_strip(const NetworkShape& shape, WeightReader weights, const f32* features,
                           Column* __restrict__ units, Column* __restrict__ products,
-                          Column* __restrict__ logits, f32* q) {
+                          Column* __restrict__ logits, i32* active, f32* q) {
   const i32 inputs = i32(shape.features), width = i32(shape.width), head = i32(shape.head_width);
   const i32 levels = i32(shape.levels), actions = i32(shape.actions), atoms = i32(shape.atoms);
   const f32 *mean = weights.vector(inputs), *scale = weights.vector(inputs);
@@ -226,7 +271,7 @@ inline void forward_strip(const NetworkShape& shape, WeightReader weights, const
     });
   }
   for (i64 layer = 0; layer < 2 + shape.blocks; ++layer) {
-    dense_columns(weights.dense(layer == 0 ? inputs : width, width), units, products);
+    dense_columns(weights.dense(layer == 0 ? inputs : width, width), units, active, products);
     const f32 *bias = weights.vector(width), *gain = weights.vector(width);
     f32 factors[STRIP_BARS] = {};
     for (i32 j = 0; j < width; ++j)
@@ -241,7 +286,7 @@ inline void forward_strip(const NetworkShape& shape, WeightReader weights, const
         units[j].bars[b] = layer >= 2 ? units[j].bars[b] + y : y;
       });
   }
-  dense_columns(weights.dense(width, head), units, products);
+  dense_columns(weights.dense(width, head), units, active, products);
   const f32* level_bias = weights.vector(head, levels);
   const Dense output = weights.dense(head, actions * atoms);
   const f32 *bias = weights.vector(actions * atoms), *support = weights.vector(atoms);
@@ -250,21 +295,11 @@ inline void forward_strip(const NetworkShape& shape, WeightReader weights, const
       each_bar([&, added = level_bias[level * in_panels(head) + j]](i32 b) {
         units[j].bars[b] = larger(products[j].bars[b] + added, 0.0f);
       });
-    dense_columns(output, units, logits);
+    dense_columns(output, units, active, logits);
     for (i32 action = 0; action < actions; ++action) {
-      f32 peaks[STRIP_BARS], masses[STRIP_BARS] = {}, moments[STRIP_BARS] = {};
-      each_bar([&](i32 b) { peaks[b] = logits[action].bars[b] + bias[action]; });
-      for (i32 at = action; at < actions * atoms; at += actions)
-        each_bar([&, added = bias[at]](i32 b) {
-          peaks[b] = larger(peaks[b], logits[at].bars[b] += added);
-        });
-      for (i32 z = 0; z < atoms; ++z)
-        each_bar([&, own = logits[z * actions + action].bars, value = support[z]](i32 b) {
-          const f32 weight = exp_nonpositive(own[b] - peaks[b]);
-          masses[b] += weight, moments[b] = fmaf(weight, value, moments[b]);
-        });
-      each_bar([&](i32 b) { moments[b] /= masses[b]; });
-      each_bar([&](i32 b) { q[(b * levels + level) * actions + action] = moments[b]; });
+      const Column values =
+          expected_column(logits + action, bias + action, support, atoms, actions);
+      each_bar([&](i32 b) { q[(b * levels + level) * actions + action] = values.bars[b]; });
     }
   }
 }
@@ -291,9 +326,11 @@ inline void native_forward(NetworkShape shape, const f32* weights, const f32* fe
     f32* own_q = q + first * shape.levels * shape.actions;
     if (job < strips) {
       const i64 columns = strip_columns(shape);
+      thread_local std::vector<i32> active;
+      active.resize(columns);
       Column* units = reinterpret_cast<Column*>(room(3 * columns * STRIP_BARS));
       return forward_strip(shape, WeightReader{weights}, own, units, units + columns,
-                           units + 2 * columns, own_q);
+                           units + 2 * columns, active.data(), own_q);
     }
     const i32 rows = i32(smaller<i64>(ROW_TILE_BARS, bars - first));
     forward_tile(shape, WeightReader{weights}, own, rows, room(3 * scratch_span(shape, rows)),
