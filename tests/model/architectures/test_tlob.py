@@ -2,7 +2,9 @@ import pytest
 import torch
 
 import fxbt
+from fxbt.configs.layers import resolve_partial, user_layer
 from fxbt.model.architectures import tlob
+from fxbt.train.profiles import with_profile
 from tests.data.markets import as_dbn, exchange, saved
 from tests.model.architectures.conftest import NARROW, network, normal
 
@@ -48,3 +50,9 @@ def test_it_refuses_data_with_no_book(trained, synthetic_file, tmp_path):
     with pytest.raises(fxbt.InputError, match=r'tlob architecture needs features\.set = "book/1"'):
         settings = NARROW | {"features.set": "builtin/2"}
         fxbt.train(synthetic_file, out=tmp_path / "run", config="tlob", settings=settings)
+
+
+def test_a_gpus_profile_does_not_make_it_train_for_longer():
+    cpu, gpu = (with_profile(user_layer(["tlob"]), name) for name in ("cpu", "h100"))
+    cpu, gpu = (resolve_partial(layer).train for layer in (cpu, gpu))
+    assert (gpu.updates, gpu.batch) == (cpu.updates, cpu.batch) and gpu.profile == "h100"
