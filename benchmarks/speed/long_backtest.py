@@ -45,9 +45,10 @@ def prepared(folder: Path, bars: int, device: str) -> Command:
 def run(bench: Bench) -> None:
     if not bench.long_bars:
         return
+    cached_turns = 1 if bench.long_bars > 10_000_000 else 7
     with tempfile.TemporaryDirectory() as folder:
         backtest, hashes = prepared(Path(folder), bench.long_bars, bench.device.name), set()
-        for turn in ("first", "cached"):
+        for turn in ("first", *["cached"] * cached_turns):
             summary = backtest()
             hashes.add(summary["ledger_sha256"])
             print(

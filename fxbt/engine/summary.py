@@ -196,8 +196,9 @@ def _action_shares(leg: LegHistory, space: ActionSpace | None) -> dict[str, dict
         return {"position": leg.side_shares()}
     exposures, orders, urgencies = (np.zeros(256, np.int64) for _ in range(3))
     for chosen in each_block(leg.chosen):
-        sent = chosen[chosen["exposure"] != chosen["held"]]
-        priced = sent[(np.array(space.orders) != "market")[sent["order"]]]
+        # Indexing records with a mask is over ten times slower.
+        sent = chosen.compress(chosen["exposure"] != chosen["held"])
+        priced = sent.compress((np.array(space.orders) != "market")[sent["order"]])
         exposures += np.bincount(chosen["exposure"], minlength=256)
         orders += np.bincount(sent["order"], minlength=256)
         urgencies += np.bincount(priced["urgency"], minlength=256)
