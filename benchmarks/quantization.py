@@ -6,6 +6,7 @@ Each model is trained here, and tested on later bars. Run it with
 
 import argparse
 import logging
+import os
 import tempfile
 import time
 from collections.abc import Mapping
@@ -91,6 +92,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="Keep the models here, and use them again.")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    # With more cores, the CPU time would count ONNX Runtime's threads as they spin.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as scratch:
         root = arguments.keep or Path(scratch)
         planted = root / "planted"
