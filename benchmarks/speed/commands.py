@@ -16,7 +16,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks.speed.rules import SETTINGS, STRATEGY, write_bars
-from benchmarks.speed.timing import Bench, Work, race, show
+from benchmarks.speed.timing import Bench, race, show
+from benchmarks.turns import Work
 
 # A child's peak memory starts at its parent's, so a small process starts each command.
 MEASURE = """

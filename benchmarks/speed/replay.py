@@ -3,7 +3,8 @@
 from functools import partial
 
 from benchmarks.speed import reference
-from benchmarks.speed.timing import Bench, Work, race, show
+from benchmarks.speed.timing import Bench, race, show
+from benchmarks.turns import Work
 from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.fused import FusedLearner
 from fxbt.train.health import divergence_cause

@@ -9,7 +9,8 @@ from pathlib import Path
 import pyarrow.parquet
 
 import fxbt
-from benchmarks.speed.timing import Bench, Work, race, show
+from benchmarks.speed.timing import Bench, race, show
+from benchmarks.turns import Work
 from fxbt.configs.layers import checked
 from fxbt.data.market import CHUNK_BARS, Market
 from fxbt.data.synthetic import TICK_SIZE, synthetic_bars

@@ -15,7 +15,8 @@ import torch
 import fxbt
 from benchmarks.speed.commands import Command
 from benchmarks.speed.rules import BARS, COST_TICKS, SETTINGS, write_bars
-from benchmarks.speed.timing import Bench, Work, race, show
+from benchmarks.speed.timing import Bench, race, show
+from benchmarks.turns import Work
 from fxbt.data.synthetic import TICK_SIZE
 from fxbt.kernels import nvrtc
 from fxbt.kernels.records import Records

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.turns import Work, times_in_turns
 from fxbt.kernels.device import Device
-
-Work = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -48,19 +47,16 @@ class Bench:
             yield once
 
 
-def race(entries: Mapping[str, Work], turns: int = 7) -> dict[str, float]:
-    """Returns each entry's median seconds, after a warm-up.
+def synchronized_clock_s() -> float:
+    """Reads the clock once the GPU, if one is in use, has finished its work."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
-    The entries take turns, so that a busy spell slows them all alike.
-    """
-    times_s: dict[str, list[float]] = {name: [] for name in entries}
-    for _ in range(1 + turns):
-        for name, work in entries.items():
-            started_s = time.perf_counter()
-            work()
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            times_s[name].append(time.perf_counter() - started_s)
+
+def race(entries: Mapping[str, Work], turns: int = 7) -> dict[str, float]:
+    """Returns each entry's median seconds, after a warm-up."""
+    times_s = times_in_turns(entries, 1 + turns, synchronized_clock_s)
     return {name: statistics.median(own[1:]) for name, own in times_s.items()}
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 import fxbt
 from benchmarks.speed.commands import Command
-from benchmarks.speed.timing import Bench, Work, race, show
+from benchmarks.speed.timing import Bench, race, show
+from benchmarks.turns import Work
 
 ACCOUNT = {"account.currency": "USD", "account.cash": 5 * 10**7, "risk.portfolio_volatility": 0.1}
 

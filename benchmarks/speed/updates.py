@@ -8,7 +8,8 @@ import torch
 
 from benchmarks.speed import reference
 from benchmarks.speed.compiled import CompiledLearner
-from benchmarks.speed.timing import Bench, Work, race, show
+from benchmarks.speed.timing import Bench, race, show
+from benchmarks.turns import Work
 from fxbt.train.autograd import AutogradLearner
 from fxbt.train.cuda_graphs import GraphedUpdate
 from fxbt.train.fused import FusedLearner
